@@ -1,0 +1,33 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "germline.metadata" (list . "controller") | nindent 2 }}
+spec:
+  # There is no leader election, so there are never two.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      {{- include "germline.selector" (list . "controller") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "germline.labels" (list . "controller") | nindent 8 }}
+    spec:
+      {{- include "germline.pod" . | nindent 6 }}
+      serviceAccountName: germline-controller
+      containers:
+        - name: controller
+          {{- include "germline.container" . | nindent 10 }}
+          args:
+            - controller
+            - --deployment=germline-controller
+            - --gateway-url={{ include "germline.url" . }}
+            - --cluster-domain={{ .Values.clusterDomain }}
+            - --log-level={{ .Values.logLevel }}
+            {{- range .Values.egress.allowCIDRs }}
+            - {{ printf "--allow-cidr=%s" . | quote }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 9090}
+          resources: {{- toYaml .Values.controller.resources | nindent 12 }}

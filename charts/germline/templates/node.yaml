@@ -1,0 +1,73 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "germline.metadata" (list . "node") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "germline.selector" (list . "node") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "germline.labels" (list . "node") | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: broker
+    spec:
+      {{- include "germline.pod" . | nindent 6 }}
+      # Neither container talks to the API server.
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 100
+      nodeSelector: {{- toYaml .Values.node.nodeSelector | nindent 8 }}
+      tolerations: {{- toYaml .Values.node.tolerations | nindent 8 }}
+      containers:
+        - name: broker
+          {{- include "germline.container" . | nindent 10 }}
+          args:
+            - broker
+            - --queue-length={{ .Values.node.broker.queueLength }}
+            - --queue-timeout={{ .Values.node.broker.queueTimeoutSeconds }}
+            - --log-level={{ .Values.logLevel }}
+          ports:
+            - {name: link, containerPort: 8443}
+            - {name: metrics, containerPort: 9090}
+          resources: {{- toYaml .Values.node.broker.resources | nindent 12 }}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/germline/tls, readOnly: true}
+            - {name: socket, mountPath: /run/germline, readOnly: true}
+        # It has no hostPID: copies live in its PID namespace, and so die with it.
+        - name: cloner
+          {{- include "germline.image" . | nindent 10 }}
+          command: [germline-cloner]
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+          livenessProbe:
+            exec: {command: [germline-cloner, --probe]}
+            periodSeconds: 60
+            timeoutSeconds: 20
+          resources: {{- toYaml .Values.node.cloner.resources | nindent 12 }}
+          volumeMounts:
+            - {name: socket, mountPath: /run/germline}
+            - {name: criu, mountPath: /run/criu}
+            - {name: checkpoints, mountPath: /var/lib/germline}
+            - {name: cri, mountPath: /host/cri.sock}
+            - {name: proc, mountPath: /host/proc}
+            - {name: cgroups, mountPath: /host/cgroup}
+      volumes:
+        # The controller issues it.
+        - name: tls
+          secret: {secretName: germline-controller-tls-broker}
+        - name: socket
+          emptyDir: {medium: Memory}
+        - name: criu
+          emptyDir: {medium: Memory}
+        - name: checkpoints
+          emptyDir: {}
+        - name: cri
+          hostPath: {path: {{ .Values.node.criSocket | quote }}, type: Socket}
+        - name: proc
+          hostPath: {path: /proc, type: Directory}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}

@@ -1,0 +1,75 @@
+{{- range $component := list "controller" "gateway" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "germline.metadata" (list $ $component) | nindent 2 }}
+---
+{{- range $kind := list "ClusterRole" "Role" }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: germline-{{ $component }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $.Release.Namespace }}
+  {{- end }}
+  labels:
+    {{- include "germline.labels" (list $ $component) | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: germline-{{ $component }}}
+subjects:
+  - {kind: ServiceAccount, name: germline-{{ $component }}, namespace: {{ $.Release.Namespace | quote }}}
+---
+{{- end }}
+{{- end }}
+# An admission policy confines the writes to objects that are labelled as a server's.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-controller
+  labels:
+    {{- include "germline.labels" (list . "controller") | nindent 4 }}
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [list, watch]}
+  - {apiGroups: [germline.dev], resources: [germlinetools/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  # To resolve endpoints that name a Service, and to know the addresses that no endpoint may have.
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "germline.metadata" (list . "controller") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames:
+      {{- range list "ca" "controller" "gateway" "broker" }}
+      - germline-controller-tls-{{ . }}
+      {{- end }}
+    verbs: [get, update]
+  # The owner of those Secrets.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [germline-controller], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-gateway
+  labels:
+    {{- include "germline.labels" (list . "gateway") | nindent 4 }}
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [list, watch]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "germline.metadata" (list . "gateway") | nindent 2 }}
+rules:
+  # To find the brokers.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}

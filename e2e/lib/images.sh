@@ -1,0 +1,99 @@
+# shellcheck shell=bash
+# Builds every image from packages, on a base that is made here. Nothing is pulled from a registry.
+
+images=$cache/images
+
+buildah() { command buildah --root "$cache/buildah" --runroot "$cache/buildah-run" --storage-driver overlay "$@"; }
+
+# build NAME CONTEXT [OPTION...]
+build() {
+  local name=$1 context=$2
+  shift 2
+  buildah bud --pull-never --isolation chroot --network host --format docker --layers \
+    --ulimit nofile=4096:4096 --ulimit nproc=4096:4096 \
+    --tag "localhost/$name" "$@" "$context"
+}
+
+# archive NAME:TAG KEY TEXT FUNCTION [ARGUMENT...]: prints the path of the image's archive. Unless the cache has one
+# for this key, the function builds the image first.
+archive() {
+  local name=$1 stem=$images/${1%:*} key=$2 text=$3
+  shift 3
+  if [[ ! -f $stem.$key.tar ]]; then
+    make_base
+    step "$text" export_image "$name" "$stem" "$key" "$@"
+  fi
+  echo "$stem.$key.tar"
+}
+
+export_image() {
+  local name=$1 stem=$2 key=$3
+  shift 3
+  "$@"
+  mkdir -p "$(dirname "$stem")"
+  rm -f "$stem".*
+  buildah push "localhost/$name" "docker-archive:$stem.part:localhost/$name"
+  mv "$stem.part" "$stem.$key.tar"
+}
+
+make_base() {
+  buildah inspect --type image localhost/debian:trixie >/dev/null 2>&1 || step "Making a Debian 13 base image" bootstrap
+}
+
+bootstrap() {
+  local context
+  context=$(mktemp -d)
+  mmdebstrap --variant=apt --keyring=/usr/share/keyrings/debian-archive-keyring.gpg trixie "$context/root.tar"
+  printf 'FROM scratch\nADD root.tar /\n' >"$context/Containerfile"
+  build debian:trixie "$context"
+  rm -r "$context"
+}
+
+build_pause() {
+  local context
+  context=$(mktemp -d)
+  cp "$built/germline-hold" "$context/pause"
+  printf 'FROM scratch\nCOPY pause /\nUSER 65535\nENTRYPOINT ["/pause"]\n' >"$context/Containerfile"
+  build pause:1 "$context"
+  rm -r "$context"
+}
+
+pause_archive() { archive pause:1 1 "Building the pause image" build_pause; }
+
+# Runs all of the Dockerfile. Its build stage borrows this machine's Rust toolchain, and sees its crates and build
+# folder through overlays, so cargo finds its work done and can change nothing.
+build_product() {
+  local toolchain cargo_home=${CARGO_HOME:-$HOME/.cargo}
+  toolchain=$(rustc --print sysroot)
+  build rust:local "$repo/e2e/images/rust" --build-arg "CARGO_HOME=$cargo_home"
+  build "germline:$1" "$repo" --file "$repo/operator/Dockerfile" --label "germline.dev/build=$1" \
+    --build-arg BUILD_IMAGE=localhost/rust:local --build-arg BASE_IMAGE=localhost/debian:trixie \
+    --volume "$toolchain:/opt/rust:ro" --volume "$cargo_home:$cargo_home:O" --volume "${built%/*}:/src/target:O"
+}
+
+product_tag() { fingerprint "$built"/germline{,-cloner,-hold} "$repo/operator/Dockerfile"; }
+
+product_archive() { archive "germline:$1" "$1" "Building Germline's image with operator/Dockerfile" build_product "$1"; }
+
+# The published servers, as their lock files name them.
+fetch_servers() {
+  local source=$repo/e2e/images/servers
+  rm -rf "$cache/servers"
+  "$tools/bin/python" -m pip install --only-binary :all: --no-deps --requirement "$source/requirements.txt" \
+    --target "$cache/servers/python"
+  npm_install "$source" "$cache/servers/node"
+  fingerprint "$source"/{requirements.txt,package-lock.json} >"$cache/servers/key"
+}
+
+# build_fixture NAME: the context is the image's folder, with the published servers as /packages during the build.
+build_fixture() {
+  local source=$repo/e2e/images/servers key
+  key=$(fingerprint "$source"/{requirements.txt,package-lock.json})
+  [[ $(cat "$cache/servers/key" 2>/dev/null) == "$key" ]] || fetch_servers
+  build "germline-test/$1:1" "$repo/e2e/images/$1" --volume "$cache/servers:/packages:ro"
+}
+
+# fixture_archive NAME. The others are made from `servers`, so that comes first.
+fixture_archive() {
+  archive "germline-test/$1:1" "$(fingerprint "$repo/e2e/images/"{servers,"$1"})" "Building the test image $1" build_fixture "$1"
+}

@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Installs the programs that the cluster and the tests need, and builds the workspace.
+
+# Each Debian package, after a file that shows that it, or another build of it, is there.
+debian_packages=(
+  buildah:buildah cc:build-essential conntrack:conntrack containerd:containerd ip:iproute2 iptables:iptables
+  mmdebstrap:mmdebstrap nft:nftables runc:runc shellcheck:shellcheck /usr/lib/cni/ptp:containernetworking-plugins
+  /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
+)
+conda_packages=(
+  kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 coredns=1.8.4
+  kubernetes-helm=4.2.0 prometheus=2.34.0 nodejs=24 python=3.13 pip
+)
+
+apt_install() {
+  command -v apt-get >/dev/null || die "this is not Debian or Ubuntu; install what these packages hold and run again: $*"
+  step "Updating the package lists" apt-get update
+  step "Installing $*" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "$@"
+}
+
+install_with_rattler() {
+  python3 -m venv "$cache/rattler"
+  "$cache/rattler/bin/pip" install py-rattler
+  "$cache/rattler/bin/python" "$repo/e2e/lib/conda_install.py" "$tools" "${conda_packages[@]}"
+}
+
+install_tools() {
+  local entry missing=()
+  command -v cargo >/dev/null || die "Rust 1.95 or later is needed, with cargo on root's PATH (see https://rustup.rs)"
+  for entry in "${debian_packages[@]}"; do
+    command -v "${entry%:*}" >/dev/null || [[ -e ${entry%:*} ]] || missing+=("${entry#*:}")
+  done
+  ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
+
+  [[ $(cat "$tools/installed" 2>/dev/null) != "${conda_packages[*]}" ]] || return 0
+  rm -rf "$tools"
+  mkdir -p "$cache"
+  local text="Installing Kubernetes, Helm, Prometheus, Node and Python from conda-forge"
+  if command -v micromamba >/dev/null; then
+    step "$text" micromamba create --yes --prefix "$tools" --override-channels --channel conda-forge "${conda_packages[@]}"
+  else
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    step "$text" install_with_rattler
+  fi
+  echo "${conda_packages[*]}" >"$tools/installed"
+}
+
+build_workspace() {
+  step "Compiling (about 8 minutes on two cores the first time)" cargo build --manifest-path "$repo/Cargo.toml" --release --locked --workspace
+}
+
+# npm_install FOLDER TARGET: installs what the folder's lock file names.
+npm_install() {
+  mkdir -p "$2"
+  cp "$1/package.json" "$1/package-lock.json" "$2"
+  PATH=$tools/bin:$PATH npm ci --prefix "$2" --ignore-scripts --no-audit --no-fund
+}

@@ -1,0 +1,50 @@
+//! What the cluster tests, the demo and the benchmarks share. All of it runs under `e2e/cluster exec`.
+//!
+//! - [`Space`]: a namespace of one's own, and the servers in it.
+//! - [`Caller`]: an MCP client of the gateway.
+//! - [`StandIn`]: an HTTPS host that records what it receives.
+//! - [`node`]: a look at a pod's processes from outside.
+
+mod caller;
+pub mod cluster;
+pub mod node;
+pub mod servers;
+mod space;
+mod stand_in;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+pub use crate::caller::{Answer, Caller};
+pub use crate::space::Space;
+pub use crate::stand_in::{Received, Reply, StandIn};
+
+/// How long anything may take to come about. It bounds a failure; no test asserts a speed.
+const PATIENCE: Duration = Duration::from_secs(150);
+
+/// Repeats `attempt` until it succeeds, and gives its last error if it never does.
+pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match attempt().await {
+            Err(_) if began.elapsed() < PATIENCE => tokio::time::sleep(Duration::from_millis(200)).await,
+            other => return other,
+        }
+    }
+}
+
+/// A string that occurs nowhere else.
+pub fn unique(prefix: &str) -> String {
+    format!("{prefix}{:012x}", rand::random::<u64>() >> 16)
+}
+
+/// A JSON value as text: a string as it is, and anything else as JSON.
+pub fn text(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
+/// The items of a JSON array, or none.
+pub fn items(value: &serde_json::Value) -> &[serde_json::Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}

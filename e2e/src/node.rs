@@ -1,0 +1,72 @@
+//! A pod's processes as the machine's root sees them.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::text;
+
+#[derive(Debug)]
+pub struct Process(pub PathBuf);
+
+/// All processes in a pod's cgroups, apart from its sandbox.
+pub fn processes(pod: &Value) -> Vec<Process> {
+    let uid = text(&pod["metadata"]["uid"]);
+    let all = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| Process(entry.path()));
+    all.filter(|process| process.read("cgroup").contains(&uid) && process.command() != "/pause").collect()
+}
+
+/// A pod's process whose command line starts so.
+pub fn process(pod: &Value, command: &str) -> Result<Process> {
+    let found = processes(pod).into_iter().find(|process| process.command().starts_with(command));
+    found.with_context(|| format!("{} has no process {command}", pod["metadata"]["name"]))
+}
+
+/// Whether any file under this path holds the text. Links are not followed.
+pub fn files_hold(path: &Path, needle: &str) -> bool {
+    match fs::symlink_metadata(path) {
+        Ok(meta) if meta.is_dir() => fs::read_dir(path).into_iter().flatten().flatten().any(|entry| files_hold(&entry.path(), needle)),
+        Ok(meta) if meta.is_file() => fs::read(path).is_ok_and(|content| holds(&content, needle)),
+        _ => false,
+    }
+}
+
+fn holds(content: &[u8], needle: &str) -> bool {
+    memchr::memmem::find(content, needle.as_bytes()).is_some()
+}
+
+impl Process {
+    /// A file of the process's `/proc` folder; empty if the process is gone.
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.0.join(name)).unwrap_or_default()).into()
+    }
+
+    pub fn command(&self) -> String {
+        self.read("cmdline").replace('\0', " ").trim().into()
+    }
+
+    /// A `Name: value` line of such a file.
+    pub fn field(&self, file: &str, name: &str) -> String {
+        let value = self.read(file).lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.to_owned()));
+        value.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn namespace(&self, kind: &str) -> Result<PathBuf> {
+        Ok(fs::read_link(self.0.join("ns").join(kind))?)
+    }
+
+    /// Whether the text is anywhere in the process's readable memory.
+    pub fn memory_holds(&self, needle: &str) -> Result<bool> {
+        let memory = File::open(self.0.join("mem"))?;
+        let region = |line: &str| {
+            let (start, end) = line.split_once(" r")?.0.split_once('-')?;
+            let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+            let mut content = vec![0; (end - start) as usize];
+            memory.read_exact_at(&mut content, start).ok().map(|()| content)
+        };
+        Ok(self.read("maps").lines().filter_map(region).any(|content| holds(&content, needle)))
+    }
+}

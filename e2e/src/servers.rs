@@ -1,0 +1,48 @@
+//! Specs of the servers in the test images.
+
+use serde_json::{Value, json};
+
+pub const IMAGE: &str = "localhost/germline-test/servers:1";
+pub const TIME: &[&str] = &["python3", "-m", "mcp_server_time"];
+pub const EVERYTHING: &[&str] = &["mcp-server-everything", "stdio"];
+
+/// `base` with the top-level fields of `more`.
+pub fn with(mut base: Value, more: Value) -> Value {
+    for (key, value) in more.as_object().into_iter().flatten() {
+        base[key] = value.clone();
+    }
+    base
+}
+
+pub fn object(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "germline.dev/v1alpha1", "kind": "GermlineTool", "metadata": {"name": name}, "spec": spec})
+}
+
+/// The spec of an example under `manifests/examples`, with the tests' image.
+pub fn example(name: &str, image: &str) -> anyhow::Result<Value> {
+    let file = std::fs::read_to_string(crate::cluster::repository(&format!("manifests/examples/{name}.yaml")))?;
+    Ok(with(serde_saphyr::from_str::<Value>(&file)?["spec"].take(), json!({"image": image})))
+}
+
+/// The probe, with a pool of one and these further fields.
+pub fn probe(more: Value) -> Value {
+    with(json!({"image": IMAGE, "command": ["python3", "/opt/probe.py"], "pool": {"warm": 1}}), more)
+}
+
+/// The probe in one of the modes in which it misbehaves.
+pub fn probe_that_is(mode: &str, more: Value) -> Value {
+    with(probe(json!({"env": [{"name": "PROBE_MODE", "value": mode}]})), more)
+}
+
+/// A pod that passes `restricted`, with a writable root, that sleeps unless `container` says otherwise.
+pub fn plain_pod(name: &str, container: Value) -> Value {
+    let confined = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    let base = json!({"name": "plain", "image": IMAGE, "command": ["sleep", "3600"], "securityContext": confined});
+    let user = json!({"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": {"app": name}},
+        "spec": {"containers": [with(base, container)], "securityContext": user, "terminationGracePeriodSeconds": 0},
+    })
+}

@@ -1,0 +1,142 @@
+//! A namespace for one test.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::cluster::{self, run};
+use crate::{Caller, eventually, items, servers, text, unique};
+
+/// It enforces the `restricted` Pod Security level, and is deleted on drop.
+pub struct Space {
+    pub name: String,
+}
+
+impl Space {
+    pub async fn new(prefix: &str) -> Result<Self> {
+        let space = Self { name: unique(&format!("{prefix}-")) };
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        space.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": space.name, "labels": labels}})).await?;
+        // No pod is admitted before this exists.
+        eventually(async || space.get("api/v1", "serviceaccounts/default").await).await?;
+        Ok(space)
+    }
+
+    pub async fn apply(&self, object: Value) -> Result<()> {
+        self.apply_as(object, &[]).await
+    }
+
+    /// Applies an object with more of kubectl's flags.
+    pub async fn apply_as(&self, object: Value, flags: &[&str]) -> Result<()> {
+        let arguments = [&["apply", "--server-side", "--force-conflicts", "-n", &self.name, "-f", "-"], flags].concat();
+        run("kubectl", &arguments, &object.to_string()).await.map(drop)
+    }
+
+    pub async fn kubectl(&self, words: &str) -> Result<String> {
+        cluster::kubectl(&format!("-n {} {words}", self.name)).await
+    }
+
+    pub async fn get(&self, group: &str, path: &str) -> Result<Value> {
+        cluster::get(&format!("/{group}/namespaces/{}/{path}", self.name)).await
+    }
+
+    pub async fn secret(&self, name: &str, token: &str) -> Result<()> {
+        self.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"token": token}})).await
+    }
+
+    pub async fn declare(&self, name: &str, spec: Value) -> Result<()> {
+        self.apply(servers::object(name, spec)).await
+    }
+
+    /// Declares a server and waits until it is ready.
+    pub async fn serve(&self, name: &str, spec: Value) -> Result<Caller> {
+        self.declare(name, spec).await?;
+        self.condition(name, "Ready", "Serving").await?;
+        self.caller(name)
+    }
+
+    pub fn caller(&self, name: &str) -> Result<Caller> {
+        Caller::new(&format!("/mcp/{}/{name}", self.name))
+    }
+
+    /// The server's status, if it is about the present spec.
+    pub async fn status(&self, name: &str) -> Result<Value> {
+        let mut server = self.get("apis/germline.dev/v1alpha1", &format!("germlinetools/{name}")).await?;
+        ensure!(server["status"]["observedGeneration"] == server["metadata"]["generation"], "the status of {name} is behind");
+        Ok(server["status"].take())
+    }
+
+    /// Waits until a condition is true for this reason, and gives its message.
+    pub async fn condition(&self, name: &str, kind: &str, reason: &str) -> Result<String> {
+        eventually(async || {
+            let status = self.status(name).await?;
+            let wanted = |condition: &&Value| condition["type"] == kind && condition["status"] == "True" && condition["reason"] == reason;
+            let condition = items(&status["conditions"]).iter().find(wanted);
+            Ok(text(&condition.with_context(|| format!("{name} is not {kind} for {reason}: {status:#}"))?["message"]))
+        })
+        .await
+    }
+
+    /// Waits until the status counts this many ready copies, and none that is busy.
+    pub async fn warm(&self, name: &str, copies: u64) -> Result<()> {
+        eventually(async || {
+            let status = self.status(name).await?;
+            ensure!(status["readyCopies"] == copies && items(&status["pools"]).iter().all(|pool| pool["busy"] == 0), "{status:#}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// A server's pods of one role, `germline` or `copy`.
+    pub async fn pods(&self, name: &str, role: &str) -> Result<Vec<Value>> {
+        cluster::pods(&self.name, &format!("germline.dev/server={name},germline.dev/role={role}")).await
+    }
+
+    /// Waits until a pod runs and has an address.
+    pub async fn running(&self, pod: &str) -> Result<Value> {
+        eventually(async || {
+            let pod = self.get("api/v1", &format!("pods/{pod}")).await?;
+            ensure!(pod["status"]["phase"] == "Running", "not running: {:#}", pod["status"]);
+            Ok(pod)
+        })
+        .await
+    }
+
+    /// Waits until a pod no longer exists.
+    pub async fn gone(&self, pod: &str) -> Result<()> {
+        eventually(async || {
+            ensure!(!cluster::pods(&self.name, "").await?.iter().any(|other| cluster::name(other) == pod), "{pod} still exists");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Starts an ordinary pod of the servers' image, which Germline does not guard, for a test's control.
+    pub async fn plain_pod(&self, name: &str, container: Value) -> Result<Value> {
+        self.apply(servers::plain_pod(name, container)).await?;
+        self.running(name).await
+    }
+
+    /// Runs the probe as a plain process in a pod, makes these calls to that one process, and gives their results.
+    pub async fn probe_in(&self, pod: &str, calls: &[(&str, Value)]) -> Result<Vec<Value>> {
+        let request = |(tool, arguments): &(&str, Value)| {
+            json!({"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}).to_string() + "\n"
+        };
+        let command = ["-n", &self.name, "exec", "-i", pod, "--", "python3", "/opt/probe.py"];
+        let output = run("kubectl", &command, &calls.iter().map(request).collect::<String>()).await?;
+        let result = |response: Value| serde_json::from_str(&text(&response["result"]["content"][0]["text"])).context(response);
+        output.lines().filter_map(|line| serde_json::from_str(line).ok()).map(result).collect()
+    }
+
+    /// The result of this Python, run by the probe as a plain process in a pod.
+    pub async fn run_in(&self, pod: &str, code: &str) -> Result<Value> {
+        self.probe_in(pod, &[("run", json!({"code": code}))]).await?.pop().context("the probe gave no result")
+    }
+}
+
+impl Drop for Space {
+    fn drop(&mut self) {
+        let _ = Command::new("kubectl").args(["delete", "namespace", &self.name, "--wait=false"]).stdout(Stdio::null()).status();
+    }
+}

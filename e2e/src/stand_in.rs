@@ -1,0 +1,195 @@
+//! A stand-in for a host on the internet: HTTPS on a documentation address of the cluster's own network.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use http::{HeaderMap, Request, Response};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::{Space, cluster, eventually};
+
+pub struct StandIn {
+    pub host: String,
+    pub address: IpAddr,
+    pub ca: String,
+    shared: Arc<Shared>,
+    tasks: Vec<tokio::task::AbortHandle>,
+}
+
+struct Shared {
+    tls: TlsAcceptor,
+    received: Mutex<Vec<Received>>,
+    reply: Box<dyn Fn(&Received) -> Reply + Send + Sync>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Received {
+    pub from: IpAddr,
+    pub to: IpAddr,
+    pub method: String,
+    pub target: String,
+    pub headers: HeaderMap,
+    /// As much as has arrived.
+    pub body: Vec<u8>,
+}
+
+pub struct Reply(Response<UnsyncBoxBody<Bytes, Infallible>>);
+
+impl Received {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+}
+
+impl Reply {
+    pub fn new(body: impl Into<Bytes>) -> Self {
+        Self(Response::new(http_body_util::Full::new(body.into()).boxed_unsync()))
+    }
+
+    pub fn json(body: Value) -> Self {
+        Self::new(body.to_string()).header("content-type", "application/json")
+    }
+
+    pub fn stream(chunks: impl Stream<Item = String> + Send + 'static) -> Self {
+        Self(Response::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk.into())))).boxed_unsync()))
+    }
+
+    pub fn status(mut self, status: u16) -> Self {
+        *self.0.status_mut() = status.try_into().expect("a valid status");
+        self
+    }
+
+    pub fn header(mut self, name: &'static str, value: &str) -> Self {
+        self.0.headers_mut().insert(name, value.parse().expect("a valid header"));
+        self
+    }
+}
+
+impl StandIn {
+    /// Serves `NAME.NAMESPACE.example`, or NAME itself if it has a dot, and puts its CA in the ConfigMap `HOST`.
+    pub async fn start(space: &Space, name: &str, reply: impl Fn(&Received) -> Reply + Send + Sync + 'static) -> Result<Self> {
+        let host = if name.contains('.') { name.into() } else { format!("{name}.{}.example", space.name) };
+        let (ca, tls) = certify(&host)?;
+        space.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": host}, "data": {"ca.crt": ca}})).await?;
+        let shared = Arc::new(Shared { tls, received: Mutex::default(), reply: Box::new(reply) });
+        let mut stand_in = Self { host, address: Ipv4Addr::UNSPECIFIED.into(), ca, shared, tasks: Vec::new() };
+        stand_in.move_to_a_new_address().await?;
+        Ok(stand_in)
+    }
+
+    /// Points the name at a new address. The old one still answers.
+    pub async fn move_to_a_new_address(&mut self) -> Result<()> {
+        let mut listener = None;
+        for number in 1..=254 {
+            listener = TcpListener::bind((Ipv4Addr::new(203, 0, 113, number), 443)).await.ok();
+            if listener.is_some() {
+                break;
+            }
+        }
+        let listener = listener.context("no address is free")?;
+        self.address = listener.local_addr()?.ip();
+        self.tasks.push(tokio::spawn(accept(self.shared.clone(), listener)).abort_handle());
+        Self::name(&self.host, self.address).await
+    }
+
+    /// Makes the cluster's DNS give this address for a name.
+    pub async fn name(host: &str, address: IpAddr) -> Result<()> {
+        let (path, next) = (cluster::home("cluster/hosts")?, cluster::home("cluster/hosts.next")?);
+        {
+            let lock = std::fs::File::open(cluster::home("cluster/Corefile")?)?;
+            lock.lock()?;
+            let mut file = std::fs::File::create(&next)?;
+            for line in std::fs::read_to_string(&path)?.lines().filter(|line| !line.ends_with(&format!(" {host}"))) {
+                writeln!(file, "{line}")?;
+            }
+            writeln!(file, "{address} {host}")?;
+            std::fs::rename(next, path)?;
+        }
+        eventually(async || {
+            ensure!(tokio::net::lookup_host((host, 0)).await?.all(|found| found.ip() == address), "{host} has not moved");
+            Ok(())
+        })
+        .await
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("https://{}{path}", self.host)
+    }
+
+    /// An endpoint for a spec.
+    pub fn endpoint(&self, path: &str) -> Value {
+        json!({"url": self.url(path), "caBundle": {"configMapKeyRef": {"name": self.host, "key": "ca.crt"}}})
+    }
+
+    /// A sink `api` for a spec, whose credential `TOKEN` is the Secret `api`.
+    pub fn sink(&self, path: &str) -> Value {
+        let credential = json!({"secretKeyRef": {"name": "api", "key": "token"}, "env": "TOKEN"});
+        json!({"name": "api", "receives": ["all"], "endpoints": [self.endpoint(path)], "credentials": [credential]})
+    }
+
+    pub fn received(&self) -> Vec<Received> {
+        self.shared.received.lock().clone()
+    }
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        self.tasks.iter().for_each(tokio::task::AbortHandle::abort);
+    }
+}
+
+fn certify(host: &str) -> Result<(String, TlsAcceptor)> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "stand-in CA");
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let (issuer, key) = (CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, KeyPair::generate()?);
+    let mut params = CertificateParams::new([host.to_owned()])?;
+    params.use_authority_key_identifier_extension = true;
+    let (chain, key) = (vec![params.signed_by(&key, &issuer)?.into()], PrivatePkcs8KeyDer::from(key.serialize_der()));
+    let config = germline_wire::tls::server_builder().with_no_client_auth().with_single_cert(chain, key.into())?;
+    Ok((issuer.pem(), Arc::new(config).into()))
+}
+
+async fn accept(shared: Arc<Shared>, listener: TcpListener) -> Result<()> {
+    loop {
+        let (stream, from) = listener.accept().await?;
+        stream.set_nodelay(true)?;
+        let (shared, to) = (shared.clone(), stream.local_addr()?.ip());
+        tokio::spawn(async move {
+            let service = hyper::service::service_fn(|request| answer(&shared, from.ip(), to, request));
+            let stream = TokioIo::new(shared.tls.accept(stream).await?);
+            anyhow::Ok(hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await?)
+        });
+    }
+}
+
+async fn answer(shared: &Shared, from: IpAddr, to: IpAddr, request: Request<Incoming>) -> hyper::Result<Response<UnsyncBoxBody<Bytes, Infallible>>> {
+    let (head, mut body) = request.into_parts();
+    let (method, target) = (head.method.to_string(), head.uri.to_string());
+    let index = {
+        let mut received = shared.received.lock();
+        received.push(Received { from, to, method, target, headers: head.headers, body: Vec::new() });
+        received.len() - 1
+    };
+    while let Some(frame) = body.frame().await {
+        let data = frame?.into_data().unwrap_or_default();
+        shared.received.lock()[index].body.extend_from_slice(&data);
+    }
+    let received = shared.received.lock()[index].clone();
+    Ok((shared.reply)(&received).0)
+}

@@ -1,0 +1,49 @@
+//! The generated CustomResourceDefinition.
+
+use kube::CustomResourceExt;
+use schemars::Schema;
+use serde_json::{Value, json};
+
+use crate::GermlineTool;
+
+/// Adds CEL rules, each with its message, to a schema.
+pub(crate) fn rules(rules: &'static [(&str, &str)]) -> impl FnMut(&mut Schema) {
+    move |schema| _ = schema.insert("x-kubernetes-validations".into(), validations(rules))
+}
+
+pub(crate) fn duration_rule(schema: &mut Schema) {
+    schema.insert("maxLength".into(), 32.into());
+    rules(&[(
+        "self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >= duration('100ms') && \
+         duration(self) <= duration('24h')",
+        "must be a duration with a unit, such as 30s or 5m, from 100ms to 24h",
+    )])(schema);
+}
+
+fn validations(rules: &[(&str, &str)]) -> Value {
+    rules.iter().map(|(rule, message)| json!({"rule": rule, "message": message})).collect()
+}
+
+pub fn crd() -> Value {
+    let mut crd = serde_json::to_value(GermlineTool::crd()).expect("a CRD is JSON");
+    let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    // The name becomes a label's value, and a prefix of other names.
+    root["x-kubernetes-validations"] = validations(&[(
+        "self.metadata.name.matches('^[a-z0-9-]{1,63}$')",
+        "the name must be at most 63 lower-case letters, digits and '-'",
+    )]);
+    tidy(root);
+    crd
+}
+
+/// Joins the lines of doc comments, and drops the number formats that Kubernetes warns about.
+fn tidy(schema: &mut Value) {
+    let Value::Object(fields) = schema else { return };
+    if let Some(Value::String(description)) = fields.get_mut("description") {
+        *description = description.split_whitespace().collect::<Vec<_>>().join(" ");
+    }
+    if fields.get("format").is_some_and(|format| format == "uint32") {
+        fields["format"] = "int32".into();
+    }
+    fields.values_mut().for_each(tidy);
+}

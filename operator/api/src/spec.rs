@@ -1,0 +1,234 @@
+//! The spec, apart from its sinks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use germline_wire::node::ServerId;
+use k8s_openapi::api::core::v1::{Affinity, LocalObjectReference, Toleration};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema::{duration_rule, rules};
+use crate::{GermlineToolStatus, Sink};
+
+/// How to run the server, and what it may reach.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "germline.dev",
+    version = "v1alpha1",
+    kind = "GermlineTool",
+    doc = "An untrusted MCP server. Each call to it runs in a confined copy that is used once.",
+    namespaced,
+    shortname = "gt",
+    status = "GermlineToolStatus",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
+    printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name": "Method", "type": "string", "jsonPath": ".status.copyMethod"}"#,
+    printcolumn = r#"{"name": "Tools", "type": "integer", "jsonPath": ".status.tools"}"#,
+    printcolumn = r#"{"name": "Warm", "type": "integer", "jsonPath": ".status.readyCopies"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "URL", "type": "string", "jsonPath": ".status.url", "priority": 1}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = rules(&[(
+    "!has(self.env) || !has(self.sinks) || self.sinks.all(s, !has(s.credentials) || \
+     s.credentials.all(c, self.env.all(e, e.name != c.env)))",
+    "a credential's env must not also be set in spec.env",
+)]))]
+pub struct GermlineToolSpec {
+    /// The server's image, unmodified. The server must speak MCP on stdin and stdout.
+    #[schemars(length(max = 512), transform = rules(&[("self.matches('^[^ \\\\t\\\\r\\\\n]+$')", "image must not be empty or contain spaces")]))]
+    pub image: String,
+    /// Replaces the image's ENTRYPOINT, as in a pod. `$(NAME)` expands to a variable of `env` or a placeholder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// Replaces the image's CMD, as in a pod. `$(NAME)` expands as in `command`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// Public variables, which the germline and every copy see. Put secrets in a sink's `credentials`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128))]
+    pub env: Vec<EnvVar>,
+    /// Replaces the image's working folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096), transform = rules(&[("self.startsWith('/')", "workingDir must be an absolute path")]))]
+    pub working_dir: Option<String>,
+    /// Requests and limits of each of the server's pods. The limits bind the process that runs in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// As in a pod, for the germline's pod. Copies run exactly the image that it got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["Always", "IfNotPresent", "Never"]))]
+    pub image_pull_policy: Option<String>,
+    /// As in a pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_pull_secrets: Vec<LocalObjectReference>,
+    /// As in a pod, for the germline's pod. Copies run on their germline's node.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// As in a pod, for the germline's pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<Affinity>,
+    /// As in a pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    /// As in a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+    /// Labels and annotations for all the server's pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_metadata: Option<PodMetadata>,
+    /// The user that the server runs as. The image's USER is not used.
+    #[serde(default)]
+    pub security_context: SecurityContext,
+    /// How many germlines to run, each with its own pool. They are spread over nodes where possible.
+    #[serde(default = "one")]
+    #[schemars(range(max = 64))]
+    pub replicas: u32,
+    /// The size of each germline's pool of copies.
+    #[serde(default)]
+    pub pool: Pool,
+    /// How long a copy may take over a call, such as `30s` or `5m`. Time in the queue does not count.
+    #[serde(default = "one_minute")]
+    #[schemars(transform = duration_rule)]
+    pub timeout: String,
+    /// The tools that callers may list and call; `*` and `?` are wildcards. All of them if this is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
+    pub tools: Option<Vec<String>>,
+    /// Tools that callers may not list or call, even if `tools` matches them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
+    pub exclude_tools: Vec<String>,
+    /// How the germline starts.
+    #[serde(default)]
+    pub startup: Startup,
+    /// The destination that copies may reach. With none, they have no network.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), transform = rules(&[(
+        "size(self) <= 1",
+        "a server can have at most one sink; list hosts that trust each other as endpoints of that sink",
+    )]))]
+    pub sinks: Vec<Sink>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct EnvVar {
+    /// The variable's name.
+    #[schemars(length(max = 128), pattern(r"^[A-Za-z_][A-Za-z0-9_.-]*$"))]
+    pub name: String,
+    /// Its value. `$(NAME)` expands to an earlier variable or a placeholder; `$$` is a `$`.
+    pub value: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resources {
+    /// As in a container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests: Option<BTreeMap<String, Quantity>>,
+    /// As in a container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<BTreeMap<String, Quantity>>,
+}
+
+const RESERVED_KEYS: (&str, &str) =
+    ("self.all(key, !key.startsWith('germline.dev/'))", "keys that start with germline.dev/ are reserved");
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PodMetadata {
+    /// Labels to add.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64), transform = rules(&[RESERVED_KEYS]))]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to add.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64), transform = rules(&[RESERVED_KEYS]))]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SecurityContext {
+    /// The user's id. It cannot be root.
+    #[schemars(range(max = 2147483647), transform = rules(&[("self != 0", "a server cannot run as root")]))]
+    pub run_as_user: u32,
+    /// The primary group's id.
+    #[schemars(range(max = 2147483647))]
+    pub run_as_group: u32,
+    /// A supplementary group's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 2147483647))]
+    pub fs_group: Option<u32>,
+}
+
+impl Default for SecurityContext {
+    fn default() -> Self {
+        Self { run_as_user: 65532, run_as_group: 65532, fs_group: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = rules(&[("self.warm <= self.max", "pool.warm must not be more than pool.max")]))]
+pub struct Pool {
+    /// How many copies are kept ready for calls.
+    #[schemars(range(min = 1, max = 256))]
+    pub warm: u32,
+    /// How many copies may exist at once, ready or busy. Further calls wait in a queue.
+    #[schemars(range(min = 1, max = 256))]
+    pub max: u32,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { warm: 2, max: 16 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Startup {
+    /// How long the server may take to start and list its tools.
+    #[schemars(transform = duration_rule)]
+    pub timeout: String,
+}
+
+impl Default for Startup {
+    fn default() -> Self {
+        Self { timeout: one_minute() }
+    }
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn one_minute() -> String {
+    "60s".into()
+}
+
+/// Reads a duration that admission has accepted.
+pub fn duration(text: &str) -> Duration {
+    text.parse::<kube::core::Duration>().map_or(Duration::from_secs(60), Into::into)
+}
+
+impl GermlineTool {
+    pub fn id(&self) -> ServerId {
+        ServerId { namespace: self.namespace().unwrap_or_default(), name: self.name_any() }
+    }
+}
+
+impl GermlineToolSpec {
+    /// Names everything in the spec that takes a new germline to change.
+    pub fn revision(&self) -> String {
+        let lasting = Self { replicas: 0, pool: Pool::default(), timeout: String::new(), ..self.clone() };
+        germline_wire::digest(&lasting)[..10].into()
+    }
+}

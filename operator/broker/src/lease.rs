@@ -1,0 +1,133 @@
+//! A lease on one pod from the cloner.
+
+use std::io::{self, Read};
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use germline_wire::cloner::{self, Checkpoint, Exit, Image, Launch, Reply, Request};
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpSocket, UdpSocket};
+
+/// Dropping it kills the process in the pod, and removes the lease's checkpoint.
+pub struct Lease(Channel);
+
+/// A way to the cloner that does not keep the lease alive.
+#[derive(Clone)]
+pub struct Channel(Arc<Connection>);
+
+struct Connection {
+    socket: UnixStream,
+    /// Held for a whole exchange by a thread that finishes it, so a dropped future cannot put replies out of step.
+    turn: Mutex<()>,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let _ = self.0.0.socket.shutdown(Shutdown::Both);
+    }
+}
+
+impl Channel {
+    async fn ask(&self, request: Request) -> io::Result<(Reply, Vec<OwnedFd>)> {
+        let connection = self.0.clone();
+        let exchange = move || {
+            let _turn = connection.turn.lock();
+            cloner::send(&connection.socket, &request, &[])?;
+            cloner::receive(&connection.socket)
+        };
+        match tokio::task::spawn_blocking(exchange).await? {
+            Ok((Reply::Failed(why), _)) => Err(io::Error::other(why)),
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(io::Error::other(format!("the cloner did not answer: {error}"))),
+        }
+    }
+
+    async fn descriptors<const N: usize>(&self, request: Request) -> io::Result<[OwnedFd; N]> {
+        self.ask(request).await?.1.try_into().map_err(|_| unexpected())
+    }
+}
+
+impl germline_egress::Dial for Channel {
+    fn socket(&self, ipv6: bool) -> BoxFuture<'_, io::Result<TcpSocket>> {
+        Box::pin(async move {
+            let [socket] = self.descriptors(Request::Socket { ipv6 }).await?;
+            Ok(TcpSocket::from_std_stream(socket.into()))
+        })
+    }
+}
+
+impl Lease {
+    /// Waits for as long as the pod takes to start.
+    pub async fn attach(cloner: &Path, pod_uid: &str) -> io::Result<(Self, Image)> {
+        let socket = tokio::net::UnixStream::connect(cloner).await?.into_std()?;
+        cloner::send(&socket, &Request::Attach { pod_uid: pod_uid.into() }, &[])?;
+        // The wait can be long, so it must not hold a thread.
+        let socket = tokio::net::UnixStream::from_std(socket)?;
+        socket.readable().await?;
+        let socket = socket.into_std()?;
+        socket.set_nonblocking(false)?;
+        match cloner::receive(&socket)?.0 {
+            Reply::Attached(image) => Ok((Self(Channel(Arc::new(Connection { socket, turn: Mutex::new(()) }))), image)),
+            Reply::Failed(why) => Err(io::Error::other(why)),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub fn channel(&self) -> Channel {
+        self.0.clone()
+    }
+
+    pub async fn start(&self, launch: &Launch) -> io::Result<[OwnedFd; 3]> {
+        self.0.descriptors(Request::Start(launch.clone())).await
+    }
+
+    pub async fn checkpoint(&self) -> io::Result<Checkpoint> {
+        match self.0.ask(Request::Checkpoint).await?.0 {
+            Reply::Checkpointed(checkpoint) => Ok(checkpoint),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub async fn restore(&self, checkpoint: &Checkpoint) -> io::Result<[OwnedFd; 3]> {
+        self.0.descriptors(Request::Restore { checkpoint: checkpoint.id }).await
+    }
+
+    pub async fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
+        TcpListener::from_std(self.listen(address, false).await?.into())
+    }
+
+    pub async fn listen_udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {
+        UdpSocket::from_std(self.listen(address, true).await?.into())
+    }
+
+    async fn listen(&self, address: SocketAddr, udp: bool) -> io::Result<OwnedFd> {
+        let [socket] = self.0.descriptors(Request::Listen { address, udp }).await?;
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        Ok(socket)
+    }
+
+    /// Reads a file of the pod's volume, which is in memory and at most as large as a Secret.
+    pub async fn read(&self, path: String) -> io::Result<Option<Vec<u8>>> {
+        let Some(file) = self.0.ask(Request::Open { path }).await?.1.pop() else { return Ok(None) };
+        let mut content = Vec::new();
+        std::fs::File::from(file).read_to_end(&mut content)?;
+        Ok(Some(content))
+    }
+
+    /// Gives the process `grace` to end, kills it, and says how it ended.
+    pub async fn stop(&self, grace: Duration) -> io::Result<Exit> {
+        match self.0.ask(Request::Stop { grace_ms: grace.as_millis() as u32 }).await?.0 {
+            Reply::Stopped(exit) => Ok(exit),
+            _ => Err(unexpected()),
+        }
+    }
+}
+
+fn unexpected() -> io::Error {
+    io::Error::other("the cloner gave an unexpected reply")
+}

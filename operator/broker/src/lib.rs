@@ -1,0 +1,96 @@
+//! The broker: keeps a node's copies ready, and runs calls on them. It has no privileges and no Kubernetes client.
+//!
+//! Each server has one task, its `server::Server`, which owns all state about it: its germlines, their pods and the
+//! queue of calls. Slow work runs in other tasks and comes back as events:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `service` | the routes that the controller and the gateways call |
+//! | `server`, `pool` | which pod is in which state, and which call gets which copy |
+//! | `germline`, `launch` | start the server, read its catalog, checkpoint it |
+//! | `copy` | make a copy in a pod, and spend it on one call |
+//! | `process`, `mcp` | talk to a confined process |
+//! | `lease` | talk to the cloner |
+
+mod copy;
+mod germline;
+mod launch;
+mod lease;
+mod mcp;
+mod metrics;
+mod pool;
+mod process;
+mod server;
+mod service;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use germline_wire::link;
+use germline_wire::node::{Offer, Report, ServerId};
+use germline_wire::table::Table;
+use germline_wire::tls::Identity;
+use parking_lot::Mutex;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The cloner's socket.
+    #[arg(long, default_value = "/run/germline/cloner.sock")]
+    cloner_socket: PathBuf,
+    /// The folder with this component's certificate.
+    #[arg(long, default_value = "/etc/germline/tls")]
+    tls: PathBuf,
+    /// How many calls to one server may wait for a copy on this node.
+    #[arg(long, default_value_t = 64)]
+    queue_length: usize,
+    /// How long a call may wait for a copy, in seconds.
+    #[arg(long, default_value_t = 30)]
+    queue_timeout: u64,
+}
+
+struct Broker {
+    options: Options,
+    servers: Mutex<BTreeMap<ServerId, server::Handle>>,
+    reports: Table<Report>,
+    offers: Table<Offer>,
+    /// Calls that have been taken, and are waited for at shutdown.
+    calls: TaskTracker,
+}
+
+/// Runs until `shutdown` and the end of the calls in flight, or until the cloner ends. It cancels `ready` when it
+/// takes requests.
+pub async fn run(options: Options, ready: CancellationToken, shutdown: CancellationToken) -> io::Result<()> {
+    let mut cloner = loop {
+        match UnixStream::connect(&options.cloner_socket).await {
+            Ok(connection) => break connection,
+            Err(_) if shutdown.is_cancelled() => return Ok(()),
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    };
+    let listener = link::listen(link::PORT).await?;
+    let identity = Identity::Folder(options.tls.clone());
+    let (reports, offers) = Default::default();
+    let broker = Arc::new(Broker { options, servers: Mutex::default(), reports, offers, calls: TaskTracker::new() });
+    ready.cancel();
+
+    let drained = async {
+        shutdown.cancelled().await;
+        broker.calls.close();
+        broker.calls.wait().await;
+        // Lets the last answers leave.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    };
+    tokio::select! {
+        () = drained => Ok(()),
+        () = service::serve(broker.clone(), listener, identity) => Ok(()),
+        // Every copy has died with it. A new broker knows no pod, so all of them count as used.
+        _ = cloner.read_u8() => if shutdown.is_cancelled() { Ok(()) } else { Err(io::Error::other("the cloner ended")) },
+    }
+}

@@ -1,0 +1,208 @@
+//! The copy pods of one germline.
+//!
+//! A pod only ever moves forward: `Making`, `Ready`, `Busy`, `Spent`, or `Making`, `Failed`, `Spent`. So it holds at
+//! most one copy in its life.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use germline_wire::node::{CopyPod, Fault, PoolName, PoolReport};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::copy::Copy;
+
+/// How long copies beyond `pool.warm` are kept after a burst.
+const SURPLUS_IDLE: Duration = Duration::from_secs(30);
+/// How long a pod is remembered after the controller stopped naming it, in case a stale view names it again.
+const MEMORY: Duration = Duration::from_secs(600);
+/// A copy that dies within this time of being made, with no call, counts as one that could not be made.
+const INFANCY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Pools {
+    /// By pod UID.
+    slots: BTreeMap<String, Slot>,
+    health: BTreeMap<PoolName, Health>,
+}
+
+struct Slot {
+    pool: PoolName,
+    state: State,
+    since: Instant,
+    assigned: bool,
+}
+
+enum State {
+    Making {
+        _task: AbortOnDropHandle<()>,
+    },
+    Ready(Box<Copy>),
+    Busy,
+    /// Kept for this long, so that the controller does not replace failing pods in a tight loop.
+    Failed(Duration),
+    Spent,
+}
+
+#[derive(Default)]
+struct Health {
+    proven: bool,
+    failures: u32,
+    fault: Option<Fault>,
+}
+
+impl Slot {
+    fn set(&mut self, state: State) -> State {
+        self.since = Instant::now();
+        std::mem::replace(&mut self.state, state)
+    }
+
+    /// A call that runs is left to finish.
+    fn give_up(&mut self) {
+        if !matches!(self.state, State::Busy | State::Spent) {
+            self.set(State::Spent);
+        }
+    }
+}
+
+impl Pools {
+    /// Follows the controller's list of pods. `make` starts to make a copy in a new one, or declines it.
+    pub fn assign(&mut self, pods: &[CopyPod], mut make: impl FnMut(&CopyPod) -> Option<AbortOnDropHandle<()>>) {
+        for (uid, slot) in &mut self.slots {
+            let pod = pods.iter().find(|pod| pod.pod.uid == *uid);
+            slot.assigned = pod.is_some();
+            if pod.is_none_or(|pod| pod.outdated) {
+                slot.give_up();
+            }
+        }
+        for pod in pods {
+            self.slots.entry(pod.pod.uid.clone()).or_insert_with(|| {
+                let task = if pod.outdated { None } else { make(pod) };
+                let state = task.map_or(State::Spent, |_task| State::Making { _task });
+                Slot { pool: pod.pool.clone(), state, since: Instant::now(), assigned: true }
+            });
+        }
+    }
+
+    pub fn retire(&mut self) {
+        self.slots.values_mut().for_each(Slot::give_up);
+    }
+
+    pub fn made(&mut self, uid: &str, copy: Result<Box<Copy>, Fault>) {
+        let Some(slot) = self.slots.get_mut(uid).filter(|slot| matches!(slot.state, State::Making { .. })) else {
+            return;
+        };
+        let health = self.health.entry(slot.pool.clone()).or_default();
+        match copy {
+            Ok(copy) => {
+                (health.proven, health.fault) = (true, None);
+                slot.set(State::Ready(copy));
+            }
+            Err(fault) => _ = slot.set(health.fail(fault)),
+        }
+    }
+
+    /// Takes the copy that has waited longest.
+    pub fn take(&mut self, pool: &str) -> Option<Box<Copy>> {
+        let ready =
+            |slot: &&mut Slot| slot.pool == pool && matches!(&slot.state, State::Ready(copy) if copy.is_alive());
+        let State::Ready(copy) = self.slots.values_mut().filter(ready).min_by_key(|slot| slot.since)?.set(State::Busy)
+        else {
+            unreachable!("only ready slots were looked at")
+        };
+        self.health.entry(pool.into()).or_default().failures = 0;
+        Some(copy)
+    }
+
+    /// The call has ended, and the copy is dead.
+    pub fn release(&mut self, uid: &str) {
+        if let Some(slot) = self.slots.get_mut(uid) {
+            slot.set(State::Spent);
+        }
+    }
+
+    /// Why a call should not wait for this pool.
+    pub fn fault(&self, pool: &str) -> Option<&Fault> {
+        // One failure may be a pod that someone deleted.
+        self.health.get(pool).filter(|health| health.failures > 1 || !health.proven)?.fault.as_ref()
+    }
+
+    /// Applies what time alone changes.
+    pub fn tick(&mut self, warm: u32) {
+        self.slots
+            .retain(|_, slot| slot.assigned || matches!(slot.state, State::Busy) || slot.since.elapsed() < MEMORY);
+        let mut ready = BTreeMap::<PoolName, u32>::new();
+        for slot in self.slots.values_mut() {
+            let age = slot.since.elapsed();
+            match &slot.state {
+                State::Ready(copy) if !copy.is_alive() && age < INFANCY => {
+                    let fault = Fault::new("ServerExited", "a copy ended by itself while it waited for a call");
+                    slot.set(self.health.entry(slot.pool.clone()).or_default().fail(fault));
+                }
+                State::Ready(copy) => {
+                    let count = ready.entry(slot.pool.clone()).or_default();
+                    if !copy.is_alive() || (*count >= warm && age > SURPLUS_IDLE) {
+                        slot.give_up();
+                    } else {
+                        *count += 1;
+                    }
+                }
+                State::Failed(pause) if age > *pause => slot.give_up(),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn report(&self, pool: &str) -> PoolReport {
+        let count = |wanted: fn(&State) -> bool| {
+            self.slots.values().filter(|slot| slot.pool == pool && wanted(&slot.state)).count()
+        };
+        PoolReport {
+            ready: count(|state| matches!(state, State::Ready(_))) as u32,
+            busy: count(|state| matches!(state, State::Busy)) as u32,
+            queued: 0,
+            proven: self.health.get(pool).is_some_and(|health| health.proven),
+            fault: self.fault(pool).cloned(),
+        }
+    }
+
+    pub fn spent(&self) -> BTreeSet<String> {
+        let spent = self.slots.iter().filter(|(_, slot)| slot.assigned && matches!(slot.state, State::Spent));
+        spent.map(|(uid, _)| uid.clone()).collect()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.slots.values().any(|slot| matches!(slot.state, State::Busy))
+    }
+}
+
+impl Health {
+    fn fail(&mut self, fault: Fault) -> State {
+        self.failures += 1;
+        self.fault = Some(fault);
+        State::Failed(Duration::from_secs(1 << self.failures.min(5)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use germline_wire::node::Pod;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_spent_pod_gets_no_second_copy_even_if_it_is_assigned_again() {
+        let pod = Pod { name: "p".into(), uid: "u".into() };
+        let pods = [CopyPod { pod, pool: "api".into(), seed: "s".into(), outdated: false }];
+        let (mut pools, mut made) = (Pools::default(), 0);
+        let mut make = |_: &CopyPod| {
+            made += 1;
+            Some(AbortOnDropHandle::new(tokio::spawn(async {})))
+        };
+        pools.assign(&pods, &mut make);
+        pools.release("u");
+        pools.assign(&[], &mut make);
+        pools.tick(1);
+        pools.assign(&pods, &mut make);
+        assert_eq!((made, pools.spent()), (1, ["u".to_owned()].into()));
+    }
+}

@@ -1,0 +1,38 @@
+//! Why a request failed. The text goes to the server's status.
+
+use std::io;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {step}: {source}")]
+    System { step: String, source: io::Error },
+    #[error("cannot reach the container runtime (see the chart value node.criSocket): {0}")]
+    RuntimeGone(String),
+    #[error("the container runtime {0}")]
+    Runtime(String),
+    #[error("the image interferes with the placeholder: {0}")]
+    NotThePlaceholder(&'static str),
+    #[error("the pod cannot be confined: {0}")]
+    Pod(String),
+    #[error("the image's {path} cannot be a mount point: {why}")]
+    MountPoint { path: &'static str, why: String },
+    #[error("{0}")]
+    Start(String),
+    #[error("CRIU's {action} failed: {log}")]
+    Criu { action: &'static str, log: String },
+    #[error("the request is out of order: {0}")]
+    Order(&'static str),
+}
+
+/// Names the step at which a system call failed.
+pub trait Step<T> {
+    fn step(self, step: impl ToString) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Step<T> for std::result::Result<T, E> {
+    fn step(self, step: impl ToString) -> Result<T> {
+        self.map_err(|source| Error::System { step: step.to_string(), source: source.into() })
+    }
+}

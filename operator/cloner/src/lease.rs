@@ -1,0 +1,178 @@
+//! Answers the broker's requests about one pod.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use germline_wire::cloner::{self, Checkpoint, Exit, Launch, Reply, Request};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
+
+use crate::criu::{self, Manifest};
+use crate::error::{Error, Result, Step};
+use crate::mounts::{self, Mounts};
+use crate::pod::Pod;
+use crate::stdio::Stdio;
+use crate::{Options, cri, network, scratch, start};
+
+/// The runtime does not kill what it did not start, and cannot remove a cgroup that is in use. So a lease looks this
+/// often for the end of its pod.
+const POD_CHECK: Duration = Duration::from_millis(250);
+
+struct Lease<'a> {
+    options: &'a Options,
+    id: u64,
+    pod: Pod,
+    mounts: Mounts,
+    process: Option<Process>,
+}
+
+struct Process {
+    pid: Pid,
+    network: OwnedFd,
+    oom_kills_before: Option<u64>,
+    /// Present if the process was started afresh. A restored one is never checkpointed again.
+    manifest: Option<Manifest>,
+}
+
+/// Serves the connection on stdin until the broker closes it.
+pub fn serve(options: &Options, id: u64) -> Result<()> {
+    let broker = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().step("take the connection")?);
+    // The broker also holds a silent connection, to learn when the cloner ends.
+    let Ok((request, _)) = cloner::receive(&broker) else { return Ok(()) };
+    let Request::Attach { pod_uid } = request else { return Err(Error::Order("attach first")) };
+    let mut lease = match attach(options, id, &broker, &pod_uid) {
+        Ok(Some(lease)) => lease,
+        Ok(None) => return Ok(()),
+        Err(error) => {
+            let _ = cloner::send(&broker, &Reply::Failed(error.to_string()), &[]);
+            return Err(error);
+        }
+    };
+
+    let (mut reply, mut descriptors) = (Reply::Attached(lease.pod.image.clone()), Vec::<OwnedFd>::new());
+    loop {
+        if cloner::send(&broker, &reply, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>()).is_err() {
+            return Ok(());
+        }
+        descriptors.clear();
+        while !readable(&broker, POD_CHECK)? {
+            if let Some(process) = lease.process.as_ref().filter(|_| !lease.pod.is_alive()) {
+                let _ = rustix::process::kill_process(process.pid, Signal::KILL);
+            }
+        }
+        let Ok((request, _)) = cloner::receive(&broker) else { return Ok(()) };
+        (reply, descriptors) = lease.answer(request).unwrap_or_else(|error| (Reply::Failed(error.to_string()), vec![]));
+    }
+}
+
+/// Waits for the pod's container, or for the broker to give up.
+fn attach<'a>(options: &'a Options, id: u64, broker: &UnixStream, pod_uid: &str) -> Result<Option<Lease<'a>>> {
+    let runtime = cri::Runtime::connect(&options.cri_socket)?;
+    let began = Instant::now();
+    let container = loop {
+        if let Some(container) = runtime.running(pod_uid)? {
+            break container;
+        }
+        // A pod that takes long is pulling its image, or is stuck.
+        if readable(broker, (began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(1)))? {
+            return Ok(None);
+        }
+    };
+    drop(runtime);
+    rustix::process::umask(0o022.into());
+    mounts::isolate()?;
+    let pod = Pod::open(options, container)?;
+    Ok(Some(Lease { options, id, mounts: Mounts::stage(&pod)?, pod, process: None }))
+}
+
+impl Lease<'_> {
+    fn answer(&mut self, request: Request) -> Result<(Reply, Vec<OwnedFd>)> {
+        let descriptors = match request {
+            Request::Attach { .. } => return Err(Error::Order("a lease has one pod")),
+            Request::Start(launch) => self.start(&launch)?.into(),
+            Request::Checkpoint => return Ok((Reply::Checkpointed(self.checkpoint()?), vec![])),
+            Request::Restore { checkpoint } => self.restore(checkpoint)?.into(),
+            Request::Listen { address, udp } => vec![network::listen(&self.process()?.network, address, udp)?],
+            Request::Socket { ipv6 } => vec![network::socket(&self.pod.network, ipv6)?],
+            Request::Open { path } => self.pod.file(&path)?.into_iter().collect(),
+            Request::Stop { grace_ms } => {
+                return Ok((Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]));
+            }
+        };
+        Ok((Reply::Descriptors, descriptors))
+    }
+
+    fn process(&self) -> Result<&Process> {
+        self.process.as_ref().ok_or(Error::Order("no process runs"))
+    }
+
+    fn folder(&self, checkpoint: u64) -> PathBuf {
+        self.options.checkpoints.join(checkpoint.to_string())
+    }
+
+    /// Makes all that a process must not share with an earlier one.
+    fn surroundings(&self, ca: &str) -> Result<(OwnedFd, Stdio)> {
+        if self.process.is_some() {
+            return Err(Error::Order("a process already runs"));
+        }
+        scratch::renew(&self.pod.user, ca)?;
+        Ok((network::empty()?, Stdio::new(&self.pod.user)?))
+    }
+
+    fn start(&mut self, launch: &Launch) -> Result<[OwnedFd; 3]> {
+        let (network, stdio) = self.surroundings(&launch.ca)?;
+        let manifest = Manifest { image_id: self.pod.image.id.clone(), pipes: stdio.names()?, ca: launch.ca.clone() };
+        let oom_kills_before = self.pod.cgroups.oom_kills();
+        let pid = start::start(&self.pod, &self.mounts, &network, &stdio.process, launch)?;
+        self.process = Some(Process { pid, network, oom_kills_before, manifest: Some(manifest) });
+        Ok(stdio.broker)
+    }
+
+    /// The process is gone afterwards, even if the checkpoint failed.
+    fn checkpoint(&mut self) -> Result<Checkpoint> {
+        let (process, folder) = (self.process()?, self.folder(self.id));
+        let manifest = process.manifest.clone().ok_or(Error::Order("a restored process cannot be checkpointed"))?;
+        let _ = std::fs::remove_dir_all(&folder);
+        let dumped = criu::dump(&self.pod, &self.mounts, &process.network, process.pid, &folder);
+        self.stop(Duration::ZERO)?;
+        let sealed = dumped.and_then(|()| criu::seal(&folder, &manifest));
+        sealed.map(|digest| Checkpoint { id: self.id, digest }).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))
+    }
+
+    fn restore(&mut self, checkpoint: u64) -> Result<[OwnedFd; 3]> {
+        let folder = self.folder(checkpoint);
+        let manifest = Manifest::read(&folder)?;
+        if manifest.image_id != self.pod.image.id {
+            return Err(Error::Pod("its image is not the germline's".into()));
+        }
+        let (network, stdio) = self.surroundings(&manifest.ca)?;
+        let oom_kills_before = self.pod.cgroups.oom_kills();
+        let pid = criu::restore(&self.pod, &self.mounts, &network, &stdio.process, &folder, &manifest)?;
+        self.process = Some(Process { pid, network, oom_kills_before, manifest: None });
+        Ok(stdio.broker)
+    }
+
+    /// The process is the first of its PID namespace, so once it is reaped, all that it started is gone too.
+    fn stop(&mut self, grace: Duration) -> Result<Exit> {
+        let pid = self.process()?.pid;
+        let ended = readable(&rustix::process::pidfd_open(pid, PidfdFlags::empty()).step("watch the process")?, grace)?;
+        rustix::process::kill_process(pid, Signal::KILL).step("kill the process")?;
+        let status = rustix::process::waitpid(Some(pid), WaitOptions::empty()).step("reap the process")?;
+        let before = self.process.take().and_then(|process| process.oom_kills_before);
+        Ok(match status.map(|(_, status)| (status.exit_status(), status.terminating_signal())) {
+            _ if self.pod.cgroups.oom_kills() > before => Exit::OutOfMemory,
+            Some((Some(code), _)) => Exit::Code(code),
+            Some((_, Some(signal))) if ended || signal != libc::SIGKILL => Exit::Signal(signal),
+            _ => Exit::Killed,
+        })
+    }
+}
+
+fn readable(descriptor: &impl AsFd, timeout: Duration) -> Result<bool> {
+    let timeout = timeout.try_into().expect("timeouts are short");
+    let mut watched = [PollFd::new(descriptor, PollFlags::IN)];
+    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, Some(&timeout))).step("wait")? > 0)
+}

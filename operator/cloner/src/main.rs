@@ -1,0 +1,151 @@
+//! The cloner: Germline's only privileged code.
+//!
+//! The first process accepts connections from the broker and gives each to a *lease*: a new process that is the first
+//! of its own PID namespace. A lease serves one pod, has one thread, and needs no clean-up code, because the kernel
+//! kills its descendants and drops its mounts when it exits. The same holds one level up: when the cloner's container
+//! ends, so does every copy on the node.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `lease` | answers the broker's requests |
+//! | `cri`, `pod`, `cgroup` | find a pod and borrow its root filesystem, user, network and cgroups |
+//! | `mounts`, `scratch`, `network` | what a process can see |
+//! | `start`, `seccomp` | start a confined process |
+//! | `criu` | checkpoint and restore one |
+
+#![allow(unsafe_code)]
+
+mod cgroup;
+mod cri;
+mod criu;
+mod error;
+mod lease;
+mod mounts;
+mod network;
+mod pod;
+mod scratch;
+mod seccomp;
+mod start;
+mod stdio;
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use clap::Parser;
+use rustix::thread::UnshareFlags;
+
+use crate::error::{Error, Result, Step};
+
+/// A lease exits with this when the runtime's socket is dead. The socket is a bind mount, so only a new container can
+/// reach its successor.
+const RUNTIME_GONE: u8 = 3;
+
+static LEASES: AtomicUsize = AtomicUsize::new(0);
+static ENDING: AtomicBool = AtomicBool::new(false);
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Options {
+    /// The unix socket on which the broker connects.
+    #[arg(long, default_value = "/run/germline/cloner.sock")]
+    socket: PathBuf,
+    /// The container runtime's CRI socket.
+    #[arg(long, default_value = "/host/cri.sock")]
+    cri_socket: PathBuf,
+    /// The node's /proc.
+    #[arg(long, default_value = "/host/proc")]
+    node_proc: PathBuf,
+    /// The node's /sys/fs/cgroup.
+    #[arg(long, default_value = "/host/cgroup")]
+    node_cgroups: PathBuf,
+    /// The folder for checkpoints. It is emptied at start.
+    #[arg(long, default_value = "/var/lib/germline")]
+    checkpoints: PathBuf,
+    /// The placeholder that pods must run.
+    #[arg(long, default_value = "/usr/local/bin/germline-hold")]
+    hold: PathBuf,
+    /// Checks that a cloner accepts connections on the socket, and exits.
+    #[arg(long)]
+    probe: bool,
+    /// Serves the connection on stdin as this lease.
+    #[arg(long, hide = true)]
+    lease: Option<u64>,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    tracing_subscriber::fmt().json().flatten_event(true).with_max_level(tracing::Level::INFO).init();
+    let result = match options.lease {
+        Some(id) => lease::serve(&options, id),
+        None if options.probe => UnixStream::connect(&options.socket).map(drop).step("connect to the cloner"),
+        None => listen(&options),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    tracing::error!(lease = options.lease, %error, "stopping");
+    if matches!(error, Error::RuntimeGone(_)) { RUNTIME_GONE.into() } else { ExitCode::FAILURE }
+}
+
+fn listen(options: &Options) -> Result<()> {
+    exit_on_sigterm();
+    for entry in fs::read_dir(&options.checkpoints).step("list old checkpoints")? {
+        fs::remove_dir_all(entry.step("list old checkpoints")?.path()).step("remove an old checkpoint")?;
+    }
+    let _ = fs::remove_file(&options.socket);
+    let listener = UnixListener::bind(&options.socket).step("listen for the broker")?;
+    // Only the broker shares the folder.
+    fs::set_permissions(&options.socket, fs::Permissions::from_mode(0o666)).step("open the socket to the broker")?;
+    tracing::info!("listening");
+
+    for (id, connection) in (1_u64..).zip(listener.incoming()) {
+        let connection = connection.step("accept a connection")?;
+        let checkpoint = options.checkpoints.join(id.to_string());
+        LEASES.fetch_add(1, SeqCst);
+        std::thread::spawn(move || {
+            if let Err(error) = run_lease(id, connection) {
+                tracing::error!(lease = id, %error, "the lease did not start");
+            }
+            let _ = fs::remove_dir_all(checkpoint);
+            LEASES.fetch_sub(1, SeqCst);
+            exit_if_done();
+        });
+    }
+    Ok(())
+}
+
+fn run_lease(id: u64, connection: UnixStream) -> Result<()> {
+    // SAFETY: this changes only where the calling thread's children go, and leaves the descriptor table shared.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWPID) }.step("make a PID namespace")?;
+    let mut lease = Command::new("/proc/self/exe")
+        .args(std::env::args_os().skip(1))
+        .arg(format!("--lease={id}"))
+        .stdin(OwnedFd::from(connection))
+        .spawn()
+        .step("start a lease")?;
+    if lease.wait().step("wait for a lease")?.code() == Some(RUNTIME_GONE.into()) {
+        std::process::exit(RUNTIME_GONE.into());
+    }
+    Ok(())
+}
+
+/// SIGTERM ends the cloner once the broker has gone, so that the broker can first finish its calls.
+fn exit_on_sigterm() {
+    extern "C" fn handler(_: libc::c_int) {
+        ENDING.store(true, SeqCst);
+        exit_if_done();
+    }
+    // SAFETY: the handler has the right signature, and uses only atomics and `_exit`.
+    unsafe { libc::signal(libc::SIGTERM, handler as *const () as libc::sighandler_t) };
+}
+
+fn exit_if_done() {
+    if ENDING.load(SeqCst) && LEASES.load(SeqCst) == 0 {
+        // SAFETY: `_exit` is async-signal-safe.
+        unsafe { libc::_exit(0) }
+    }
+}

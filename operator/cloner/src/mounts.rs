@@ -1,0 +1,171 @@
+//! The allow-list of mounts: the pod's root, read-only, and parts of a private scratch filesystem on top of it.
+//!
+//! Everything is staged in the lease's own mount namespace. A started process binds it into place itself; for a
+//! restored one, CRIU does.
+
+use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use germline_wire::pod::{CA_BUNDLE, HOME};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags};
+use rustix::thread::UnshareFlags;
+
+use crate::error::{Error, Result, Step};
+use crate::pod::{Pod, open_under};
+use crate::scratch;
+
+/// Where the pod's root is staged.
+pub const ROOT: &str = "/tmp/root";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Proc,
+    Devices,
+    Writable,
+    File,
+    /// A file that is covered only if the image has it.
+    FileIfPresent,
+}
+
+/// Where, what, and from which part of the scratch filesystem.
+const TABLE: [(&str, Kind, &str); 11] = [
+    ("/proc", Kind::Proc, ""),
+    ("/dev", Kind::Devices, "dev"),
+    ("/tmp", Kind::Writable, "tmp"),
+    (HOME, Kind::Writable, "home"),
+    ("/etc/resolv.conf", Kind::File, "resolv.conf"),
+    ("/etc/hosts", Kind::File, "hosts"),
+    (CA_BUNDLE, Kind::File, "ca.crt"),
+    ("/etc/ssl/cert.pem", Kind::FileIfPresent, "ca.crt"),
+    ("/etc/ssl/ca-bundle.pem", Kind::FileIfPresent, "ca.crt"),
+    ("/etc/pki/tls/certs/ca-bundle.crt", Kind::FileIfPresent, "ca.crt"),
+    ("/etc/pki/tls/cert.pem", Kind::FileIfPresent, "ca.crt"),
+];
+
+struct Mount {
+    /// An absolute path in the pod's root, with no link on it.
+    target: PathBuf,
+    kind: Kind,
+    part: &'static str,
+}
+
+pub struct Mounts(Vec<Mount>);
+
+/// Gives the lease its own mount namespace, a `/proc` for its PID namespace, and a `/tmp` to stage in.
+pub fn isolate() -> Result<()> {
+    unshare(UnshareFlags::NEWNS)?;
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .step("make the lease's mounts private")?;
+    rustix::mount::mount("proc", "/proc", "proc", MountFlags::empty(), None).step("mount the lease's /proc")?;
+    rustix::mount::mount("stage", "/tmp", "tmpfs", MountFlags::empty(), c"mode=755").step("mount the lease's /tmp")?;
+    [ROOT, scratch::PATH].into_iter().try_for_each(fs::create_dir).step("make the staging folders")
+}
+
+pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
+    assert!(!namespaces.contains(UnshareFlags::FILES));
+    // SAFETY: only unsharing the descriptor table is unsound.
+    unsafe { rustix::thread::unshare_unsafe(namespaces) }.step("make namespaces")
+}
+
+impl Mounts {
+    /// Stages the pod's root, and makes the mount points that its image lacks.
+    pub fn stage(pod: &Pod) -> Result<Self> {
+        let root = pod.root()?;
+        rustix::mount::move_mount(&root, "", CWD, ROOT, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+            .step("attach the pod's root")?;
+        rustix::mount::mount_change(ROOT, MountPropagationFlags::PRIVATE).step("make the pod's root private")?;
+        // Only this mount becomes writable, and no tenant process runs yet.
+        remount(ROOT, MountFlags::NODEV)?;
+        let mut mounts: Vec<Mount> = Vec::new();
+        for (path, kind, part) in TABLE {
+            let refuse = |why: String| Error::MountPoint { path, why };
+            let target = match resolve(&root, path, kind) {
+                Err(_) if kind == Kind::FileIfPresent => continue,
+                other => other.map_err(|error| refuse(error.to_string()))?,
+            };
+            // The path goes into CRIU's options.
+            if !target.as_os_str().as_encoded_bytes().iter().all(|c| c.is_ascii_alphanumeric() || b"/._-+@".contains(c))
+            {
+                return Err(refuse("it links to a path with unusual characters".into()));
+            }
+            match mounts.iter().find(|other| other.target.starts_with(&target) || target.starts_with(&other.target)) {
+                None => mounts.push(Mount { target, kind, part }),
+                Some(_) if kind == Kind::FileIfPresent => {}
+                Some(other) => return Err(refuse(format!("a link makes it overlap {}", other.target.display()))),
+            }
+        }
+        remount(ROOT, MountFlags::NODEV | MountFlags::RDONLY)?;
+        // This one lies in the scratch filesystem's own `dev`, so the image has no say in it.
+        let devices = &mounts.iter().find(|mount| mount.kind == Kind::Devices).expect("/dev is in the table").target;
+        mounts.push(Mount { target: devices.join("shm"), kind: Kind::Writable, part: "shm" });
+        Ok(Self(mounts))
+    }
+
+    /// Each bind mount's target in the root and its staged source.
+    pub fn binds(&self) -> impl Iterator<Item = (&Path, PathBuf)> {
+        (self.0.iter().filter(|mount| mount.kind != Kind::Proc))
+            .map(|mount| (mount.target.as_path(), Path::new(scratch::PATH).join(mount.part)))
+    }
+
+    /// Makes these the only mounts of the calling process, which must have its own mount and PID namespaces.
+    pub fn pivot(&self) -> Result<()> {
+        for Mount { target, kind, part } in &self.0 {
+            let place = format!("{ROOT}{}", target.display());
+            let flags = match kind {
+                Kind::Proc => {
+                    // Without the node's counters and settings.
+                    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+                    rustix::mount::mount("proc", &place, "proc", flags, c"subset=pid").step("mount /proc")?;
+                    continue;
+                }
+                Kind::Devices => MountFlags::RDONLY | MountFlags::NOEXEC,
+                Kind::Writable => MountFlags::NODEV,
+                Kind::File | Kind::FileIfPresent => MountFlags::RDONLY | MountFlags::NODEV | MountFlags::NOEXEC,
+            };
+            rustix::mount::mount_bind(Path::new(scratch::PATH).join(part), &place)
+                .step(format_args!("mount {}", target.display()))?;
+            remount(&place, flags)?;
+        }
+        rustix::process::chdir(ROOT).step("enter the pod's root")?;
+        rustix::process::pivot_root(".", ".").step("pivot to the pod's root")?;
+        rustix::mount::unmount(".", UnmountFlags::DETACH).step("drop the cloner's mounts")?;
+        rustix::process::chdir("/").step("enter the new root")
+    }
+}
+
+fn remount(place: &str, flags: MountFlags) -> Result<()> {
+    rustix::mount::mount_remount(place, MountFlags::BIND | MountFlags::NOSUID | flags, "")
+        .step(format_args!("set the flags of {place}"))
+}
+
+/// Follows `path` inside `root`, making what is missing, and gives the place where it ends.
+fn resolve(root: &OwnedFd, path: &str, kind: Kind) -> std::io::Result<PathBuf> {
+    let open = |path: &str| open_under(root, path, OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT);
+    let wanted =
+        if matches!(kind, Kind::File | Kind::FileIfPresent) { FileType::RegularFile } else { FileType::Directory };
+    let mut place = open("/")?;
+    let mut walked = String::new();
+    for name in path.split('/').skip(1) {
+        walked = format!("{walked}/{name}");
+        place = match open(&walked) {
+            Err(Errno::NOENT) if kind != Kind::FileIfPresent => {
+                // Neither call follows a link: a dangling one gives EEXIST.
+                if walked == path && wanted == FileType::RegularFile {
+                    rustix::fs::mknodat(&place, name, wanted, Mode::from(0o644), 0)?;
+                } else {
+                    rustix::fs::mkdirat(&place, name, Mode::from(0o755))?;
+                }
+                open(&walked)?
+            }
+            other => other?,
+        };
+    }
+    if FileType::from_raw_mode(rustix::fs::fstat(&place)?.st_mode) != wanted {
+        return Err(std::io::Error::other("it is the wrong kind of file"));
+    }
+    let staged = fs::read_link(format!("/proc/self/fd/{}", place.as_raw_fd()))?;
+    Ok(Path::new("/").join(staged.strip_prefix(ROOT).map_err(std::io::Error::other)?))
+}

@@ -1,0 +1,109 @@
+//! Starts a confined process in a pod.
+
+use std::convert::Infallible;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use germline_wire::cloner::Launch;
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+
+use crate::error::{Error, Result, Step};
+use crate::mounts::{Mounts, unshare};
+use crate::pod::{Label, Pod, User, enter, within};
+use crate::{scratch, seccomp};
+
+/// Returns once the process has executed the server's program, as the first process of a new PID namespace.
+pub fn start(pod: &Pod, mounts: &Mounts, network: &OwnedFd, stdio: &[OwnedFd; 3], launch: &Launch) -> Result<Pid> {
+    let (failure, mut report) = io::pipe().step("make a pipe")?;
+    let here = File::open("/proc/self/ns/pid").step("open the lease's PID namespace")?;
+    let child = within("pid", &here, || {
+        unshare(UnshareFlags::NEWPID)?;
+        // SAFETY: a lease has one thread, so the child may do anything; it never returns from this block.
+        match unsafe { libc::fork() } {
+            -1 => Err(io::Error::last_os_error()).step("fork"),
+            0 => {
+                let Err(error) = confine_and_execute(pod, mounts, network, stdio, launch, report.as_raw_fd() as u32);
+                let _ = write!(report, "{error}");
+                // SAFETY: ends the child without running the parent's destructors.
+                unsafe { libc::_exit(127) }
+            }
+            pid => Ok(Pid::from_raw(pid).expect("a child's PID is positive")),
+        }
+    })?;
+    drop(report);
+    // A successful `execve` closes the pipe with nothing in it.
+    let failure = io::read_to_string(failure).step("hear from the new process")?;
+    if failure.is_empty() {
+        return Ok(child);
+    }
+    rustix::process::waitpid(Some(child), WaitOptions::empty()).step("reap the new process")?;
+    Err(Error::Start(failure))
+}
+
+fn confine_and_execute(
+    pod: &Pod,
+    mounts: &Mounts,
+    network: &OwnedFd,
+    stdio: &[OwnedFd; 3],
+    launch: &Launch,
+    report: u32,
+) -> Result<Infallible> {
+    pod.cgroups.join().step("join the pod's cgroups")?;
+    // The cloner's own score would make the OOM killer spare the server.
+    fs::write("/proc/self/oom_score_adj", &pod.oom_score_adj).step("take the pod's OOM score")?;
+    match &pod.label {
+        Some(Label::AppArmor(profile)) => fs::write("/proc/self/attr/exec", format!("exec {profile}")),
+        Some(Label::SeLinux(context)) => fs::write("/proc/self/attr/exec", context),
+        None => Ok(()),
+    }
+    .step("take the pod's security label")?;
+
+    enter(network).step("enter the empty network namespace")?;
+    unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)?;
+    rustix::system::sethostname(scratch::HOSTNAME.as_bytes()).step("set the host name")?;
+    mounts.pivot()?;
+    rustix::process::setsid().step("start a session")?;
+    rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })
+        .step("forbid core dumps")?;
+
+    rustix::stdio::dup2_stdin(&stdio[0]).step("connect stdin")?;
+    rustix::stdio::dup2_stdout(&stdio[1]).step("connect stdout")?;
+    rustix::stdio::dup2_stderr(&stdio[2]).step("connect stderr")?;
+    // Close-on-exec is too late: a working folder or a program under /proc/self/fd would lead out of the root.
+    for (first, last) in [(3, report - 1), (report + 1, u32::MAX)] {
+        // SAFETY: this process uses none of these descriptors again, and never drops their owners.
+        if first <= last && unsafe { libc::close_range(first, last, 0) } != 0 {
+            return Err(io::Error::last_os_error()).step("close the cloner's descriptors");
+        }
+    }
+
+    drop_privileges(&pod.user)?;
+    rustix::process::chdir(&launch.working_dir)
+        .step(format_args!("enter the working folder {:?}", launch.working_dir))?;
+    seccomp::apply()?;
+    let (program, arguments) = launch.argv.split_first().ok_or(Error::Order("there is no command"))?;
+    let error = Command::new(program).args(arguments).env_clear().envs(launch.env.iter().cloned()).exec();
+    Err(error).step(format_args!("run the command {program:?}"))
+}
+
+fn drop_privileges(user: &User) -> Result<()> {
+    for number in 0..u64::BITS {
+        match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
+            // Past the last capability that this kernel knows.
+            Err(Errno::INVAL) => break,
+            other => other.step("empty the bounding set")?,
+        }
+    }
+    rustix::thread::set_thread_groups(&user.groups).step("take the pod's groups")?;
+    rustix::thread::set_thread_res_gid(user.gid, user.gid, user.gid).step("take the pod's group")?;
+    rustix::thread::set_thread_res_uid(user.uid, user.uid, user.uid).step("take the pod's user")?;
+    let none = CapabilitySet::empty();
+    rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .step("drop all capabilities")?;
+    rustix::thread::set_no_new_privs(true).step("forbid new privileges")
+}

@@ -1,0 +1,303 @@
+//! Decides which of a server's pods to make and to delete, and what each broker is told. It does no I/O.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use germline_api::{GermlineTool, GermlineToolSpec, duration, labels};
+use germline_flow::{Policy, Sink};
+use germline_wire::node::{self, Assignment, CopyPod, Duty, GermlineReport, Report, Routes, Seed, Stage};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use crate::pods::{self, Hold, Parent};
+
+/// A pod that has ended is kept until it is this old, so that pods that fail at once are not replaced in a tight loop.
+const FAILED_POD_PAUSE: Duration = Duration::from_secs(10);
+
+pub struct Observed<'a> {
+    pub server: &'a GermlineTool,
+    /// `None` if the spec is invalid. Nothing is served then: the edit may have been meant to narrow the policy.
+    pub policy: Option<&'a Policy>,
+    /// The revision that last served.
+    pub served: Option<&'a str>,
+    /// The server's pods that are not being deleted.
+    pub pods: &'a [Arc<Pod>],
+    /// By node, for each broker that is connected.
+    pub reports: &'a BTreeMap<String, Arc<Report>>,
+    pub now: Timestamp,
+}
+
+pub struct Fleet<'a> {
+    pub revision: String,
+    pub germlines: Vec<Germline<'a>>,
+    pub create: Vec<Pod>,
+    pub delete: Vec<&'a Pod>,
+}
+
+pub struct Germline<'a> {
+    pub pod: &'a Pod,
+    pub revision: &'a str,
+    pub node: Option<&'a str>,
+    pub connected: bool,
+    pub report: Option<&'a GermlineReport>,
+    pub policy: Policy,
+    pub duty: Duty,
+    pub copies: Vec<&'a Pod>,
+    spec: GermlineToolSpec,
+}
+
+fn uid(pod: &Pod) -> &str {
+    pod.metadata.uid.as_deref().unwrap_or_default()
+}
+
+fn label<'a>(pod: &'a Pod, key: &str) -> &'a str {
+    pod.labels().get(key).map_or("", String::as_str)
+}
+
+fn annotation<'a>(pod: &'a Pod, key: &str) -> &'a str {
+    pod.annotations().get(key).map_or("", String::as_str)
+}
+
+fn pool_name(sink: Option<&Sink>) -> &str {
+    sink.map_or("", |sink| &sink.name)
+}
+
+impl<'a> Germline<'a> {
+    fn observe(observed: &Observed<'a>, pod: &'a Pod, revision: &str) -> Option<Self> {
+        let spec: GermlineToolSpec = serde_json::from_str(annotation(pod, labels::SPEC)).ok()?;
+        let own = spec.policy(observed.server.metadata.uid.as_deref()?).ok()?;
+        let current = label(pod, labels::REVISION) == revision;
+        let node = pod.spec.as_ref()?.node_name.as_deref();
+        let report = node.and_then(|node| observed.reports.get(node));
+        Some(Self {
+            pod,
+            revision: label(pod, labels::REVISION),
+            node,
+            connected: report.is_some(),
+            report: report.and_then(|report| report.germlines.get(uid(pod))),
+            policy: if current { own } else { own.narrowed_to(observed.policy.unwrap_or(&Policy::default())) },
+            duty: Duty::Retire,
+            copies: observed
+                .pods
+                .iter()
+                .map(Arc::as_ref)
+                .filter(|copy| annotation(copy, labels::PARENT) == uid(pod))
+                .collect(),
+            spec,
+        })
+    }
+
+    pub fn seed(&self) -> Option<&'a Seed> {
+        match &self.report?.stage {
+            Stage::Up(seed) if !pods::has_ended(self.pod) => Some(seed),
+            _ => None,
+        }
+    }
+
+    /// It is up, and has made a copy in each of its pools.
+    pub fn is_ready(&self) -> bool {
+        self.seed().is_some() && self.report.is_some_and(|report| report.pools.values().all(|pool| pool.proven))
+    }
+
+    fn is_outdated(&self, copy: &Pod) -> bool {
+        let pools = self.policy.pools();
+        let sink = pools.iter().find(|sink| pool_name(**sink) == label(copy, labels::SINK));
+        sink.is_none_or(|sink| annotation(copy, labels::VOLUME) != pods::volume_digest(*sink))
+    }
+
+    fn is_spent(&self, copy: &Pod) -> bool {
+        self.report.is_some_and(|report| report.spent.contains(uid(copy)))
+    }
+
+    /// The pods that its pools lack. There are none before the germline's pod has passed the cloner's check of the
+    /// placeholder, because they may mount a Secret.
+    fn refill(&self, server: &GermlineTool, hold: &Hold) -> Option<Vec<Pod>> {
+        let (node, image, seed) = (self.node?, pods::image_id(self.pod)?, &self.seed()?.id);
+        let parent = Parent { spec: &self.spec, uid: uid(self.pod), node, image, seed };
+        let mut missing = Vec::new();
+        for sink in self.policy.pools() {
+            let demand = self.report?.pools.get(pool_name(sink)).map_or(0, |pool| pool.busy + pool.queued);
+            let wanted = (server.spec.pool.warm + demand).min(server.spec.pool.max) as usize;
+            let have =
+                self.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink) && !self.is_spent(copy));
+            missing.extend((have.count()..wanted).map(|_| hold.copy_pod(server, &parent, sink)));
+        }
+        Some(missing)
+    }
+}
+
+impl<'a> Fleet<'a> {
+    pub fn decide(observed: &Observed<'a>, hold: &Hold) -> Self {
+        let (server, revision) = (observed.server, hold.revision(&observed.server.spec));
+        let replicas = if observed.policy.is_some() { server.spec.replicas as usize } else { 0 };
+        let is_over = |pod: &Pod| {
+            pods::has_ended(pod) && pod.creation_timestamp().is_none_or(|made| made.0 + FAILED_POD_PAUSE < observed.now)
+        };
+        let mut germlines: Vec<_> = (observed.pods.iter())
+            .filter(|pod| label(pod, labels::ROLE) == labels::GERMLINE && !is_over(pod))
+            .filter_map(|pod| Germline::observe(observed, pod, &revision))
+            .collect();
+        germlines.sort_by_key(|germline| {
+            (Reverse(germline.is_ready()), germline.pod.creation_timestamp(), uid(germline.pod))
+        });
+
+        // The revision that served goes on serving until the new one can take as much.
+        let old =
+            observed.served.filter(|served| *served != revision && germlines.iter().any(|g| g.revision == *served));
+        let ready =
+            |of: &str| germlines.iter().filter(|germline| germline.revision == of && germline.is_ready()).count();
+        let old = old.filter(|old| ready(&revision) < ready(old).min(replicas).max(1));
+        let duties =
+            [(Some(revision.as_str()), if old.is_some() { Duty::Prepare } else { Duty::Serve }), (old, Duty::Serve)];
+        for (of, duty) in duties {
+            germlines
+                .iter_mut()
+                .filter(|germline| Some(germline.revision) == of)
+                .take(replicas)
+                .for_each(|g| g.duty = duty);
+        }
+
+        let current = germlines.iter().filter(|germline| germline.revision == revision).count();
+        let mut create: Vec<_> = (current..replicas).map(|_| hold.germline_pod(server)).collect();
+        create.extend(
+            germlines.iter().filter(|g| g.duty != Duty::Retire).filter_map(|g| g.refill(server, hold)).flatten(),
+        );
+
+        germlines
+            .retain(|germline| germline.duty != Duty::Retire || germline.report.is_some_and(|report| !report.drained));
+        for germline in &mut germlines {
+            let copies = std::mem::take(&mut germline.copies);
+            germline.copies = copies.into_iter().filter(|copy| !germline.is_spent(copy) && !is_over(copy)).collect();
+        }
+        let kept = |pod: &Pod| {
+            germlines.iter().flat_map(|g| g.copies.iter().chain([&g.pod])).any(|kept| uid(kept) == uid(pod))
+        };
+        let delete = observed.pods.iter().map(Arc::as_ref).filter(|pod| !kept(pod)).collect();
+        Self { revision, germlines, create, delete }
+    }
+
+    pub fn assignment(&self, server: &GermlineTool, node: &str, routes: &Routes) -> Assignment {
+        let reference = |pod: &Pod| node::Pod { name: pod.name_any(), uid: uid(pod).into() };
+        let assign = |germline: &Germline<'_>| {
+            let copy = |pod: &&Pod| CopyPod {
+                pod: reference(pod),
+                pool: label(pod, labels::SINK).into(),
+                seed: annotation(pod, labels::SEED).into(),
+                outdated: germline.is_outdated(pod),
+            };
+            node::Germline {
+                pod: reference(germline.pod),
+                duty: germline.duty,
+                process: germline.spec.process(server.metadata.uid.as_deref().unwrap_or_default()),
+                policy: germline.policy.clone(),
+                copies: germline.copies.iter().map(copy).collect(),
+            }
+        };
+        Assignment {
+            server: server.id(),
+            timeout: duration(&server.spec.timeout),
+            warm: server.spec.pool.warm,
+            routes: routes.clone(),
+            germlines: self.germlines.iter().filter(|germline| germline.node == Some(node)).map(assign).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use germline_wire::node::{Method, PoolReport};
+    use serde_json::json;
+
+    use super::*;
+
+    /// A cluster of one node in which every pod starts at once.
+    struct World {
+        server: GermlineTool,
+        served: Option<String>,
+        pods: Vec<Arc<Pod>>,
+        report: Report,
+    }
+
+    impl World {
+        fn new() -> Self {
+            let server = json!({"metadata": {"name": "s", "namespace": "n", "uid": "u"}, "spec": {"image": "one", "pool": {"max": 5}}});
+            Self {
+                server: serde_json::from_value(server).unwrap(),
+                served: None,
+                pods: vec![],
+                report: Report::default(),
+            }
+        }
+
+        /// Reconciles once, and gives the germlines' duties and how many pods were made and deleted.
+        fn step(&mut self) -> (Vec<Duty>, usize, usize) {
+            let (policy, pods) = (self.server.spec.policy("u").unwrap(), self.pods.clone());
+            let reports = [("node".into(), Arc::new(self.report.clone()))].into();
+            let (server, served, now) = (&self.server, self.served.as_deref(), Timestamp::now());
+            let observed = Observed { server, policy: Some(&policy), served, pods: &pods, reports: &reports, now };
+            let fleet = Fleet::decide(&observed, &Hold::new(vec![]));
+            self.pods.retain(|pod| !fleet.delete.contains(&pod.as_ref()));
+            for mut pod in fleet.create.clone() {
+                pod.metadata.uid = Some(format!("{:03}{}", self.pods.len(), pod.name_any()));
+                pod.spec.as_mut().unwrap().node_name = Some("node".into());
+                let container =
+                    json!({"name": "server", "image": "", "imageID": "sha256:1", "ready": true, "restartCount": 0});
+                pod.status = serde_json::from_value(json!({"containerStatuses": [container]})).unwrap();
+                self.pods.push(pod.into());
+            }
+            (fleet.germlines.iter().map(|germline| germline.duty).collect(), fleet.create.len(), fleet.delete.len())
+        }
+
+        /// The broker's report on the germline in this pod, which is up.
+        fn germline(&mut self, pod: usize) -> &mut GermlineReport {
+            let (id, method_reason, catalog_digest, tools) = Default::default();
+            let seed =
+                Seed { id, method: Method::Restore, method_reason, checkpoint_digest: None, catalog_digest, tools };
+            let up = GermlineReport {
+                stage: Stage::Up(seed),
+                pools: [("".into(), PoolReport::default())].into(),
+                ..Default::default()
+            };
+            self.report.germlines.entry(uid(&self.pods[pod]).into()).or_insert(up)
+        }
+
+        fn pool(&mut self, pod: usize) -> &mut PoolReport {
+            self.germline(pod).pools.get_mut("").unwrap()
+        }
+    }
+
+    #[test]
+    fn copies_wait_for_the_germline_and_follow_demand_up_to_the_maximum() {
+        let mut world = World::new();
+        assert_eq!((world.step().1, world.step().1), (1, 0));
+        world.germline(0);
+        assert_eq!((world.step().1, world.step().1), (2, 0));
+        assert_eq!(world.pods[1].spec.as_ref().unwrap().containers[0].image.as_deref(), Some("sha256:1"));
+        (world.pool(0).busy, world.pool(0).queued) = (2, 40);
+        assert_eq!(world.step(), (vec![Duty::Serve], 3, 0));
+        let spent = uid(&world.pods[1]).into();
+        world.germline(0).spent.insert(spent);
+        assert_eq!(world.step(), (vec![Duty::Serve], 1, 1));
+    }
+
+    #[test]
+    fn the_old_germline_serves_until_the_new_one_is_ready_and_goes_once_it_is_drained() {
+        let mut world = World::new();
+        world.step();
+        world.pool(0).proven = true;
+        world.step();
+        world.served = Some(label(&world.pods[0], labels::REVISION).into());
+
+        world.server.spec.image = "two".into();
+        world.step();
+        world.germline(3);
+        assert_eq!(world.step(), (vec![Duty::Serve, Duty::Prepare], 2, 0));
+        world.pool(3).proven = true;
+        assert_eq!(world.step(), (vec![Duty::Retire, Duty::Serve], 0, 0));
+        world.germline(0).drained = true;
+        assert_eq!(world.step(), (vec![Duty::Serve], 0, 3));
+    }
+}

@@ -1,0 +1,63 @@
+//! A server's NetworkPolicies: the second wall, behind each copy's empty network namespace.
+
+use std::collections::BTreeMap;
+
+use germline_api::{GermlineTool, labels};
+use germline_flow::Policy;
+use k8s_openapi::api::networking::v1::{
+    IPBlock, NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
+
+use crate::pods::metadata;
+use crate::resolve::{Peer, Resolved};
+
+/// One policy that denies everything to all of the server's pods, and one for each sink that admits its endpoints.
+pub fn policies(server: &GermlineTool, policy: &Policy, resolved: &Resolved) -> Vec<NetworkPolicy> {
+    let name = server.name_any();
+    let all = BTreeMap::from([(labels::SERVER.to_owned(), name.clone())]);
+    let make = |name, labels, egress: Vec<_>| NetworkPolicy {
+        metadata: metadata(server, name),
+        spec: Some(NetworkPolicySpec {
+            pod_selector: Some(selector(labels)),
+            policy_types: Some(vec!["Ingress".into(), "Egress".into()]),
+            ingress: None,
+            egress: Some(egress).filter(|rules| !rules.is_empty()),
+        }),
+    };
+    let sinks = policy.sinks.iter().map(|sink| {
+        let mut labels = all.clone();
+        labels.insert(labels::SINK.into(), sink.name.clone());
+        let mut rules: Vec<_> =
+            sink.endpoints.iter().flat_map(|endpoint| resolved.peers(&endpoint.origin)).map(rule).collect();
+        rules.sort_by_cached_key(|rule| format!("{rule:?}"));
+        rules.dedup();
+        // A server's name has no dot, so these names cannot collide.
+        make(format!("germline-{name}.{}", sink.name), labels, rules)
+    });
+    [make(format!("germline-{name}"), all.clone(), Vec::new())].into_iter().chain(sinks).collect()
+}
+
+fn rule(peer: &Peer) -> NetworkPolicyEgressRule {
+    let (to, port) = match peer {
+        Peer::Address(address, port) => {
+            let ip_block = Some(IPBlock { cidr: ipnet::IpNet::from(*address).to_string(), except: None });
+            (NetworkPolicyPeer { ip_block, ..Default::default() }, IntOrString::Int(*port))
+        }
+        Peer::Pods { namespace, selector: pods, port } => {
+            let namespace_selector = Some(selector([("kubernetes.io/metadata.name".into(), namespace.clone())].into()));
+            (
+                NetworkPolicyPeer { namespace_selector, pod_selector: Some(selector(pods.clone())), ip_block: None },
+                port.clone(),
+            )
+        }
+    };
+    let port = NetworkPolicyPort { protocol: Some("TCP".into()), port: Some(port), end_port: None };
+    NetworkPolicyEgressRule { to: Some(vec![to]), ports: Some(vec![port]) }
+}
+
+pub fn selector(labels: BTreeMap<String, String>) -> LabelSelector {
+    LabelSelector { match_labels: Some(labels), match_expressions: None }
+}

@@ -1,0 +1,256 @@
+//! A server's pods, and the ConfigMap with the placeholder that they run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use germline_api::{GermlineTool, GermlineToolSpec, labels};
+use germline_flow::{KeyRef, Sink};
+use germline_wire::node::Fault;
+use germline_wire::pod::{CONTAINER, HOLD, VOLUME};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::*;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use rand::seq::IndexedRandom;
+
+use crate::network::selector;
+
+pub struct Hold {
+    program: Vec<u8>,
+    digest: String,
+}
+
+/// What a copy's pod takes from its germline.
+pub struct Parent<'a> {
+    pub spec: &'a GermlineToolSpec,
+    pub uid: &'a str,
+    pub node: &'a str,
+    pub image: &'a str,
+    pub seed: &'a str,
+}
+
+impl Hold {
+    pub fn new(program: Vec<u8>) -> Self {
+        Self { digest: germline_wire::sha256(&program)[..10].into(), program }
+    }
+
+    /// A new placeholder takes new pods, just as a new spec does.
+    pub fn revision(&self, spec: &GermlineToolSpec) -> String {
+        germline_wire::digest(&(spec.revision(), &self.digest))[..10].into()
+    }
+
+    fn name(&self, server: &GermlineTool) -> String {
+        format!("germline-{}.hold-{}", server.name_any(), self.digest)
+    }
+
+    pub fn config_map(&self, server: &GermlineTool) -> ConfigMap {
+        ConfigMap {
+            metadata: metadata(server, self.name(server)),
+            binary_data: Some([(HOLD.into(), ByteString(self.program.clone()))].into()),
+            immutable: Some(true),
+            data: None,
+        }
+    }
+
+    pub fn germline_pod(&self, server: &GermlineTool) -> Pod {
+        let (spec, revision) = (&server.spec, self.revision(&server.spec));
+        let mut pod = self.pod(server, spec, labels::GERMLINE, labels::GERMLINE, None);
+        pod.labels_mut().insert(labels::REVISION.into(), revision);
+        pod.annotations_mut().insert(labels::SPEC.into(), serde_json::to_string(spec).expect("a spec is JSON"));
+
+        let siblings = pod.labels().iter().filter(|(key, _)| key.starts_with("germline.dev/"));
+        let spread = TopologySpreadConstraint {
+            max_skew: 1,
+            topology_key: "kubernetes.io/hostname".into(),
+            when_unsatisfiable: "ScheduleAnyway".into(),
+            label_selector: Some(selector(siblings.map(|(key, value)| (key.clone(), value.clone())).collect())),
+            ..Default::default()
+        };
+        let pod_spec = pod.spec.as_mut().expect("it was just made");
+        pod_spec.topology_spread_constraints = Some(vec![spread]);
+        pod_spec.node_selector = Some(spec.node_selector.clone());
+        pod_spec.affinity.clone_from(&spec.affinity);
+        pod_spec.containers[0].image = Some(spec.image.clone());
+        pod_spec.containers[0].image_pull_policy.clone_from(&spec.image_pull_policy);
+        pod
+    }
+
+    pub fn copy_pod(&self, server: &GermlineTool, parent: &Parent<'_>, sink: Option<&Sink>) -> Pod {
+        let mut pod = self.pod(server, parent.spec, labels::COPY, sink.map_or(labels::COPY, |sink| &sink.name), sink);
+        pod.labels_mut().extend(sink.map(|sink| (labels::SINK.into(), sink.name.clone())));
+        let annotations =
+            [(labels::PARENT, parent.uid), (labels::SEED, parent.seed), (labels::VOLUME, &volume_digest(sink))];
+        pod.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value.into())));
+
+        // Affinity, not `nodeName`, so that the scheduler still checks for room.
+        let node = NodeSelectorRequirement {
+            key: "metadata.name".into(),
+            operator: "In".into(),
+            values: Some(vec![parent.node.into()]),
+        };
+        let node_selector_terms = vec![NodeSelectorTerm { match_fields: Some(vec![node]), match_expressions: None }];
+        let required_during_scheduling_ignored_during_execution = Some(NodeSelector { node_selector_terms });
+        let node_affinity =
+            Some(NodeAffinity { required_during_scheduling_ignored_during_execution, ..Default::default() });
+        let pod_spec = pod.spec.as_mut().expect("it was just made");
+        pod_spec.affinity = Some(Affinity { node_affinity, ..Default::default() });
+        pod_spec.containers[0].image = Some(parent.image.into());
+        pod_spec.containers[0].image_pull_policy = Some("IfNotPresent".into());
+        pod
+    }
+
+    /// What both kinds of pod have in common. It passes the `restricted` Pod Security level.
+    fn pod(&self, server: &GermlineTool, spec: &GermlineToolSpec, role: &str, infix: &str, sink: Option<&Sink>) -> Pod {
+        let suffix: String = (0..8)
+            .filter_map(|_| b"bcdfghjklmnpqrstvwxz2456789".choose(&mut rand::rng()).map(|c| char::from(*c)))
+            .collect();
+        let mut metadata = metadata(server, format!("{}-{infix}-{suffix}", server.name_any()));
+        let extra = spec.pod_metadata.clone().unwrap_or_default();
+        metadata
+            .labels
+            .get_or_insert_default()
+            .extend(extra.labels.into_iter().chain([(labels::ROLE.into(), role.into())]));
+        metadata.annotations = Some(extra.annotations);
+
+        let container = Container {
+            name: CONTAINER.into(),
+            command: Some(vec![format!("{VOLUME}/{HOLD}")]),
+            working_dir: Some("/".into()),
+            resources: (spec.resources.clone()).map(|resources| ResourceRequirements {
+                requests: resources.requests,
+                limits: resources.limits,
+                claims: None,
+            }),
+            volume_mounts: Some(vec![VolumeMount {
+                name: "germline".into(),
+                mount_path: VOLUME.into(),
+                read_only: Some(true),
+                ..Default::default()
+            }]),
+            security_context: Some(SecurityContext {
+                allow_privilege_escalation: Some(false),
+                read_only_root_filesystem: Some(true),
+                capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let placeholder =
+            ConfigMapProjection { name: self.name(server), items: item(HOLD, HOLD.into(), 0o555), optional: None };
+        let placeholder = VolumeProjection { config_map: Some(placeholder), ..Default::default() };
+        let sources = Some([placeholder].into_iter().chain(projections(sink)).collect());
+        let user = &spec.security_context;
+        let spec = PodSpec {
+            containers: vec![container],
+            volumes: Some(vec![Volume {
+                name: "germline".into(),
+                projected: Some(ProjectedVolumeSource { sources, ..Default::default() }),
+                ..Default::default()
+            }]),
+            restart_policy: Some("Never".into()),
+            termination_grace_period_seconds: Some(1),
+            automount_service_account_token: Some(false),
+            enable_service_links: Some(false),
+            security_context: Some(PodSecurityContext {
+                run_as_non_root: Some(true),
+                run_as_user: Some(user.run_as_user.into()),
+                run_as_group: Some(user.run_as_group.into()),
+                fs_group: user.fs_group.map(Into::into),
+                seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+                ..Default::default()
+            }),
+            image_pull_secrets: Some(spec.image_pull_secrets.clone()),
+            tolerations: Some(spec.tolerations.clone()),
+            priority_class_name: spec.priority_class_name.clone(),
+            ..Default::default()
+        };
+        Pod { metadata, spec: Some(spec), status: None }
+    }
+}
+
+/// The metadata of anything that is made for a server.
+pub fn metadata(server: &GermlineTool, name: String) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name),
+        namespace: server.namespace(),
+        labels: Some(BTreeMap::from([
+            (labels::SERVER.into(), server.name_any()),
+            ("app.kubernetes.io/managed-by".into(), "germline".into()),
+        ])),
+        owner_references: Some(server.controller_owner_ref(&()).into_iter().collect()),
+        ..Default::default()
+    }
+}
+
+fn item(key: &str, path: String, mode: i32) -> Option<Vec<KeyToPath>> {
+    Some(vec![KeyToPath { key: key.into(), path, mode: Some(mode), ..Default::default() }])
+}
+
+/// A sink's Secrets and CA bundles. They are optional so that the pod starts without them, and the broker can then say
+/// which is missing: the controller may not look.
+fn projections(sink: Option<&Sink>) -> Vec<VolumeProjection> {
+    let secrets: BTreeSet<&KeyRef> =
+        sink.iter().flat_map(|sink| &sink.credentials).map(|credential| &credential.secret).collect();
+    let bundles: BTreeSet<&KeyRef> =
+        sink.iter().flat_map(|sink| &sink.endpoints).flat_map(|endpoint| &endpoint.ca_bundle).collect();
+    let secrets = secrets.into_iter().map(|key| {
+        let secret = SecretProjection {
+            name: key.name.clone(),
+            items: item(&key.key, key.secret_path(), 0o400),
+            optional: Some(true),
+        };
+        VolumeProjection { secret: Some(secret), ..Default::default() }
+    });
+    let bundles = bundles.into_iter().map(|key| {
+        let map = ConfigMapProjection {
+            name: key.name.clone(),
+            items: item(&key.key, key.config_path(), 0o444),
+            optional: Some(true),
+        };
+        VolumeProjection { config_map: Some(map), ..Default::default() }
+    });
+    secrets.chain(bundles).collect()
+}
+
+pub fn volume_digest(sink: Option<&Sink>) -> String {
+    germline_wire::digest(&projections(sink))[..10].into()
+}
+
+/// A reference to exactly the image that the pod runs, once the kubelet has said.
+pub fn image_id(pod: &Pod) -> Option<&str> {
+    let id = &pod.status.as_ref()?.container_statuses.as_ref()?.first()?.image_id;
+    Some(id.rsplit("://").next()?).filter(|id| !id.is_empty())
+}
+
+pub fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Failed" | "Succeeded"))
+}
+
+/// Why the pod does not run, if that is more than a matter of time.
+pub fn fault(pod: &Pod) -> Option<Fault> {
+    let status = pod.status.as_ref()?;
+    let state = status.container_statuses.iter().flatten().next().and_then(|container| container.state.as_ref());
+    let waiting = state
+        .and_then(|state| state.waiting.as_ref())
+        .filter(|waiting| waiting.reason.as_deref() != Some("ContainerCreating"));
+    let unscheduled = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
+    let (reason, own_reason, message) = if let Some(waiting) = waiting {
+        let image = waiting.reason.as_deref().is_some_and(|reason| reason.contains("Image"));
+        (if image { "ImageUnavailable" } else { "PodFailed" }, &waiting.reason, &waiting.message)
+    } else if let Some(ended) = state.and_then(|state| state.terminated.as_ref()).filter(|_| status.reason.is_none()) {
+        ("PodFailed", &ended.reason, &ended.message)
+    } else if has_ended(pod) {
+        ("PodFailed", &status.reason, &status.message)
+    } else {
+        ("Unschedulable", &unscheduled?.reason, &unscheduled?.message)
+    };
+    let image = pod.spec.as_ref().and_then(|spec| spec.containers.first()?.image.as_deref()).unwrap_or_default();
+    let detail: Vec<&str> = [own_reason, message].into_iter().flatten().map(String::as_str).collect();
+    Some(Fault::new(
+        reason,
+        format!("the pod {} of the image {image} does not run: {}", pod.name_any(), detail.join(": ")),
+    ))
+}

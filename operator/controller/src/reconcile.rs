@@ -1,0 +1,353 @@
+//! The task that reconciles one server, and all its writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::{FutureExt, StreamExt};
+use germline_api::{DEGRADED, GermlineTool, GermlineToolStatus, READY, STALLED, labels};
+use germline_flow::{Origin, Policy};
+use germline_wire::node::{Assignment, Fault, ServerId};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::runtime::events::{Event, EventType};
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::sync::{Notify, oneshot};
+
+use crate::fleet::{Fleet, Observed};
+use crate::resolve::Resolved;
+use crate::{Context, Error, MANAGER, network, status};
+
+/// How often endpoints are looked up, and how long a server goes without a reconcile.
+const REFRESH: Duration = Duration::from_secs(10);
+/// How long a write is believed over a cache that does not show it.
+const CACHE_LAG: Duration = Duration::from_secs(10);
+/// The pause after a refused or failed write.
+const BACK_OFF: Duration = Duration::from_secs(3);
+/// The least time between two status writes that change only the pools' counts.
+const COUNTS_EVERY: Duration = Duration::from_secs(1);
+const PARALLEL_WRITES: usize = 8;
+
+/// A kind of object that the controller makes for servers.
+trait Owned:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned + 'static
+{
+}
+
+impl<K> Owned for K where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + Serialize
+        + DeserializeOwned
+        + 'static
+{
+}
+
+pub struct Reconciler {
+    context: Arc<Context>,
+    id: ServerId,
+    waker: Arc<Notify>,
+    created: Vec<(Arc<Pod>, Instant)>,
+    deleted: BTreeMap<String, Instant>,
+    /// The last write that the API server refused, such as a pod over a quota.
+    refused: Option<(Fault, Instant)>,
+    resolved: (Resolved, Instant),
+    resolving: Option<oneshot::Receiver<Resolved>>,
+    /// The status last written, with the UID of the object that it was written to.
+    written: Option<(Option<String>, GermlineToolStatus, Instant)>,
+}
+
+impl Reconciler {
+    pub fn new(context: Arc<Context>, id: ServerId, waker: Arc<Notify>) -> Self {
+        let (created, deleted, resolved) = (Vec::new(), BTreeMap::new(), (Resolved::default(), Instant::now()));
+        Self { context, id, waker, created, deleted, refused: None, resolved, resolving: None, written: None }
+    }
+
+    /// Ends when nothing is left of the server.
+    pub async fn run(mut self) -> ServerId {
+        let mut pause = Duration::ZERO;
+        loop {
+            let _ = tokio::time::timeout(pause, self.waker.notified()).await;
+            let server = self.context.servers.get(&ObjectRef::new(&self.id.name).within(&self.id.namespace));
+            let result = match server.filter(|server| server.metadata.deletion_timestamp.is_none()) {
+                Some(server) => self.reconcile(&server).await,
+                None => match self.remove().await {
+                    Ok(()) => return self.id,
+                    Err(error) => Err(error),
+                },
+            };
+            pause = result.unwrap_or_else(|error| {
+                tracing::warn!(server = %self.id, %error, "cannot reconcile");
+                BACK_OFF
+            });
+        }
+    }
+
+    /// Does not wait for the garbage collector, which learns of a new CRD late and knows nothing of brokers.
+    async fn remove(&mut self) -> Result<(), Error> {
+        self.assign(|_| Assignment { server: self.id.clone(), ..Assignment::default() }).await?;
+        for pod in self.pods() {
+            self.delete(&*pod).await?;
+        }
+        self.sync(&self.context.policies, Vec::new(), |_, _| true).await?;
+        self.sync(&self.context.config_maps, Vec::new(), |_, _| true).await
+    }
+
+    /// Says how long to wait if nothing changes.
+    async fn reconcile(&mut self, server: &GermlineTool) -> Result<Duration, Error> {
+        let context = self.context.clone();
+        let policy = server.spec.policy(server.metadata.uid.as_deref().unwrap_or_default());
+        let invalid = policy.as_ref().err().map(|error| Fault::new("InvalidSpec", error));
+        let policy = policy.ok();
+        self.resolve(policy.as_ref()).await;
+        let previous = match &self.written {
+            Some((uid, status, _)) if *uid == server.metadata.uid => status.clone(),
+            _ => server.status.clone().unwrap_or_default(),
+        };
+
+        let owned = |pod: &Arc<Pod>| {
+            pod.owner_references().iter().any(|owner| Some(&owner.uid) == server.metadata.uid.as_ref())
+        };
+        let (pods, strays): (Vec<_>, Vec<_>) = self.pods().into_iter().partition(owned);
+        let brokers = context.brokers.connected();
+        let reports =
+            brokers.iter().map(|broker| (broker.node.clone(), broker.report(&self.id).unwrap_or_default())).collect();
+        let (served, now) = (previous.revision.as_deref(), Timestamp::now());
+        let observed = Observed { server, policy: policy.as_ref(), served, pods: &pods, reports: &reports, now };
+        let mut fleet = Fleet::decide(&observed, &context.hold);
+
+        // The policies come before the pods, and before a broker dials an address that only they admit. But a narrowed
+        // policy reaches the brokers even if they cannot be written.
+        let may_write = self.refused.as_ref().is_none_or(|(_, when)| when.elapsed() >= BACK_OFF);
+        let mut writes = if may_write { Some(self.sync_objects(server, policy.as_ref()).await) } else { None };
+        let routes = self.resolved.0.routes();
+        let assigned = self.assign(|node| fleet.assignment(server, node, &routes)).await;
+        if let Some(Ok(())) = writes {
+            writes = Some(self.create(std::mem::take(&mut fleet.create)).await);
+        }
+        self.delete_pods(fleet.delete.iter().copied().chain(strays.iter().map(Arc::as_ref)).collect()).await?;
+        if let Some(result) = writes {
+            self.refused = result.err().map(|error| (refusal(&error), Instant::now()));
+        }
+        // `observedGeneration` promises that the brokers enforce the edit.
+        assigned?;
+
+        let fault = invalid.or(self.refused.as_ref().map(|(fault, _)| fault.clone()));
+        let (problems, gateway_url) = (self.resolved.0.problems().collect(), &context.options.gateway_url);
+        let status =
+            status::status(status::Inputs { server, fleet: &fleet, previous: &previous, fault, problems, gateway_url });
+        let pause = self.write_status(server, &previous, status).await?;
+        Ok(if self.refused.is_some() { pause.min(BACK_OFF) } else { pause })
+    }
+
+    /// Waits for a new endpoint's look-up, and repeats the others in the background, so that slow DNS delays no refill.
+    async fn resolve(&mut self, policy: Option<&Policy>) {
+        let endpoints = policy.iter().flat_map(|policy| &policy.sinks).flat_map(|sink| &sink.endpoints);
+        let origins: BTreeSet<Origin> = endpoints.map(|endpoint| endpoint.origin.clone()).collect();
+        if let Some(result) = self.resolving.as_mut().and_then(FutureExt::now_or_never) {
+            self.resolving = None;
+            self.resolved = (result.unwrap_or_default(), Instant::now());
+        }
+        let (old, age) = (&self.resolved.0, self.resolved.1.elapsed());
+        if !old.covers(&origins) {
+            self.resolved = (old.refreshed(&self.context, &self.id.namespace, &origins).await, Instant::now());
+            self.resolving = None;
+        } else if age >= REFRESH && self.resolving.is_none() && !origins.is_empty() {
+            let (old, context, namespace, waker) =
+                (old.clone(), self.context.clone(), self.id.namespace.clone(), self.waker.clone());
+            let (done, result) = oneshot::channel();
+            self.resolving = Some(result);
+            tokio::spawn(async move {
+                let _ = done.send(old.refreshed(&context, &namespace, &origins).await);
+                waker.notify_one();
+            });
+        }
+    }
+
+    fn api<K: Owned>(&self) -> Api<K> {
+        Api::namespaced(self.context.client.clone(), &self.id.namespace)
+    }
+
+    fn cached<K: Owned>(&self, store: &Store<K>) -> Vec<Arc<K>> {
+        let mut objects = store.state();
+        objects.retain(|object| {
+            object.meta().namespace.as_ref() == Some(&self.id.namespace)
+                && object.labels().get(labels::SERVER) == Some(&self.id.name)
+        });
+        objects
+    }
+
+    /// The server's pods that are not being deleted, as they are after this task's own writes, sorted by name.
+    fn pods(&mut self) -> Vec<Arc<Pod>> {
+        let mut pods = self.cached(&self.context.pods);
+        self.created.retain(|(new, when)| {
+            when.elapsed() < CACHE_LAG && !pods.iter().any(|pod| pod.metadata.uid == new.metadata.uid)
+        });
+        self.deleted.retain(|_, when| when.elapsed() < CACHE_LAG);
+        pods.extend(self.created.iter().map(|(pod, _)| pod.clone()));
+        pods.retain(|pod| {
+            pod.metadata.deletion_timestamp.is_none() && pod.uid().is_some_and(|uid| !self.deleted.contains_key(&uid))
+        });
+        pods.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        pods
+    }
+
+    async fn sync_objects(&self, server: &GermlineTool, policy: Option<&Policy>) -> Result<(), Error> {
+        let policies = network::policies(server, policy.unwrap_or(&Policy::default()), &self.resolved.0);
+        self.sync(&self.context.policies, policies, |a, b| a.spec == b.spec).await?;
+        self.sync(&self.context.config_maps, vec![self.context.hold.config_map(server)], |a, b| {
+            a.binary_data == b.binary_data
+        })
+        .await
+    }
+
+    /// Makes `wanted` the server's only objects of this kind, and writes nothing if they already are.
+    async fn sync<K: Owned>(
+        &self,
+        store: &Store<K>,
+        wanted: Vec<K>,
+        same: impl Fn(&K, &K) -> bool,
+    ) -> Result<(), Error> {
+        let found = self.cached(store);
+        for object in &wanted {
+            let is_it = |other: &Arc<K>| {
+                other.meta().name == object.meta().name && other.owner_references() == object.owner_references()
+            };
+            if !found.iter().any(|other| is_it(other) && same(other, object)) {
+                self.api::<K>()
+                    .patch(&object.name_any(), &PatchParams::apply(MANAGER).force(), &Patch::Apply(object))
+                    .await?;
+            }
+        }
+        for object in found.iter().filter(|other| !wanted.iter().any(|object| object.meta().name == other.meta().name))
+        {
+            self.delete(&**object).await?;
+        }
+        Ok(())
+    }
+
+    /// Tells each broker its part, unless its report shows that it has just that.
+    async fn assign(&self, part: impl Fn(&str) -> Assignment) -> Result<(), Error> {
+        let brokers = self.context.brokers.connected();
+        let told = brokers.iter().map(|broker| {
+            let assignment = part(&broker.node);
+            async move {
+                match broker.report(&assignment.server) {
+                    None if assignment.germlines.is_empty() => Ok(()),
+                    Some(report) if report.assignment == germline_wire::digest(&assignment) => Ok(()),
+                    _ => broker
+                        .assign(&assignment)
+                        .await
+                        .map_err(|source| Error::Assign { node: broker.node.clone(), source }),
+                }
+            }
+        });
+        futures::future::join_all(told).await.into_iter().collect()
+    }
+
+    async fn create(&mut self, pods: Vec<Pod>) -> Result<(), Error> {
+        let (api, params) = (self.api::<Pod>(), Default::default());
+        for batch in pods.chunks(PARALLEL_WRITES) {
+            let mut result = Ok(());
+            for made in futures::future::join_all(batch.iter().map(|pod| api.create(&params, pod))).await {
+                result = made.map(|pod| self.created.push((Arc::new(pod), Instant::now()))).and(result);
+            }
+            result?;
+        }
+        Ok(())
+    }
+
+    async fn delete_pods(&mut self, pods: Vec<&Pod>) -> Result<(), Error> {
+        let deletions: Vec<_> = pods.iter().map(|pod| self.delete(*pod)).collect();
+        let results: Vec<_> = futures::stream::iter(deletions).buffered(PARALLEL_WRITES).collect().await;
+        for (pod, result) in pods.into_iter().zip(results) {
+            result?;
+            self.deleted.insert(pod.uid().unwrap_or_default(), Instant::now());
+        }
+        Ok(())
+    }
+
+    /// A pod holds only the placeholder by now, so it needs no grace.
+    async fn delete<K: Owned>(&self, object: &K) -> Result<(), Error> {
+        let params = DeleteParams::default()
+            .grace_period(0)
+            .preconditions(Preconditions { uid: object.uid(), resource_version: None });
+        match self.api::<K>().delete(&object.name_any(), &params).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            other => Ok(other.map(drop)?),
+        }
+    }
+
+    async fn write_status(
+        &mut self,
+        server: &GermlineTool,
+        old: &GermlineToolStatus,
+        new: GermlineToolStatus,
+    ) -> Result<Duration, Error> {
+        let age = self.written.as_ref().map_or(Duration::MAX, |(_, _, when)| when.elapsed());
+        if new == *old {
+            return Ok(REFRESH);
+        } else if age < COUNTS_EVERY
+            && *old == (GermlineToolStatus { pools: old.pools.clone(), ready_copies: old.ready_copies, ..new.clone() })
+        {
+            return Ok(COUNTS_EVERY - age);
+        }
+        let patch = json!({
+            "apiVersion": GermlineTool::api_version(&()),
+            "kind": GermlineTool::kind(&()),
+            "metadata": {"uid": server.metadata.uid},
+            "status": new,
+        });
+        self.api::<GermlineTool>()
+            .patch_status(&self.id.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(patch))
+            .await?;
+        for event in events(old, &new) {
+            tracing::info!(server = %self.id, reason = event.reason, detail = event.note, "the status changed");
+            if let Err(error) = self.context.events.publish(&event, &server.object_ref(&())).await {
+                tracing::warn!(server = %self.id, %error, "cannot publish an event");
+            }
+        }
+        self.written = Some((server.metadata.uid.clone(), new, Instant::now()));
+        Ok(REFRESH)
+    }
+}
+
+fn refusal(error: &Error) -> Fault {
+    match error {
+        Error::Api(kube::Error::Api(status)) => Fault::new("WriteRefused", &status.message),
+        other => Fault::new("WriteRefused", other),
+    }
+}
+
+/// An event for each condition whose reason has changed, and for a fall back to Restart.
+fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> {
+    let event = |warning: bool, reason: &str, note: &str| Event {
+        type_: if warning { EventType::Warning } else { EventType::Normal },
+        reason: reason.into(),
+        // The API server's limit.
+        note: Some(note[..note.floor_char_boundary(1024)].into()),
+        action: "Reconcile".into(),
+        secondary: None,
+    };
+    let holds = |kind| new.condition(kind).is_some_and(|condition| condition.status == "True");
+    let changed =
+        |kind| new.condition(kind).filter(|now| old.condition(kind).is_none_or(|before| before.reason != now.reason));
+    let restarts = |status: &GermlineToolStatus| status.copy_method.as_deref() == Some("Restart");
+    let events = [
+        changed(READY).map(|ready| event(holds(STALLED), &ready.reason, &ready.message)),
+        changed(DEGRADED).filter(|_| holds(DEGRADED)).map(|degraded| event(true, &degraded.reason, &degraded.message)),
+        new.copy_method_reason
+            .as_ref()
+            .filter(|_| restarts(new) && !restarts(old))
+            .map(|why| event(true, "CheckpointFailed", why)),
+    ];
+    events.into_iter().flatten().collect()
+}

@@ -1,0 +1,165 @@
+//! A server's status, from what its pods and brokers say. It does no I/O.
+
+use std::collections::BTreeMap;
+
+use germline_api::{DEGRADED, GermlineTool, GermlineToolStatus, PoolStatus, READY, RECONCILING, STALLED, labels};
+use germline_wire::node::{Duty, Fault, Stage};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use crate::fleet::{Fleet, Germline};
+use crate::pods;
+
+const MAX_MESSAGE: usize = 8192;
+
+pub struct Inputs<'a> {
+    pub server: &'a GermlineTool,
+    pub fleet: &'a Fleet<'a>,
+    pub previous: &'a GermlineToolStatus,
+    /// An invalid spec, or a write that the API server refused.
+    pub fault: Option<Fault>,
+    /// Endpoints that cannot be used.
+    pub problems: Vec<String>,
+    pub gateway_url: &'a str,
+}
+
+enum State {
+    Ready,
+    Off,
+    Working(Fault),
+    Stalled(Fault),
+}
+
+pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
+    let Inputs { server, fleet, previous, fault, mut problems, gateway_url } = inputs;
+    let serving: Vec<_> = fleet.germlines.iter().filter(|germline| germline.duty == Duty::Serve).collect();
+    let first = serving.iter().find_map(|germline| Some((*germline, germline.seed()?)));
+    let ready = serving.iter().filter(|germline| germline.is_ready()).count();
+
+    let mut pools = BTreeMap::<&str, PoolStatus>::new();
+    for (name, counts) in serving.iter().filter_map(|germline| germline.report).flat_map(|report| &report.pools) {
+        let pool = pools.entry(name).or_default();
+        pool.sink = Some(name.clone()).filter(|name| !name.is_empty());
+        (pool.ready, pool.busy, pool.queued) =
+            (pool.ready + counts.ready, pool.busy + counts.busy, pool.queued + counts.queued);
+    }
+    if let Some((germline, seed)) = first.filter(|(germline, _)| germline.revision == fleet.revision) {
+        let unmatched = germline.policy.tools.unmatched(&seed.tools);
+        problems.extend(unmatched.map(|pattern| format!("the pattern {pattern:?} matches none of the server's tools")));
+    }
+
+    let mut state = fault.map_or_else(|| state(server, fleet), State::Stalled);
+    if let State::Working(fault) | State::Stalled(fault) = &mut state
+        && serving.iter().any(|germline| germline.revision != fleet.revision && germline.is_ready())
+    {
+        fault.message.insert_str(0, "the previous revision still serves; ");
+    }
+    // A revision that has served stays the fallback while it restarts.
+    let revision = serving.first().map(|germline| germline.revision.to_owned());
+    let id = server.id();
+    GermlineToolStatus {
+        observed_generation: server.metadata.generation,
+        conditions: conditions(server, previous, state, &problems),
+        url: Some(format!("{}/mcp/{id}", gateway_url.trim_end_matches('/'))),
+        revision: revision.filter(|revision| ready > 0 || previous.revision.as_ref() == Some(revision)),
+        image_id: first.and_then(|(germline, _)| pods::image_id(germline.pod)).map(Into::into),
+        catalog_digest: first.map(|(_, seed)| seed.catalog_digest.clone()),
+        checkpoint_digest: first.and_then(|(_, seed)| seed.checkpoint_digest.clone()),
+        copy_method: first.map(|(_, seed)| seed.method.name().into()),
+        copy_method_reason: first.map(|(_, seed)| seed.method_reason.clone()),
+        tools: first
+            .map(|(germline, seed)| seed.tools.iter().filter(|tool| germline.policy.tools.allows(tool)).count() as u32),
+        replicas: Some(ready as u32),
+        selector: Some(format!("{}={},{}={}", labels::SERVER, id.name, labels::ROLE, labels::GERMLINE)),
+        ready_copies: Some(pools.values().map(|pool| pool.ready).sum()),
+        pools: pools.into_values().collect(),
+    }
+}
+
+fn state(server: &GermlineTool, fleet: &Fleet<'_>) -> State {
+    let current =
+        fleet.germlines.iter().filter(|germline| germline.revision == fleet.revision && germline.duty != Duty::Retire);
+    let states: Vec<_> = current.map(germline_state).collect();
+    let missing =
+        (states.len() < server.spec.replicas as usize).then(|| working("Starting", "a germline's pod is being made"));
+    let urgency = |state: &State| match state {
+        State::Stalled(_) => 0,
+        State::Working(_) => 1,
+        State::Ready | State::Off => 2,
+    };
+    states.into_iter().chain(missing).min_by_key(urgency).unwrap_or(State::Off)
+}
+
+fn working(reason: &str, message: impl ToString) -> State {
+    State::Working(Fault::new(reason, message))
+}
+
+fn germline_state(germline: &Germline<'_>) -> State {
+    if let Some(fault) = pods::fault(germline.pod) {
+        return State::Stalled(fault);
+    }
+    let report = match (germline.report, germline.node) {
+        (Some(report), _) => report,
+        (None, Some(node)) if !germline.connected => {
+            return working("NoBroker", format!("Germline's node pod on {node} is not running, or cannot be reached"));
+        }
+        (None, _) => return working("Starting", "the germline is starting"),
+    };
+    match &report.stage {
+        Stage::Starting => working("Starting", "the germline is starting"),
+        Stage::Slow(note) => working("Starting", note),
+        Stage::Failed(fault) => State::Stalled(fault.clone()),
+        Stage::Up(_) => {
+            // Under load, some of a working pool's pods may wait for room.
+            let stuck = || germline.copies.iter().find_map(|pod| pods::fault(pod)).filter(|_| !germline.is_ready());
+            match report.pools.values().find_map(|pool| pool.fault.clone()).or_else(stuck) {
+                Some(fault) => State::Stalled(fault),
+                None if germline.is_ready() => State::Ready,
+                None => working("FillingPools", "the first copies are being made"),
+            }
+        }
+    }
+}
+
+fn conditions(
+    server: &GermlineTool,
+    previous: &GermlineToolStatus,
+    state: State,
+    problems: &[String],
+) -> Vec<Condition> {
+    let (true_one, why) = match state {
+        State::Ready => (READY, Fault::new("Serving", format!("{} serves calls", server.name_any()))),
+        State::Off => ("", Fault::new("ScaledToZero", "spec.replicas is 0")),
+        State::Working(why) => (RECONCILING, why),
+        State::Stalled(why) => (STALLED, why),
+    };
+    let condition = |kind: &str, holds: bool, reason: &str, message: &str| {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = previous.condition(kind).filter(|condition| condition.status == status);
+        Condition {
+            type_: kind.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: message[..message.floor_char_boundary(MAX_MESSAGE)].into(),
+            observed_generation: server.metadata.generation,
+            last_transition_time: unchanged
+                .map_or_else(|| Time(Timestamp::now()), |old| old.last_transition_time.clone()),
+        }
+    };
+    let main = [READY, RECONCILING, STALLED].map(|kind| {
+        condition(
+            kind,
+            kind == true_one,
+            &why.reason,
+            if kind == READY || kind == true_one { &why.message } else { "" },
+        )
+    });
+    let degraded = condition(
+        DEGRADED,
+        !problems.is_empty(),
+        if problems.is_empty() { "AsSpecified" } else { "SpecPartlyUnusable" },
+        &problems.join("; "),
+    );
+    main.into_iter().chain([degraded]).collect()
+}

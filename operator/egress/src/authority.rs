@@ -1,0 +1,57 @@
+//! The CA that a germline and its copies trust. Its key never leaves the broker.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use germline_wire::tls;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    leaf_key: KeyPair,
+    signer: Arc<dyn SigningKey>,
+}
+
+impl Authority {
+    pub fn generate() -> Self {
+        // Strict verifiers, such as Python 3.13's, want the key usages and key identifiers.
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "Germline egress CA");
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let [key, leaf_key] = [(); 2].map(|()| KeyPair::generate().expect("the system has randomness"));
+        let der = PrivatePkcs8KeyDer::from(leaf_key.serialize_der());
+        let signer = tls::provider().key_provider.load_private_key(der.into()).expect("the key was just made");
+        Self { issuer: CertifiedIssuer::self_signed(params, key).expect("the parameters are fixed"), leaf_key, signer }
+    }
+
+    pub fn pem(&self) -> String {
+        self.issuer.pem()
+    }
+
+    /// A configuration for one connection, with a certificate for the name that the copy asked for, or else for the
+    /// address that it dialled. Nothing is cached, so nothing tells a copy what another has asked.
+    pub(crate) fn server_config(&self, name: Option<&str>, address: IpAddr) -> Option<Arc<ServerConfig>> {
+        let name = name.map_or_else(|| address.to_string(), Into::into);
+        let mut params = CertificateParams::new([name.clone()]).ok()?;
+        // NSS refuses two certificates with one serial number.
+        params.serial_number = Some(germline_wire::sha256(name).as_bytes()[..16].to_vec().into());
+        params.distinguished_name.push(DnType::CommonName, "Germline egress");
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let certificate = params.signed_by(&self.leaf_key, &self.issuer).ok()?;
+
+        let key = SingleCertAndKey::from(CertifiedKey::new(vec![certificate.into()], self.signer.clone()));
+        let mut config = tls::server_builder().with_no_client_auth().with_cert_resolver(Arc::new(key));
+        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
+        config.send_tls13_tickets = 0;
+        Some(Arc::new(config))
+    }
+}

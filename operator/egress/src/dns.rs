@@ -1,0 +1,39 @@
+//! Answers a copy's DNS questions from the spec alone. No question leaves the broker.
+
+use std::sync::Arc;
+
+use germline_flow::Host;
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::{RData, Record, RecordType};
+use tokio::net::UdpSocket;
+
+use crate::record::Reason;
+use crate::{STAND_IN, Shared};
+
+pub(crate) async fn serve(shared: Arc<Shared>, socket: UdpSocket) {
+    let mut packet = [0; 1500];
+    while let Ok((length, peer)) = socket.recv_from(&mut packet).await {
+        if let Some(answer) = answer(&shared, &packet[..length]) {
+            let _ = socket.send_to(&answer, peer).await;
+        }
+    }
+}
+
+fn answer(shared: &Shared, packet: &[u8]) -> Option<Vec<u8>> {
+    let request = Message::from_vec(packet).ok()?;
+    let question = request.queries.first()?;
+    let mut response = Message::response(request.metadata.id, request.metadata.op_code);
+    response.metadata.recursion_desired = request.metadata.recursion_desired;
+    response.metadata.recursion_available = true;
+    response.metadata.authoritative = true;
+    response.add_query(question.clone());
+
+    let name = question.name().to_ascii();
+    if !Host::parse(&name).is_ok_and(|host| shared.endpoints().any(|endpoint| endpoint.origin.host == host)) {
+        response.metadata.response_code = ResponseCode::NXDomain;
+        shared.deny(Reason::Host, name.trim_end_matches('.'), None);
+    } else if question.query_type() == RecordType::A {
+        response.add_answer(Record::from_rdata(question.name().clone(), 3600, RData::A(STAND_IN.into())));
+    }
+    response.to_vec().ok()
+}

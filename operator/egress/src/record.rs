@@ -1,0 +1,76 @@
+//! What a copy did on the network during its call.
+
+use std::collections::BTreeSet;
+
+use germline_flow::Sink;
+use germline_wire::call::Denied;
+
+const MAX_DENIED: usize = 32;
+const MAX_TEXT: usize = 256;
+
+#[derive(Default)]
+pub struct Record {
+    /// For the caller alone: the copy chose these strings.
+    pub denied: Vec<Denied>,
+    pub reasons: BTreeSet<&'static str>,
+    /// How many requests may have reached the sink.
+    pub requests: u64,
+    /// The size of their targets, headers and bodies.
+    pub bytes: u64,
+    pub injections: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Reason {
+    #[error("the host and port are not among the sink's endpoints")]
+    Host,
+    #[error("the path is outside the sink's endpoints")]
+    Path,
+    #[error("the TLS server name, the Host header and the request's target disagree")]
+    Mismatch,
+    #[error("tunnels and protocol upgrades are not allowed")]
+    Tunnel,
+    #[error("the credential's header holds something other than the placeholder")]
+    Credential,
+    #[error("the host has no address that may be dialled")]
+    Address,
+    #[error("the sink cannot be reached")]
+    Unreachable,
+    #[error("the sink's certificate is not trusted")]
+    Certificate,
+    #[error("the reply is in an encoding that cannot be searched for the secret")]
+    Encoding,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Path => "path",
+            Self::Mismatch => "mismatch",
+            Self::Tunnel => "tunnel",
+            Self::Credential => "credential",
+            Self::Address => "address",
+            Self::Unreachable => "unreachable",
+            Self::Certificate => "certificate",
+            Self::Encoding => "encoding",
+        }
+    }
+}
+
+impl Record {
+    pub(crate) fn deny(&mut self, sink: Option<&Sink>, reason: Reason, host: &str, request: Option<(&str, &str)>) {
+        let cut = |text: &str| text.chars().take(MAX_TEXT).collect();
+        let denied = Denied {
+            sink: sink.map(|sink| sink.name.clone()),
+            method: request.map(|(method, _)| cut(method)),
+            host: cut(host),
+            path: request.map(|(_, path)| cut(path)),
+            reason: reason.name().into(),
+        };
+        self.reasons.insert(reason.name());
+        if self.denied.len() < MAX_DENIED && !self.denied.contains(&denied) {
+            self.denied.push(denied);
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Puts the placeholder back wherever a reply echoes the secret.
+
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use flate2::write::{MultiGzDecoder, ZlibDecoder};
+use futures::{Stream, TryStreamExt};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::{HeaderMap, HeaderValue};
+use memchr::memmem;
+
+use crate::Config;
+use crate::record::Reason;
+
+/// How much compressed input is inflated at a time, which bounds the output to about 4 MB.
+const INFLATE_STEP: usize = 4096;
+
+/// A streaming search and replace.
+pub(crate) struct Scrubber {
+    /// Each secret with its placeholder, longest first.
+    pairs: Vec<(Vec<u8>, Vec<u8>)>,
+    held: Vec<u8>,
+}
+
+impl Scrubber {
+    /// Gives nothing if the sink has no credentials.
+    pub fn new(config: &Config) -> Option<Self> {
+        let pairs = config.sink.iter().flat_map(|sink| &sink.credentials).filter_map(|credential| {
+            let secret = config.materials.secrets.get(&credential.secret)?;
+            Some((secret.expose().to_vec(), credential.placeholder.clone().into_bytes()))
+        });
+        Some(Self::from_pairs(pairs.collect())).filter(|scrubber| !scrubber.pairs.is_empty())
+    }
+
+    fn from_pairs(mut pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
+        pairs.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
+        Self { pairs, held: Vec::new() }
+    }
+
+    pub fn headers(&mut self, headers: &mut HeaderMap) {
+        // Names arrive in lower case.
+        let echoes = |name: &[u8]| {
+            self.pairs.iter().any(|(secret, _)| memmem::find(name, &secret.to_ascii_lowercase()).is_some())
+        };
+        for name in headers.keys().filter(|name| echoes(name.as_ref())).cloned().collect::<Vec<_>>() {
+            headers.remove(name);
+        }
+        for value in headers.values_mut() {
+            *value = HeaderValue::from_bytes(&self.push(value.as_bytes(), true)).expect("a placeholder is plain text");
+        }
+    }
+
+    /// Scrubs a body, undoing its compression, and drops the headers that this makes wrong.
+    pub fn body<S>(
+        self,
+        headers: &mut HeaderMap,
+        body: S,
+    ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<S>, Reason>
+    where
+        S: Stream<Item = io::Result<Bytes>> + Unpin,
+    {
+        let codings = headers.get_all(CONTENT_ENCODING).iter().map(|value| value.as_bytes().to_ascii_lowercase());
+        let decoder = match codings.collect::<Vec<_>>().join(&b',').as_slice() {
+            b"" | b"identity" => Decoder::Plain,
+            b"gzip" | b"x-gzip" => Decoder::Gzip(MultiGzDecoder::new(Vec::new())),
+            b"deflate" => Decoder::Zlib(ZlibDecoder::new(Vec::new())),
+            _ => return Err(Reason::Encoding),
+        };
+        headers.remove(CONTENT_ENCODING);
+        headers.remove(CONTENT_LENGTH);
+
+        Ok(futures::stream::try_unfold(Some((self, decoder, body, Bytes::new())), |state| async move {
+            let Some((mut scrubber, mut decoder, mut body, mut input)) = state else { return Ok(None) };
+            if input.is_empty() {
+                let Some(more) = body.try_next().await? else {
+                    return Ok(Some((scrubber.push(&decoder.finish()?, true).into(), None)));
+                };
+                input = more;
+            }
+            let output = scrubber.push(&decoder.step(&mut input)?, false).into();
+            Ok(Some((output, Some((scrubber, decoder, body, input)))))
+        }))
+    }
+
+    /// Gives as much as can be released. A secret may be split between chunks, so the end of the input is held back.
+    ///
+    /// How much is held depends on the kind of characters there, and not on whether they begin the secret. Otherwise a
+    /// copy could guess the secret byte by byte at a sink that echoes. Line ends release everything, so event streams
+    /// are not delayed.
+    fn push(&mut self, chunk: &[u8], last: bool) -> Vec<u8> {
+        let mut input = std::mem::take(&mut self.held);
+        input.extend_from_slice(chunk);
+        let longest = if last { 0 } else { self.pairs.first().map_or(0, |(secret, _)| secret.len() - 1) };
+        let undecided = input.iter().rev().take(longest).take_while(|c| c.is_ascii_graphic() || **c == b' ').count();
+        let decided = input.len() - undecided;
+
+        let find = |secret: &[u8], from: usize| memmem::find(&input[from..], secret).map(|at| from + at);
+        let mut next: Vec<_> = self.pairs.iter().map(|(secret, _)| find(secret, 0)).collect();
+        let (mut output, mut done) = (Vec::with_capacity(input.len()), 0);
+        while let Some((at, which)) = next.iter().zip(0..).filter_map(|(at, which)| Some(((*at)?, which))).min()
+            && at < decided
+        {
+            let (secret, placeholder): &(_, _) = &self.pairs[which];
+            output.extend_from_slice(&input[done..at]);
+            output.extend_from_slice(placeholder);
+            done = at + secret.len();
+            for (at, (secret, _)) in next.iter_mut().zip(&self.pairs).filter(|(at, _)| at.is_some_and(|at| at < done)) {
+                *at = find(secret, done);
+            }
+        }
+        let released = decided.max(done);
+        output.extend_from_slice(&input[done..released]);
+        self.held = input[released..].into();
+        output
+    }
+}
+
+enum Decoder {
+    Plain,
+    Gzip(MultiGzDecoder<Vec<u8>>),
+    Zlib(ZlibDecoder<Vec<u8>>),
+}
+
+impl Decoder {
+    /// Decodes some of `input`, and leaves the rest in it.
+    fn step(&mut self, input: &mut Bytes) -> io::Result<Bytes> {
+        let mut feed = |decoder: &mut dyn Write| {
+            decoder.write_all(&input.split_to(input.len().min(INFLATE_STEP)))?;
+            decoder.flush()
+        };
+        match self {
+            Self::Plain => Ok(std::mem::take(input)),
+            Self::Gzip(decoder) => feed(decoder).map(|()| std::mem::take(decoder.get_mut()).into()),
+            Self::Zlib(decoder) => feed(decoder).map(|()| std::mem::take(decoder.get_mut()).into()),
+        }
+    }
+
+    fn finish(self) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Plain => Ok(Vec::new()),
+            Self::Gzip(decoder) => decoder.finish(),
+            Self::Zlib(decoder) => decoder.finish(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scrubber() -> Scrubber {
+        Scrubber::from_pairs(vec![(b"s3cr".into(), b"<a>".into()), (b"s3cr3t-two".into(), b"<b>".into())])
+    }
+
+    #[test]
+    fn secrets_are_found_however_the_reply_is_cut() {
+        let reply = b"s3s3cr x=s3cr3t-two\ns3cr3t-tw s3cr";
+        for size in 1..=reply.len() {
+            let mut scrubber = scrubber();
+            let mut output: Vec<u8> = reply.chunks(size).flat_map(|chunk| scrubber.push(chunk, false)).collect();
+            output.extend(scrubber.push(b"", true));
+            assert_eq!(String::from_utf8(output).unwrap(), "s3<a> x=<b>\n<a>3t-tw <a>", "chunks of {size}");
+        }
+    }
+
+    #[test]
+    fn a_right_guess_is_held_back_no_differently_from_a_wrong_one() {
+        let released = |guess: &[u8]| scrubber().push(guess, false).len();
+        assert_eq!(released(b"my guess is s3c"), released(b"my guess is xyz"));
+        assert_eq!(released(b"data: an event\n\n"), 16);
+    }
+
+    #[tokio::test]
+    async fn a_compressed_reply_is_searched_and_an_unknown_coding_is_refused() {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(b"token s3cr").unwrap();
+        let body = || futures::stream::iter([Ok(Bytes::new())]);
+        let mut headers = HeaderMap::from_iter([(CONTENT_ENCODING, HeaderValue::from_static("GZIP"))]);
+        let chunks: Vec<_> = gzip.finish().unwrap().chunks(3).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
+        let output: Vec<Bytes> =
+            scrubber().body(&mut headers, futures::stream::iter(chunks)).unwrap().try_collect().await.unwrap();
+        assert_eq!(output.concat(), b"token <a>");
+        assert!(headers.is_empty());
+
+        headers.insert(CONTENT_ENCODING, HeaderValue::from_static("br"));
+        assert_eq!(scrubber().body(&mut headers, body()).err(), Some(Reason::Encoding));
+    }
+}

@@ -1,0 +1,209 @@
+//! Endpoints, and which requests they admit.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use percent_encoding::percent_decode;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::KeyRef;
+
+/// How often a path may have been percent-encoded. A sink's proxies may each decode it once.
+const MAX_ENCODINGS: usize = 4;
+
+/// A host in its one spelling: lower case, ASCII and without a final dot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Host {
+    Name(String),
+    Address(IpAddr),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Origin {
+    pub tls: bool,
+    pub host: Host,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub origin: Origin,
+    /// The decoded segments that a request's path must start with.
+    prefix: Vec<String>,
+    /// The CAs to trust for this endpoint, in place of the public ones.
+    pub ca_bundle: Option<KeyRef>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum UrlError {
+    #[error("is not a URL: {0}")]
+    Syntax(#[from] url::ParseError),
+    #[error("must start with http:// or https://")]
+    Scheme,
+    #[error("must not hold a user name or password; use credentials")]
+    UserInfo,
+    #[error("must not have a query or a fragment")]
+    Query,
+    #[error("must name a host with letters, digits, '-', '_' and '.' only")]
+    HostName,
+    #[error("must not have port 0")]
+    Port,
+}
+
+impl Host {
+    pub fn parse(text: &str) -> Result<Self, UrlError> {
+        match url::Host::parse(text)? {
+            url::Host::Ipv4(address) => Ok(Self::Address(address.into())),
+            url::Host::Ipv6(address) => Ok(Self::Address(IpAddr::from(address).to_canonical())),
+            url::Host::Domain(name) => {
+                let name = name.strip_suffix('.').unwrap_or(&name);
+                let label = |label: &str| {
+                    (1..=63).contains(&label.len())
+                        && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
+                };
+                let valid = name.len() <= 253 && name.split('.').all(label);
+                valid.then(|| Self::Name(name.into())).ok_or(UrlError::HostName)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => name.fmt(f),
+            Self::Address(IpAddr::V4(address)) => address.fmt(f),
+            Self::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
+        }
+    }
+}
+
+impl Origin {
+    pub fn default_port(tls: bool) -> u16 {
+        if tls { 443 } else { 80 }
+    }
+
+    /// The host, with the port unless it is the scheme's own.
+    pub fn authority(&self) -> String {
+        if self.port == Self::default_port(self.tls) {
+            self.host.to_string()
+        } else {
+            format!("{}:{}", self.host, self.port)
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", if self.tls { "https" } else { "http" }, self.authority())
+    }
+}
+
+impl Endpoint {
+    pub fn parse(text: &str) -> Result<Self, UrlError> {
+        let url = Url::parse(text)?;
+        let tls = match url.scheme() {
+            "https" => true,
+            "http" => false,
+            _ => return Err(UrlError::Scheme),
+        };
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(UrlError::UserInfo);
+        }
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err(UrlError::Query);
+        }
+        let port =
+            Some(url.port().unwrap_or(Origin::default_port(tls))).filter(|port| *port != 0).ok_or(UrlError::Port)?;
+        let origin = Origin { tls, host: Host::parse(url.host_str().unwrap_or_default())?, port };
+        Ok(Self { origin, prefix: segments(url.path().trim_end_matches('/')).collect(), ca_bundle: None })
+    }
+
+    /// Whether `path` lies under the prefix however the sink reads it.
+    pub fn admits(&self, path: &str) -> bool {
+        self.prefix.is_empty()
+            || (path.starts_with('/')
+                && segments(path).take(self.prefix.len()).eq(self.prefix.clone())
+                && !may_climb(path))
+    }
+
+    /// The endpoint that admits what both admit, with `newer`'s CAs.
+    pub(crate) fn and(&self, newer: &Self) -> Option<Self> {
+        let longer = if self.prefix.len() > newer.prefix.len() { &self.prefix } else { &newer.prefix };
+        (self.origin == newer.origin && longer.starts_with(&self.prefix) && longer.starts_with(&newer.prefix))
+            .then(|| Self { prefix: longer.clone(), ..newer.clone() })
+    }
+}
+
+fn segments(path: &str) -> impl Iterator<Item = String> {
+    path.split('/').skip(1).map(|segment| percent_decode(segment.as_bytes()).decode_utf8_lossy().into_owned())
+}
+
+/// Whether some web server would find a `..` segment here: after decoding once or more, with `\` as a separator, or
+/// with parameters, spaces or a NUL cut off.
+fn may_climb(path: &str) -> bool {
+    let mut path = path.as_bytes().to_vec();
+    for _ in 0..=MAX_ENCODINGS {
+        let climbs = |segment: &[u8]| {
+            let name = segment.split(|c| b";\0?#".contains(c)).next().unwrap_or_default();
+            name.trim_ascii() == b".."
+        };
+        if path.split(|c| b"/\\".contains(c)).any(climbs) {
+            return true;
+        }
+        let decoded: Vec<u8> = percent_decode(&path).collect();
+        if decoded == path {
+            // Lax decoders read overlong UTF-8 as dots and slashes.
+            return std::str::from_utf8(&path).is_err();
+        }
+        path = decoded;
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_spellings_give_the_same_endpoint() {
+        let clean = Endpoint::parse("https://api.example/v1").unwrap();
+        for url in ["HTTPS://API.Example/v1/", "https://api.example.:443/v1", " https://api.example/%761\r\n"] {
+            assert_eq!(Endpoint::parse(url).unwrap(), clean, "{url}");
+        }
+        assert_eq!(
+            Endpoint::parse("http://[::ffff:203.0.113.1]:81").unwrap().origin.to_string(),
+            "http://203.0.113.1:81"
+        );
+    }
+
+    #[test]
+    fn bad_urls_name_their_fault() {
+        for (url, error) in [
+            ("ftp://a.example", UrlError::Scheme),
+            ("https://me:pw@a.example", UrlError::UserInfo),
+            ("https://a.example/?x", UrlError::Query),
+            ("https://*.example", UrlError::HostName),
+            ("https://a..example", UrlError::HostName),
+            ("https://a.example:0", UrlError::Port),
+        ] {
+            assert_eq!(Endpoint::parse(url), Err(error), "{url}");
+        }
+    }
+
+    #[test]
+    fn a_path_stays_under_its_prefix() {
+        let endpoint = Endpoint::parse("https://a.example/v1").unwrap();
+        for path in ["/v1", "/v1/", "/v1/pages/a..b", "/%761/x", "/v1/group%2Fproject", "/v1/100%25"] {
+            assert!(endpoint.admits(path), "{path}");
+        }
+        let outside =
+            ["/", "/v10", "/V1", "//v1", "/v1%2Fx", "*", "/v1/../admin", "/v1/%2e%2E/admin", "/v1/..%2fadmin"];
+        let disguised =
+            ["/v1/%252e%252e/admin", "/v1/..;/admin", "/v1/..\\admin", "/v1/%c0%ae%c0%ae/admin", "/v1/..%20/a"];
+        for path in outside.iter().chain(&disguised) {
+            assert!(!endpoint.admits(path), "{path}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The gateway: the MCP endpoint. It keeps no state of its own, so any replica can take any request.
+//!
+//! A request passes through `endpoint` (the route), `callers` (who may invoke what), `mcp` (the protocol) and
+//! `dispatch` (which node runs it).
+
+mod callers;
+mod dispatch;
+mod endpoint;
+mod mcp;
+mod metrics;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use germline_api::{GermlineTool, watch};
+use germline_wire::link::{self, Brokers};
+use germline_wire::tls::{Identity, Role};
+use kube::runtime::reflector::Store;
+use kube::runtime::watcher::Event;
+use kube::{Api, Client};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::callers::Callers;
+
+/// How long a Service may go on sending connections to a pod that is ending.
+const LAME_DUCK: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The port of the MCP endpoint.
+    #[arg(long, default_value_t = 8080)]
+    port: u16,
+    /// The folder with this component's certificate.
+    #[arg(long, default_value = "/etc/germline/tls")]
+    tls: PathBuf,
+    /// Accept only tokens with the audience `germline`, and not those meant for the API server.
+    #[arg(long)]
+    require_audience: bool,
+}
+
+struct Gateway {
+    servers: Store<GermlineTool>,
+    brokers: Arc<Brokers>,
+    callers: Callers,
+}
+
+/// Runs until `shutdown` and the end of the requests in flight. It cancels `ready` when it takes requests.
+pub async fn run(options: Options, ready: CancellationToken, shutdown: CancellationToken) -> io::Result<()> {
+    let client = Client::try_default().await.map_err(io::Error::other)?;
+    let (servers, events) = watch::cache(Api::<GermlineTool>::all(client.clone()), "");
+    tokio::spawn(events.for_each(|event| async move {
+        if let Event::Delete(server) = event {
+            metrics::METRICS.forget(&server.id());
+        }
+    }));
+    let brokers = Brokers::new(Role::Gateway, Identity::Folder(options.tls), |_| {});
+    tokio::spawn(brokers.clone().follow(watch::brokers(client.clone(), client.default_namespace())));
+    let listener = link::listen(options.port).await?;
+    if shutdown.run_until_cancelled(servers.wait_until_ready()).await.is_none() {
+        return Ok(());
+    }
+    brokers.settle().await;
+    let gateway = Arc::new(Gateway { servers, brokers, callers: Callers::new(client, options.require_audience) });
+    ready.cancel();
+
+    let (connections, closing) = (TaskTracker::new(), CancellationToken::new());
+    let accepting = async {
+        loop {
+            connections.spawn(endpoint::serve(gateway.clone(), link::accept(&listener).await, closing.clone()));
+        }
+    };
+    tokio::select! {
+        () = accepting => {}
+        () = async { shutdown.cancelled().await; tokio::time::sleep(LAME_DUCK).await } => {}
+    }
+    drop(listener);
+    closing.cancel();
+    connections.close();
+    connections.wait().await;
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! What the broker asks of the cloner.
+//!
+//! One connection is a *lease* on one pod. It starts with [`Request::Attach`] and holds at most one process at a time.
+//! When either side closes it, that process dies and the lease's checkpoint is removed.
+
+use std::fmt;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const MAX_MESSAGE: usize = 4 << 20;
+const MAX_DESCRIPTORS: usize = 3;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Waits until the pod's container runs, and checks that it runs the real placeholder. Gives [`Reply::Attached`].
+    Attach { pod_uid: String },
+    /// Starts a confined process. Gives the descriptors of its stdin, stdout and stderr.
+    Start(Launch),
+    /// Checkpoints the process, which ends it. Gives [`Reply::Checkpointed`].
+    Checkpoint,
+    /// Restores a checkpoint, this lease's or another's. Gives descriptors as `Start` does.
+    Restore { checkpoint: u64 },
+    /// Gives a socket that is bound to this address inside the process's network namespace.
+    Listen { address: SocketAddr, udp: bool },
+    /// Gives an unconnected TCP socket of the pod's network namespace.
+    Socket { ipv6: bool },
+    /// Gives a file of the pod's volume, opened for reading, or no descriptor if there is no such file.
+    Open { path: String },
+    /// Waits this long for the process to end by itself, then kills it. Gives [`Reply::Stopped`].
+    Stop { grace_ms: u32 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Attached(Image),
+    Checkpointed(Checkpoint),
+    Descriptors,
+    Stopped(Exit),
+    Failed(String),
+}
+
+/// What the container runtime knows of a pod's image.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Image {
+    pub id: String,
+    pub entrypoint: Vec<String>,
+    pub cmd: Vec<String>,
+    pub env: Vec<String>,
+    pub working_dir: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub working_dir: String,
+    /// The PEM that replaces the image's CA bundles.
+    pub ca: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub id: u64,
+    pub digest: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    OutOfMemory,
+    /// It was still running, and the cloner killed it.
+    Killed,
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
+            Self::OutOfMemory => write!(f, "ran out of memory (see spec.resources.limits.memory)"),
+            Self::Killed => write!(f, "closed its stdin or stdout"),
+        }
+    }
+}
+
+/// Sends a length, which carries the descriptors, and then that many bytes of JSON.
+pub fn send(mut socket: &UnixStream, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let body = serde_json::to_vec(message)?;
+    let frame = [&(body.len() as u32).to_le_bytes(), &body[..]].concat();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+        return Err(io::Error::other("too many descriptors for one message"));
+    }
+    let sent = rustix::net::sendmsg(socket, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)?;
+    socket.write_all(&frame[sent..])
+}
+
+/// Receives what [`send`] sent. A closed connection is `UnexpectedEof`.
+pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
+    let mut length = [0; 4];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let got = rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(received) = message {
+            descriptors.extend(received);
+        }
+    }
+    socket.read_exact(&mut length[got.bytes..])?;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > MAX_MESSAGE {
+        return Err(io::Error::other(format!("a message of {length} bytes is over the limit of {MAX_MESSAGE}")));
+    }
+    let mut body = vec![0; length];
+    socket.read_exact(&mut body)?;
+    Ok((serde_json::from_slice(&body)?, descriptors))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn a_large_message_arrives_with_its_descriptor() {
+        let (here, there) = UnixStream::pair().unwrap();
+        let (reader, mut writer) = io::pipe().unwrap();
+        let text = "x".repeat(1 << 20);
+        let sent = text.clone();
+        let sender = std::thread::spawn(move || send(&here, &sent, &[reader.as_fd()]).unwrap());
+        let (got, mut descriptors) = receive::<String>(&there).unwrap();
+        sender.join().unwrap();
+        assert_eq!(got, text);
+
+        writer.write_all(b"hello").unwrap();
+        drop(writer);
+        assert_eq!(io::read_to_string(std::fs::File::from(descriptors.remove(0))).unwrap(), "hello");
+        assert_eq!(receive::<String>(&there).unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+    }
+}

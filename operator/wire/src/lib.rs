@@ -1,0 +1,50 @@
+//! Messages between Germline's components, and the channels that carry them.
+//!
+//! - [`cloner`]: the broker asks the cloner, over a unix socket, for processes and descriptors.
+//! - [`node`]: the controller gives a broker an [`node::Assignment`] for each server; the broker streams back
+//!   [`node::Report`]s, and streams [`node::Offer`]s to the gateways.
+//! - [`call`]: a gateway sends a broker a call.
+//! - [`pod`]: the layout of a server's pod, on which the controller, the broker and the cloner agree.
+//!
+//! With the `link` feature, `link` and `table` carry the middle two over HTTP/2 with mutual TLS.
+
+pub mod call;
+pub mod cloner;
+pub mod node;
+pub mod pod;
+
+#[cfg(feature = "link")]
+pub mod link;
+#[cfg(feature = "link")]
+pub mod metrics;
+#[cfg(feature = "link")]
+pub mod table;
+#[cfg(feature = "link")]
+pub mod tls;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+/// The SHA-256 of some bytes, in hex.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// The SHA-256 of a value's JSON, in hex.
+pub fn digest(value: &impl Serialize) -> String {
+    sha256(serde_json::to_vec(value).expect("messages have only string keys"))
+}
+
+/// An error and all its causes, on one line.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    let mut cause = error.source();
+    while let Some(error) = cause {
+        let more = error.to_string();
+        if !text.contains(&more) {
+            text = format!("{text}: {more}");
+        }
+        cause = error.source();
+    }
+    text
+}

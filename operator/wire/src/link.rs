@@ -1,0 +1,261 @@
+//! The controller's and the gateways' connections to the brokers.
+//!
+//! | Route | From | Body | Reply |
+//! |---|---|---|---|
+//! | [`ASSIGN`] | controller | [`Assignment`] | `null`, once it is in force |
+//! | [`REPORTS`] | both | | a [`crate::table`] of [`Report`]s |
+//! | [`OFFERS`] | gateway | | a table of [`Offer`]s |
+//! | [`CALL`] | gateway | [`Call`] | [`Reply`]; a reset stream cancels the call |
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncBufReadExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::io::StreamReader;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::call::{Call, Reply};
+use crate::node::{Assignment, Offer, Report, ServerId};
+use crate::table::{Changes, Rows};
+use crate::tls::{Identity, Role};
+
+pub const PORT: u16 = 8443;
+pub const ASSIGN: &str = "/v1/assign";
+pub const REPORTS: &str = "/v1/reports";
+pub const OFFERS: &str = "/v1/offers";
+pub const CALL: &str = "/v1/call";
+
+/// A peer is pinged this often, and given up after twice as long.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
+const RECONNECT: Duration = Duration::from_millis(500);
+
+type Sender = http2::SendRequest<Full<Bytes>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The broker has certainly not seen the request.
+    #[error("the broker is not connected")]
+    NotSent,
+    #[error("the connection to the broker failed: {0}")]
+    Lost(String),
+}
+
+/// Listens on every address, of both families where the pod has IPv6.
+pub async fn listen(port: u16) -> io::Result<TcpListener> {
+    let addresses = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))];
+    TcpListener::bind(&addresses[..]).await
+}
+
+/// The next connection. Errors, such as a full descriptor table, pass by themselves.
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
+            Ok(stream) => return stream,
+            Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// Every node's broker.
+pub struct Brokers {
+    role: Role,
+    identity: Identity,
+    links: Mutex<BTreeMap<String, Link>>,
+    changed: Box<dyn Fn(&ServerId) + Send + Sync>,
+}
+
+struct Link {
+    address: IpAddr,
+    broker: Arc<Broker>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub struct Broker {
+    pub node: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Set from the first report on.
+    sender: Option<Sender>,
+    reports: Rows<Report>,
+    offers: Rows<Offer>,
+}
+
+impl Brokers {
+    /// `changed` is called when what a broker says of a server changes. When a broker connects, it is also called with
+    /// the default id, since that concerns servers of which the broker says nothing.
+    pub fn new(role: Role, identity: Identity, changed: impl Fn(&ServerId) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { role, identity, links: Mutex::default(), changed: Box::new(changed) })
+    }
+
+    /// Keeps a connection to each broker that `addresses` names, by node.
+    pub async fn follow(self: Arc<Self>, addresses: impl Stream<Item = BTreeMap<String, IpAddr>>) {
+        let mut addresses = std::pin::pin!(addresses);
+        while let Some(addresses) = addresses.next().await {
+            let mut links = self.links.lock();
+            let gone: Vec<_> = links.extract_if(.., |node, link| addresses.get(node) != Some(&link.address)).collect();
+            for (node, address) in addresses {
+                links.entry(node.clone()).or_insert_with(|| {
+                    let broker = Arc::new(Broker { node, state: Mutex::default() });
+                    let task = tokio::spawn(self.clone().stay_connected(broker.clone(), address));
+                    Link { address, broker, _task: AbortOnDropHandle::new(task) }
+                });
+            }
+            drop(links);
+            for (_, link) in gone {
+                self.disconnect(&link.broker);
+            }
+        }
+    }
+
+    /// Gives the brokers that are running a moment to be found and connected.
+    pub async fn settle(&self) {
+        for _ in 0..20 {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            let known = self.links.lock().len();
+            if known > 0 && self.connected().len() >= known {
+                return;
+            }
+        }
+    }
+
+    pub fn connected(&self) -> Vec<Arc<Broker>> {
+        let links = self.links.lock();
+        links.values().map(|link| &link.broker).filter(|broker| broker.state.lock().sender.is_some()).cloned().collect()
+    }
+
+    async fn stay_connected(self: Arc<Self>, broker: Arc<Broker>, address: IpAddr) {
+        let mut last_error = String::new();
+        loop {
+            let error =
+                self.mirror(&broker, address).await.err().map_or("closed".into(), |error| crate::causes(&error));
+            if self.disconnect(&broker) || error != last_error {
+                tracing::warn!(node = broker.node, error, "no connection to the broker");
+            }
+            last_error = error;
+            tokio::time::sleep(RECONNECT).await;
+        }
+    }
+
+    /// Forgets what the broker said, and says whether it was connected.
+    fn disconnect(&self, broker: &Broker) -> bool {
+        let state = std::mem::take(&mut *broker.state.lock());
+        state.reports.keys().for_each(|server| (self.changed)(server));
+        state.sender.is_some()
+    }
+
+    async fn mirror(&self, broker: &Broker, address: IpAddr) -> io::Result<()> {
+        let connect = async {
+            let stream = TcpStream::connect(SocketAddr::new(address, PORT)).await?;
+            stream.set_nodelay(true)?;
+            self.identity.connect(stream).await
+        };
+        let stream = tokio::time::timeout(KEEP_ALIVE, connect).await??;
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE * 2)
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(io::Error::other)?;
+        tokio::spawn(connection);
+
+        let reports = self.subscribe(broker, &sender, REPORTS, |state| {
+            state.sender.get_or_insert_with(|| sender.clone());
+            &mut state.reports
+        });
+        if self.role != Role::Gateway {
+            return reports.await;
+        }
+        tokio::select! {
+            ended = reports => ended,
+            ended = self.subscribe(broker, &sender, OFFERS, |state| &mut state.offers) => ended,
+        }
+    }
+
+    async fn subscribe<V: DeserializeOwned>(
+        &self,
+        broker: &Broker,
+        sender: &Sender,
+        route: &str,
+        rows: impl Fn(&mut State) -> &mut Rows<V>,
+    ) -> io::Result<()> {
+        let body = post(sender.clone(), route, &()).await.map_err(io::Error::other)?;
+        let mut lines = StreamReader::new(body.into_data_stream().map_err(io::Error::other)).lines();
+        let mut connected = Some(ServerId::default());
+        while let Some(line) = lines.next_line().await? {
+            let changes: Changes<V> = serde_json::from_str(&line)?;
+            {
+                let mut state = broker.state.lock();
+                let rows = rows(&mut state);
+                for (server, row) in &changes {
+                    match row {
+                        Some(row) => rows.insert(server.clone(), row.clone()),
+                        None => rows.remove(server),
+                    };
+                }
+            }
+            changes.iter().map(|(server, _)| server).chain(&connected.take()).for_each(|server| (self.changed)(server));
+        }
+        Ok(())
+    }
+}
+
+impl Broker {
+    pub fn servers(&self) -> Vec<ServerId> {
+        self.state.lock().reports.keys().cloned().collect()
+    }
+
+    pub fn report(&self, server: &ServerId) -> Option<Arc<Report>> {
+        self.state.lock().reports.get(server).cloned()
+    }
+
+    pub fn offer(&self, server: &ServerId) -> Option<Arc<Offer>> {
+        self.state.lock().offers.get(server).cloned()
+    }
+
+    pub async fn assign(&self, assignment: &Assignment) -> Result<(), Error> {
+        let assigned = tokio::time::timeout(KEEP_ALIVE, self.ask(ASSIGN, assignment)).await;
+        assigned.unwrap_or_else(|_| Err(Error::Lost("no answer".into())))
+    }
+
+    /// Dropping the future cancels the call.
+    pub async fn call(&self, call: &Call) -> Result<Reply, Error> {
+        self.ask(CALL, call).await
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, route: &str, message: &impl Serialize) -> Result<T, Error> {
+        let sender = self.state.lock().sender.clone().ok_or(Error::NotSent)?;
+        let body = post(sender, route, message).await?.collect().await;
+        let body = body.map_err(|error| Error::Lost(crate::causes(&error)))?.to_bytes();
+        // serde's message may quote the reply.
+        serde_json::from_slice(&body).map_err(|_| Error::Lost("the reply is malformed".into()))
+    }
+}
+
+async fn post(mut sender: Sender, route: &str, message: &impl Serialize) -> Result<Incoming, Error> {
+    let body = serde_json::to_vec(message).expect("messages have only string keys");
+    let request = http::Request::post(format!("https://broker{route}")).body(body.into()).expect("routes are valid");
+    match sender.try_send_request(request).await {
+        Ok(response) if response.status().is_success() => Ok(response.into_body()),
+        Ok(response) => Err(Error::Lost(format!("it answered {}", response.status()))),
+        Err(error) if error.message().is_some() => Err(Error::NotSent),
+        Err(error) => Err(Error::Lost(crate::causes(error.error()))),
+    }
+}
