@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # common.sh sets the paths.
 # The cgroup under which the local cluster's pods run, on either cgroup version.
 
 cgroup_root=germline-e2e-$(printf %s "$state" | sha256sum | cut -c 1-6)

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # common.sh sets the paths.
 # Builds every image from packages, on a base that is made here. Nothing is pulled from a registry.
 
 images=$cache/images

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # common.sh sets the paths.
 # Installs the programs that the cluster and the tests need, and builds the workspace.
 
 # Each Debian package, after a file that shows that it, or another build of it, is there.

@@ -59,14 +59,18 @@ impl Caller {
 
     /// The result of a request. An HTTP or JSON-RPC error is an error that starts with the status.
     pub async fn request(&mut self, method: &str, params: Value) -> Result<Value> {
-        let (status, body) = self.post(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string()).await?;
+        let (status, body) =
+            self.post(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string()).await?;
         let mut response: Value = serde_json::from_str(&body).unwrap_or_default();
         ensure!(status == 200 && response["result"].is_object(), "{status} {body}");
         Ok(response["result"].take())
     }
 
     pub async fn tools(&mut self) -> Result<Vec<String>> {
-        Ok(items(&self.request("tools/list", json!({})).await?["tools"]).iter().map(|tool| text(&tool["name"])).collect())
+        Ok(items(&self.request("tools/list", json!({})).await?["tools"])
+            .iter()
+            .map(|tool| text(&tool["name"]))
+            .collect())
     }
 
     pub async fn call(&mut self, tool: &str, arguments: Value) -> Result<Answer> {
@@ -118,7 +122,12 @@ pub(crate) async fn connect(uri: &Uri) -> Result<Connection> {
     Ok(sender)
 }
 
-pub(crate) async fn exchange(connection: &mut Connection, uri: &Uri, request: http::request::Builder, body: String) -> Result<(u16, String)> {
+pub(crate) async fn exchange(
+    connection: &mut Connection,
+    uri: &Uri,
+    request: http::request::Builder,
+    body: String,
+) -> Result<(u16, String)> {
     connection.ready().await?;
     let request = request.header("host", uri.authority().context("no host")?.as_str()).body(body.into())?;
     let (head, body) = connection.send_request(request).await?.into_parts();

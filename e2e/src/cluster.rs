@@ -14,13 +14,18 @@ pub const SYSTEM: &str = "germline-system";
 
 /// A variable that `e2e/cluster exec` sets.
 pub fn variable(name: &str) -> Result<String> {
-    std::env::var(name).with_context(|| format!("{name} is not set; run this under `e2e/cluster exec --`, or run e2e/test"))
+    std::env::var(name)
+        .with_context(|| format!("{name} is not set; run this under `e2e/cluster exec --`, or run e2e/test"))
 }
 
 /// A path under the folder that holds the local cluster's files and its cache.
 pub fn home(path: &str) -> Result<PathBuf> {
     variable("GERMLINE_URL")?;
-    Ok(PathBuf::from(variable("KUBECONFIG")?).ancestors().nth(2).context("KUBECONFIG is not the local cluster's")?.join(path))
+    Ok(PathBuf::from(variable("KUBECONFIG")?)
+        .ancestors()
+        .nth(2)
+        .context("KUBECONFIG is not the local cluster's")?
+        .join(path))
 }
 
 /// A path in the repository.
@@ -82,7 +87,8 @@ pub async fn metrics() -> Result<String> {
     for pod in pods(SYSTEM, "").await? {
         let ports = items(&pod["spec"]["containers"]).iter().flat_map(|container| items(&container["ports"]));
         for port in ports.filter(|port| text(&port["name"]).starts_with("metrics")) {
-            all += &fetch(&format!("http://{}:{}/metrics", text(&pod["status"]["podIP"]), port["containerPort"])).await?;
+            all +=
+                &fetch(&format!("http://{}:{}/metrics", text(&pod["status"]["podIP"]), port["containerPort"])).await?;
         }
     }
     Ok(all)
@@ -90,7 +96,9 @@ pub async fn metrics() -> Result<String> {
 
 /// The sum of the samples of a metric whose labels include all of these, each as `name="value"`.
 pub fn sample(metrics: &str, name: &str, labels: &[&str]) -> f64 {
-    let lines = metrics.lines().filter(|line| line.starts_with(&format!("{name}{{")) && labels.iter().all(|label| line.contains(label)));
+    let lines = metrics
+        .lines()
+        .filter(|line| line.starts_with(&format!("{name}{{")) && labels.iter().all(|label| line.contains(label)));
     lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
 }
 
@@ -103,7 +111,8 @@ pub async fn logs() -> Result<String> {
 pub async fn fetch(url: &str) -> Result<String> {
     let uri: http::Uri = url.parse()?;
     let request = http::Request::get(uri.path_and_query().context("no path")?.as_str());
-    let (status, body) = crate::caller::exchange(&mut crate::caller::connect(&uri).await?, &uri, request, String::new()).await?;
+    let (status, body) =
+        crate::caller::exchange(&mut crate::caller::connect(&uri).await?, &uri, request, String::new()).await?;
     ensure!(status == 200, "{url}: {status} {body}");
     Ok(body)
 }

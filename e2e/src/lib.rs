@@ -34,6 +34,17 @@ pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Resul
     }
 }
 
+/// A condition as a `Result`, for [`eventually`].
+#[macro_export]
+macro_rules! holds {
+    ($condition:expr $(,)?) => {
+        $crate::holds!($condition, "this does not hold: {}", stringify!($condition))
+    };
+    ($condition:expr, $($message:tt)+) => {
+        if $condition { anyhow::Ok(()) } else { Err(anyhow::anyhow!($($message)+)) }
+    };
+}
+
 /// A string that occurs nowhere else.
 pub fn unique(prefix: &str) -> String {
     format!("{prefix}{:012x}", rand::random::<u64>() >> 16)

@@ -28,7 +28,9 @@ pub fn process(pod: &Value, command: &str) -> Result<Process> {
 /// Whether any file under this path holds the text. Links are not followed.
 pub fn files_hold(path: &Path, needle: &str) -> bool {
     match fs::symlink_metadata(path) {
-        Ok(meta) if meta.is_dir() => fs::read_dir(path).into_iter().flatten().flatten().any(|entry| files_hold(&entry.path(), needle)),
+        Ok(meta) if meta.is_dir() => {
+            fs::read_dir(path).into_iter().flatten().flatten().any(|entry| files_hold(&entry.path(), needle))
+        }
         Ok(meta) if meta.is_file() => fs::read(path).is_ok_and(|content| holds(&content, needle)),
         _ => false,
     }
@@ -50,7 +52,8 @@ impl Process {
 
     /// A `Name: value` line of such a file.
     pub fn field(&self, file: &str, name: &str) -> String {
-        let value = self.read(file).lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.to_owned()));
+        let value =
+            self.read(file).lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.to_owned()));
         value.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 

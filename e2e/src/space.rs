@@ -17,7 +17,9 @@ impl Space {
     pub async fn new(prefix: &str) -> Result<Self> {
         let space = Self { name: unique(&format!("{prefix}-")) };
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-        space.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": space.name, "labels": labels}})).await?;
+        space
+            .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": space.name, "labels": labels}}))
+            .await?;
         // No pod is admitted before this exists.
         eventually(async || space.get("api/v1", "serviceaccounts/default").await).await?;
         Ok(space)
@@ -42,7 +44,10 @@ impl Space {
     }
 
     pub async fn secret(&self, name: &str, token: &str) -> Result<()> {
-        self.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"token": token}})).await
+        self.apply(
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"token": token}}),
+        )
+        .await
     }
 
     pub async fn declare(&self, name: &str, spec: Value) -> Result<()> {
@@ -63,7 +68,10 @@ impl Space {
     /// The server's status, if it is about the present spec.
     pub async fn status(&self, name: &str) -> Result<Value> {
         let mut server = self.get("apis/germline.dev/v1alpha1", &format!("germlinetools/{name}")).await?;
-        ensure!(server["status"]["observedGeneration"] == server["metadata"]["generation"], "the status of {name} is behind");
+        ensure!(
+            server["status"]["observedGeneration"] == server["metadata"]["generation"],
+            "the status of {name} is behind"
+        );
         Ok(server["status"].take())
     }
 
@@ -71,18 +79,26 @@ impl Space {
     pub async fn condition(&self, name: &str, kind: &str, reason: &str) -> Result<String> {
         eventually(async || {
             let status = self.status(name).await?;
-            let wanted = |condition: &&Value| condition["type"] == kind && condition["status"] == "True" && condition["reason"] == reason;
+            let wanted = |condition: &&Value| {
+                condition["type"] == kind && condition["status"] == "True" && condition["reason"] == reason
+            };
             let condition = items(&status["conditions"]).iter().find(wanted);
             Ok(text(&condition.with_context(|| format!("{name} is not {kind} for {reason}: {status:#}"))?["message"]))
         })
         .await
     }
 
-    /// Waits until the status counts this many ready copies, and none that is busy.
-    pub async fn warm(&self, name: &str, copies: u64) -> Result<()> {
+    /// Waits until the server has just this many copy pods, each with a ready copy, and the status says so.
+    pub async fn warm(&self, name: &str, copies: usize) -> Result<()> {
+        let labels = [format!("namespace=\"{}\"", self.name), format!("server=\"{name}\"")];
+        // A broker is this late in reporting that a copy was taken.
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
         eventually(async || {
-            let status = self.status(name).await?;
-            ensure!(status["readyCopies"] == copies && items(&status["pools"]).iter().all(|pool| pool["busy"] == 0), "{status:#}");
+            let before = self.pods(name, "copy").await?;
+            let ready = cluster::sample(&cluster::metrics().await?, "germline_pool_ready", &[&labels[0], &labels[1]]);
+            let (status, after) = (self.status(name).await?, self.pods(name, "copy").await?);
+            ensure!(ready == copies as f64 && status["readyCopies"] == copies, "{ready} are ready: {status:#}");
+            ensure!(after.len() == copies && after.iter().map(cluster::name).eq(before.iter().map(cluster::name)));
             Ok(())
         })
         .await
@@ -106,7 +122,10 @@ impl Space {
     /// Waits until a pod no longer exists.
     pub async fn gone(&self, pod: &str) -> Result<()> {
         eventually(async || {
-            ensure!(!cluster::pods(&self.name, "").await?.iter().any(|other| cluster::name(other) == pod), "{pod} still exists");
+            ensure!(
+                !cluster::pods(&self.name, "").await?.iter().any(|other| cluster::name(other) == pod),
+                "{pod} still exists"
+            );
             Ok(())
         })
         .await
@@ -121,11 +140,13 @@ impl Space {
     /// Runs the probe as a plain process in a pod, makes these calls to that one process, and gives their results.
     pub async fn probe_in(&self, pod: &str, calls: &[(&str, Value)]) -> Result<Vec<Value>> {
         let request = |(tool, arguments): &(&str, Value)| {
-            json!({"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}).to_string() + "\n"
+            json!({"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}).to_string()
+                + "\n"
         };
         let command = ["-n", &self.name, "exec", "-i", pod, "--", "python3", "/opt/probe.py"];
         let output = run("kubectl", &command, &calls.iter().map(request).collect::<String>()).await?;
-        let result = |response: Value| serde_json::from_str(&text(&response["result"]["content"][0]["text"])).context(response);
+        let result =
+            |response: Value| serde_json::from_str(&text(&response["result"]["content"][0]["text"])).context(response);
         output.lines().filter_map(|line| serde_json::from_str(line).ok()).map(result).collect()
     }
 
@@ -137,6 +158,9 @@ impl Space {
 
 impl Drop for Space {
     fn drop(&mut self) {
-        let _ = Command::new("kubectl").args(["delete", "namespace", &self.name, "--wait=false"]).stdout(Stdio::null()).status();
+        let _ = Command::new("kubectl")
+            .args(["delete", "namespace", &self.name, "--wait=false"])
+            .stdout(Stdio::null())
+            .status();
     }
 }

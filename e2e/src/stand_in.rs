@@ -81,10 +81,16 @@ impl Reply {
 
 impl StandIn {
     /// Serves `NAME.NAMESPACE.example`, or NAME itself if it has a dot, and puts its CA in the ConfigMap `HOST`.
-    pub async fn start(space: &Space, name: &str, reply: impl Fn(&Received) -> Reply + Send + Sync + 'static) -> Result<Self> {
+    pub async fn start(
+        space: &Space,
+        name: &str,
+        reply: impl Fn(&Received) -> Reply + Send + Sync + 'static,
+    ) -> Result<Self> {
         let host = if name.contains('.') { name.into() } else { format!("{name}.{}.example", space.name) };
         let (ca, tls) = certify(&host)?;
-        space.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": host}, "data": {"ca.crt": ca}})).await?;
+        space
+            .apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": host}, "data": {"ca.crt": ca}}))
+            .await?;
         let shared = Arc::new(Shared { tls, received: Mutex::default(), reply: Box::new(reply) });
         let mut stand_in = Self { host, address: Ipv4Addr::UNSPECIFIED.into(), ca, shared, tasks: Vec::new() };
         stand_in.move_to_a_new_address().await?;
@@ -120,7 +126,10 @@ impl StandIn {
             std::fs::rename(next, path)?;
         }
         eventually(async || {
-            ensure!(tokio::net::lookup_host((host, 0)).await?.all(|found| found.ip() == address), "{host} has not moved");
+            ensure!(
+                tokio::net::lookup_host((host, 0)).await?.all(|found| found.ip() == address),
+                "{host} has not moved"
+            );
             Ok(())
         })
         .await
@@ -178,7 +187,12 @@ async fn accept(shared: Arc<Shared>, listener: TcpListener) -> Result<()> {
     }
 }
 
-async fn answer(shared: &Shared, from: IpAddr, to: IpAddr, request: Request<Incoming>) -> hyper::Result<Response<UnsyncBoxBody<Bytes, Infallible>>> {
+async fn answer(
+    shared: &Shared,
+    from: IpAddr,
+    to: IpAddr,
+    request: Request<Incoming>,
+) -> hyper::Result<Response<UnsyncBoxBody<Bytes, Infallible>>> {
     let (head, mut body) = request.into_parts();
     let (method, target) = (head.method.to_string(), head.uri.to_string());
     let index = {

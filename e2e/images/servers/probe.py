@@ -69,7 +69,7 @@ def call(name, arguments):
     if name == "count":
         return count()
     scope = {**globals(), "arguments": arguments, "result": None}
-    exec(arguments["code"], scope)
+    exec(arguments["code"], scope)  # noqa: S102
     return scope["result"]
 
 
@@ -92,7 +92,8 @@ def answer(method, params):
     return {"error": {"code": -32601, "message": "Method not found"}}
 
 
-Path("/tmp/from-the-start").write_text("kept")
+if os.access("/tmp", os.W_OK):
+    Path("/tmp/from-the-start").write_text("kept")
 if MODE == "exit":
     sys.exit("the probe cannot find its settings")
 if MODE == "silent":

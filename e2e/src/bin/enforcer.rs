@@ -81,7 +81,7 @@ impl World {
         pods.retain(|(_, pod)| pod.spec.as_ref().is_some_and(|spec| spec.node_name.as_deref() == Some(node)));
         pods.sort_by_key(|(address, _)| *address);
 
-        let mut text = String::from("table ip policy\ndelete table ip policy\ntable ip policy {\n");
+        let mut text = String::from("table ip germline_e2e\ndelete table ip germline_e2e\ntable ip germline_e2e {\n");
         // A packet must pass both chains.
         for (kind, own, other) in [("Egress", "saddr", "daddr"), ("Ingress", "daddr", "saddr")] {
             let _ = writeln!(

@@ -32,6 +32,7 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::atomic::Ordering::SeqCst;
@@ -122,6 +123,7 @@ fn run_lease(id: u64, connection: UnixStream) -> Result<()> {
     // SAFETY: this changes only where the calling thread's children go, and leaves the descriptor table shared.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWPID) }.step("make a PID namespace")?;
     let mut lease = Command::new("/proc/self/exe")
+        .arg0("germline-cloner")
         .args(std::env::args_os().skip(1))
         .arg(format!("--lease={id}"))
         .stdin(OwnedFd::from(connection))

@@ -182,7 +182,7 @@ pub fn metadata(server: &GermlineTool, name: String) -> ObjectMeta {
 }
 
 fn item(key: &str, path: String, mode: i32) -> Option<Vec<KeyToPath>> {
-    Some(vec![KeyToPath { key: key.into(), path, mode: Some(mode), ..Default::default() }])
+    Some(vec![KeyToPath { key: key.into(), path, mode: Some(mode) }])
 }
 
 /// A sink's Secrets and CA bundles. They are optional so that the pod starts without them, and the broker can then say

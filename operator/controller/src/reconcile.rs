@@ -332,8 +332,8 @@ fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> {
     let event = |warning: bool, reason: &str, note: &str| Event {
         type_: if warning { EventType::Warning } else { EventType::Normal },
         reason: reason.into(),
-        // The API server's limit.
-        note: Some(note[..note.floor_char_boundary(1024)].into()),
+        // The API server's limit, and on one line, since kubectl prints only the first.
+        note: Some(note[..note.floor_char_boundary(1024)].replace('\n', " ")),
         action: "Reconcile".into(),
         secondary: None,
     };

@@ -1,0 +1,125 @@
+//! Single use, and calls that end badly.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use germline_e2e::{Space, cluster, eventually, holds, node, servers};
+use serde_json::json;
+
+use crate::{Sinked, assert_has, ok};
+
+async fn is_fresh_on_every_call(mode: &str, method: &str) -> Result<Space> {
+    let space = Space::new("fresh").await?;
+    let mut caller = space.serve("probe", servers::probe_that_is(mode, json!({"pool": {"warm": 2}}))).await?;
+    let mut pods = BTreeSet::new();
+    for _ in 0..5 {
+        let answer = caller.call("count", json!({})).await?;
+        assert_eq!(answer.json()?, json!({"memory": 1, "files": [1, 1]}));
+        assert_eq!(answer.meta("copies"), &json!([{"sink": null, "pod": answer.pod(), "method": method}]));
+        assert!(pods.insert(answer.pod()), "two calls shared a pod");
+    }
+    for pod in &pods {
+        space.gone(pod).await?;
+    }
+    space.warm("probe", 2).await?;
+
+    let home =
+        "p = Path.home() / 'x'; result = [p.exists(), p.write_text('x'), Path('/tmp/from-the-start').read_text()]";
+    for _ in 0..2 {
+        assert_eq!(caller.run(home).await?.json()?, json!([false, 1, "kept"]));
+    }
+    Ok(space)
+}
+
+#[tokio::test]
+async fn every_call_gets_fresh_memory_files_and_a_pod_that_is_then_deleted() -> Result<()> {
+    let space = is_fresh_on_every_call("", "Restore").await?;
+
+    // Control: one shared process remembers.
+    space.plain_pod("plain", json!({})).await?;
+    let counts = space.probe_in("plain", &[("count", json!({})), ("count", json!({}))]).await?;
+    assert_eq!(counts[1], json!({"memory": 2, "files": [2, 2]}));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_be_checkpointed_is_restarted_for_each_call_and_the_status_says_why() -> Result<()> {
+    let space = is_fresh_on_every_call("uncheckpointable", "Restart").await?;
+    let status = space.status("probe").await?;
+    assert_eq!((&status["copyMethod"], status.get("checkpointDigest")), (&json!("Restart"), None));
+    assert_has(&status["copyMethodReason"].to_string(), &["cannot be checkpointed", "CRIU's dump failed: "]);
+    assert_has(&space.kubectl("get events").await?, &["CheckpointFailed"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing() -> Result<()> {
+    let space = Space::new("bad-calls").await?;
+    let spec = servers::probe(json!({"timeout": "6s", "resources": {"limits": {"memory": "96Mi"}}}));
+    let mut caller = space.serve("probe", spec).await?;
+    let child = "import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True); print('last words', file=sys.stderr, flush=True)";
+    for (code, outcome, cause) in [
+        ("time.sleep(600)", "timeout", "timed out"),
+        ("os._exit(7)", "failed", "exited with code 7"),
+        ("import ctypes; ctypes.string_at(0)", "failed", "signal 11"),
+        ("hog = [bytearray(b'x' * 2**20) for _ in range(2000)]", "failed", "ran out of memory"),
+        ("while True: sys.stdout.write('x' * 2**20)", "failed", "more than 32 MiB"),
+        ("print('{\"a\":' * 200, flush=True)", "failed", "nested more than 128"),
+    ] {
+        space.warm("probe", 1).await?;
+        let pods = space.pods("probe", "copy").await?;
+        let answer = caller.run(&format!("{child}\n{code}")).await?;
+        assert_eq!((answer.outcome().as_str(), &answer.0["isError"]), (outcome, &json!(true)), "{answer:?}");
+        assert_has(&answer.text(), &[cause, "last words"]);
+
+        space.gone(&answer.pod()).await?;
+        for pod in pods.iter().filter(|pod| cluster::name(pod) == answer.pod()) {
+            eventually(async || holds!(node::processes(pod).is_empty(), "left: {:?}", node::processes(pod))).await?;
+        }
+    }
+    assert_eq!(caller.run("result = 1").await?.json()?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_crash_after_a_request_is_indeterminate_and_is_not_repeated() -> Result<()> {
+    let mut test = Sinked::start("unknown", "", json!({}), ok).await?;
+    let answer = test.run("http(API + '/pay', 'POST', AUTH, 'once'); os._exit(1)").await?;
+    assert_eq!(answer.outcome(), "indeterminate");
+    assert_has(&answer.text(), &["exited with code 1", "check before you retry"]);
+    test.space.warm("probe", 1).await?;
+    assert_eq!(test.api.received().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_empty_pool_queues_calls_up_to_a_length_and_a_time_and_a_caller_who_leaves_frees_the_copy() -> Result<()> {
+    let space = Space::new("queue").await?;
+    space.serve("probe", servers::probe(json!({"pool": {"warm": 1, "max": 1}, "timeout": "10m"}))).await?;
+    let call = async |code: &str| space.caller("probe")?.run(code).await;
+
+    let answers = futures::future::try_join_all((0..4).map(|_| call("result = 1"))).await?;
+    assert!(answers.iter().all(|answer| answer.outcome() == "ok"), "{answers:?}");
+    assert_eq!(answers.iter().map(|answer| answer.pod()).collect::<BTreeSet<_>>().len(), 4);
+
+    // One call takes the only copy, 64 wait until their time is up, and the rest find no room.
+    space.warm("probe", 1).await?;
+    let mut calls: FuturesUnordered<_> = (0..70).map(|_| call("time.sleep(600)")).collect();
+    let mut refusals = Vec::new();
+    while refusals.len() < 69 {
+        let answer = calls.next().await.expect("70 calls were made")?;
+        assert_eq!((answer.outcome().as_str(), answer.meta("copies")), ("refused", &json!([])));
+        refusals.push(answer.text());
+    }
+    let count = |cause: &str| refusals.iter().filter(|text| text.contains(cause)).count();
+    assert_eq!((count("64 calls already wait"), count("within 30 s")), (5, 64));
+    assert_eq!(space.pods("probe", "copy").await?.len(), 1);
+
+    drop(calls);
+    assert_eq!(call("result = 2").await?.json()?, 2);
+    let labels = [&format!("namespace=\"{}\"", space.name), "outcome=\"cancelled\""];
+    assert_eq!(cluster::sample(&cluster::metrics().await?, "germline_invocations_total", &labels), 1.0);
+    Ok(())
+}

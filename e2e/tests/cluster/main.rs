@@ -1,0 +1,60 @@
+//! Tests on the real cluster that can share it. Each works in a namespace of its own.
+
+mod admission;
+mod calls;
+mod confinement;
+mod egress;
+mod faults;
+mod gateway;
+mod lifecycle;
+mod published;
+mod secrets;
+
+use anyhow::Result;
+use germline_e2e::{Caller, Received, Reply, Space, StandIn, servers, unique};
+use serde_json::{Value, json};
+
+/// The probe as the server `probe`, with a credentialed sink at a stand-in.
+struct Sinked {
+    space: Space,
+    api: StandIn,
+    secret: String,
+    caller: Caller,
+}
+
+impl Sinked {
+    async fn start(test: &str, prefix: &str, more: Value, reply: fn(&Received) -> Reply) -> Result<Self> {
+        let (space, secret) = (Space::new(test).await?, unique("secret"));
+        let api = StandIn::start(&space, "api", reply).await?;
+        space.secret("api", &secret).await?;
+        let caller =
+            space.serve("probe", servers::with(servers::probe(json!({"sinks": [api.sink(prefix)]})), more)).await?;
+        Ok(Self { space, api, secret, caller })
+    }
+
+    /// Python that names the stand-in `API`, and the header with the placeholder `AUTH`.
+    fn code(&self, code: &str) -> String {
+        format!("API = {:?}\nAUTH = {{'Authorization': 'Bearer ' + os.environ['TOKEN']}}\n{code}", self.api.url(""))
+    }
+
+    async fn run(&mut self, code: &str) -> Result<germline_e2e::Answer> {
+        self.caller.run(&self.code(code)).await
+    }
+}
+
+fn ok(_: &Received) -> Reply {
+    Reply::new("ok")
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in: {text}");
+    }
+}
+
+/// The text of an error that must happen.
+#[track_caller]
+fn refusal<T: std::fmt::Debug>(result: Result<T>) -> String {
+    format!("{:#}", result.expect_err("it should have been refused"))
+}

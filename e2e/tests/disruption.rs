@@ -1,0 +1,120 @@
+//! Tests that disturb Germline's own components, and so run one at a time.
+
+use anyhow::{Context, Result};
+use germline_e2e::cluster::{self, SYSTEM, kubectl, name, repository, run};
+use germline_e2e::{Space, eventually, holds, node, servers, text};
+use serde_json::json;
+
+async fn helm(words: &str) -> Result<String> {
+    run("helm", &words.split(' ').chain(["-n", SYSTEM]).collect::<Vec<_>>(), "").await
+}
+
+async fn serves(space: &Space) -> Result<String> {
+    eventually(async || {
+        let answer = space.caller("probe")?.run("result = 1").await?;
+        answer.json().map(|_| answer.pod())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn when_the_broker_or_the_cloner_dies_so_does_every_copy_and_no_pod_is_used_again() -> Result<()> {
+    let space = Space::new("crash").await?;
+    space.serve("probe", servers::probe(json!({"pool": {"warm": 2}}))).await?;
+    for program in ["/usr/local/bin/germline broker", "germline-cloner"] {
+        space.warm("probe", 2).await?;
+        let (pods, mut caller) = (space.pods("probe", "copy").await?, space.caller("probe")?);
+        let kill = async {
+            eventually(async || holds!(space.status("probe").await?["pools"][0]["busy"] == 1)).await?;
+            let processes = node::processes(&cluster::component("node").await?[0]);
+            let victim = processes.iter().find(|process| {
+                process.command().starts_with(program)
+                    && !process.command().contains("--probe")
+                    && !process.command().contains("--lease")
+            });
+            run("kill", &["-KILL", &victim.context(program)?.field("status", "Pid")], "").await
+        };
+        let (answer, _) = tokio::try_join!(caller.run("time.sleep(50)"), kill)?;
+        assert!(["indeterminate", "failed"].contains(&answer.outcome().as_str()), "{answer:?}");
+        eventually(async || holds!(pods.iter().all(|pod| node::process(pod, "python3").is_err()))).await?;
+
+        let pod = serves(&space).await?;
+        assert!(!pods.iter().any(|old| name(old) == pod), "a pod of unknown history was used");
+        for old in &pods {
+            space.gone(&name(old)).await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_controller_keeps_the_pods_that_are_there() -> Result<()> {
+    let space = Space::new("restart").await?;
+    space.serve("probe", servers::probe(json!({}))).await?;
+    let pod = name(&space.pods("probe", "copy").await?[0]);
+    kubectl(&format!("-n {SYSTEM} rollout restart deployment/germline-controller")).await?;
+    kubectl(&format!("-n {SYSTEM} rollout status deployment/germline-controller --timeout=2m")).await?;
+    assert_eq!(serves(&space).await?, pod);
+    assert_ne!(serves(&space).await?, pod);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_crd_upgrades_with_the_chart_and_survives_it_and_the_plain_manifests_work() -> Result<()> {
+    let space = Space::new("chart").await?;
+    space.serve("probe", servers::probe(json!({}))).await?;
+    let (chart, crd) = (repository("charts/germline"), "crd/germlinetools.germline.dev");
+    let image = text(&cluster::component("gateway").await?[0]["spec"]["containers"][0]["image"]);
+    let (repository_name, tag) = image.rsplit_once(':').context("no tag")?;
+    let install = format!(
+        "upgrade germline {chart} --install --wait --set image.repository={repository_name} --set-string image.tag={tag}"
+    );
+
+    let unknown = helm(&format!("{install} --set gateway.replicsa=2")).await;
+    assert!(format!("{:#}", unknown.unwrap_err()).contains("replicsa"));
+    assert!(
+        helm(&format!("template germline {chart} --set podMonitor.enabled=true")).await?.contains("kind: PodMonitor")
+    );
+
+    // The next chart has a changed CRD, and other values.
+    let next = cluster::home(&format!("cluster/{}", space.name))?.display().to_string();
+    run("cp", &["-r", &chart, &next], "").await?;
+    run("sed", &["-i", "s/^    - gt$/    - gtool/", &format!("{next}/files/germlinetools.yaml")], "").await?;
+    helm(&format!(
+        "{} --set gateway.requireAudience=true --set egress.allowCIDRs={{10.250.0.11/32}}",
+        install.replace(&chart, &next)
+    ))
+    .await?;
+    assert_eq!(kubectl(&format!("get {crd} -o jsonpath={{.spec.names.shortNames[0]}}")).await?, "gtool");
+    eventually(async || {
+        holds!(space.caller("probe")?.tools().await.is_err_and(|error| error.to_string().starts_with("401")))
+    })
+    .await?;
+    let token = kubectl("create token e2e-caller -n kube-system --audience=germline").await?;
+    let sink = json!({"name": "node", "receives": ["all"], "endpoints": [{"url": "http://10.250.0.11:10256/healthz"}]});
+    let mut caller = space
+        .serve("node", servers::probe(json!({"sinks": [sink]})))
+        .await?
+        .with("authorization", &format!("Bearer {token}"));
+    assert_eq!(caller.run("result = http('http://10.250.0.11:10256/healthz')['status']").await?.json()?, 200);
+
+    helm("uninstall germline --wait").await?;
+    assert!(space.kubectl("get germlinetools").await?.contains("probe"));
+    let uninstalled = async || holds!(kubectl(&format!("get pods,secrets -n {SYSTEM} -o name")).await?.is_empty());
+    eventually(uninstalled).await?;
+
+    let manifests = std::fs::read_to_string(repository("manifests/install.yaml"))?;
+    let manifests = manifests.replace(&format!("\"germline:{}\"", env!("CARGO_PKG_VERSION")), &image);
+    run("kubectl", &["apply", "--server-side", "--force-conflicts", "-f", "-"], &manifests).await?;
+    serves(&space).await?;
+
+    // Back to the chart, for whatever runs next.
+    let removable: Vec<_> = manifests
+        .split("\n---\n")
+        .filter(|object| !object.contains("\nkind: Namespace") && !object.contains("\nkind: CustomResourceDefinition"))
+        .collect();
+    run("kubectl", &["delete", "-f", "-"], &removable.join("\n---\n")).await?;
+    eventually(uninstalled).await?;
+    helm(&install).await?;
+    serves(&space).await.map(drop)
+}
