@@ -14,7 +14,7 @@ use crate::Subject;
 
 /// The time from starting the server, in the files of this pod, to its first result.
 pub async fn start_and_call(pod: &Value, subject: &Subject) -> Result<Duration> {
-    let placeholder = node::process(pod, "/.germline/hold")?;
+    let placeholder = node::process(pod, "/.germline/pod/hold")?;
     let environment = placeholder.read("environ");
     let began = Instant::now();
     let mut server = tokio::process::Command::new("nsenter")

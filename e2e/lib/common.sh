@@ -13,6 +13,10 @@ tools=$cache/tools
 built=${CARGO_TARGET_DIR:-$repo/target}/release
 export repo cache state tools built
 
+# No proxy can be reached from the cluster's network.
+# shellcheck disable=SC2034
+proxy_variables=({http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY)
+
 say() { printf '==> %s\n' "$*" >&2; }
 
 die() {

@@ -7,6 +7,7 @@ use germline_wire::link;
 use http::{Response, StatusCode, header};
 use http_body_util::Full;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -45,6 +46,10 @@ impl Operation {
             tracing::error!(at = panic.location().map(ToString::to_string), "panicked");
             std::process::exit(101);
         }));
+
+        // Some runtimes start a container with a soft limit of 1,024, and a ready copy takes six.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
 
         tokio::runtime::Runtime::new()?.block_on(async {
             let (ready, shutdown) = (CancellationToken::new(), CancellationToken::new());

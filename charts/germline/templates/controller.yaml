@@ -25,6 +25,9 @@ spec:
             - --gateway-url={{ include "germline.url" . }}
             - --cluster-domain={{ .Values.clusterDomain }}
             - --log-level={{ .Values.logLevel }}
+            {{- range $key, $value := .Values.node.nodeSelector }}
+            - {{ printf "--node-label=%s=%s" $key $value | quote }}
+            {{- end }}
             {{- range .Values.egress.allowCIDRs }}
             - {{ printf "--allow-cidr=%s" . | quote }}
             {{- end }}

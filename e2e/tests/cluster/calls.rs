@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use germline_e2e::{Space, cluster, eventually, holds, node, servers};
+use germline_e2e::{Reply, Space, cluster, eventually, holds, node, servers};
 use serde_json::json;
 
-use crate::{Sinked, assert_has, ok};
+use crate::{Sinked, assert_has};
 
 async fn is_fresh_on_every_call(mode: &str, method: &str) -> Result<Space> {
     let space = Space::new("fresh").await?;
@@ -66,6 +66,7 @@ async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_le
         ("import ctypes; ctypes.string_at(0)", "failed", "signal 11"),
         ("hog = [bytearray(b'x' * 2**20) for _ in range(2000)]", "failed", "ran out of memory"),
         ("while True: sys.stdout.write('x' * 2**20)", "failed", "more than 32 MiB"),
+        ("print({'a': [0] * 600_000}.__repr__().replace(\"'\", '\"'), flush=True)", "failed", "500000 JSON values"),
         ("print('{\"a\":' * 200, flush=True)", "failed", "nested more than 128"),
     ] {
         space.warm("probe", 1).await?;
@@ -84,13 +85,17 @@ async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_le
 }
 
 #[tokio::test]
-async fn a_crash_after_a_request_is_indeterminate_and_is_not_repeated() -> Result<()> {
-    let mut test = Sinked::start("unknown", "", json!({}), ok).await?;
+async fn a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated() -> Result<()> {
+    let mut test =
+        Sinked::start("unknown", "", json!({}), |_| Reply::new("?").header("content-encoding", "br")).await?;
     let answer = test.run("http(API + '/pay', 'POST', AUTH, 'once'); os._exit(1)").await?;
     assert_eq!(answer.outcome(), "indeterminate");
     assert_has(&answer.text(), &["exited with code 1", "check before you retry"]);
+    let answer = test.run("raise OSError(http(API + '/pay', 'POST', AUTH, 'once')['body'])").await?;
+    assert_eq!((answer.outcome().as_str(), answer.denied().len()), ("indeterminate", 0));
+    assert_has(&answer.text(), &["may have had its effect"]);
     test.space.warm("probe", 1).await?;
-    assert_eq!(test.api.received().len(), 1);
+    assert_eq!(test.api.received().len(), 2);
     Ok(())
 }
 

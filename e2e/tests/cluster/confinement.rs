@@ -124,7 +124,7 @@ async fn has_the_designed_posture(mode: &str) -> Result<Sinked> {
     let more = json!({"securityContext": user, "env": [{"name": "PROBE_MODE", "value": mode}]});
     let mut test = Sinked::start("posture", "", more, ok).await?;
     let pod = &test.space.pods("probe", "copy").await?[0];
-    let (copy, hold) = (node::process(pod, "python3")?, node::process(pod, "/.germline/hold")?);
+    let (copy, hold) = (node::process(pod, "python3")?, node::process(pod, "/.germline/pod/hold")?);
 
     let none = "0000000000000000";
     for (field, value) in

@@ -77,6 +77,7 @@ async fn large_and_malformed_requests_are_answered_and_the_callers_meta_does_not
         assert!((400..500).contains(&status), "{status} {reply}");
     }
     assert_eq!(caller.post(call(format!("\"{}\"", "x".repeat(16 << 20)))).await?.0, 413);
+    assert_eq!(caller.post(call(format!("[{}0]", "0,".repeat(500_000)))).await?.0, 413);
     Ok(())
 }
 

@@ -58,12 +58,32 @@ async fn the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit
         &test.space.condition("probe", "Stalled", "ServerExited").await?,
         &["the previous revision still serves"],
     );
-    assert_eq!(test.run(&format!("{code}; http(API + '/kept', headers=AUTH)")).await?.json()?, json!([200, 403, null]));
+    assert_eq!(
+        test.run(&format!(
+            "{code}; result += [http(API + '/kept', headers=h)['status'] for h in [AUTH, {{'Authorization': 'mine'}}]]"
+        ))
+        .await?
+        .json()?,
+        json!([200, 403, null, 403, 403])
+    );
     assert!(test.api.received().iter().all(|request| !request.header("authorization").contains(&test.secret)));
     assert_eq!(test.caller.tools().await?, ["run"]);
     assert_has(&refusal(test.caller.call("count", json!({})).await), &["Unknown tool"]);
     eventually(async || holds!(!json!(test.space.pods("probe", "copy").await?).to_string().contains("\"secret\"")))
         .await
+}
+
+#[tokio::test]
+async fn a_call_outlives_its_germlines_pod() -> Result<()> {
+    let space = Space::new("evict").await?;
+    let mut caller = space.serve("probe", probe(json!({}))).await?;
+    let evict = async {
+        eventually(async || holds!(space.status("probe").await?["pools"][0]["busy"] == 1)).await?;
+        space.kubectl("delete pod -l germline.dev/role=germline --wait=false").await
+    };
+    let (answer, _) = tokio::try_join!(caller.run("time.sleep(10); result = 1"), evict)?;
+    assert_eq!(answer.json()?, 1);
+    space.gone(&answer.pod()).await
 }
 
 #[tokio::test]

@@ -80,7 +80,7 @@ result = http(API + '/' + C, 'POST', AUTH, C)"
     // A live copy, after it has used the credential.
     test.space.warm("probe", 1).await?;
     let pod = test.space.pods("probe", "copy").await?.remove(0);
-    let (copy, hold) = (node::process(&pod, "python3")?, node::process(&pod, "/.germline/hold")?);
+    let (copy, hold) = (node::process(&pod, "python3")?, node::process(&pod, "/.germline/pod/hold")?);
     let code = test.code(&format!("{spread}\nPath('/tmp/done').touch(); time.sleep(55)"));
     let done = eventually(async || holds!(copy.0.join("root/tmp/done").exists()));
     let mut caller = test.space.caller("probe")?;
@@ -150,7 +150,7 @@ async fn a_rotated_secret_is_used_by_a_copy_that_was_already_warm() -> Result<()
     let rotated = unique("rotated");
     test.space.secret("api", &rotated).await?;
 
-    let volume = node::process(&pod, "/.germline/hold")?.0.join("root/.germline/secrets/api/token");
+    let volume = node::process(&pod, "/.germline/pod/hold")?.0.join("root/.germline/pod/secrets/api/token");
     eventually(async || {
         // A change to the pod makes the kubelet refresh its volumes now, and not within a minute or so.
         test.space.kubectl(&format!("annotate --overwrite pod {} nudge={}", name(&pod), unique(""))).await?;

@@ -52,7 +52,7 @@ impl Sink {
                 })
             };
             Ok(flow::Credential {
-                secret: credential.secret_key_ref.to_flow(),
+                secret: Some(credential.secret_key_ref.to_flow()),
                 env: credential.env.clone(),
                 placeholder: credential.placeholder(uid),
                 header: credential.inject.header.as_deref().unwrap_or("authorization").to_ascii_lowercase(),

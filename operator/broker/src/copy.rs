@@ -9,6 +9,7 @@ use germline_egress::{self as egress, Egress, Listeners, Materials, Secret, Trus
 use germline_flow::Sink;
 use germline_wire::call::{Answer, Body, Call, CopyUsed, Outcome, Refusal, Reply};
 use germline_wire::node::{Fault, Pod, Routes};
+use germline_wire::pod::{config_path, secret_path};
 use tokio::sync::oneshot;
 
 use crate::germline::{EXIT_GRACE, Germline};
@@ -88,10 +89,12 @@ impl Copy {
         METRICS.egress(server, label, &record);
 
         let began = Instant::now();
+        // The server calls it an error, but cannot know.
+        let error_outcome = if record.lost_a_reply { Outcome::Indeterminate } else { Outcome::ToolError };
         let (outcome, body) = match ended {
-            Ok(Ok(result)) if result["isError"] == true => (Outcome::ToolError, Body::Result(result.to_string())),
+            Ok(Ok(result)) if result["isError"] == true => (error_outcome, Body::Result(result.to_string())),
             Ok(Ok(result)) => (Outcome::Ok, Body::Result(result.to_string())),
-            Ok(Err(error)) => (Outcome::ToolError, Body::Error(error.to_string())),
+            Ok(Err(error)) => (error_outcome, Body::Error(error.to_string())),
             Err(failure) => explain(&lease, process, failure, timeout, record.requests > 0).await,
         };
         let answered = !matches!(body, Body::Failure(_));
@@ -135,9 +138,9 @@ async fn explain(
 async fn materials(lease: &Lease, sink: Option<&Sink>) -> Result<Materials, Fault> {
     let mut materials = Materials::default();
     let Some(sink) = sink else { return Ok(materials) };
-    for reference in sink.credentials.iter().map(|credential| &credential.secret) {
+    for reference in sink.credentials.iter().flat_map(|credential| &credential.secret) {
         let named = format!("the key {:?} of the Secret {:?}", reference.key, reference.name);
-        let file = lease.read(reference.secret_path()).await.map_err(unusable)?;
+        let file = lease.read(secret_path(reference)).await.map_err(unusable)?;
         let file =
             file.ok_or_else(|| Fault::new("SecretMissing", format!("sink {}: {named} was not found", sink.name)))?;
         let secret = Secret::new(&file)
@@ -152,8 +155,7 @@ async fn materials(lease: &Lease, sink: Option<&Sink>) -> Result<Materials, Faul
                 format!("sink {}: the key {key:?} of the ConfigMap {name:?} {why}", sink.name),
             )
         };
-        let file =
-            lease.read(reference.config_path()).await.map_err(unusable)?.ok_or_else(|| fault("was not found"))?;
+        let file = lease.read(config_path(reference)).await.map_err(unusable)?.ok_or_else(|| fault("was not found"))?;
         materials
             .ca_bundles
             .insert(reference.clone(), Trust::from_pem(&file).ok_or_else(|| fault("holds no PEM certificate"))?);

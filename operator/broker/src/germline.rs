@@ -77,7 +77,7 @@ impl Germline {
         let (lease, image) = attached.map_err(|error| Fault::new("PodUnusable", error))?;
         let authority = Arc::new(Authority::generate());
         let launch = crate::launch::launch(&assigned.process, &image, authority.pem())
-            .ok_or_else(|| Fault::new("CommandFailed", "the image has no ENTRYPOINT or CMD; set spec.command"))?;
+            .map_err(|error| Fault::new("CommandFailed", error))?;
         let start = Start { launch, timeout: assigned.process.startup_timeout };
 
         let (process, era, catalog) = start.run(&lease, slow).await?;

@@ -19,18 +19,30 @@ const TRUST: [&str; 9] = [
     "SSL_CERT_FILE",
 ];
 
-/// Gives nothing if neither the spec nor the image has a command.
-pub fn launch(process: &Process, image: &Image, ca: String) -> Option<Launch> {
-    let mut declared: Vec<(String, String)> = Vec::new();
+/// The most that expansion may add to the command and the environment. Variables can double one another.
+const MAX_EXPANSION: usize = 1 << 20;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("the image has no ENTRYPOINT or CMD; set spec.command")]
+    NoCommand,
+    #[error("the $(NAME) references in command, args and env expand to more than 1 MiB")]
+    TooLarge,
+}
+
+pub fn launch(process: &Process, image: &Image, ca: String) -> Result<Launch, Error> {
+    let (mut declared, mut budget) = (Vec::<(String, String)>::new(), MAX_EXPANSION);
     for (name, value) in &process.env {
-        declared.push((name.clone(), expand(value, &declared)));
+        declared.push((name.clone(), expand(value, &declared, &mut budget)?));
     }
-    let expanded = |words: &[String]| words.iter().map(|word| expand(word, &declared)).collect::<Vec<_>>();
-    let argv = match (&process.command[..], &process.args[..]) {
+    let mut argv = match (&process.command[..], &process.args[..]) {
         ([], []) => [&image.entrypoint[..], &image.cmd].concat(),
-        ([], args) => [image.entrypoint.clone(), expanded(args)].concat(),
-        (command, args) => [expanded(command), expanded(args)].concat(),
+        ([], _) => image.entrypoint.clone(),
+        _ => Vec::new(),
     };
+    for word in process.command.iter().chain(&process.args) {
+        argv.push(expand(word, &declared, &mut budget)?);
+    }
 
     // A later entry wins.
     let env = ([("PATH", DEFAULT_PATH)].into_iter())
@@ -41,23 +53,20 @@ pub fn launch(process: &Process, image: &Image, ca: String) -> Option<Launch> {
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
     let working_dir =
         process.working_dir.clone().unwrap_or_else(|| format!("/{}", image.working_dir.trim_start_matches('/')));
-    (!argv.is_empty()).then(|| Launch { argv, env: env.collect(), working_dir, ca })
+    (!argv.is_empty()).then(|| Launch { argv, env: env.collect(), working_dir, ca }).ok_or(Error::NoCommand)
 }
 
-/// The most that one expanded string may hold, which is also the kernel's limit.
-const MAX_STRING: usize = 128 << 10;
-
 /// Replaces `$(NAME)` with the variable's value and `$$` with `$`. An unknown name stays as it is written.
-fn expand(text: &str, variables: &[(String, String)]) -> String {
+fn expand(text: &str, variables: &[(String, String)], budget: &mut usize) -> Result<String, Error> {
     let (mut output, mut rest) = (String::new(), text);
-    // Variables that double one another grow without bound. Past the limit the start fails, and says why.
-    while let Some((before, after)) = rest.split_once('$').filter(|_| output.len() <= MAX_STRING) {
+    while let Some((before, after)) = rest.split_once('$') {
         output.push_str(before);
         let reference = after.strip_prefix('(').and_then(|after| after.split_once(')'));
         let known =
             reference.and_then(|(name, after)| Some((&variables.iter().rfind(|(other, _)| other == name)?.1, after)));
         rest = match known {
             Some((value, after)) => {
+                *budget = budget.checked_sub(value.len()).ok_or(Error::TooLarge)?;
                 output.push_str(value);
                 after
             }
@@ -67,9 +76,7 @@ fn expand(text: &str, variables: &[(String, String)]) -> String {
             }
         };
     }
-    output.push_str(rest);
-    output.truncate(output.ceil_char_boundary(MAX_STRING + 1));
-    output
+    Ok(output + rest)
 }
 
 #[cfg(test)]
@@ -89,20 +96,19 @@ mod tests {
             let process = Process { command: words(command), args: words(args), ..Process::default() };
             assert_eq!(launch(&process, &image, String::new()).unwrap().argv, words(expected));
         }
-        assert!(launch(&Process::default(), &Image::default(), String::new()).is_none());
+        assert!(launch(&Process::default(), &Image::default(), String::new()).is_err());
     }
 
     #[test]
     fn references_expand_as_in_a_pod() {
         let variables = [("A".to_owned(), "1".to_owned())];
-        assert_eq!(expand("$(A) $$(A) $(B) $A $ $$$(A) $(A", &variables), "1 $(A) $(B) $A $ $1 $(A");
+        assert_eq!(expand("$(A) $$(A) $(B) $A $ $$$(A) $(A", &variables, &mut 9).unwrap(), "1 $(A) $(B) $A $ $1 $(A");
     }
 
     #[test]
-    fn variables_that_double_one_another_stay_bounded() {
+    fn variables_that_double_one_another_are_refused() {
         let env = std::iter::once("x").chain(["$(A)$(A)"; 100]).map(|value| ("A".into(), value.into())).collect();
-        let launch =
-            launch(&Process { command: words("c"), env, ..Process::default() }, &Image::default(), String::new());
-        assert!(launch.unwrap().env.iter().all(|(_, value)| value.len() <= MAX_STRING + 1));
+        let process = Process { command: words("c"), env, ..Process::default() };
+        assert_eq!(launch(&process, &Image::default(), String::new()).err(), Some(Error::TooLarge));
     }
 }

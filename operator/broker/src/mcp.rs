@@ -1,5 +1,6 @@
 //! The MCP that the broker speaks to a server. Messages stay JSON values, so nothing unknown is lost.
 
+use germline_wire::call::{MAX_VALUES, count_values};
 use germline_wire::node::Offer;
 use serde_json::{Map, Value, json};
 
@@ -101,15 +102,16 @@ impl Era {
     }
 
     async fn list_tools(self, process: &mut Process) -> Result<Vec<Value>, Error> {
-        let (mut tools, mut params, mut bytes) = (Vec::new(), Map::new(), 0);
+        let (mut tools, mut params, mut bytes, mut values) = (Vec::new(), Map::new(), 0, 0);
         loop {
             let page = self.request(process, "tools/list", params).await?.map_err(refused("tools/list"))?;
-            bytes += page.to_string().len();
+            let text = page.to_string();
+            (bytes, values) = (bytes + text.len(), values + count_values(text.as_bytes()));
             tools
                 .extend(page["tools"].as_array().ok_or(Error::Catalog("has no list of tools".into()))?.iter().cloned());
-            if tools.len() > MAX_TOOLS || bytes > MAX_CATALOG_BYTES {
+            if tools.len() > MAX_TOOLS || bytes > MAX_CATALOG_BYTES || values > MAX_VALUES {
                 return Err(Error::Catalog(format!(
-                    "has more than {MAX_TOOLS} tools or {} MiB",
+                    "has more than {MAX_TOOLS} tools, {MAX_VALUES} JSON values or {} MiB",
                     MAX_CATALOG_BYTES >> 20
                 )));
             }

@@ -69,6 +69,9 @@ impl Pools {
     pub fn assign(&mut self, pods: &[CopyPod], mut make: impl FnMut(&CopyPod) -> Option<AbortOnDropHandle<()>>) {
         for (uid, slot) in &mut self.slots {
             let pod = pods.iter().find(|pod| pod.pod.uid == *uid);
+            if slot.assigned && pod.is_none() {
+                slot.since = Instant::now();
+            }
             slot.assigned = pod.is_some();
             if pod.is_none_or(|pod| pod.outdated) {
                 slot.give_up();

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_wire::call::MAX_RESULT_BYTES;
+use germline_wire::call::{MAX_RESULT_BYTES, MAX_VALUES, count_values};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde_json::{Value, json};
@@ -38,6 +38,8 @@ pub enum Error {
     TooLarge,
     #[error("wrote a message that is nested more than 128 deep")]
     TooDeep,
+    #[error("wrote a message of more than {MAX_VALUES} JSON values")]
+    TooMany,
 }
 
 /// A JSON-RPC result or error.
@@ -122,7 +124,10 @@ impl Process {
             loop {
                 let mut message = receive(&mut self.stdout).await?;
                 match (message.get("method"), message.get("id")) {
-                    (Some(method), Some(id)) => _ = replies.send(decline(method, id)).await,
+                    // The reply repeats the id, and may wait for long.
+                    (Some(method), Some(id)) if id.is_number() || id.as_str().is_some_and(|id| id.len() <= 256) => {
+                        _ = replies.send(decline(method, id)).await
+                    }
                     (None, Some(answered)) if *answered == id => {
                         return Ok(match message.remove("error") {
                             Some(error) if !error.is_null() => Err(error),
@@ -162,6 +167,7 @@ async fn receive(stdout: &mut BufReader<pipe::Receiver>) -> Result<serde_json::M
         match stdout.take(MAX_RESULT_BYTES as u64 + 1).read_until(b'\n', &mut line).await {
             Ok(0) | Err(_) => return Err(Error::Closed),
             Ok(length) if length > MAX_RESULT_BYTES => return Err(Error::TooLarge),
+            Ok(_) if count_values(&line) > MAX_VALUES => return Err(Error::TooMany),
             Ok(_) => {}
         }
         match serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line)) {

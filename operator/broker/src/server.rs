@@ -54,6 +54,8 @@ struct Line {
     stage: Stage,
     germline: Option<Arc<Germline>>,
     pools: Pools,
+    /// It is no longer assigned, and stays only until its calls have ended.
+    orphaned: bool,
     _raising: AbortOnDropHandle<()>,
 }
 
@@ -95,6 +97,7 @@ impl Server {
                 Some(event) => self.handle(event),
                 None => self.lines.values_mut().for_each(|line| line.pools.tick(self.assignment.warm)),
             }
+            self.lines.retain(|_, line| !line.orphaned || !line.pools.is_idle());
             self.dispatch();
             if self.lines.is_empty() && self.leave(&events) {
                 return;
@@ -148,7 +151,13 @@ impl Server {
         let germlines = std::mem::take(&mut assignment.germlines);
         self.assignment = assignment;
         let before = self.offer_terms();
-        self.lines.retain(|uid, _| germlines.iter().any(|germline| germline.pod.uid == *uid));
+        for (uid, line) in &mut self.lines {
+            line.orphaned = !germlines.iter().any(|germline| germline.pod.uid == *uid);
+            if line.orphaned {
+                line.assigned.duty = Duty::Retire;
+                line.pools.retire();
+            }
+        }
         for assigned in germlines {
             let uid = assigned.pod.uid.clone();
             let mut line = self.lines.remove(&uid).unwrap_or_else(|| self.raise(&assigned));
@@ -171,7 +180,14 @@ impl Server {
         let cloner = self.broker.options.cloner_socket.clone();
         let task = tokio::spawn(germline::raise(cloner, self.assignment.server.clone(), assigned.clone(), tell));
         let _raising = AbortOnDropHandle::new(task);
-        Line { assigned: assigned.clone(), stage: Stage::Starting, germline: None, pools: Pools::default(), _raising }
+        Line {
+            assigned: assigned.clone(),
+            stage: Stage::Starting,
+            germline: None,
+            pools: Pools::default(),
+            orphaned: false,
+            _raising,
+        }
     }
 
     /// Declines a pod that was made for an earlier start of the germline: its history is unknown.

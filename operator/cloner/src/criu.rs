@@ -8,17 +8,21 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use rustix::io::FdFlags;
-use rustix::process::{Gid, Pid, Uid};
+use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid, WaitOptions};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result, Step};
+use crate::lease::readable;
 use crate::mounts::{Mounts, ROOT};
 use crate::pod::{Label, Pod, enter};
 use crate::scratch;
 
+const MAX_BYTES: u64 = 4 << 30;
+const TIMEOUT: Duration = Duration::from_secs(60);
 const LOG: &str = "/tmp/criu.log";
 const PID_FILE: &str = "/tmp/criu.pid";
 
@@ -45,7 +49,7 @@ pub fn dump(pod: &Pod, mounts: &Mounts, network: &OwnedFd, pid: Pid, checkpoint:
     for (key, (target, _)) in mounts.binds().enumerate() {
         criu.arg(format!("--external=mnt[{}]:m{key}", target.display()));
     }
-    run("dump", criu, || {
+    run("dump", checkpoint, criu, || {
         enter(network)?;
         // With the process's real ids, CRIU can read its limits where root lacks CAP_SYS_RESOURCE.
         rustix::thread::set_thread_res_gid(pod.user.gid, Gid::ROOT, Gid::ROOT)?;
@@ -84,7 +88,7 @@ pub fn restore(
         None => {}
     }
     let _ = fs::remove_file(PID_FILE);
-    run("restore", criu, || {
+    run("restore", checkpoint, criu, || {
         // First, so that the scratch and the restored memory count against the pod.
         pod.cgroups.join()?;
         fs::write("/proc/self/oom_score_adj", &pod.oom_score_adj)?;
@@ -110,7 +114,7 @@ fn command(action: &str, checkpoint: &Path) -> Command {
 }
 
 /// Runs CRIU after `prepare`. It must run inside the process's network namespace, which it then leaves alone.
-fn run(action: &'static str, mut criu: Command, prepare: impl Fn() -> io::Result<()>) -> Result<()> {
+fn run(action: &'static str, checkpoint: &Path, mut criu: Command, prepare: impl Fn() -> io::Result<()>) -> Result<()> {
     let _ = fs::remove_file(LOG);
     // SAFETY: a lease has one thread, so the child may do anything; it never returns from this block.
     let child = match unsafe { libc::fork() } {
@@ -121,10 +125,24 @@ fn run(action: &'static str, mut criu: Command, prepare: impl Fn() -> io::Result
             // SAFETY: ends the child without running the parent's destructors.
             unsafe { libc::_exit(127) }
         }
-        pid => Pid::from_raw(pid),
+        pid => Pid::from_raw(pid).expect("a child's PID is positive"),
     };
-    let ended = rustix::process::waitpid(child, rustix::process::WaitOptions::empty()).step("wait for CRIU")?;
+    let (began, watched) =
+        (Instant::now(), rustix::process::pidfd_open(child, PidfdFlags::empty()).step("watch CRIU")?);
+    let mut exceeded = false;
+    while !readable(&watched, Duration::from_millis(100))? {
+        // Pages that processes share are written once for each, so the pod's memory limit does not bound this.
+        let files = fs::read_dir(checkpoint.join("images")).into_iter().flatten();
+        let bytes: u64 = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum();
+        if bytes > MAX_BYTES || began.elapsed() > TIMEOUT {
+            exceeded = rustix::process::kill_process(child, Signal::KILL).is_ok();
+        }
+    }
+    let ended = rustix::process::waitpid(Some(child), WaitOptions::empty()).step("wait for CRIU")?;
     match ended.map(|(_, status)| (status.exit_status(), status.terminating_signal())) {
+        _ if exceeded => {
+            Err(Error::Criu { action, log: format!("it took more than {} GiB or {TIMEOUT:?}", MAX_BYTES >> 30) })
+        }
         Some((Some(0), _)) => Ok(()),
         Some((_, Some(signal))) => {
             Err(Error::Criu { action, log: format!("signal {signal} (is the memory limit too low?)") })

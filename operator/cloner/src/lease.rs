@@ -171,7 +171,7 @@ impl Lease<'_> {
     }
 }
 
-fn readable(descriptor: &impl AsFd, timeout: Duration) -> Result<bool> {
+pub fn readable(descriptor: &impl AsFd, timeout: Duration) -> Result<bool> {
     let timeout = timeout.try_into().expect("timeouts are short");
     let mut watched = [PollFd::new(descriptor, PollFlags::IN)];
     Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, Some(&timeout))).step("wait")? > 0)

@@ -168,14 +168,21 @@ impl<'a> Fleet<'a> {
 
         germlines
             .retain(|germline| germline.duty != Duty::Retire || germline.report.is_some_and(|report| !report.drained));
-        for germline in &mut germlines {
-            let copies = std::mem::take(&mut germline.copies);
-            germline.copies = copies.into_iter().filter(|copy| !germline.is_spent(copy) && !is_over(copy)).collect();
-        }
-        let kept = |pod: &Pod| {
-            germlines.iter().flat_map(|g| g.copies.iter().chain([&g.pod])).any(|kept| uid(kept) == uid(pod))
-        };
-        let delete = observed.pods.iter().map(Arc::as_ref).filter(|pod| !kept(pod)).collect();
+        // Spent pods stay assigned until they are gone, so that the broker remembers them.
+        let is_kept =
+            |pod: &Pod| match germlines.iter().find(|germline| uid(germline.pod) == annotation(pod, labels::PARENT)) {
+                Some(germline) => !germline.is_spent(pod) && !is_over(pod),
+                // A call outlives its germline's pod.
+                None => {
+                    let mut parents = observed
+                        .reports
+                        .values()
+                        .filter_map(|report| report.germlines.get(annotation(pod, labels::PARENT)));
+                    parents.any(|parent| !parent.drained)
+                        || germlines.iter().any(|germline| uid(germline.pod) == uid(pod))
+                }
+            };
+        let delete = observed.pods.iter().map(Arc::as_ref).filter(|pod| !is_kept(pod)).collect();
         Self { revision, germlines, create, delete }
     }
 
@@ -238,7 +245,7 @@ mod tests {
             let reports = [("node".into(), Arc::new(self.report.clone()))].into();
             let (server, served, now) = (&self.server, self.served.as_deref(), Timestamp::now());
             let observed = Observed { server, policy: Some(&policy), served, pods: &pods, reports: &reports, now };
-            let fleet = Fleet::decide(&observed, &Hold::new(vec![]));
+            let fleet = Fleet::decide(&observed, &Hold::new(vec![], BTreeMap::new()));
             self.pods.retain(|pod| !fleet.delete.contains(&pod.as_ref()));
             for mut pod in fleet.create.clone() {
                 pod.metadata.uid = Some(format!("{:03}{}", self.pods.len(), pod.name_any()));

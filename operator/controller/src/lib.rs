@@ -63,9 +63,16 @@ pub struct Options {
     /// Germline's own.
     #[arg(long = "allow-cidr")]
     allowed: Vec<IpNet>,
+    /// A label, as KEY=VALUE, of the nodes that have a broker. Germlines are placed only there.
+    #[arg(long = "node-label", value_parser = label)]
+    nodes: Vec<(String, String)>,
     /// The placeholder that servers' pods run.
     #[arg(long, default_value = "/usr/local/bin/germline-hold")]
     hold: PathBuf,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("a label is KEY=VALUE")
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -103,7 +110,7 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
 
 async fn control(options: Options, ready: CancellationToken) -> Result<(), Error> {
     let client = Client::try_default().await?;
-    let hold = Hold::new(std::fs::read(&options.hold).map_err(Error::Hold)?);
+    let hold = Hold::new(std::fs::read(&options.hold).map_err(Error::Hold)?, options.nodes.iter().cloned().collect());
     let identity = certificates::start(client.clone(), options.deployment.clone()).await?;
 
     let (trigger, mut triggered) = mpsc::unbounded_channel();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use germline_api::{GermlineTool, GermlineToolSpec, labels};
 use germline_flow::{KeyRef, Sink};
 use germline_wire::node::Fault;
-use germline_wire::pod::{CONTAINER, HOLD, VOLUME};
+use germline_wire::pod::{CONTAINER, HOLD, VOLUME, config_path, secret_path};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::*;
 use kube::api::ObjectMeta;
@@ -14,9 +14,13 @@ use rand::seq::IndexedRandom;
 
 use crate::network::selector;
 
+const HOLD_KEY: &str = "hold";
+
 pub struct Hold {
     program: Vec<u8>,
     digest: String,
+    /// The labels of the nodes that have a broker.
+    nodes: BTreeMap<String, String>,
 }
 
 /// What a copy's pod takes from its germline.
@@ -29,8 +33,8 @@ pub struct Parent<'a> {
 }
 
 impl Hold {
-    pub fn new(program: Vec<u8>) -> Self {
-        Self { digest: germline_wire::sha256(&program)[..10].into(), program }
+    pub fn new(program: Vec<u8>, nodes: BTreeMap<String, String>) -> Self {
+        Self { digest: germline_wire::sha256(&program)[..10].into(), program, nodes }
     }
 
     /// A new placeholder takes new pods, just as a new spec does.
@@ -45,7 +49,7 @@ impl Hold {
     pub fn config_map(&self, server: &GermlineTool) -> ConfigMap {
         ConfigMap {
             metadata: metadata(server, self.name(server)),
-            binary_data: Some([(HOLD.into(), ByteString(self.program.clone()))].into()),
+            binary_data: Some([(HOLD_KEY.into(), ByteString(self.program.clone()))].into()),
             immutable: Some(true),
             data: None,
         }
@@ -67,7 +71,7 @@ impl Hold {
         };
         let pod_spec = pod.spec.as_mut().expect("it was just made");
         pod_spec.topology_spread_constraints = Some(vec![spread]);
-        pod_spec.node_selector = Some(spec.node_selector.clone());
+        pod_spec.node_selector = Some(self.nodes.clone().into_iter().chain(spec.node_selector.clone()).collect());
         pod_spec.affinity.clone_from(&spec.affinity);
         pod_spec.containers[0].image = Some(spec.image.clone());
         pod_spec.containers[0].image_pull_policy.clone_from(&spec.image_pull_policy);
@@ -135,7 +139,7 @@ impl Hold {
             ..Default::default()
         };
         let placeholder =
-            ConfigMapProjection { name: self.name(server), items: item(HOLD, HOLD.into(), 0o555), optional: None };
+            ConfigMapProjection { name: self.name(server), items: item(HOLD_KEY, HOLD.into(), 0o555), optional: None };
         let placeholder = VolumeProjection { config_map: Some(placeholder), ..Default::default() };
         let sources = Some([placeholder].into_iter().chain(projections(sink)).collect());
         let user = &spec.security_context;
@@ -189,13 +193,13 @@ fn item(key: &str, path: String, mode: i32) -> Option<Vec<KeyToPath>> {
 /// which is missing: the controller may not look.
 fn projections(sink: Option<&Sink>) -> Vec<VolumeProjection> {
     let secrets: BTreeSet<&KeyRef> =
-        sink.iter().flat_map(|sink| &sink.credentials).map(|credential| &credential.secret).collect();
+        sink.iter().flat_map(|sink| &sink.credentials).flat_map(|credential| &credential.secret).collect();
     let bundles: BTreeSet<&KeyRef> =
         sink.iter().flat_map(|sink| &sink.endpoints).flat_map(|endpoint| &endpoint.ca_bundle).collect();
     let secrets = secrets.into_iter().map(|key| {
         let secret = SecretProjection {
             name: key.name.clone(),
-            items: item(&key.key, key.secret_path(), 0o400),
+            items: item(&key.key, secret_path(key), 0o400),
             optional: Some(true),
         };
         VolumeProjection { secret: Some(secret), ..Default::default() }
@@ -203,7 +207,7 @@ fn projections(sink: Option<&Sink>) -> Vec<VolumeProjection> {
     let bundles = bundles.into_iter().map(|key| {
         let map = ConfigMapProjection {
             name: key.name.clone(),
-            items: item(&key.key, key.config_path(), 0o444),
+            items: item(&key.key, config_path(key), 0o444),
             optional: Some(true),
         };
         VolumeProjection { config_map: Some(map), ..Default::default() }

@@ -57,9 +57,11 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
     }
     // A revision that has served stays the fallback while it restarts.
     let revision = serving.first().map(|germline| germline.revision.to_owned());
+    // An outdated germline whose broker cannot be told may still serve the gateways, with the policy before the edit.
+    let untold = serving.iter().any(|germline| germline.revision != fleet.revision && !germline.connected);
     let id = server.id();
     GermlineToolStatus {
-        observed_generation: server.metadata.generation,
+        observed_generation: if untold { previous.observed_generation } else { server.metadata.generation },
         conditions: conditions(server, previous, state, &problems),
         url: Some(format!("{}/mcp/{id}", gateway_url.trim_end_matches('/'))),
         revision: revision.filter(|revision| ready > 0 || previous.revision.as_ref() == Some(revision)),
@@ -112,7 +114,15 @@ fn germline_state(germline: &Germline<'_>) -> State {
         Stage::Failed(fault) => State::Stalled(fault.clone()),
         Stage::Up(_) => {
             // Under load, some of a working pool's pods may wait for room.
-            let stuck = || germline.copies.iter().find_map(|pod| pods::fault(pod)).filter(|_| !germline.is_ready());
+            let starved = report.pools.values().any(|pool| pool.ready + pool.busy == 0);
+            let stuck = || {
+                germline
+                    .copies
+                    .iter()
+                    .filter(|pod| !report.spent.contains(&pod.uid().unwrap_or_default()))
+                    .find_map(|pod| pods::fault(pod))
+                    .filter(|_| starved)
+            };
             match report.pools.values().find_map(|pool| pool.fault.clone()).or_else(stuck) {
                 Some(fault) => State::Stalled(fault),
                 None if germline.is_ready() => State::Ready,

@@ -60,7 +60,7 @@ pub(crate) fn inject(
         }
         let swap = |credential: &&Credential| {
             let (before, after) = value.to_str().ok()?.split_once(&credential.placeholder)?;
-            let secret = secrets.get(&credential.secret).filter(|_| credential.header == name.as_str())?;
+            let secret = secrets.get(credential.secret.as_ref()?).filter(|_| credential.header == name.as_str())?;
             is_frame(before, after).then(|| [before.as_bytes(), secret.expose(), after.as_bytes()].concat())
         };
         let real = credentials.iter().find_map(swap).ok_or(Reason::Credential)?;
@@ -94,7 +94,7 @@ mod tests {
         let secret = KeyRef { name: "notes".into(), key: "token".into() };
         let hosts = vec![Host::Name("api.example".into())];
         let credential = Credential {
-            secret: secret.clone(),
+            secret: Some(secret.clone()),
             env: "T".into(),
             placeholder: "PH".into(),
             header: "x-key".into(),

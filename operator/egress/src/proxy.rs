@@ -41,20 +41,31 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
-pub(crate) struct Refusal {
-    reason: Reason,
-    detail: String,
+/// Why the copy gets Germline's reply and not the sink's.
+pub(crate) enum Failure {
+    /// Nothing of the request left.
+    Refused(Reason, String),
+    Lost(Lost),
 }
 
-impl Refusal {
-    pub fn new(reason: Reason, detail: impl ToString) -> Self {
-        Self { reason, detail: format!(": {}", detail.to_string()) }
+/// Why a request that may have reached the sink has no reply.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Lost {
+    #[error("the connection failed")]
+    Connection,
+    #[error("its reply is in an encoding that cannot be searched for the secret")]
+    Encoding,
+}
+
+impl Failure {
+    pub fn refused(reason: Reason, detail: impl ToString) -> Self {
+        Self::Refused(reason, format!(": {}", detail.to_string()))
     }
 }
 
-impl From<Reason> for Refusal {
+impl From<Reason> for Failure {
     fn from(reason: Reason) -> Self {
-        Self { reason, detail: String::new() }
+        Self::Refused(reason, String::new())
     }
 }
 
@@ -107,18 +118,27 @@ impl Connection {
         let host =
             request.headers().get(header::HOST).map(|host| String::from_utf8_lossy(host.as_bytes()).into_owned());
         let (method, uri) = (request.method().clone(), request.uri().clone());
-        self.forward(request).await.unwrap_or_else(|Refusal { reason, detail }| {
-            self.shared.deny(reason, &host.unwrap_or_default(), Some((method.as_str(), uri.path())));
-            let sinks_fault = matches!(reason, Reason::Unreachable | Reason::Certificate | Reason::Encoding);
-            let body = Full::from(format!("Germline refused this request: {reason}{detail}\n"));
-            let response = Response::builder()
-                .status(if sinks_fault { StatusCode::BAD_GATEWAY } else { StatusCode::FORBIDDEN })
-                .header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
-            response.body(body.map_err(io::Error::other).boxed_unsync()).expect("the parts are fixed")
-        })
+        let (status, text) = match self.forward(request).await {
+            Ok(response) => return response,
+            Err(Failure::Refused(reason, detail)) => {
+                self.shared.deny(reason, &host.unwrap_or_default(), Some((method.as_str(), uri.path())));
+                let sinks_fault = matches!(reason, Reason::Unreachable | Reason::Certificate);
+                let status = if sinks_fault { StatusCode::BAD_GATEWAY } else { StatusCode::FORBIDDEN };
+                (status, format!("Germline refused this request: {reason}{detail}\n"))
+            }
+            Err(Failure::Lost(why)) => {
+                self.shared.note(|record| record.lost_a_reply = true);
+                (
+                    StatusCode::BAD_GATEWAY,
+                    format!("Germline sent this request, which may have had its effect, but {why}\n"),
+                )
+            }
+        };
+        let response = Response::builder().status(status).header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
+        response.body(Full::from(text).map_err(io::Error::other).boxed_unsync()).expect("the parts are fixed")
     }
 
-    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
         let config = &self.shared.config;
         let endpoint = self.check(&request)?;
         let (head, body) = request.into_parts();
@@ -154,7 +174,7 @@ impl Connection {
             })
         };
         let response = self.upstream.lock().await.send(&self.shared, endpoint, request, leaving).await?;
-        Ok(relay(response, scrubber)?)
+        relay(response, scrubber).map_err(Failure::Lost)
     }
 
     /// Finds the endpoint that admits the request.
@@ -195,13 +215,13 @@ impl Connection {
 }
 
 /// Passes on a reply's status, headers and body. Its reason phrase and trailers are dropped.
-fn relay(response: Response<Incoming>, scrubber: Option<Scrubber>) -> Result<Response<Body>, Reason> {
+fn relay(response: Response<Incoming>, scrubber: Option<Scrubber>) -> Result<Response<Body>, Lost> {
     let (head, body) = response.into_parts();
     let (mut headers, empty) = (head.headers, body.is_end_stream());
     if scrubber.is_some()
         && headers.get_all(header::TRANSFER_ENCODING).iter().any(|c| !c.as_bytes().eq_ignore_ascii_case(b"chunked"))
     {
-        return Err(Reason::Encoding);
+        return Err(Lost::Encoding);
     }
     remove_hop_by_hop(&mut headers);
     let chunks = body.into_data_stream().map_err(io::Error::other);

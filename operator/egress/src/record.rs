@@ -18,6 +18,8 @@ pub struct Record {
     /// The size of their targets, headers and bodies.
     pub bytes: u64,
     pub injections: u64,
+    /// A request left, and the copy did not get its reply.
+    pub lost_a_reply: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -38,8 +40,6 @@ pub(crate) enum Reason {
     Unreachable,
     #[error("the sink's certificate is not trusted")]
     Certificate,
-    #[error("the reply is in an encoding that cannot be searched for the secret")]
-    Encoding,
 }
 
 impl Reason {
@@ -53,7 +53,6 @@ impl Reason {
             Self::Address => "address",
             Self::Unreachable => "unreachable",
             Self::Certificate => "certificate",
-            Self::Encoding => "encoding",
         }
     }
 }

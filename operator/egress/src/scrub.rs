@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue};
 use memchr::memmem;
 
 use crate::Config;
-use crate::record::Reason;
+use crate::proxy::Lost;
 
 /// How much compressed input is inflated at a time, which bounds the output to about 4 MB.
 const INFLATE_STEP: usize = 4096;
@@ -26,7 +26,7 @@ impl Scrubber {
     /// Gives nothing if the sink has no credentials.
     pub fn new(config: &Config) -> Option<Self> {
         let pairs = config.sink.iter().flat_map(|sink| &sink.credentials).filter_map(|credential| {
-            let secret = config.materials.secrets.get(&credential.secret)?;
+            let secret = config.materials.secrets.get(credential.secret.as_ref()?)?;
             Some((secret.expose().to_vec(), credential.placeholder.clone().into_bytes()))
         });
         Some(Self::from_pairs(pairs.collect())).filter(|scrubber| !scrubber.pairs.is_empty())
@@ -55,7 +55,7 @@ impl Scrubber {
         self,
         headers: &mut HeaderMap,
         body: S,
-    ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<S>, Reason>
+    ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<S>, Lost>
     where
         S: Stream<Item = io::Result<Bytes>> + Unpin,
     {
@@ -64,7 +64,7 @@ impl Scrubber {
             b"" | b"identity" => Decoder::Plain,
             b"gzip" | b"x-gzip" => Decoder::Gzip(MultiGzDecoder::new(Vec::new())),
             b"deflate" => Decoder::Zlib(ZlibDecoder::new(Vec::new())),
-            _ => return Err(Reason::Encoding),
+            _ => return Err(Lost::Encoding),
         };
         headers.remove(CONTENT_ENCODING);
         headers.remove(CONTENT_LENGTH);
@@ -183,6 +183,6 @@ mod tests {
         assert!(headers.is_empty());
 
         headers.insert(CONTENT_ENCODING, HeaderValue::from_static("br"));
-        assert_eq!(scrubber().body(&mut headers, body()).err(), Some(Reason::Encoding));
+        assert_eq!(scrubber().body(&mut headers, body()).err(), Some(Lost::Encoding));
     }
 }

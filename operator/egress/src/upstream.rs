@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::Shared;
-use crate::proxy::{Body, Refusal};
+use crate::proxy::{Body, Failure, Lost};
 use crate::record::Reason;
 
 /// For each address, and again for the TLS handshake.
@@ -68,7 +68,7 @@ impl Upstream {
         endpoint: &Endpoint,
         request: Request<Body>,
         leaving: impl FnOnce() -> bool,
-    ) -> Result<Response<Incoming>, Refusal> {
+    ) -> Result<Response<Incoming>, Failure> {
         let same = |old: &Endpoint| old.origin == endpoint.origin && old.ca_bundle == endpoint.ca_bundle;
         let mut kept = self.0.take().filter(|(old, _)| same(old)).map(|(_, sender)| sender);
         if let Some(sender) = &mut kept
@@ -84,23 +84,21 @@ impl Upstream {
             return Err(Reason::Unreachable.into());
         }
         // The error is not passed on: it may quote the reply, which has not been scrubbed.
-        let response = sender.send_request(request).await.map_err(|_| {
-            Refusal::new(Reason::Unreachable, "the connection failed after the request may have been sent")
-        })?;
+        let response = sender.send_request(request).await.map_err(|_| Failure::Lost(Lost::Connection))?;
         self.0 = Some((endpoint.clone(), sender));
         Ok(response)
     }
 }
 
-async fn connect(shared: &Shared, endpoint: &Endpoint) -> Result<SendRequest<Body>, Refusal> {
+async fn connect(shared: &Shared, endpoint: &Endpoint) -> Result<SendRequest<Body>, Failure> {
     let origin = &endpoint.origin;
     let addresses = match shared.config.routes.get(&origin.to_string()) {
         Some(Ok(addresses)) => addresses,
-        Some(Err(why)) => return Err(Refusal::new(Reason::Address, why)),
+        Some(Err(why)) => return Err(Failure::refused(Reason::Address, why)),
         None => return Err(Reason::Address.into()),
     };
     let stream =
-        dial(shared, addresses, origin.port).await.map_err(|error| Refusal::new(Reason::Unreachable, error))?;
+        dial(shared, addresses, origin.port).await.map_err(|error| Failure::refused(Reason::Unreachable, error))?;
     if !origin.tls {
         return handshake(shared, stream).await;
     }
@@ -111,7 +109,7 @@ async fn connect(shared: &Shared, endpoint: &Endpoint) -> Result<SendRequest<Bod
     };
     let name = match &origin.host {
         Host::Name(name) => {
-            ServerName::try_from(name.clone()).map_err(|error| Refusal::new(Reason::Certificate, error))?
+            ServerName::try_from(name.clone()).map_err(|error| Failure::refused(Reason::Certificate, error))?
         }
         Host::Address(address) => (*address).into(),
     };
@@ -119,7 +117,7 @@ async fn connect(shared: &Shared, endpoint: &Endpoint) -> Result<SendRequest<Bod
     let stream = secured.await.map_err(|error: io::Error| {
         let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>());
         let untrusted = matches!(cause, Some(rustls::Error::InvalidCertificate(_)));
-        Refusal::new(if untrusted { Reason::Certificate } else { Reason::Unreachable }, error)
+        Failure::refused(if untrusted { Reason::Certificate } else { Reason::Unreachable }, error)
     })?;
     handshake(shared, stream).await
 }
@@ -140,9 +138,9 @@ async fn dial(shared: &Shared, addresses: &[IpAddr], port: u16) -> io::Result<Tc
 async fn handshake(
     shared: &Shared,
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> Result<SendRequest<Body>, Refusal> {
+) -> Result<SendRequest<Body>, Failure> {
     let opened = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await;
-    let (sender, connection) = opened.map_err(|error| Refusal::new(Reason::Unreachable, error))?;
+    let (sender, connection) = opened.map_err(|error| Failure::refused(Reason::Unreachable, error))?;
     shared.spawn(connection);
     Ok(sender)
 }

@@ -21,7 +21,8 @@ pub struct Sink {
 /// Where a secret comes from and where it may go. It holds no secret itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Credential {
-    pub secret: KeyRef,
+    /// With none, the header is only guarded: every request that has it is refused.
+    pub secret: Option<KeyRef>,
     /// The variable in which the server finds the placeholder.
     pub env: String,
     pub placeholder: String,
@@ -73,24 +74,16 @@ impl Policy {
 impl Sink {
     fn narrowed_to(&self, newer: &Self) -> Self {
         let endpoints = self.endpoints.iter().flat_map(|old| newer.endpoints.iter().filter_map(|new| old.and(new)));
-        let credentials = self.credentials.iter().filter_map(|old| {
+        let kept = self.credentials.iter().filter_map(|old| {
             let new = newer.credentials.iter().find(|new| new.secret == old.secret && new.header == old.header)?;
             let hosts = old.hosts.iter().filter(|host| new.hosts.contains(host)).cloned().collect();
             Some(Credential { hosts, ..old.clone() })
         });
+        // A credential also forbids: no other token may stand in its header.
+        let guards =
+            self.credentials.iter().chain(&newer.credentials).map(|any| Credential { secret: None, ..any.clone() });
+        let credentials = kept.chain(guards);
         Self { name: self.name.clone(), endpoints: endpoints.collect(), credentials: credentials.collect() }
-    }
-}
-
-impl KeyRef {
-    /// Where a sink's pod has this key of a Secret, in its volume.
-    pub fn secret_path(&self) -> String {
-        format!("secrets/{}/{}", self.name, self.key)
-    }
-
-    /// Where a sink's pod has this key of a ConfigMap, in its volume.
-    pub fn config_path(&self) -> String {
-        format!("config/{}/{}", self.name, self.key)
     }
 }
 
@@ -101,7 +94,7 @@ mod tests {
     fn policy(urls: &[&str], secrets: &[&str]) -> Policy {
         let endpoints: Vec<_> = urls.iter().map(|url| Endpoint::parse(url).unwrap()).collect();
         let credential = |name: &&str| Credential {
-            secret: KeyRef { name: name.to_string(), key: "token".into() },
+            secret: Some(KeyRef { name: name.to_string(), key: "token".into() }),
             env: "TOKEN".into(),
             placeholder: "placeholder".into(),
             header: "authorization".into(),
@@ -115,7 +108,9 @@ mod tests {
     fn an_outdated_germline_loses_at_once_and_gains_nothing() {
         let old = policy(&["https://a.example", "https://b.example/v1", "https://gone.example"], &["kept", "gone"]);
         let new = policy(&["https://a.example/v2", "https://b.example", "https://new.example"], &["kept", "new"]);
-        assert_eq!(old.narrowed_to(&new), policy(&["https://a.example/v2", "https://b.example/v1"], &["kept"]));
+        let mut narrowed = old.narrowed_to(&new);
+        assert_eq!(narrowed.sinks[0].credentials.extract_if(.., |guard| guard.secret.is_none()).count(), 4);
+        assert_eq!(narrowed, policy(&["https://a.example/v2", "https://b.example/v1"], &["kept"]));
         assert_eq!(old.narrowed_to(&Policy::default()).sinks, []);
         assert_eq!(Policy::default().narrowed_to(&new).sinks, []);
     }

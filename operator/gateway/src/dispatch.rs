@@ -53,7 +53,8 @@ impl Gateway {
 
     /// Another node is tried only when the last has certainly not started the call.
     pub async fn dispatch(&self, call: &Call) -> Answer {
-        let began = Instant::now();
+        // Not from the start: a call may have waited at a node that then stopped serving.
+        let mut unserved_since = None;
         loop {
             let mut refusal = Refusal::NotServing;
             for broker in self.candidates(&call.server) {
@@ -71,7 +72,9 @@ impl Gateway {
                     }
                 }
             }
-            if !matches!(refusal, Refusal::NotServing) || began.elapsed() > CATCH_UP {
+            if !matches!(refusal, Refusal::NotServing)
+                || unserved_since.get_or_insert_with(Instant::now).elapsed() > CATCH_UP
+            {
                 return failure(Outcome::Refused, refusal);
             }
             tokio::time::sleep(RECHECK).await;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use germline_wire::call::MAX_REQUEST_BYTES;
+use germline_wire::call::{MAX_REQUEST_BYTES, MAX_VALUES, count_values};
 use germline_wire::node::ServerId;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -50,8 +50,8 @@ pub async fn serve(gateway: Arc<Gateway>, stream: TcpStream, closing: Cancellati
 
 async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>) -> Response<BoxBody<Bytes, Infallible>> {
     let (head, body) = request.into_parts();
-    match admit(gateway, &head).await {
-        Ok(handler) => {
+    match async { Ok((admit(gateway, &head).await?, read(body).await?)) }.await {
+        Ok((handler, body)) => {
             // Callers prove themselves with a token, so any Host is right; no web page has business here.
             let config = StreamableHttpServerConfig::default()
                 .with_legacy_session_mode(false)
@@ -74,6 +74,20 @@ async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>) -> Response<
             let error = json!({"jsonrpc": "2.0", "error": {"code": -32000, "message": message}});
             response.body(Full::from(error.to_string()).boxed()).expect("the parts are fixed")
         }
+    }
+}
+
+async fn read(body: Incoming) -> Result<Full<Bytes>, Rejection> {
+    let too_large = || {
+        let limits = format!("a request may have {} MiB and {MAX_VALUES} JSON values", MAX_REQUEST_BYTES >> 20);
+        Rejection(StatusCode::PAYLOAD_TOO_LARGE, limits)
+    };
+    match Limited::new(body, MAX_REQUEST_BYTES).collect().await.map(|body| body.to_bytes()) {
+        Ok(body) if count_values(&body) <= MAX_VALUES => Ok(body.into()),
+        Err(error) if !error.is::<LengthLimitError>() => {
+            Err(Rejection(StatusCode::BAD_REQUEST, "the body is cut off".into()))
+        }
+        _ => Err(too_large()),
     }
 }
 

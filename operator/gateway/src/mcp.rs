@@ -154,7 +154,12 @@ fn respond(answer: Answer) -> (Outcome, Result<CallToolResult, ErrorData>) {
     let (outcome, mut response) = match parsed {
         Ok(response) => (answer.outcome, response),
         Err(error) => {
-            (Outcome::Failed, failed(format!("the call ran, but the server's answer is not a tool result: {error}")))
+            let outcome = if answer.copies.iter().any(|copy| copy.sink.is_some()) {
+                Outcome::Indeterminate
+            } else {
+                Outcome::Failed
+            };
+            (outcome, failed(format!("the call ran, but the server's answer is not a tool result: {error}")))
         }
     };
 

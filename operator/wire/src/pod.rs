@@ -1,5 +1,7 @@
 //! The layout of a server's pod, and of a copy's files.
 
+use germline_flow::KeyRef;
+
 /// The name of the pod's one container.
 pub const CONTAINER: &str = "server";
 
@@ -8,8 +10,21 @@ pub const CONTAINER: &str = "server";
 /// the other. No copy sees this volume.
 pub const VOLUME: &str = "/.germline";
 
-/// The placeholder's name in the volume.
-pub const HOLD: &str = "hold";
+/// The placeholder's path in the volume.
+///
+/// The kubelet makes each top-level name of a volume a link, and an image's own link could climb through one to a place
+/// that differs between pods that have it and pods that do not. So every pod has just one such name.
+pub const HOLD: &str = "pod/hold";
+
+/// Where a sink's pod has this key of a Secret, in its volume.
+pub fn secret_path(key: &KeyRef) -> String {
+    format!("pod/secrets/{}/{}", key.name, key.key)
+}
+
+/// Where a sink's pod has this key of a ConfigMap, in its volume.
+pub fn config_path(key: &KeyRef) -> String {
+    format!("pod/config/{}/{}", key.name, key.key)
+}
 
 /// The private, writable home folder of a germline or copy.
 pub const HOME: &str = "/home/germline";
