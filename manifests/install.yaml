@@ -2051,6 +2051,7 @@ spec:
             - --gateway-url=http://germline-gateway.germline-system.svc.cluster.local
             - --cluster-domain=cluster.local
             - --log-level=info
+            - "--node-label=kubernetes.io/os=linux"
           ports:
             - {name: metrics, containerPort: 9090}
           resources:
