@@ -3,13 +3,14 @@
 
 images=$cache/images
 
-buildah() { command buildah --root "$cache/buildah" --runroot "$cache/buildah-run" --storage-driver overlay "$@"; }
+# In a mount namespace of its own, so that a failed build leaves no mount.
+buildah() { unshare --mount buildah --root "$cache/buildah" --runroot "$cache/buildah-run" --storage-driver overlay "$@"; }
 
 # build NAME CONTEXT [OPTION...]
 build() {
   local name=$1 context=$2
   shift 2
-  buildah bud --pull-never --isolation chroot --network host --format docker --layers \
+  buildah bud --pull-never --isolation chroot --network host --format docker --layers --force-rm \
     --ulimit nofile=4096:4096 --ulimit nproc=4096:4096 \
     --tag "localhost/$name" "$@" "$context"
 }
