@@ -1,8 +1,9 @@
 //! The `germline` binary: Germline's unprivileged components, and its command line.
 
+mod cli;
 mod operate;
 
-use std::io::Write;
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
@@ -17,6 +18,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Print which copies a call gets, and what each sink can and cannot learn.
+    Plan(cli::plan::Options),
+    /// Call a tool, and show its copies, refusals and divergences.
+    Call(cli::call::Options),
+    /// Find or verify proof that a server would leak a withheld source.
+    #[command(subcommand)]
+    Witness(cli::witness::Command),
     /// Reconcile GermlineTools into pods, NetworkPolicies and status.
     Controller(Role<germline_controller::Options>),
     /// Serve the MCP endpoint.
@@ -39,15 +47,23 @@ struct Role<O: clap::Args> {
     operation: Operation,
 }
 
-fn main() -> anyhow::Result<()> {
-    match Cli::parse().command {
-        Command::Controller(role) => role.operation.run(role.options, germline_controller::run),
-        Command::Gateway(role) => role.operation.run(role.options, germline_gateway::run),
-        Command::Broker(role) => role.operation.run(role.options, germline_broker::run),
-        Command::Crd { markdown } => {
-            let text =
-                if markdown { germline_api::reference() } else { serde_saphyr::to_string(&germline_api::crd())? };
-            Ok(std::io::stdout().write_all(text.as_bytes())?)
-        }
-    }
+fn main() -> ExitCode {
+    let done = |()| ExitCode::SUCCESS;
+    let result = match Cli::parse().command {
+        Command::Plan(options) => cli::plan::run(&options),
+        Command::Call(options) => cli::block_on(cli::call::run(options)),
+        Command::Witness(command) => cli::block_on(cli::witness::run(command)),
+        Command::Controller(role) => role.operation.run(role.options, germline_controller::run).map(done),
+        Command::Gateway(role) => role.operation.run(role.options, germline_gateway::run).map(done),
+        Command::Broker(role) => role.operation.run(role.options, germline_broker::run).map(done),
+        Command::Crd { markdown: true } => cli::print(&germline_api::reference()).map(done),
+        Command::Crd { markdown: false } => serde_saphyr::to_string(&germline_api::crd())
+            .map_err(Into::into)
+            .and_then(|yaml| cli::print(&yaml))
+            .map(done),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {}", cli::printable(&format!("{error:#}")));
+        cli::ERROR.into()
+    })
 }

@@ -926,6 +926,78 @@ spec:
                   type: string
                 maxItems: 512
                 type: array
+              files:
+                description: >-
+                  Data that copies may read. A sink's copies have only the files that it
+                  receives, and the germline has none.
+                items:
+                  properties:
+                    configMap:
+                      description: A ConfigMap in the server's namespace, with a file for each key.
+                      nullable: true
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    mountPath:
+                      description: >-
+                        The folder in which copies that receive it find it, read-only. For the others
+                        the folder is empty.
+                      maxLength: 256
+                      type: string
+                      x-kubernetes-validations:
+                      - message: mountPath must be an absolute path of letters, digits and -._+@
+                        rule: self.matches('^(/[.]?[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+/?$')
+                      - message: mountPath must not be in /proc, /dev, /tmp, /home/germline or /.germline
+                        rule: "!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')"
+                    name:
+                      description: The NAME of the source `files/NAME`.
+                      maxLength: 40
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    persistentVolumeClaim:
+                      description: A claim in the server's namespace.
+                      nullable: true
+                      properties:
+                        claimName:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - claimName
+                      type: object
+                    secret:
+                      description: >-
+                        A Secret in the server's namespace, with a file for each key. The server sees
+                        its values.
+                      nullable: true
+                      properties:
+                        secretName:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - secretName
+                      type: object
+                  required:
+                  - mountPath
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a file needs exactly one of configMap, secret and persistentVolumeClaim
+                    rule: "[has(self.configMap), has(self.secret), has(self.persistentVolumeClaim)].filter(set, set).size() == 1"
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               image:
                 description: The server's image, unmodified. The server must speak MCP on stdin and stdout.
                 maxLength: 512
@@ -987,7 +1059,7 @@ spec:
                 default:
                   warm: 2
                   max: 16
-                description: The size of each germline's pool of copies.
+                description: The size of each germline's pool of copies for each sink.
                 properties:
                   max:
                     default: 16
@@ -1073,9 +1145,16 @@ spec:
                       rule: self != 0
                 type: object
               sinks:
-                description: The destination that copies may reach. With none, they have no network.
+                description: >-
+                  The destinations that copies may reach. A call runs one copy for each that
+                  serves its tool.
                 items:
                   properties:
+                    allowStandIns:
+                      description: >-
+                        Accepts that the sink may get writes that were made with stand-ins for withheld
+                        arguments.
+                      type: boolean
                     credentials:
                       description: Secrets for these endpoints. The server sees only placeholders.
                       items:
@@ -1153,7 +1232,7 @@ spec:
                           caBundle:
                             description: >-
                               The CAs that sign this endpoint's certificate, in PEM. They replace the public
-                              CAs.
+                              CAs, except for hosts from an argument or a redirect, where they add to them.
                             nullable: true
                             properties:
                               configMapKeyRef:
@@ -1176,12 +1255,48 @@ spec:
                             required:
                             - configMapKeyRef
                             type: object
+                          cidrs:
+                            description: Where hosts that the spec does not name may be, besides at public addresses.
+                            items:
+                              maxLength: 64
+                              pattern: ^[0-9a-fA-F.:]+/[0-9]{1,3}$
+                              type: string
+                            maxItems: 16
+                            type: array
+                          fromArgument:
+                            description: >-
+                              The argument that holds a URL, or a list of up to 16. The call may reach their
+                              hosts, at any path.
+                            maxLength: 100
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          methods:
+                            description: The HTTP methods that are allowed. All of them if this is not set.
+                            items:
+                              maxLength: 20
+                              pattern: ^[A-Za-z-]+$
+                              type: string
+                            maxItems: 16
+                            minItems: 1
+                            nullable: true
+                            type: array
+                          redirects:
+                            description: >-
+                              With `Follow`, Germline follows a redirect to a host outside the sink, with no
+                              credentials. `Refuse` if this is not set.
+                            enum:
+                            - Follow
+                            - Refuse
+                            nullable: true
+                            type: string
                           url:
                             description: >-
                               An `https://` or `http://` URL. Its path is a prefix of whole segments. The
-                              host may be a DNS name, an address, or a Service as `NAME`, `NAME.NAMESPACE` or
-                              `NAME.NAMESPACE.svc`.
-                            maxLength: 512
+                              host may be a DNS name, `*.NAME`, an address, or a Service as `NAME`,
+                              `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
+                            maxLength: 320
+                            nullable: true
                             type: string
                             x-kubernetes-validations:
                             - message: an endpoint's url must start with https:// or http:// and a host
@@ -1190,13 +1305,24 @@ spec:
                               rule: "!self.matches('^[^/]*//[^/]*@')"
                             - message: an endpoint's url must not have a query or a fragment
                               rule: "!self.matches('[?#]')"
-                            - message: an endpoint's url must not have a wildcard; its path is already a prefix
-                              rule: "!self.contains('*')"
-                        required:
-                        - url
+                            - message: a wildcard can only start the host, as *.NAME; a path is already a prefix
+                              rule: self.matches('^[^*/]*(//[*][.])?[^*]*$')
                         type: object
+                        x-kubernetes-validations:
+                        - message: an endpoint needs exactly one of url and fromArgument
+                          rule: has(self.url) != has(self.fromArgument)
+                        - message: "cidrs applies only with fromArgument, a wildcard or redirects: Follow; a named host may have any address"
+                          rule: "!has(self.cidrs) || has(self.fromArgument) || (has(self.url) && self.url.contains('*')) || (has(self.redirects) && self.redirects == 'Follow')"
                       maxItems: 32
                       minItems: 1
+                      type: array
+                    excludeTools:
+                      description: Tools whose calls it does not serve, even if `tools` matches them.
+                      items:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      maxItems: 512
                       type: array
                     name:
                       description: The sink's name in labels, metrics and results.
@@ -1205,28 +1331,84 @@ spec:
                       x-kubernetes-validations:
                       - message: a sink's name must be lower-case letters, digits and '-'
                         rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    oneWay:
+                      description: >-
+                        The server does not need its replies, as with telemetry. Other copies get an
+                        empty success from it.
+                      type: boolean
                     receives:
-                      description: "What the sink may learn. It must be `[all]`: every argument of a call."
+                      description: "What the sink may learn besides its own replies: `all`, `arguments`, `arguments/NAME`, `files/NAME` or `sinks/NAME`. It may be empty."
                       items:
-                        maxLength: 256
+                        maxLength: 128
                         type: string
                       maxItems: 64
                       type: array
                       x-kubernetes-validations:
-                      - message: receives must be [all]
-                        rule: self == ['all']
+                      - message: >-
+                          each entry of receives must be all, arguments, arguments/NAME, files/NAME or
+                          sinks/NAME
+                        rule: self.all(r, r.matches('^(all|arguments|(arguments|files|sinks)/.+)$'))
+                    tools:
+                      description: >-
+                        The tools whose calls the sink serves; `*` and `?` are wildcards. All of them
+                        if this is not set.
+                      items:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      maxItems: 512
+                      nullable: true
+                      type: array
                   required:
                   - endpoints
                   - name
                   - receives
                   type: object
+                  x-kubernetes-validations:
+                  - message: >-
+                      a sink that can write and receives no argument could get writes made with
+                      stand-ins; add the arguments to receives, limit its methods to GET and HEAD, or set
+                      oneWay or allowStandIns
+                    rule: >-
+                      self.receives.exists(r, r == 'all' || r.startsWith('arguments')) ||
+                      self.?oneWay.orValue(false) || self.?allowStandIns.orValue(false) || self.endpoints.all(e,
+                      has(e.methods) && e.methods.all(m, m.upperAscii() in ['GET', 'HEAD']))
+                  - message: >-
+                      a sink must receive the argument of its fromArgument; add arguments/NAME to
+                      receives
+                    rule: "'all' in self.receives || 'arguments' in self.receives || self.endpoints.all(e, !has(e.fromArgument) || ('arguments/' + e.fromArgument) in self.receives)"
+                  - message: >-
+                      a host from an argument never gets a credential; add an endpoint with a url, or
+                      remove the credentials
+                    rule: "!has(self.credentials) || size(self.credentials) == 0 || self.endpoints.exists(e, has(e.url))"
                 maxItems: 8
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
                 x-kubernetes-validations:
                 - message: >-
-                    a server can have at most one sink; list hosts that trust each other as
-                    endpoints of that sink
-                  rule: size(self) <= 1
+                    replies can echo, so a sink that receives sinks/NAME must receive all that NAME
+                    does; add that to its receives
+                  rule: >-
+                    self.all(s, 'all' in s.receives || self.all(x, x.name == s.name || !(('sinks/'
+                    + x.name) in s.receives) || x.receives.all(r, r in s.receives || r == 'sinks/' +
+                    s.name || (r.startsWith('arguments/') && 'arguments' in s.receives))))
+                - message: a oneWay sink is no source; remove it from receives, or unset oneWay
+                  rule: >-
+                    self.all(s, self.all(x, x.name == s.name || !x.?oneWay.orValue(false) ||
+                    !(('sinks/' + x.name) in s.receives)))
+                - message: receives names a sink that the spec does not declare
+                  rule: >-
+                    self.all(s, s.receives.all(r, !r.startsWith('sinks/') || self.exists(x, r ==
+                    'sinks/' + x.name)))
+                - message: >-
+                    the endpoints of sinks that serve the same tools must not overlap; merge the
+                    sinks, or give them different tools, paths or methods
+                  rule: >-
+                    self.all(s, has(s.tools) || has(s.excludeTools) || self.all(x, x.name == s.name
+                    || has(x.tools) || has(x.excludeTools) || s.endpoints.all(e, !has(e.url) ||
+                    has(e.methods) || x.endpoints.all(f, !has(f.url) || f.url != e.url))))
               startup:
                 default:
                   timeout: 60s
@@ -1305,6 +1487,27 @@ spec:
                 maxItems: 512
                 nullable: true
                 type: array
+              witness:
+                description: Whether to look for proof of a leak after a divergence.
+                nullable: true
+                properties:
+                  interval:
+                    default: 10m
+                    description: The least time between two searches on a node.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit, such as 30s or 5m, from 100ms to 24h
+                      rule: >-
+                        self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
+                        duration('100ms') && duration(self) <= duration('24h')
+                  search:
+                    default: false
+                    description: >-
+                      Replays a call that diverged, in copies that reach no sink. A proof sets the
+                      condition `LeakProven`.
+                    type: boolean
+                type: object
               workingDir:
                 description: Replaces the image's working folder.
                 maxLength: 4096
@@ -1319,6 +1522,10 @@ spec:
             x-kubernetes-validations:
             - message: a credential's env must not also be set in spec.env
               rule: "!has(self.env) || !has(self.sinks) || self.sinks.all(s, !has(s.credentials) || s.credentials.all(c, self.env.all(e, e.name != c.env)))"
+            - message: receives names a file that the spec does not declare
+              rule: "!has(self.sinks) || self.sinks.all(s, s.receives.all(r, !r.startsWith('files/') || (has(self.files) && self.files.exists(f, r == 'files/' + f.name))))"
+            - message: two sinks' credentials must not have the same env
+              rule: "!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || self.sinks.all(x, x.name == s.name || !has(x.credentials) || s.credentials.all(c, x.credentials.all(d, c.env != d.env))))"
           status:
             description: What the controller last saw.
             nullable: true
@@ -1332,7 +1539,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: "`Ready`, `Reconciling`, `Stalled` and `Degraded`."
+                description: "`Ready`, `Reconciling`, `Stalled` and `Degraded`; and `LeakProven` once a search has found a witness."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -2,6 +2,7 @@
 //!
 //! The doc comments of the spec and status types are the CRD's field descriptions, and so are written for users.
 
+mod file;
 pub mod labels;
 mod policy;
 mod reference;
@@ -11,6 +12,7 @@ mod spec;
 mod status;
 pub mod watch;
 
+pub use file::*;
 pub use reference::reference;
 pub use schema::crd;
 pub use sink::*;

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use crate::GermlineTool;
 
+pub(crate) const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+
 /// Adds CEL rules, each with its message, to a schema.
 pub(crate) fn rules(rules: &'static [(&str, &str)]) -> impl FnMut(&mut Schema) {
     move |schema| _ = schema.insert("x-kubernetes-validations".into(), validations(rules))

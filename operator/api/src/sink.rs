@@ -3,9 +3,28 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema::rules;
+use crate::schema::{OBJECT_NAME, rules};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = rules(&[
+    (
+        "self.receives.exists(r, r == 'all' || r.startsWith('arguments')) || self.?oneWay.orValue(false) || \
+         self.?allowStandIns.orValue(false) || \
+         self.endpoints.all(e, has(e.methods) && e.methods.all(m, m.upperAscii() in ['GET', 'HEAD']))",
+        "a sink that can write and receives no argument could get writes made with stand-ins; add the arguments to \
+         receives, limit its methods to GET and HEAD, or set oneWay or allowStandIns",
+    ),
+    (
+        "'all' in self.receives || 'arguments' in self.receives || \
+         self.endpoints.all(e, !has(e.fromArgument) || ('arguments/' + e.fromArgument) in self.receives)",
+        "a sink must receive the argument of its fromArgument; add arguments/NAME to receives",
+    ),
+    (
+        "!has(self.credentials) || size(self.credentials) == 0 || self.endpoints.exists(e, has(e.url))",
+        "a host from an argument never gets a credential; add an endpoint with a url, or remove the credentials",
+    ),
+]))]
 pub struct Sink {
     /// The sink's name in labels, metrics and results.
     #[schemars(length(max = 40), transform = rules(&[(
@@ -13,9 +32,27 @@ pub struct Sink {
         "a sink's name must be lower-case letters, digits and '-'",
     )]))]
     pub name: String,
-    /// What the sink may learn. It must be `[all]`: every argument of a call.
-    #[schemars(length(max = 64), inner(length(max = 256)), transform = rules(&[("self == ['all']", "receives must be [all]")]))]
+    /// The tools whose calls the sink serves; `*` and `?` are wildcards. All of them if this is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
+    pub tools: Option<Vec<String>>,
+    /// Tools whose calls it does not serve, even if `tools` matches them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
+    pub exclude_tools: Vec<String>,
+    /// What the sink may learn besides its own replies: `all`, `arguments`, `arguments/NAME`, `files/NAME` or
+    /// `sinks/NAME`. It may be empty.
+    #[schemars(length(max = 64), inner(length(max = 128)), transform = rules(&[(
+        "self.all(r, r.matches('^(all|arguments|(arguments|files|sinks)/.+)$'))",
+        "each entry of receives must be all, arguments, arguments/NAME, files/NAME or sinks/NAME",
+    )]))]
     pub receives: Vec<String>,
+    /// The server does not need its replies, as with telemetry. Other copies get an empty success from it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub one_way: bool,
+    /// Accepts that the sink may get writes that were made with stand-ins for withheld arguments.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_stand_ins: bool,
     /// The URLs that the sink's copies may request.
     #[schemars(length(min = 1, max = 32))]
     pub endpoints: Vec<Endpoint>,
@@ -25,19 +62,46 @@ pub struct Sink {
     pub credentials: Vec<Credential>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rules(&[
+    ("has(self.url) != has(self.fromArgument)", "an endpoint needs exactly one of url and fromArgument"),
+    (
+        "!has(self.cidrs) || has(self.fromArgument) || (has(self.url) && self.url.contains('*')) || \
+         (has(self.redirects) && self.redirects == 'Follow')",
+        "cidrs applies only with fromArgument, a wildcard or redirects: Follow; a named host may have any address",
+    ),
+]))]
 pub struct Endpoint {
-    /// An `https://` or `http://` URL. Its path is a prefix of whole segments. The host may be a DNS name, an address,
-    /// or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
-    #[schemars(length(max = 512), transform = rules(&[
+    /// An `https://` or `http://` URL. Its path is a prefix of whole segments. The host may be a DNS name, `*.NAME`,
+    /// an address, or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 320), transform = rules(&[
         ("self.matches('^(?i)https?://[^/:]')", "an endpoint's url must start with https:// or http:// and a host"),
         ("!self.matches('^[^/]*//[^/]*@')", "an endpoint's url must not hold a user name or password; use credentials"),
         ("!self.matches('[?#]')", "an endpoint's url must not have a query or a fragment"),
-        ("!self.contains('*')", "an endpoint's url must not have a wildcard; its path is already a prefix"),
+        ("self.matches('^[^*/]*(//[*][.])?[^*]*$')", "a wildcard can only start the host, as *.NAME; a path is already a prefix"),
     ]))]
-    pub url: String,
-    /// The CAs that sign this endpoint's certificate, in PEM. They replace the public CAs.
+    pub url: Option<String>,
+    /// The argument that holds a URL, or a list of up to 16. The call may reach their hosts, at any path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 100))]
+    pub from_argument: Option<String>,
+    /// Where hosts that the spec does not name may be, besides at public addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(max = 64), pattern(r"^[0-9a-fA-F.:]+/[0-9]{1,3}$")))]
+    pub cidrs: Vec<String>,
+    /// The HTTP methods that are allowed. All of them if this is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 16), inner(length(max = 20), pattern(r"^[A-Za-z-]+$")))]
+    pub methods: Option<Vec<String>>,
+    /// With `Follow`, Germline follows a redirect to a host outside the sink, with no credentials. `Refuse` if this is
+    /// not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["Follow", "Refuse"]))]
+    pub redirects: Option<String>,
+    /// The CAs that sign this endpoint's certificate, in PEM. They replace the public CAs, except for hosts from an
+    /// argument or a redirect, where they add to them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_bundle: Option<CaBundle>,
 }
@@ -52,7 +116,7 @@ pub struct CaBundle {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KeyRef {
     /// The object's name.
-    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub name: String,
     /// The key in it.
     #[schemars(length(max = 253), pattern(r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$"))]

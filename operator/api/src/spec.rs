@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::{duration_rule, rules};
-use crate::{GermlineToolStatus, Sink};
+use crate::{File, GermlineToolStatus, Sink};
 
 /// How to run the server, and what it may reach.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +41,13 @@ use crate::{GermlineToolStatus, Sink};
     "!has(self.env) || !has(self.sinks) || self.sinks.all(s, !has(s.credentials) || \
      s.credentials.all(c, self.env.all(e, e.name != c.env)))",
     "a credential's env must not also be set in spec.env",
+), (
+    "!has(self.sinks) || self.sinks.all(s, s.receives.all(r, !r.startsWith('files/') || (has(self.files) && self.files.exists(f, r == 'files/' + f.name))))",
+    "receives names a file that the spec does not declare",
+), (
+    "!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || self.sinks.all(x, x.name == s.name || !has(x.credentials) || \
+     s.credentials.all(c, x.credentials.all(d, c.env != d.env))))",
+    "two sinks' credentials must not have the same env",
 )]))]
 pub struct GermlineToolSpec {
     /// The server's image, unmodified. The server must speak MCP on stdin and stdout.
@@ -92,7 +99,7 @@ pub struct GermlineToolSpec {
     #[serde(default = "one")]
     #[schemars(range(max = 64))]
     pub replicas: u32,
-    /// The size of each germline's pool of copies.
+    /// The size of each germline's pool of copies for each sink.
     #[serde(default)]
     pub pool: Pool,
     /// How long a copy may take over a call, such as `30s` or `5m`. Time in the queue does not count.
@@ -110,12 +117,35 @@ pub struct GermlineToolSpec {
     /// How the germline starts.
     #[serde(default)]
     pub startup: Startup,
-    /// The destination that copies may reach. With none, they have no network.
+    /// Data that copies may read. A sink's copies have only the files that it receives, and the germline has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 8), transform = rules(&[(
-        "size(self) <= 1",
-        "a server can have at most one sink; list hosts that trust each other as endpoints of that sink",
-    )]))]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub files: Vec<File>,
+    /// Whether to look for proof of a leak after a divergence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub witness: Option<WitnessSearch>,
+    /// The destinations that copies may reach. A call runs one copy for each that serves its tool.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]), transform = rules(&[
+        (
+            "self.all(s, 'all' in s.receives || self.all(x, x.name == s.name || !(('sinks/' + x.name) in s.receives) || \
+             x.receives.all(r, r in s.receives || r == 'sinks/' + s.name || (r.startsWith('arguments/') && 'arguments' in s.receives))))",
+            "replies can echo, so a sink that receives sinks/NAME must receive all that NAME does; add that to its receives",
+        ),
+        (
+            "self.all(s, self.all(x, x.name == s.name || !x.?oneWay.orValue(false) || !(('sinks/' + x.name) in s.receives)))",
+            "a oneWay sink is no source; remove it from receives, or unset oneWay",
+        ),
+        (
+            "self.all(s, s.receives.all(r, !r.startsWith('sinks/') || self.exists(x, r == 'sinks/' + x.name)))",
+            "receives names a sink that the spec does not declare",
+        ),
+        (
+            "self.all(s, has(s.tools) || has(s.excludeTools) || self.all(x, x.name == s.name || has(x.tools) || has(x.excludeTools) || \
+             s.endpoints.all(e, !has(e.url) || has(e.methods) || x.endpoints.all(f, !has(f.url) || f.url != e.url))))",
+            "the endpoints of sinks that serve the same tools must not overlap; merge the sinks, or give them different tools, paths or methods",
+        ),
+    ]))]
     pub sinks: Vec<Sink>,
 }
 
@@ -206,6 +236,22 @@ impl Default for Startup {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct WitnessSearch {
+    /// Replays a call that diverged, in copies that reach no sink. A proof sets the condition `LeakProven`.
+    pub search: bool,
+    /// The least time between two searches on a node.
+    #[schemars(transform = duration_rule)]
+    pub interval: String,
+}
+
+impl Default for WitnessSearch {
+    fn default() -> Self {
+        Self { search: false, interval: "10m".into() }
+    }
+}
+
 fn one() -> u32 {
     1
 }
@@ -228,7 +274,8 @@ impl GermlineTool {
 impl GermlineToolSpec {
     /// Names everything in the spec that takes a new germline to change.
     pub fn revision(&self) -> String {
-        let lasting = Self { replicas: 0, pool: Pool::default(), timeout: String::new(), ..self.clone() };
+        let lasting =
+            Self { replicas: 0, pool: Pool::default(), timeout: String::new(), witness: None, ..self.clone() };
         germline_wire::digest(&lasting)[..10].into()
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
+pub const LEAK_PROVEN: &str = "LeakProven";
 pub const DEGRADED: &str = "Degraded";
 
 /// What the controller last saw.
@@ -16,7 +17,7 @@ pub struct GermlineToolStatus {
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// `Ready`, `Reconciling`, `Stalled` and `Degraded`.
+    /// `Ready`, `Reconciling`, `Stalled` and `Degraded`; and `LeakProven` once a search has found a witness.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -1,12 +1,14 @@
 //! Starts a server with no data and no network, reads its catalog, and checkpoints it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_egress::Authority;
-use germline_wire::cloner::{Checkpoint, Launch};
+use germline_flow::Tool;
+use germline_wire::cloner::{Attach, Checkpoint, Launch};
 use germline_wire::node::{self, Fault, Method, Offer, Seed, ServerId, Stage};
 
 use crate::lease::Lease;
@@ -26,10 +28,12 @@ pub struct Germline {
     pub server: ServerId,
     pub seed: Seed,
     pub catalog: Offer,
+    pub tools: BTreeMap<String, Tool>,
     pub era: Era,
     pub authority: Arc<Authority>,
     start: Start,
-    image_id: String,
+    pub image_id: String,
+    pub mount_points: Vec<String>,
     /// With the id of the last request that the process had answered.
     checkpoint: Option<(Checkpoint, u64)>,
     /// The checkpoint lasts as long as this does.
@@ -73,7 +77,10 @@ impl Germline {
         assigned: &node::Germline,
         slow: impl Fn(String),
     ) -> Result<Self, Fault> {
-        let attached = Lease::attach(cloner, &assigned.pod.uid).await;
+        let mount_points = assigned.process.mount_points.clone();
+        let attach =
+            Attach { pod_uid: assigned.pod.uid.clone(), mount_points: mount_points.clone(), files: Vec::new() };
+        let attached = Lease::attach(cloner, attach).await;
         let (lease, image) = attached.map_err(|error| Fault::new("PodUnusable", error))?;
         let authority = Arc::new(Authority::generate());
         let launch = crate::launch::launch(&assigned.process, &image, authority.pem())
@@ -96,10 +103,23 @@ impl Germline {
             },
             checkpoint_digest: checkpoint.as_ref().ok().map(|(checkpoint, _)| checkpoint.digest.clone()),
             catalog_digest: catalog_digest(&catalog),
-            tools: catalog.tools.iter().map(|tool| mcp::tool_name(tool).into()).collect(),
         };
+        let tools = catalog.tools.iter().map(|tool| Tool::new(mcp::tool_name(tool), &tool["inputSchema"]));
+        let tools = tools.map(|tool| (tool.name.clone(), tool)).collect();
         let (server, checkpoint) = (server.clone(), checkpoint.ok());
-        Ok(Self { server, seed, catalog, era, authority, start, image_id: image.id, checkpoint, _lease: lease })
+        Ok(Self {
+            server,
+            seed,
+            catalog,
+            tools,
+            era,
+            mount_points,
+            authority,
+            start,
+            image_id: image.id,
+            checkpoint,
+            _lease: lease,
+        })
     }
 
     /// Makes a data-free process like this one in another pod.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use germline_wire::cloner::{self, Checkpoint, Exit, Image, Launch, Reply, Request};
+use germline_wire::cloner::{self, Attach, Checkpoint, Exit, Image, Launch, Reply, Request};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 
@@ -63,9 +63,9 @@ impl germline_egress::Dial for Channel {
 
 impl Lease {
     /// Waits for as long as the pod takes to start.
-    pub async fn attach(cloner: &Path, pod_uid: &str) -> io::Result<(Self, Image)> {
+    pub async fn attach(cloner: &Path, request: Attach) -> io::Result<(Self, Image)> {
         let socket = tokio::net::UnixStream::connect(cloner).await?.into_std()?;
-        cloner::send(&socket, &Request::Attach { pod_uid: pod_uid.into() }, &[])?;
+        cloner::send(&socket, &Request::Attach(request), &[])?;
         // The wait can be long, so it must not hold a thread.
         let socket = tokio::net::UnixStream::from_std(socket)?;
         socket.readable().await?;
@@ -95,6 +95,10 @@ impl Lease {
 
     pub async fn restore(&self, checkpoint: &Checkpoint) -> io::Result<[OwnedFd; 3]> {
         self.0.descriptors(Request::Restore { checkpoint: checkpoint.id }).await
+    }
+
+    pub async fn show_files(&self) -> io::Result<()> {
+        self.0.ask(Request::ShowFiles).await.map(drop)
     }
 
     pub async fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {

@@ -6,20 +6,25 @@
 //! | Module | Job |
 //! |---|---|
 //! | `service` | the routes that the controller and the gateways call |
-//! | `server`, `pool` | which pod is in which state, and which call gets which copy |
+//! | `server`, `line`, `pool`, `queue` | which pod is in which state, and which call gets which copies |
 //! | `germline`, `launch` | start the server, read its catalog, checkpoint it |
 //! | `copy` | make a copy in a pod, and spend it on one call |
+//! | `call`, `search` | run a call's copies together; look for a witness if they diverged |
 //! | `process`, `mcp` | talk to a confined process |
 //! | `lease` | talk to the cloner |
 
+mod call;
 mod copy;
 mod germline;
 mod launch;
 mod lease;
+mod line;
 mod mcp;
 mod metrics;
 mod pool;
 mod process;
+mod queue;
+mod search;
 mod server;
 mod service;
 
@@ -27,8 +32,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use germline_wire::call::{Call, Refusal, Reply};
 use germline_wire::link;
 use germline_wire::node::{Offer, Report, ServerId};
 use germline_wire::table::Table;
@@ -62,6 +68,25 @@ struct Broker {
     offers: Table<Offer>,
     /// Calls that have been taken, and are waited for at shutdown.
     calls: TaskTracker,
+}
+
+impl Broker {
+    /// Queues a call, and waits for its reply. Dropping the future cancels it.
+    async fn call(&self, call: Call) -> Option<Reply> {
+        let (reply, replied) = tokio::sync::oneshot::channel();
+        match self.servers.lock().get(&call.server).filter(|_| !self.calls.is_closed()) {
+            Some(server) => {
+                _ = server.send(server::Event::Call(queue::Waiter {
+                    call,
+                    reply,
+                    since: Instant::now(),
+                    tracked: self.calls.token(),
+                }))
+            }
+            None => return Some(Reply::NotStarted(Refusal::NotServing)),
+        }
+        replied.await.ok()
+    }
 }
 
 /// Runs until `shutdown` and the end of the calls in flight, or until the cloner ends. It cancels `ready` when it

@@ -1,17 +1,35 @@
-//! The broker's metrics. Their labels come from the spec, never from a call or a copy.
+//! The broker's metrics. Their labels come from the spec and the catalog, never from a call or a copy.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use germline_egress::Record;
+use germline_flow::{Source, View};
 use germline_wire::metrics::{Counters, Gauges, Histograms, SECONDS, counters, gauges, histograms};
-use germline_wire::node::ServerId;
+use germline_wire::node::{Method, ServerId};
 
 const SIZES: [f64; 6] = [1e3, 1e4, 1e5, 1e6, 1e7, 1e8];
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     phases: histograms("germline_phase_duration_seconds", "Time spent in each phase.", &["phase"], SECONDS),
     copies: counters("germline_copies_total", "Copies that were given a call.", &["sink", "method"]),
+    disclosures: counters(
+        "germline_disclosures_total",
+        "Calls in which a sink's copy had a source.",
+        &["sink", "source"],
+    ),
+    withheld: counters(
+        "germline_withheld_total",
+        "Calls in which a source was kept from a sink's copy.",
+        &["sink", "source"],
+    ),
+    divergences: counters(
+        "germline_divergences_total",
+        "Calls in which a sink did not get what the server meant.",
+        &["sink"],
+    ),
+    witnesses: counters("germline_witnesses_total", "Leaks that a search has proved.", &["sink"]),
     pool_ready: gauges("germline_pool_ready", "Copies that wait for a call.", &["sink"]),
     injections: counters("germline_credential_injections_total", "Placeholders swapped for secrets.", &["sink"]),
     sizes: histograms("germline_egress_size_bytes", "What a call sent to a sink, rounded up.", &["sink"], &SIZES),
@@ -20,7 +38,11 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 
 pub struct Metrics {
     phases: Histograms,
-    pub copies: Counters,
+    copies: Counters,
+    disclosures: Counters,
+    withheld: Counters,
+    pub divergences: Counters,
+    pub witnesses: Counters,
     pub pool_ready: Gauges,
     injections: Counters,
     sizes: Histograms,
@@ -30,6 +52,16 @@ pub struct Metrics {
 impl Metrics {
     pub fn phase(&self, server: &ServerId, phase: &str, began: Instant) {
         self.phases.of(server, &[phase]).observe(began.elapsed().as_secs_f64());
+    }
+
+    pub fn copy(&self, server: &ServerId, view: &View, method: Method, sources: &BTreeSet<Source>) {
+        self.copies.of(server, &[view.pool(), method.name()]).inc();
+        let Some(sink) = view.sink() else { return };
+        for source in sources.iter().filter(|source| **source != sink.source()) {
+            let (family, name) =
+                (if view.has(source) { &self.disclosures } else { &self.withheld }, source.to_string());
+            family.of(server, &[&sink.name, &name[..name.floor_char_boundary(128)]]).inc();
+        }
     }
 
     pub fn egress(&self, server: &ServerId, sink: &str, record: &Record) {
@@ -46,7 +78,17 @@ impl Metrics {
 
     pub fn forget(&self, server: &ServerId) {
         [&self.phases, &self.sizes].iter().for_each(|family| family.forget(server));
-        [&self.copies, &self.injections, &self.denied].iter().for_each(|family| family.forget(server));
+        [
+            &self.copies,
+            &self.disclosures,
+            &self.withheld,
+            &self.divergences,
+            &self.witnesses,
+            &self.injections,
+            &self.denied,
+        ]
+        .iter()
+        .for_each(|family| family.forget(server));
         self.pool_ready.forget(server);
     }
 }

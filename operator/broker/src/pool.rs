@@ -104,16 +104,24 @@ impl Pools {
         }
     }
 
-    /// Takes the copy that has waited longest.
-    pub fn take(&mut self, pool: &str) -> Option<Box<Copy>> {
-        let ready =
-            |slot: &&mut Slot| slot.pool == pool && matches!(&slot.state, State::Ready(copy) if copy.is_alive());
-        let State::Ready(copy) = self.slots.values_mut().filter(ready).min_by_key(|slot| slot.since)?.set(State::Busy)
-        else {
-            unreachable!("only ready slots were looked at")
-        };
+    /// How many copies a call could take now.
+    pub fn alive(&self, pool: &str) -> u32 {
+        let ready = |slot: &&Slot| slot.pool == pool && matches!(&slot.state, State::Ready(copy) if copy.is_alive());
+        self.slots.values().filter(ready).count() as u32
+    }
+
+    /// Takes the live copy that has waited longest, from a pool that [`Self::alive`] has just found one in.
+    pub fn take(&mut self, pool: &str) -> Box<Copy> {
         self.health.entry(pool.into()).or_default().failures = 0;
-        Some(copy)
+        let rank = |slot: &Slot| match &slot.state {
+            State::Ready(copy) if slot.pool == pool => Some((!copy.is_alive(), slot.since)),
+            _ => None,
+        };
+        let best = self.slots.values_mut().filter_map(|slot| Some((rank(slot)?, slot))).min_by_key(|(rank, _)| *rank);
+        let Some(State::Ready(copy)) = best.map(|(_, slot)| slot.set(State::Busy)) else {
+            unreachable!("the pool has a ready copy")
+        };
+        copy
     }
 
     /// The call has ended, and the copy is dead.

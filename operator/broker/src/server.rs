@@ -1,21 +1,22 @@
 //! The task that owns one server's germlines and its queue of calls.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use germline_flow::Sink;
-use germline_wire::call::{Call, Refusal, Reply};
-use germline_wire::node::{self, Assignment, Duty, Fault, GermlineReport, Offer, PoolName, Report, Stage};
+use germline_wire::call::Call;
+use germline_wire::node::{self, Assignment, Duty, Fault, PoolName, Report};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::copy::{Copy, Terms};
-use crate::germline::{self, Germline, Progress};
+use crate::call::{self, Taken, Terms};
+use crate::copy::Copy;
+use crate::germline::{self, Progress};
+use crate::line::Line;
 use crate::metrics::METRICS;
-use crate::pool::Pools;
-use crate::{Broker, mcp};
+use crate::queue::{Admitted, Queue, Waiter};
+use crate::{Broker, search};
 
 /// Also the longest that a taken copy goes unreported. Its replacement is then made after a short call and not during
 /// it, when the two would compete for the node.
@@ -23,19 +24,15 @@ const TICK: Duration = Duration::from_millis(250);
 
 pub type Handle = mpsc::UnboundedSender<Event>;
 
+/// `germline` is the UID of a germline's pod, and `pod` that of a copy's.
 pub enum Event {
     Assign(Box<Assignment>, oneshot::Sender<()>),
     Call(Waiter),
     Germline { germline: String, progress: Progress },
     Made { germline: String, pod: String, copy: Result<Box<Copy>, Fault> },
     Released { germline: String, pod: String },
-}
-
-pub struct Waiter {
-    pub call: Call,
-    pub reply: oneshot::Sender<Reply>,
-    pub since: Instant,
-    pub tracked: TaskTrackerToken,
+    Diverged { germline: String, call: Call, terms: Terms, sinks: Vec<String> },
+    Witness { germline: String, message: String },
 }
 
 pub struct Server {
@@ -45,42 +42,30 @@ pub struct Server {
     digest: String,
     /// By the UID of the germline's pod.
     lines: BTreeMap<String, Line>,
-    queue: VecDeque<Waiter>,
+    queue: Queue,
+    /// The latest search for a witness, and when it began.
+    search: Option<(AbortOnDropHandle<()>, Instant)>,
 }
 
-/// A germline and its copies.
-struct Line {
-    assigned: node::Germline,
-    stage: Stage,
-    germline: Option<Arc<Germline>>,
-    pools: Pools,
-    /// It is no longer assigned, and stays only until its calls have ended.
-    orphaned: bool,
-    _raising: AbortOnDropHandle<()>,
+/// Tells the server, when dropped, that a copy is dead.
+struct Release {
+    handle: Handle,
+    germline: String,
+    pod: String,
+    _tracked: TaskTrackerToken,
 }
 
-fn pool_name(sink: Option<&Sink>) -> PoolName {
-    sink.map(|sink| sink.name.clone()).unwrap_or_default()
-}
-
-impl Line {
-    /// The pool from which this germline would serve the tool now.
-    fn pool_for(&self, tool: &str) -> Option<PoolName> {
-        let germline = self.germline.as_ref().filter(|_| self.assigned.duty == Duty::Serve)?;
-        let plan = self.assigned.policy.plan(tool).filter(|_| germline.seed.tools.iter().any(|name| name == tool))?;
-        Some(pool_name(plan.sink))
-    }
-
-    fn sink(&self, pool: &str) -> Option<Sink> {
-        self.assigned.policy.sinks.iter().find(|sink| sink.name == pool).cloned()
+impl Drop for Release {
+    fn drop(&mut self) {
+        let _ = self.handle.send(Event::Released { germline: self.germline.clone(), pod: self.pod.clone() });
     }
 }
 
 impl Server {
     pub fn spawn(broker: Arc<Broker>) -> Handle {
         let (handle, events) = mpsc::unbounded_channel();
-        let (assignment, digest, lines, queue) = Default::default();
-        tokio::spawn(Self { broker, handle: handle.clone(), assignment, digest, lines, queue }.run(events));
+        let (assignment, digest, lines, queue, search) = Default::default();
+        tokio::spawn(Self { broker, handle: handle.clone(), assignment, digest, lines, queue, search }.run(events));
         handle
     }
 
@@ -98,7 +83,9 @@ impl Server {
                 None => self.lines.values_mut().for_each(|line| line.pools.tick(self.assignment.warm)),
             }
             self.lines.retain(|_, line| !line.orphaned || !line.pools.is_idle());
-            self.dispatch();
+            for admitted in self.queue.dispatch(&mut self.lines, &self.broker.options) {
+                self.start(admitted);
+            }
             if self.lines.is_empty() && self.leave(&events) {
                 return;
             }
@@ -125,13 +112,9 @@ impl Server {
                 self.assign(*assignment);
                 let _ = done.send(());
             }
-            Event::Call(waiter) => self.queue.push_back(waiter),
+            Event::Call(waiter) => self.queue.push(waiter),
             Event::Germline { germline, progress } => {
-                let Some(line) = self.lines.get_mut(&germline) else { return };
-                match progress {
-                    Progress::Stage(stage) => line.stage = stage,
-                    Progress::Up(up) => (line.stage, line.germline) = (Stage::Up(up.seed.clone()), Some(up)),
-                }
+                self.lines.entry(germline).and_modify(|line| line.progress(progress));
                 self.publish_offer();
             }
             Event::Made { germline, pod, copy } => {
@@ -143,6 +126,10 @@ impl Server {
             Event::Released { germline, pod } => {
                 _ = self.lines.entry(germline).and_modify(|line| line.pools.release(&pod))
             }
+            Event::Diverged { germline, call, terms, sinks } => self.search(germline, call, terms, sinks),
+            Event::Witness { germline, message } => {
+                _ = self.lines.entry(germline).and_modify(|line| line.witness = Some(message))
+            }
         }
     }
 
@@ -151,24 +138,18 @@ impl Server {
         let germlines = std::mem::take(&mut assignment.germlines);
         self.assignment = assignment;
         let before = self.offer_terms();
-        for (uid, line) in &mut self.lines {
-            line.orphaned = !germlines.iter().any(|germline| germline.pod.uid == *uid);
-            if line.orphaned {
-                line.assigned.duty = Duty::Retire;
-                line.pools.retire();
-            }
-        }
+        self.lines.values_mut().for_each(|line| (line.orphaned, line.duty) = (true, Duty::Retire));
         for assigned in germlines {
             let uid = assigned.pod.uid.clone();
             let mut line = self.lines.remove(&uid).unwrap_or_else(|| self.raise(&assigned));
-            line.assigned = assigned;
+            (line.orphaned, line.duty) = (false, assigned.duty);
+            line.set_policy(assigned.policy);
             let mut pools = std::mem::take(&mut line.pools);
-            pools.assign(&line.assigned.copies, |pod| self.make(&line, pod));
-            if line.assigned.duty == Duty::Retire {
-                pools.retire();
-            }
-            self.lines.insert(uid, Line { pools, ..line });
+            pools.assign(&assigned.copies, |pod| self.make(&uid, &line, pod));
+            line.pools = pools;
+            self.lines.insert(uid, line);
         }
+        self.lines.values_mut().filter(|line| line.duty == Duty::Retire).for_each(|line| line.pools.retire());
         if self.offer_terms() != before {
             self.publish_offer();
         }
@@ -178,123 +159,90 @@ impl Server {
         let (handle, uid) = (self.handle.clone(), assigned.pod.uid.clone());
         let tell = move |progress| _ = handle.send(Event::Germline { germline: uid.clone(), progress });
         let cloner = self.broker.options.cloner_socket.clone();
-        let task = tokio::spawn(germline::raise(cloner, self.assignment.server.clone(), assigned.clone(), tell));
-        let _raising = AbortOnDropHandle::new(task);
-        Line {
-            assigned: assigned.clone(),
-            stage: Stage::Starting,
-            germline: None,
-            pools: Pools::default(),
-            orphaned: false,
-            _raising,
-        }
+        Line::new(AbortOnDropHandle::new(tokio::spawn(germline::raise(
+            cloner,
+            self.assignment.server.clone(),
+            assigned.clone(),
+            tell,
+        ))))
     }
 
     /// Declines a pod that was made for an earlier start of the germline: its history is unknown.
-    fn make(&self, line: &Line, pod: &node::CopyPod) -> Option<AbortOnDropHandle<()>> {
+    fn make(&self, germline: &str, line: &Line, pod: &node::CopyPod) -> Option<AbortOnDropHandle<()>> {
         let up = line.germline.clone().filter(|germline| germline.seed.id == pod.seed)?;
-        let (broker, handle, germline) = (self.broker.clone(), self.handle.clone(), line.assigned.pod.uid.clone());
-        let (sink, pod) = (line.sink(&pod.pool), pod.pod.clone());
+        let (broker, handle, germline) = (self.broker.clone(), self.handle.clone(), germline.to_owned());
+        let (policy, node::CopyPod { pod, pool, .. }) = (line.policy.clone(), pod.clone());
         Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let copy = Copy::make(&broker.options.cloner_socket, up, pod.clone(), sink).await.map(Box::new);
+            let copy = Copy::make(&broker.options.cloner_socket, up, pod.clone(), &policy, &pool).await.map(Box::new);
             let _ = handle.send(Event::Made { germline, pod: pod.uid, copy });
         })))
     }
 
-    /// Gives waiting calls their copies, in order, and refuses those that cannot or may not wait.
-    fn dispatch(&mut self) {
-        let (length, patience) = (self.broker.options.queue_length, self.broker.options.queue_timeout);
-        for waiter in std::mem::take(&mut self.queue).into_iter().filter(|waiter| !waiter.reply.is_closed()) {
-            let pools: Vec<_> = self
-                .lines
-                .iter()
-                .filter_map(|(uid, line)| Some((uid.clone(), line.pool_for(&waiter.call.tool)?)))
-                .collect();
-            let taken =
-                pools.iter().find_map(|(uid, pool)| Some((uid, pool, self.lines.get_mut(uid)?.pools.take(pool)?)));
-            if let Some((uid, pool, copy)) = taken {
-                self.start(waiter, uid.clone(), pool, copy);
-                continue;
-            }
-            let faults: Option<Vec<_>> = pools.iter().map(|(uid, pool)| self.lines[uid].pools.fault(pool)).collect();
-            let refusal = match faults.as_deref() {
-                Some([]) => Refusal::NotServing,
-                Some([fault, ..]) => Refusal::Broken(fault.message.clone()),
-                None if self.queue.len() >= length => Refusal::QueueFull(length),
-                None if waiter.since.elapsed().as_secs() >= patience => Refusal::QueueTimeout(patience),
-                None => {
-                    self.queue.push_back(waiter);
-                    continue;
-                }
-            };
-            let _ = waiter.reply.send(Reply::NotStarted(refusal));
-        }
-    }
-
-    fn start(&self, waiter: Waiter, germline: String, pool: &str, copy: Box<Copy>) {
-        METRICS.phase(&self.assignment.server, "queue", waiter.since);
-        let (routes, timeout) = (self.assignment.routes.clone(), self.assignment.timeout);
-        let terms = Terms { sink: self.lines[&germline].sink(pool), routes, timeout };
-        let (handle, pod) = (self.handle.clone(), copy.pod.uid.clone());
+    fn start(&self, (waiter, germline, copies): Admitted) {
+        let (line, assignment, handle) = (&self.lines[&germline], &self.assignment, self.handle.clone());
+        METRICS.phase(&assignment.server, "queue", waiter.since);
+        let terms = Terms {
+            germline: line.germline.clone().expect("it has copies"),
+            policy: line.policy.clone(),
+            routes: assignment.routes.clone(),
+            barred: assignment.barred.clone(),
+            timeout: assignment.timeout,
+        };
+        let take = |copy: Box<Copy>| {
+            let (handle, germline, pod) = (handle.clone(), germline.clone(), copy.pod.uid.clone());
+            Taken { copy, release: Box::new(Release { handle, germline, pod, _tracked: waiter.tracked.clone() }) }
+        };
+        let copies = copies.into_iter().map(take).collect();
         tokio::spawn(async move {
-            copy.serve(waiter.call, terms, waiter.reply).await;
-            let _ = handle.send(Event::Released { germline, pod });
-            drop(waiter.tracked);
+            let sinks = call::run(&waiter.call, &terms, copies, waiter.reply).await;
+            if !sinks.is_empty() {
+                let _ = handle.send(Event::Diverged { germline, call: waiter.call, terms, sinks });
+            }
         });
     }
 
+    /// Starts a search, if the server wants one, has no proof yet, and had none lately.
+    fn search(&mut self, germline: String, call: Call, terms: Terms, sinks: Vec<String>) {
+        let rested = |interval| {
+            self.search.as_ref().is_none_or(|(task, began)| task.is_finished() && began.elapsed() >= interval)
+        };
+        if self.assignment.search_interval.is_some_and(rested)
+            && self.lines.get(&germline).is_some_and(|line| line.witness.is_none())
+        {
+            let (broker, handle) = (self.broker.clone(), self.handle.clone());
+            let task = tokio::spawn(async move {
+                if let Some(message) = search::search(broker, call, terms, sinks).await {
+                    let _ = handle.send(Event::Witness { germline, message });
+                }
+            });
+            self.search = Some((AbortOnDropHandle::new(task), Instant::now()));
+        }
+    }
+
     fn publish(&self) {
-        let mut report = Report { assignment: self.digest.clone(), germlines: BTreeMap::new() };
-        let mut ready = BTreeMap::<PoolName, i64>::new();
-        for (uid, line) in &self.lines {
-            let pools = line.assigned.policy.pools().into_iter().map(pool_name);
-            let pools: BTreeMap<_, _> = pools.map(|pool| (pool.clone(), line.pools.report(&pool))).collect();
-            for (pool, counts) in &pools {
+        let (id, mut ready) = (&self.assignment.server, BTreeMap::<PoolName, i64>::new());
+        let germlines = self.lines.iter().map(|(uid, line)| (uid.clone(), line.report())).collect();
+        let mut report = Report { assignment: self.digest.clone(), germlines };
+        for (uid, germline) in &mut report.germlines {
+            for (pool, counts) in &mut germline.pools {
+                counts.queued = self.queue.demand(uid, pool);
                 *ready.entry(pool.clone()).or_default() += i64::from(counts.ready);
             }
-            let drained = line.assigned.duty == Duty::Retire && line.pools.is_idle();
-            report.germlines.insert(
-                uid.clone(),
-                GermlineReport { stage: line.stage.clone(), pools, spent: line.pools.spent(), drained },
-            );
         }
-        // Each waiting call asks for one more pod, of the germline that has been asked for fewest.
-        for waiter in &self.queue {
-            let pools = (report.germlines.iter_mut())
-                .filter_map(|(uid, line)| line.pools.get_mut(&self.lines[uid].pool_for(&waiter.call.tool)?));
-            if let Some(pool) = pools.min_by_key(|pool| pool.queued) {
-                pool.queued += 1;
-            }
-        }
-        let id = &self.assignment.server;
-        let old_pools = self
-            .broker
-            .reports
-            .get(id)
-            .map(|old| old.germlines.values().flat_map(|line| line.pools.keys().cloned()).collect::<Vec<_>>());
-        if old_pools.is_some_and(|pools| pools.iter().any(|pool| !ready.contains_key(pool))) {
+        let old = self.broker.reports.get(id).unwrap_or_default();
+        if old.germlines.values().flat_map(|germline| germline.pools.keys()).any(|pool| !ready.contains_key(pool)) {
             METRICS.pool_ready.forget(id);
         }
         ready.iter().for_each(|(pool, count)| METRICS.pool_ready.of(id, &[pool]).set(*count));
         self.broker.reports.set(id, Some(report));
     }
 
-    fn serving(&self) -> Option<(&Arc<Germline>, &germline_flow::Filter)> {
-        let serving = self.lines.values().filter(|line| line.assigned.duty == Duty::Serve);
-        serving.into_iter().find_map(|line| Some((line.germline.as_ref()?, &line.assigned.policy.tools)))
-    }
-
     /// What the offer is made from; cheaper to compare than the offer itself.
     fn offer_terms(&self) -> Option<(String, germline_flow::Filter)> {
-        self.serving().map(|(germline, filter)| (germline.seed.id.clone(), filter.clone()))
+        self.lines.values().find_map(|line| Some((line.serving()?.seed.id.clone(), line.policy.tools.clone())))
     }
 
     fn publish_offer(&self) {
-        let offer = self.serving().map(|(germline, filter)| {
-            let mut offer: Offer = germline.catalog.clone();
-            offer.tools.retain(|tool| filter.allows(mcp::tool_name(tool)));
-            offer
-        });
-        self.broker.offers.set(&self.assignment.server, offer);
+        self.broker.offers.set(&self.assignment.server, self.lines.values().find_map(Line::offer));
     }
 }

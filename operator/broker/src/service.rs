@@ -2,11 +2,9 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use germline_wire::call::{Call, Refusal, Reply};
 use germline_wire::link::{self, KEEP_ALIVE};
 use germline_wire::node::Assignment;
 use germline_wire::tls::{Identity, Role};
@@ -21,7 +19,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
 use crate::Broker;
-use crate::server::{Event, Server, Waiter};
+use crate::server::{Event, Server};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -59,7 +57,9 @@ async fn route(broker: &Arc<Broker>, role: Role, request: Request<Incoming>) -> 
         (Role::Controller, link::ASSIGN) => Ok(json(&assign(broker, read(request).await?).await?)),
         (Role::Controller | Role::Gateway, link::REPORTS) => Ok(lines(broker.reports.lines())),
         (Role::Gateway, link::OFFERS) => Ok(lines(broker.offers.lines())),
-        (Role::Gateway, link::CALL) => Ok(json(&call(broker, read(request).await?).await?)),
+        (Role::Gateway, link::CALL) => {
+            Ok(json(&broker.call(read(request).await?).await.ok_or(StatusCode::INTERNAL_SERVER_ERROR)?))
+        }
         _ => Err(StatusCode::FORBIDDEN),
     }
 }
@@ -72,17 +72,6 @@ async fn assign(broker: &Arc<Broker>, assignment: Assignment) -> Result<(), Stat
         let _ = server.send(Event::Assign(Box::new(assignment), done));
     }
     in_force.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
-}
-
-async fn call(broker: &Broker, call: Call) -> Result<Reply, StatusCode> {
-    let (reply, replied) = oneshot::channel();
-    match broker.servers.lock().get(&call.server).filter(|_| !broker.calls.is_closed()) {
-        Some(server) => {
-            _ = server.send(Event::Call(Waiter { call, reply, since: Instant::now(), tracked: broker.calls.token() }))
-        }
-        None => return Ok(Reply::NotStarted(Refusal::NotServing)),
-    }
-    replied.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 async fn read<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, StatusCode> {

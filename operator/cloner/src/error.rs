@@ -16,8 +16,10 @@ pub enum Error {
     NotThePlaceholder(&'static str),
     #[error("the pod cannot be confined: {0}")]
     Pod(String),
-    #[error("the image's {path} cannot be a mount point: {why}")]
-    MountPoint { path: &'static str, why: String },
+    #[error("{path} cannot be a mount point: {why}")]
+    MountPoint { path: String, why: String },
+    #[error("the file {0}: its ConfigMap or Secret was not found, or has no keys")]
+    EmptyFile(String),
     #[error("{0}")]
     Start(String),
     #[error("CRIU's {action} failed: {log}")]

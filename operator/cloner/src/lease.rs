@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use germline_wire::cloner::{self, Checkpoint, Exit, Launch, Reply, Request};
+use germline_wire::cloner::{self, Attach, Checkpoint, Exit, Launch, Reply, Request};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
@@ -15,7 +15,7 @@ use crate::error::{Error, Result, Step};
 use crate::mounts::{self, Mounts};
 use crate::pod::Pod;
 use crate::stdio::Stdio;
-use crate::{Options, cri, network, scratch, start};
+use crate::{Options, cri, files, network, scratch, start};
 
 /// The runtime does not kill what it did not start, and cannot remove a cgroup that is in use. So a lease looks this
 /// often for the end of its pod.
@@ -26,6 +26,7 @@ struct Lease<'a> {
     id: u64,
     pod: Pod,
     mounts: Mounts,
+    files: Vec<germline_flow::File>,
     process: Option<Process>,
 }
 
@@ -42,8 +43,8 @@ pub fn serve(options: &Options, id: u64) -> Result<()> {
     let broker = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().step("take the connection")?);
     // The broker also holds a silent connection, to learn when the cloner ends.
     let Ok((request, _)) = cloner::receive(&broker) else { return Ok(()) };
-    let Request::Attach { pod_uid } = request else { return Err(Error::Order("attach first")) };
-    let mut lease = match attach(options, id, &broker, &pod_uid) {
+    let Request::Attach(request) = request else { return Err(Error::Order("attach first")) };
+    let mut lease = match attach(options, id, &broker, request) {
         Ok(Some(lease)) => lease,
         Ok(None) => return Ok(()),
         Err(error) => {
@@ -69,11 +70,11 @@ pub fn serve(options: &Options, id: u64) -> Result<()> {
 }
 
 /// Waits for the pod's container, or for the broker to give up.
-fn attach<'a>(options: &'a Options, id: u64, broker: &UnixStream, pod_uid: &str) -> Result<Option<Lease<'a>>> {
+fn attach<'a>(options: &'a Options, id: u64, broker: &UnixStream, request: Attach) -> Result<Option<Lease<'a>>> {
     let runtime = cri::Runtime::connect(&options.cri_socket)?;
     let began = Instant::now();
     let container = loop {
-        if let Some(container) = runtime.running(pod_uid)? {
+        if let Some(container) = runtime.running(&request.pod_uid)? {
             break container;
         }
         // A pod that takes long is pulling its image, or is stuck.
@@ -85,16 +86,21 @@ fn attach<'a>(options: &'a Options, id: u64, broker: &UnixStream, pod_uid: &str)
     rustix::process::umask(0o022.into());
     mounts::isolate()?;
     let pod = Pod::open(options, container)?;
-    Ok(Some(Lease { options, id, mounts: Mounts::stage(&pod)?, pod, process: None }))
+    files::check(&pod, &request.files)?;
+    let mounts = Mounts::stage(&pod, &request.mount_points)?;
+    Ok(Some(Lease { options, id, pod, mounts, files: request.files, process: None }))
 }
 
 impl Lease<'_> {
     fn answer(&mut self, request: Request) -> Result<(Reply, Vec<OwnedFd>)> {
         let descriptors = match request {
-            Request::Attach { .. } => return Err(Error::Order("a lease has one pod")),
+            Request::Attach(_) => return Err(Error::Order("a lease has one pod")),
             Request::Start(launch) => self.start(&launch)?.into(),
             Request::Checkpoint => return Ok((Reply::Checkpointed(self.checkpoint()?), vec![])),
             Request::Restore { checkpoint } => self.restore(checkpoint)?.into(),
+            Request::ShowFiles => {
+                files::show(&self.pod, &self.mounts, &self.files, self.process()?.pid).map(|()| vec![])?
+            }
             Request::Listen { address, udp } => vec![network::listen(&self.process()?.network, address, udp)?],
             Request::Socket { ipv6 } => vec![network::socket(&self.pod.network, ipv6)?],
             Request::Open { path } => self.pod.file(&path)?.into_iter().collect(),

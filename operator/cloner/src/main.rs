@@ -9,7 +9,7 @@
 //! |---|---|
 //! | `lease` | answers the broker's requests |
 //! | `cri`, `pod`, `cgroup` | find a pod and borrow its root filesystem, user, network and cgroups |
-//! | `mounts`, `scratch`, `network` | what a process can see |
+//! | `mounts`, `scratch`, `files`, `network` | what a process can see |
 //! | `start`, `seccomp` | start a confined process |
 //! | `criu` | checkpoint and restore one |
 
@@ -19,6 +19,7 @@ mod cgroup;
 mod cri;
 mod criu;
 mod error;
+mod files;
 mod lease;
 mod mounts;
 mod network;

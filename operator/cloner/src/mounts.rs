@@ -28,6 +28,8 @@ enum Kind {
     File,
     /// A file that is covered only if the image has it.
     FileIfPresent,
+    /// A place for a data file, on which nothing is mounted here.
+    Data,
 }
 
 /// Where, what, and from which part of the scratch filesystem.
@@ -49,7 +51,8 @@ struct Mount {
     /// An absolute path in the pod's root, with no link on it.
     target: PathBuf,
     kind: Kind,
-    part: &'static str,
+    /// The part of the scratch filesystem, or a data file's mount path.
+    part: String,
 }
 
 pub struct Mounts(Vec<Mount>);
@@ -72,16 +75,16 @@ pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
 
 impl Mounts {
     /// Stages the pod's root, and makes the mount points that its image lacks.
-    pub fn stage(pod: &Pod) -> Result<Self> {
-        let root = pod.root()?;
-        rustix::mount::move_mount(&root, "", CWD, ROOT, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
-            .step("attach the pod's root")?;
-        rustix::mount::mount_change(ROOT, MountPropagationFlags::PRIVATE).step("make the pod's root private")?;
+    pub fn stage(pod: &Pod, data_folders: &[String]) -> Result<Self> {
+        let root = pod.mount("/")?;
+        attach(&root, ROOT)?;
         // Only this mount becomes writable, and no tenant process runs yet.
         remount(ROOT, MountFlags::NODEV)?;
         let mut mounts: Vec<Mount> = Vec::new();
-        for (path, kind, part) in TABLE {
-            let refuse = |why: String| Error::MountPoint { path, why };
+        for (path, kind, part) in
+            TABLE.into_iter().chain(data_folders.iter().map(|path| (&**path, Kind::Data, &**path)))
+        {
+            let refuse = |why: String| Error::MountPoint { path: path.into(), why };
             let target = match resolve(&root, path, kind) {
                 Err(_) if kind == Kind::FileIfPresent => continue,
                 other => other.map_err(|error| refuse(error.to_string()))?,
@@ -92,22 +95,28 @@ impl Mounts {
                 return Err(refuse("it links to a path with unusual characters".into()));
             }
             match mounts.iter().find(|other| other.target.starts_with(&target) || target.starts_with(&other.target)) {
-                None => mounts.push(Mount { target, kind, part }),
+                None => mounts.push(Mount { target, kind, part: part.into() }),
                 Some(_) if kind == Kind::FileIfPresent => {}
-                Some(other) => return Err(refuse(format!("a link makes it overlap {}", other.target.display()))),
+                Some(other) => return Err(refuse(format!("it overlaps {}", other.target.display()))),
             }
         }
         remount(ROOT, MountFlags::NODEV | MountFlags::RDONLY)?;
         // This one lies in the scratch filesystem's own `dev`, so the image has no say in it.
         let devices = &mounts.iter().find(|mount| mount.kind == Kind::Devices).expect("/dev is in the table").target;
-        mounts.push(Mount { target: devices.join("shm"), kind: Kind::Writable, part: "shm" });
+        mounts.push(Mount { target: devices.join("shm"), kind: Kind::Writable, part: "shm".into() });
         Ok(Self(mounts))
+    }
+
+    /// Where a data file's mount path ends in the root.
+    pub fn place_of(&self, mount_path: &str) -> Result<&Path> {
+        let mount = self.0.iter().find(|mount| mount.kind == Kind::Data && mount.part == mount_path);
+        Ok(&mount.ok_or(Error::Order("the file has no mount point"))?.target)
     }
 
     /// Each bind mount's target in the root and its staged source.
     pub fn binds(&self) -> impl Iterator<Item = (&Path, PathBuf)> {
-        (self.0.iter().filter(|mount| mount.kind != Kind::Proc))
-            .map(|mount| (mount.target.as_path(), Path::new(scratch::PATH).join(mount.part)))
+        (self.0.iter().filter(|mount| !matches!(mount.kind, Kind::Proc | Kind::Data)))
+            .map(|mount| (mount.target.as_path(), Path::new(scratch::PATH).join(&mount.part)))
     }
 
     /// Makes these the only mounts of the calling process, which must have its own mount and PID namespaces.
@@ -121,6 +130,7 @@ impl Mounts {
                     rustix::mount::mount("proc", &place, "proc", flags, c"subset=pid").step("mount /proc")?;
                     continue;
                 }
+                Kind::Data => continue,
                 Kind::Devices => MountFlags::RDONLY | MountFlags::NOEXEC,
                 Kind::Writable => MountFlags::NODEV,
                 Kind::File | Kind::FileIfPresent => MountFlags::RDONLY | MountFlags::NODEV | MountFlags::NOEXEC,
@@ -136,7 +146,14 @@ impl Mounts {
     }
 }
 
-fn remount(place: &str, flags: MountFlags) -> Result<()> {
+/// Attaches a detached mount in the lease's namespace, cut off from its origin.
+pub fn attach(tree: &OwnedFd, place: &str) -> Result<()> {
+    rustix::mount::move_mount(tree, "", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+        .and_then(|()| rustix::mount::mount_change(place, MountPropagationFlags::PRIVATE))
+        .step(format_args!("attach {place}"))
+}
+
+pub fn remount(place: &str, flags: MountFlags) -> Result<()> {
     rustix::mount::mount_remount(place, MountFlags::BIND | MountFlags::NOSUID | flags, "")
         .step(format_args!("set the flags of {place}"))
 }

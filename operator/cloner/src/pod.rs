@@ -1,5 +1,6 @@
 //! A running pod, whose root filesystem, user, network identity and cgroups a confined process borrows.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
@@ -71,11 +72,24 @@ impl Pod {
         rustix::fs::statat(&self.process, "ns/mnt", AtFlags::empty()).is_ok()
     }
 
-    /// A detached mount of the pod's root filesystem alone, without its volumes.
-    pub fn root(&self) -> Result<OwnedFd> {
+    /// A detached clone of one of the pod's mounts, without those under it.
+    pub fn mount(&self, path: &str) -> Result<OwnedFd> {
         let there = open(&self.process, "ns/mnt").step("open the pod's mount namespace")?;
-        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-        within("mnt", &there, || rustix::mount::open_tree(CWD, "/", flags).step("clone the pod's root"))
+        within("mnt", &there, || clone_mount(path))
+    }
+
+    /// The names in one of the pod's folders, which may be missing. Gives nothing if it or an entry is no plain folder.
+    pub fn folders_in(&self, path: &str) -> Option<BTreeSet<String>> {
+        let root = OwnedFd::from(open(&self.process, "root").ok()?);
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let open = |path: &str| open_under(&root, path, flags, ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS);
+        let folder = match open(path) {
+            Err(Errno::NOENT) => return Some(BTreeSet::new()),
+            other => rustix::fs::Dir::new(other.ok()?).ok()?,
+        };
+        let names = folder.map(|entry| Some(entry.ok()?.file_name().to_str().ok()?.to_owned()));
+        let names = names.filter(|name| !matches!(name.as_deref(), Some("." | "..")));
+        names.take(64).map(|name| name.filter(|name| open(&format!("{path}/{name}")).is_ok())).collect()
     }
 
     /// Opens a file of the pod's volume.
@@ -85,6 +99,11 @@ impl Pod {
             other => other.map(Some).step("open a file of the pod's volume"),
         }
     }
+}
+
+pub fn clone_mount(path: &str) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    rustix::mount::open_tree(CWD, path, flags).step(format_args!("clone the mount {path}"))
 }
 
 /// Runs `work` in another namespace of this kind, and returns to the present one.

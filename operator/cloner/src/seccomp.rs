@@ -1,6 +1,7 @@
 //! The system calls that a server may make. All others fail with ENOSYS, which runtimes take as an older kernel.
 //!
 //! Left out on purpose: tracing, mounts and namespaces, keyrings, BPF, `io_uring` (CRIU cannot checkpoint it),
+//! protection keys (CRIU does not restore them, and V8 then aborts at its first WebAssembly, as in Node's `fetch`),
 //! `mincore` and `cachestat` (they read the shared page cache), and `clone3` (its flags cannot be filtered).
 
 use std::collections::BTreeMap;
@@ -30,8 +31,7 @@ const ALLOWED: &[c_long] = &[
     SYS_timerfd_create, SYS_timerfd_gettime, SYS_timerfd_settime,
     // Memory.
     SYS_brk, SYS_get_mempolicy, SYS_madvise, SYS_membarrier, SYS_mlock, SYS_mlock2, SYS_mlockall, SYS_mmap,
-    SYS_mprotect, SYS_mremap, SYS_msync, SYS_munlock, SYS_munlockall, SYS_munmap, SYS_pkey_alloc, SYS_pkey_free,
-    SYS_pkey_mprotect,
+    SYS_mprotect, SYS_mremap, SYS_msync, SYS_munlock, SYS_munlockall, SYS_munmap,
     // Processes and signals.
     SYS_capget, SYS_capset, SYS_execve, SYS_execveat, SYS_exit, SYS_exit_group, SYS_get_robust_list, SYS_getegid,
     SYS_geteuid, SYS_getgid, SYS_getgroups, SYS_getpgid, SYS_getpid, SYS_getppid, SYS_getpriority, SYS_getresgid,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use germline_api::{GermlineTool, GermlineToolSpec, duration, labels};
 use germline_flow::{Policy, Sink};
-use germline_wire::node::{self, Assignment, CopyPod, Duty, GermlineReport, Report, Routes, Seed, Stage};
+use germline_wire::node::{self, Assignment, Barred, CopyPod, Duty, GermlineReport, Report, Routes, Seed, Stage};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -97,15 +97,25 @@ impl<'a> Germline<'a> {
         }
     }
 
-    /// It is up, and has made a copy in each of its pools.
+    /// It is up, its policy fits its tools, and it has made a copy in each of its pools.
     pub fn is_ready(&self) -> bool {
-        self.seed().is_some() && self.report.is_some_and(|report| report.pools.values().all(|pool| pool.proven))
+        self.seed().is_some()
+            && self.report.is_some_and(|report| {
+                report.review.refusals.is_empty() && report.pools.values().all(|pool| pool.proven)
+            })
+    }
+
+    /// The sinks of the pools that the broker finds a use for.
+    fn pools(&self) -> impl Iterator<Item = Option<&Sink>> {
+        let names = self.report.into_iter().flat_map(|report| report.pools.keys());
+        names.filter_map(|name| if name.is_empty() { Some(None) } else { self.policy.sink(name).map(Some) })
     }
 
     fn is_outdated(&self, copy: &Pod) -> bool {
-        let pools = self.policy.pools();
-        let sink = pools.iter().find(|sink| pool_name(**sink) == label(copy, labels::SINK));
-        sink.is_none_or(|sink| annotation(copy, labels::VOLUME) != pods::volume_digest(*sink))
+        let sink = self.pools().find(|sink| pool_name(*sink) == label(copy, labels::SINK));
+        sink.is_none_or(|sink| {
+            annotation(copy, labels::VOLUME) != pods::volume_digest(sink, &self.policy.files_of(sink))
+        })
     }
 
     fn is_spent(&self, copy: &Pod) -> bool {
@@ -118,12 +128,14 @@ impl<'a> Germline<'a> {
         let (node, image, seed) = (self.node?, pods::image_id(self.pod)?, &self.seed()?.id);
         let parent = Parent { spec: &self.spec, uid: uid(self.pod), node, image, seed };
         let mut missing = Vec::new();
-        for sink in self.policy.pools() {
+        for sink in self.pools() {
             let demand = self.report?.pools.get(pool_name(sink)).map_or(0, |pool| pool.busy + pool.queued);
             let wanted = (server.spec.pool.warm + demand).min(server.spec.pool.max) as usize;
             let have =
                 self.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink) && !self.is_spent(copy));
-            missing.extend((have.count()..wanted).map(|_| hold.copy_pod(server, &parent, sink)));
+            missing.extend(
+                (have.count()..wanted).map(|_| hold.copy_pod(server, &parent, sink, &self.policy.files_of(sink))),
+            );
         }
         Some(missing)
     }
@@ -186,7 +198,7 @@ impl<'a> Fleet<'a> {
         Self { revision, germlines, create, delete }
     }
 
-    pub fn assignment(&self, server: &GermlineTool, node: &str, routes: &Routes) -> Assignment {
+    pub fn assignment(&self, server: &GermlineTool, node: &str, routes: &Routes, barred: &Barred) -> Assignment {
         let reference = |pod: &Pod| node::Pod { name: pod.name_any(), uid: uid(pod).into() };
         let assign = |germline: &Germline<'_>| {
             let copy = |pod: &&Pod| CopyPod {
@@ -208,6 +220,13 @@ impl<'a> Fleet<'a> {
             timeout: duration(&server.spec.timeout),
             warm: server.spec.pool.warm,
             routes: routes.clone(),
+            barred: barred.clone(),
+            search_interval: server
+                .spec
+                .witness
+                .as_ref()
+                .filter(|witness| witness.search)
+                .map(|witness| duration(&witness.interval)),
             germlines: self.germlines.iter().filter(|germline| germline.node == Some(node)).map(assign).collect(),
         }
     }
@@ -260,9 +279,8 @@ mod tests {
 
         /// The broker's report on the germline in this pod, which is up.
         fn germline(&mut self, pod: usize) -> &mut GermlineReport {
-            let (id, method_reason, catalog_digest, tools) = Default::default();
-            let seed =
-                Seed { id, method: Method::Restore, method_reason, checkpoint_digest: None, catalog_digest, tools };
+            let (id, method_reason, catalog_digest) = Default::default();
+            let seed = Seed { id, method: Method::Restore, method_reason, checkpoint_digest: None, catalog_digest };
             let up = GermlineReport {
                 stage: Stage::Up(seed),
                 pools: [("".into(), PoolReport::default())].into(),

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use futures::StreamExt;
 use germline_api::watch;
+use germline_wire::node::Barred;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -37,26 +38,38 @@ impl Forbidden {
     /// What the address is, if it is forbidden.
     pub fn check(&self, address: IpAddr) -> Option<&'static str> {
         let address = address.to_canonical();
-        let is = |text: &String| text.parse() == Ok(address);
-        let node = |node: &Node| {
-            node.status.iter().flat_map(|status| status.addresses.iter().flatten()).any(|a| is(&a.address))
-        };
-        let service =
-            |service: &Service| service.spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten()).any(is);
-        let slice = |slice: &EndpointSlice| crate::resolve::addresses(slice).any(|other| other == address);
-        let pod = |pod: &Pod| pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten()).any(|ip| is(&ip.ip));
+        let own = self.addresses().into_iter().find(|(other, _)| *other == address).map(|(_, what)| what);
+        own.or(germline_flow::address::reserved(address))
+            .filter(|_| !self.allowed.iter().any(|range| range.contains(&address)))
+    }
 
-        if self.allowed.iter().any(|allowed| allowed.contains(&address)) {
-            None
-        } else if self.api_service.find(service).is_some() || self.api_servers.find(slice).is_some() {
-            Some("the API server's address")
-        } else if self.nodes.find(node).is_some() {
-            Some("a node's address")
-        } else if self.own_services.find(service).is_some() || self.own_pods.find(pod).is_some() {
-            Some("Germline's own address")
-        } else {
-            germline_flow::address::reserved(address)
+    pub fn barred(&self) -> Barred {
+        Barred {
+            addresses: self.addresses().into_iter().map(|(address, _)| address).collect(),
+            except: self.allowed.clone(),
         }
+    }
+
+    fn addresses(&self) -> Vec<(IpAddr, &'static str)> {
+        let mut found = Vec::new();
+        let mut add = |what, text: &String| found.extend(text.parse().ok().map(|address| (address, what)));
+        let (api, own) = ("the API server's address", "Germline's own address");
+        for (what, services) in [(api, &self.api_service), (own, &self.own_services)] {
+            for service in services.state() {
+                service.spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten()).for_each(|ip| add(what, ip));
+            }
+        }
+        for slice in self.api_servers.state() {
+            slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses).for_each(|ip| add(api, ip));
+        }
+        for node in self.nodes.state() {
+            let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+            addresses.for_each(|entry| add("a node's address", &entry.address));
+        }
+        for pod in self.own_pods.state() {
+            pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten()).for_each(|entry| add(own, &entry.ip));
+        }
+        found
     }
 }
 

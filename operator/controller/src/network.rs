@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use germline_api::{GermlineTool, labels};
-use germline_flow::Policy;
+use germline_flow::{Policy, Sink, Terms, address};
 use k8s_openapi::api::networking::v1::{
     IPBlock, NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
 };
@@ -32,12 +32,33 @@ pub fn policies(server: &GermlineTool, policy: &Policy, resolved: &Resolved) -> 
         labels.insert(labels::SINK.into(), sink.name.clone());
         let mut rules: Vec<_> =
             sink.endpoints.iter().flat_map(|endpoint| resolved.peers(&endpoint.origin)).map(rule).collect();
+        rules.extend(open_rules(sink));
         rules.sort_by_cached_key(|rule| format!("{rule:?}"));
         rules.dedup();
         // A server's name has no dot, so these names cannot collide.
         make(format!("germline-{name}.{}", sink.name), labels, rules)
     });
     [make(format!("germline-{name}"), all.clone(), Vec::new())].into_iter().chain(sinks).collect()
+}
+
+/// Rules for hosts that the spec does not name: a wildcard's port, and any port for an argument's or a redirect's host.
+fn open_rules(sink: &Sink) -> impl Iterator<Item = NetworkPolicyEgressRule> {
+    let rule = |(terms, port): (&Terms, Option<u16>)| {
+        let blocks = address::PUBLIC.iter().cloned().chain(terms.cidrs.iter().map(|cidr| (*cidr, Vec::new())));
+        let peer = |(cidr, except): (ipnet::IpNet, Vec<ipnet::IpNet>)| {
+            let except = (!except.is_empty()).then(|| except.iter().map(ToString::to_string).collect());
+            NetworkPolicyPeer { ip_block: Some(IPBlock { cidr: cidr.to_string(), except }), ..Default::default() }
+        };
+        let port = NetworkPolicyPort {
+            protocol: Some("TCP".into()),
+            port: port.map(|port| IntOrString::Int(port.into())),
+            end_port: None,
+        };
+        NetworkPolicyEgressRule { to: Some(blocks.map(peer).collect()), ports: Some(vec![port]) }
+    };
+    let open = sink.endpoints.iter().filter(|endpoint| endpoint.terms.follow || endpoint.origin.host.is_wildcard());
+    let open = open.map(|endpoint| (&endpoint.terms, (!endpoint.terms.follow).then_some(endpoint.origin.port)));
+    open.chain(sink.from_arguments.iter().map(|chosen| (&chosen.terms, None))).map(rule)
 }
 
 fn rule(peer: &Peer) -> NetworkPolicyEgressRule {

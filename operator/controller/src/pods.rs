@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use germline_api::{GermlineTool, GermlineToolSpec, labels};
-use germline_flow::{KeyRef, Sink};
+use germline_flow::{File, KeyRef, Sink, Volume as Data};
 use germline_wire::node::Fault;
-use germline_wire::pod::{CONTAINER, HOLD, VOLUME, config_path, secret_path};
+use germline_wire::pod::{CONTAINER, FILES, HOLD, VOLUME, config_path, secret_path};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::*;
 use kube::api::ObjectMeta;
@@ -78,11 +78,11 @@ impl Hold {
         pod
     }
 
-    pub fn copy_pod(&self, server: &GermlineTool, parent: &Parent<'_>, sink: Option<&Sink>) -> Pod {
+    pub fn copy_pod(&self, server: &GermlineTool, parent: &Parent<'_>, sink: Option<&Sink>, files: &[&File]) -> Pod {
         let mut pod = self.pod(server, parent.spec, labels::COPY, sink.map_or(labels::COPY, |sink| &sink.name), sink);
         pod.labels_mut().extend(sink.map(|sink| (labels::SINK.into(), sink.name.clone())));
         let annotations =
-            [(labels::PARENT, parent.uid), (labels::SEED, parent.seed), (labels::VOLUME, &volume_digest(sink))];
+            [(labels::PARENT, parent.uid), (labels::SEED, parent.seed), (labels::VOLUME, &volume_digest(sink, files))];
         pod.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value.into())));
 
         // Affinity, not `nodeName`, so that the scheduler still checks for room.
@@ -97,6 +97,11 @@ impl Hold {
             Some(NodeAffinity { required_during_scheduling_ignored_during_execution, ..Default::default() });
         let pod_spec = pod.spec.as_mut().expect("it was just made");
         pod_spec.affinity = Some(Affinity { node_affinity, ..Default::default() });
+        for file in files {
+            let (volume, mount) = data_volume(file);
+            pod_spec.volumes.get_or_insert_default().push(volume);
+            pod_spec.containers[0].volume_mounts.get_or_insert_default().push(mount);
+        }
         pod_spec.containers[0].image = Some(parent.image.into());
         pod_spec.containers[0].image_pull_policy = Some("IfNotPresent".into());
         pod
@@ -195,7 +200,7 @@ fn projections(sink: Option<&Sink>) -> Vec<VolumeProjection> {
     let secrets: BTreeSet<&KeyRef> =
         sink.iter().flat_map(|sink| &sink.credentials).flat_map(|credential| &credential.secret).collect();
     let bundles: BTreeSet<&KeyRef> =
-        sink.iter().flat_map(|sink| &sink.endpoints).flat_map(|endpoint| &endpoint.ca_bundle).collect();
+        sink.iter().flat_map(|sink| sink.terms()).flat_map(|terms| &terms.ca_bundle).collect();
     let secrets = secrets.into_iter().map(|key| {
         let secret = SecretProjection {
             name: key.name.clone(),
@@ -215,8 +220,26 @@ fn projections(sink: Option<&Sink>) -> Vec<VolumeProjection> {
     secrets.chain(bundles).collect()
 }
 
-pub fn volume_digest(sink: Option<&Sink>) -> String {
-    germline_wire::digest(&projections(sink))[..10].into()
+fn data_volume(file: &File) -> (Volume, VolumeMount) {
+    let (mut volume, optional) = (Volume { name: format!("file-{}", file.name), ..Default::default() }, Some(true));
+    match file.volume.clone() {
+        Data::ConfigMap(name) => {
+            volume.config_map = Some(ConfigMapVolumeSource { name, optional, ..Default::default() })
+        }
+        Data::Secret(name) => {
+            volume.secret = Some(SecretVolumeSource { secret_name: Some(name), optional, ..Default::default() })
+        }
+        Data::Claim(claim_name) => {
+            volume.persistent_volume_claim =
+                Some(PersistentVolumeClaimVolumeSource { claim_name, read_only: Some(true) })
+        }
+    }
+    let (name, mount_path) = (volume.name.clone(), format!("{FILES}/{}", file.name));
+    (volume, VolumeMount { name, mount_path, read_only: Some(true), ..Default::default() })
+}
+
+pub fn volume_digest(sink: Option<&Sink>, files: &[&File]) -> String {
+    germline_wire::digest(&(projections(sink), files))[..10].into()
 }
 
 /// A reference to exactly the image that the pod runs, once the kubelet has said.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
-use germline_api::{DEGRADED, GermlineTool, GermlineToolStatus, READY, STALLED, labels};
+use germline_api::{DEGRADED, GermlineTool, GermlineToolStatus, LEAK_PROVEN, READY, STALLED, labels};
 use germline_flow::{Origin, Policy};
 use germline_wire::node::{Assignment, Fault, ServerId};
 use k8s_openapi::NamespaceResourceScope;
@@ -129,7 +129,9 @@ impl Reconciler {
         let may_write = self.refused.as_ref().is_none_or(|(_, when)| when.elapsed() >= BACK_OFF);
         let mut writes = if may_write { Some(self.sync_objects(server, policy.as_ref()).await) } else { None };
         let routes = self.resolved.0.routes();
-        let assigned = self.assign(|node| fleet.assignment(server, node, &routes)).await;
+        let is_open = policy.iter().flat_map(|policy| &policy.sinks).any(|sink| sink.open_terms().next().is_some());
+        let barred = if is_open { context.forbidden.barred() } else { Default::default() };
+        let assigned = self.assign(|node| fleet.assignment(server, node, &routes, &barred)).await;
         if let Some(Ok(())) = writes {
             writes = Some(self.create(std::mem::take(&mut fleet.create)).await);
         }
@@ -151,7 +153,8 @@ impl Reconciler {
     /// Waits for a new endpoint's look-up, and repeats the others in the background, so that slow DNS delays no refill.
     async fn resolve(&mut self, policy: Option<&Policy>) {
         let endpoints = policy.iter().flat_map(|policy| &policy.sinks).flat_map(|sink| &sink.endpoints);
-        let origins: BTreeSet<Origin> = endpoints.map(|endpoint| endpoint.origin.clone()).collect();
+        let origins: BTreeSet<Origin> =
+            endpoints.map(|endpoint| endpoint.origin.clone()).filter(|origin| !origin.host.is_wildcard()).collect();
         if let Some(result) = self.resolving.as_mut().and_then(FutureExt::now_or_never) {
             self.resolving = None;
             self.resolved = (result.unwrap_or_default(), Instant::now());
@@ -343,6 +346,7 @@ fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> {
     let restarts = |status: &GermlineToolStatus| status.copy_method.as_deref() == Some("Restart");
     let events = [
         changed(READY).map(|ready| event(holds(STALLED), &ready.reason, &ready.message)),
+        changed(LEAK_PROVEN).map(|proven| event(true, &proven.reason, &proven.message)),
         changed(DEGRADED).filter(|_| holds(DEGRADED)).map(|degraded| event(true, &degraded.reason, &degraded.message)),
         new.copy_method_reason
             .as_ref()

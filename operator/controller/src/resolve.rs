@@ -101,6 +101,7 @@ async fn find(context: &Context, namespace: &str, origin: &Origin) -> Result<Fou
     let name = match &origin.host {
         Host::Address(address) => return direct(context, vec![*address], origin.port),
         Host::Name(name) => name,
+        Host::Wildcard(_) => return Err(Miss::Refused("the broker resolves a wildcard's hosts".into())),
     };
     let Some((service, namespace, certain)) = as_service(name, namespace, &context.options.cluster_domain) else {
         return by_dns(context, name, origin.port).await;

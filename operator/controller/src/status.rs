@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use germline_api::{DEGRADED, GermlineTool, GermlineToolStatus, PoolStatus, READY, RECONCILING, STALLED, labels};
+use germline_api::{
+    DEGRADED, GermlineTool, GermlineToolStatus, LEAK_PROVEN, PoolStatus, READY, RECONCILING, STALLED, labels,
+};
 use germline_wire::node::{Duty, Fault, Stage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
@@ -44,10 +46,11 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
         (pool.ready, pool.busy, pool.queued) =
             (pool.ready + counts.ready, pool.busy + counts.busy, pool.queued + counts.queued);
     }
-    if let Some((germline, seed)) = first.filter(|(germline, _)| germline.revision == fleet.revision) {
-        let unmatched = germline.policy.tools.unmatched(&seed.tools);
-        problems.extend(unmatched.map(|pattern| format!("the pattern {pattern:?} matches none of the server's tools")));
-    }
+    let current =
+        fleet.germlines.iter().filter(|germline| germline.revision == fleet.revision && germline.seed().is_some());
+    problems.extend(
+        current.filter_map(|germline| germline.report).take(1).flat_map(|report| report.review.unknown_names.clone()),
+    );
 
     let mut state = fault.map_or_else(|| state(server, fleet), State::Stalled);
     if let State::Working(fault) | State::Stalled(fault) = &mut state
@@ -59,10 +62,14 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
     let revision = serving.first().map(|germline| germline.revision.to_owned());
     // An outdated germline whose broker cannot be told may still serve the gateways, with the policy before the edit.
     let untold = serving.iter().any(|germline| germline.revision != fleet.revision && !germline.connected);
+    // A proof stands until the revision that it is about has gone, even if the broker that found it restarts.
+    let known =
+        previous.condition(LEAK_PROVEN).filter(|_| revision == previous.revision).map(|proven| proven.message.as_str());
+    let witness = known.or(serving.iter().find_map(|germline| germline.report?.witness.as_deref()));
     let id = server.id();
     GermlineToolStatus {
         observed_generation: if untold { previous.observed_generation } else { server.metadata.generation },
-        conditions: conditions(server, previous, state, &problems),
+        conditions: conditions(server, previous, state, &problems, witness),
         url: Some(format!("{}/mcp/{id}", gateway_url.trim_end_matches('/'))),
         revision: revision.filter(|revision| ready > 0 || previous.revision.as_ref() == Some(revision)),
         image_id: first.and_then(|(germline, _)| pods::image_id(germline.pod)).map(Into::into),
@@ -70,8 +77,7 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
         checkpoint_digest: first.and_then(|(_, seed)| seed.checkpoint_digest.clone()),
         copy_method: first.map(|(_, seed)| seed.method.name().into()),
         copy_method_reason: first.map(|(_, seed)| seed.method_reason.clone()),
-        tools: first
-            .map(|(germline, seed)| seed.tools.iter().filter(|tool| germline.policy.tools.allows(tool)).count() as u32),
+        tools: first.and_then(|(germline, _)| germline.report).map(|report| report.review.tools),
         replicas: Some(ready as u32),
         selector: Some(format!("{}={},{}={}", labels::SERVER, id.name, labels::ROLE, labels::GERMLINE)),
         ready_copies: Some(pools.values().map(|pool| pool.ready).sum()),
@@ -112,6 +118,9 @@ fn germline_state(germline: &Germline<'_>) -> State {
         Stage::Starting => working("Starting", "the germline is starting"),
         Stage::Slow(note) => working("Starting", note),
         Stage::Failed(fault) => State::Stalled(fault.clone()),
+        Stage::Up(_) if !report.review.refusals.is_empty() => {
+            State::Stalled(Fault::new("PolicyRefused", report.review.refusals.join("; ")))
+        }
         Stage::Up(_) => {
             // Under load, some of a working pool's pods may wait for room.
             let starved = report.pools.values().any(|pool| pool.ready + pool.busy == 0);
@@ -137,6 +146,7 @@ fn conditions(
     previous: &GermlineToolStatus,
     state: State,
     problems: &[String],
+    witness: Option<&str>,
 ) -> Vec<Condition> {
     let (true_one, why) = match state {
         State::Ready => (READY, Fault::new("Serving", format!("{} serves calls", server.name_any()))),
@@ -171,5 +181,8 @@ fn conditions(
         if problems.is_empty() { "AsSpecified" } else { "SpecPartlyUnusable" },
         &problems.join("; "),
     );
-    main.into_iter().chain([degraded]).collect()
+    main.into_iter()
+        .chain([degraded])
+        .chain(witness.map(|message| condition(LEAK_PROVEN, true, "WitnessFound", message)))
+        .collect()
 }

@@ -50,7 +50,8 @@ pub(crate) fn inject(
     credentials: &[Credential],
     secrets: &BTreeMap<KeyRef, Secret>,
 ) -> Result<u64, Reason> {
-    let credentials: Vec<_> = credentials.iter().filter(|credential| credential.hosts.contains(host)).collect();
+    let credentials: Vec<_> =
+        credentials.iter().filter(|credential| credential.hosts.iter().any(|own| own.covers(host))).collect();
     let mut swapped = 0;
     for (name, value) in headers.iter_mut() {
         // Some servers read '_' in a header's name as '-'.

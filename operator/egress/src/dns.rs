@@ -1,4 +1,4 @@
-//! Answers a copy's DNS questions from the spec alone. No question leaves the broker.
+//! Answers a copy's DNS questions from its view alone. No question leaves the broker.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ fn answer(shared: &Shared, packet: &[u8]) -> Option<Vec<u8>> {
     response.add_query(question.clone());
 
     let name = question.name().to_ascii();
-    if !Host::parse(&name).is_ok_and(|host| shared.endpoints().any(|endpoint| endpoint.origin.host == host)) {
+    if !Host::parse(&name).is_ok_and(|host| shared.config.view.origins().any(|origin| origin.host.covers(&host))) {
         response.metadata.response_code = ResponseCode::NXDomain;
         shared.deny(Reason::Host, name.trim_end_matches('.'), None);
     } else if question.query_type() == RecordType::A {

@@ -1,18 +1,19 @@
-//! Accepts a copy's connections, and checks each of its requests against the sink.
+//! Accepts a copy's connections, and decides what becomes of each request.
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use germline_flow::{Endpoint, Host, Origin};
+use germline_flow::{Host, Match, Miss, Origin, Treatment};
 use http::header::{self, HeaderName};
-use http::uri::{Authority, PathAndQuery};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::uri::Authority;
+use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Empty, Full, StreamBody};
-use hyper::body::{Body as _, Frame, Incoming};
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -20,10 +21,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_rustls::LazyConfigAcceptor;
 
+use crate::ledger::NoReply;
 use crate::record::Reason;
-use crate::scrub::Scrubber;
+use crate::request::{BodyHash, Fingerprint};
+use crate::send::Outgoing;
 use crate::upstream::Upstream;
-use crate::{Shared, credential};
+use crate::{Shared, World};
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -114,71 +117,97 @@ impl Connection {
         http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+    async fn answer(&self, mut request: Request<Incoming>) -> Response<Body> {
         let host =
             request.headers().get(header::HOST).map(|host| String::from_utf8_lossy(host.as_bytes()).into_owned());
         let (method, uri) = (request.method().clone(), request.uri().clone());
-        let (status, text) = match self.forward(request).await {
-            Ok(response) => return response,
-            Err(Failure::Refused(reason, detail)) => {
-                self.shared.deny(reason, &host.unwrap_or_default(), Some((method.as_str(), uri.path())));
+        let explain = |failure| self.explain(failure, host.as_deref().unwrap_or_default(), method.as_str(), uri.path());
+        let (origin, found) = match self.check(&request) {
+            Ok(checked) => checked,
+            Err(reason) => return explain(reason.into()),
+        };
+        remove_hop_by_hop(request.headers_mut());
+        request.headers_mut().insert(header::HOST, origin.authority().parse().expect("a parsed host is plain text"));
+
+        let (head, body) = request.into_parts();
+        let (shared, sink) = (&self.shared, found.sink);
+        let real = match &shared.config.world {
+            World::Real(real) => real,
+            World::Staged { replies, placeholders } => {
+                self.swallow(sink, Fingerprint::new(&origin, &head, Some(placeholders)), body).await;
+                return success(replies.get(sink).map_or("{}", String::as_str));
+            }
+        };
+        let (fingerprint, hash) = Fingerprint::new(&origin, &head, None);
+        if found.treatment == Treatment::Send {
+            if shared.sealed.load(Ordering::SeqCst) {
+                return plain(
+                    StatusCode::FAILED_DEPENDENCY,
+                    "Germline did not send this request: the call is over\n".into(),
+                );
+            }
+            let writer = real.ledger.open(sink, fingerprint);
+            let (request, mut upstream) = (Request::from_parts(head, body), self.upstream.lock().await);
+            let response = Outgoing { shared, real, origin, found }
+                .send(&mut upstream, request, hash)
+                .await
+                .unwrap_or_else(explain);
+            return match writer {
+                Some(writer) => writer.tee(response),
+                None => response,
+            };
+        }
+
+        let replayed = match (self.swallow(sink, (fingerprint, hash), body).await, found.treatment) {
+            (_, Treatment::Acknowledge) => Ok(Response::new(whole(""))),
+            (Some(request), Treatment::Replay) => real.ledger.replay(shared.config.view.pool(), sink, &request).await,
+            _ => Err(NoReply::NotSent),
+        };
+        let fixed =
+            "Germline did not send this request: it is for another copy's sink, and there is no reply to it here\n";
+        replayed.unwrap_or_else(|why| match why {
+            NoReply::NotSent => plain(StatusCode::FAILED_DEPENDENCY, fixed.into()),
+            NoReply::Lost => explain(Failure::Lost(Lost::Connection)),
+        })
+    }
+
+    /// Reads and records a request that goes nowhere. Gives nothing if it breaks off.
+    async fn swallow(
+        &self,
+        sink: &str,
+        (mut request, mut hash): (Fingerprint, BodyHash),
+        mut body: Incoming,
+    ) -> Option<Fingerprint> {
+        while let Some(frame) = body.frame().await {
+            let chunk = frame.ok()?.into_data().unwrap_or_default();
+            hash.update(&chunk);
+            request.keep_text(&chunk);
+        }
+        hash.finish();
+        self.shared.note(|record| record.meant(sink, &request));
+        Some(request)
+    }
+
+    fn explain(&self, failure: Failure, host: &str, method: &str, path: &str) -> Response<Body> {
+        match failure {
+            Failure::Refused(reason, detail) => {
+                self.shared.deny(reason, host, Some((method, path)));
                 let sinks_fault = matches!(reason, Reason::Unreachable | Reason::Certificate);
                 let status = if sinks_fault { StatusCode::BAD_GATEWAY } else { StatusCode::FORBIDDEN };
-                (status, format!("Germline refused this request: {reason}{detail}\n"))
+                plain(status, format!("Germline refused this request: {reason}{detail}\n"))
             }
-            Err(Failure::Lost(why)) => {
+            Failure::Lost(why) => {
                 self.shared.note(|record| record.lost_a_reply = true);
-                (
+                plain(
                     StatusCode::BAD_GATEWAY,
                     format!("Germline sent this request, which may have had its effect, but {why}\n"),
                 )
             }
-        };
-        let response = Response::builder().status(status).header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
-        response.body(Full::from(text).map_err(io::Error::other).boxed_unsync()).expect("the parts are fixed")
+        }
     }
 
-    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
-        let config = &self.shared.config;
-        let endpoint = self.check(&request)?;
-        let (head, body) = request.into_parts();
-
-        let mut headers = head.headers;
-        remove_hop_by_hop(&mut headers);
-        // The body's own length frames the request, whatever the headers claimed.
-        let had_length = headers.remove(header::CONTENT_LENGTH).is_some();
-        match body.size_hint().exact() {
-            Some(0) if !had_length => {}
-            Some(length) => _ = headers.insert(header::CONTENT_LENGTH, length.into()),
-            None => _ = headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
-        }
-        headers.insert(header::HOST, endpoint.origin.authority().parse().map_err(|_| Reason::Host)?);
-        let scrubber = Scrubber::new(config);
-        if scrubber.is_some() {
-            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        }
-        let target = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-        let head_bytes = target.as_str().len() + headers.iter().map(|(k, v)| k.as_str().len() + v.len()).sum::<usize>();
-        let credentials = config.sink.as_ref().map_or(&[][..], |sink| &sink.credentials);
-        let injections =
-            credential::inject(&mut headers, &endpoint.origin.host, credentials, &config.materials.secrets)?;
-
-        let mut request = Request::new(self.counted(body));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (head.method.clone(), target.into(), headers);
-        let leaving = || {
-            self.shared.note(|record| {
-                record.requests += 1;
-                record.bytes += head_bytes as u64;
-                record.injections += injections;
-            })
-        };
-        let response = self.upstream.lock().await.send(&self.shared, endpoint, request, leaving).await?;
-        relay(response, scrubber).map_err(Failure::Lost)
-    }
-
-    /// Finds the endpoint that admits the request.
-    fn check(&self, request: &Request<Incoming>) -> Result<&Endpoint, Reason> {
+    /// Finds where the request is going, and the endpoint that admits it.
+    fn check(&self, request: &Request<Incoming>) -> Result<(Origin, Match<'_>), Reason> {
         let websocket = request.headers().get_all(header::UPGRADE).iter().any(|protocol| protocol != "h2c");
         if request.method() == Method::CONNECT || websocket || request.version() > Version::HTTP_11 {
             return Err(Reason::Tunnel);
@@ -198,50 +227,35 @@ impl Connection {
             return Err(Reason::Mismatch);
         }
 
-        let mut endpoints = self.shared.endpoints().filter(|endpoint| endpoint.origin == origin).peekable();
-        endpoints.peek().ok_or(Reason::Host)?;
-        endpoints.find(|endpoint| endpoint.admits(request.uri().path())).ok_or(Reason::Path)
-    }
-
-    /// Streams a request's body without its trailers, which could carry another credential.
-    fn counted(&self, body: Incoming) -> Body {
-        if body.is_end_stream() {
-            return Empty::new().map_err(io::Error::other).boxed_unsync();
+        match self.shared.config.view.route(&origin, request.method().as_str(), request.uri().path()) {
+            Ok(found) => Ok((origin, found)),
+            Err(Miss::Host) => Err(Reason::Host),
+            Err(Miss::Path) => Err(Reason::Path),
+            Err(Miss::Method) => Err(Reason::Method),
         }
-        let shared = self.shared.clone();
-        let count = move |chunk: &Bytes| _ = shared.note(|record| record.bytes += chunk.len() as u64);
-        streamed(body.into_data_stream().map_err(io::Error::other).inspect_ok(count))
     }
 }
 
-/// Passes on a reply's status, headers and body. Its reason phrase and trailers are dropped.
-fn relay(response: Response<Incoming>, scrubber: Option<Scrubber>) -> Result<Response<Body>, Lost> {
-    let (head, body) = response.into_parts();
-    let (mut headers, empty) = (head.headers, body.is_end_stream());
-    if scrubber.is_some()
-        && headers.get_all(header::TRANSFER_ENCODING).iter().any(|c| !c.as_bytes().eq_ignore_ascii_case(b"chunked"))
-    {
-        return Err(Lost::Encoding);
-    }
-    remove_hop_by_hop(&mut headers);
-    let chunks = body.into_data_stream().map_err(io::Error::other);
-    let body = match scrubber {
-        None => streamed(chunks),
-        Some(mut scrubber) => {
-            scrubber.headers(&mut headers);
-            if empty { streamed(chunks) } else { streamed(scrubber.body(&mut headers, chunks)?) }
-        }
-    };
-    let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (head.status, headers);
-    Ok(response)
+/// Germline's own reply.
+fn plain(status: StatusCode, text: String) -> Response<Body> {
+    let response = Response::builder().status(status).header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
+    response.header(header::CONTENT_LENGTH, text.len()).body(whole(text)).expect("the parts are fixed")
 }
 
-fn streamed(chunks: impl futures::Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
+fn success(body: &str) -> Response<Body> {
+    let response = Response::builder().header(header::CONTENT_TYPE, "application/json").body(whole(body.to_owned()));
+    response.expect("the parts are fixed")
+}
+
+pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(io::Error::other).boxed_unsync()
+}
+
+pub(crate) fn streamed(chunks: impl futures::Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
     StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
 }
 
-fn remove_hop_by_hop(headers: &mut HeaderMap) {
+pub(crate) fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let listed = headers.get_all(header::CONNECTION).iter().flat_map(|value| value.as_bytes().split(|c| *c == b','));
     for name in listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect::<Vec<_>>() {
         headers.remove(name);

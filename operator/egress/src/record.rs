@@ -1,25 +1,31 @@
 //! What a copy did on the network during its call.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use germline_flow::Sink;
 use germline_wire::call::Denied;
 
+use crate::request::{Fingerprint, MAX_REQUESTS};
+
 const MAX_DENIED: usize = 32;
 const MAX_TEXT: usize = 256;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Record {
     /// For the caller alone: the copy chose these strings.
     pub denied: Vec<Denied>,
     pub reasons: BTreeSet<&'static str>,
     /// How many requests may have reached the sink.
     pub requests: u64,
+    /// How many of them have been answered.
+    pub replies: u64,
     /// The size of their targets, headers and bodies.
     pub bytes: u64,
     pub injections: u64,
     /// A request left, and the copy did not get its reply.
     pub lost_a_reply: bool,
+    /// The requests that went nowhere, by the sink that they were for.
+    pub meant: BTreeMap<String, Vec<Fingerprint>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -28,6 +34,10 @@ pub(crate) enum Reason {
     Host,
     #[error("the path is outside the sink's endpoints")]
     Path,
+    #[error("the method is not among the endpoint's")]
+    Method,
+    #[error("a redirect may not lead to another sink")]
+    Redirect,
     #[error("the TLS server name, the Host header and the request's target disagree")]
     Mismatch,
     #[error("tunnels and protocol upgrades are not allowed")]
@@ -47,6 +57,8 @@ impl Reason {
         match self {
             Self::Host => "host",
             Self::Path => "path",
+            Self::Method => "method",
+            Self::Redirect => "redirect",
             Self::Mismatch => "mismatch",
             Self::Tunnel => "tunnel",
             Self::Credential => "credential",
@@ -58,6 +70,11 @@ impl Reason {
 }
 
 impl Record {
+    pub(crate) fn meant(&mut self, sink: &str, request: &Fingerprint) {
+        let requests = self.meant.entry(sink.into()).or_default();
+        requests.extend((requests.len() < MAX_REQUESTS).then(|| request.clone()));
+    }
+
     pub(crate) fn deny(&mut self, sink: Option<&Sink>, reason: Reason, host: &str, request: Option<(&str, &str)>) {
         let cut = |text: &str| text.chars().take(MAX_TEXT).collect();
         let denied = Denied {

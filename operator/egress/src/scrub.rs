@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use futures::{Stream, TryStreamExt};
+use germline_flow::Credential;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{HeaderMap, HeaderValue};
 use memchr::memmem;
 
-use crate::Config;
+use crate::Materials;
 use crate::proxy::Lost;
 
 /// How much compressed input is inflated at a time, which bounds the output to about 4 MB.
@@ -24,9 +25,9 @@ pub(crate) struct Scrubber {
 
 impl Scrubber {
     /// Gives nothing if the sink has no credentials.
-    pub fn new(config: &Config) -> Option<Self> {
-        let pairs = config.sink.iter().flat_map(|sink| &sink.credentials).filter_map(|credential| {
-            let secret = config.materials.secrets.get(credential.secret.as_ref()?)?;
+    pub fn new(credentials: &[Credential], materials: &Materials) -> Option<Self> {
+        let pairs = credentials.iter().filter_map(|credential| {
+            let secret = materials.secrets.get(credential.secret.as_ref()?)?;
             Some((secret.expose().to_vec(), credential.placeholder.clone().into_bytes()))
         });
         Some(Self::from_pairs(pairs.collect())).filter(|scrubber| !scrubber.pairs.is_empty())

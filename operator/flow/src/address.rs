@@ -1,6 +1,9 @@
-//! Addresses that no endpoint may stand for.
+//! Kinds of addresses.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::LazyLock;
+
+use ipnet::IpNet;
 
 /// Cloud metadata services that are not link-local.
 const METADATA: [IpAddr; 4] = [
@@ -24,9 +27,41 @@ pub fn reserved(address: IpAddr) -> Option<&'static str> {
     }
 }
 
+/// For each family, where public addresses lie, and the ranges there that are not public. The documentation ranges
+/// count as public: they lead nowhere, except in tests. The IPv6 exceptions embed an IPv4 address.
+pub static PUBLIC: LazyLock<[(IpNet, Vec<IpNet>); 2]> = LazyLock::new(|| {
+    let v4 = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 168.63.129.16/32 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
+              192.168.0.0/16 198.18.0.0/15 224.0.0.0/3";
+    let net = |text: &str| text.parse().expect("a CIDR");
+    [("0.0.0.0/0", v4), ("2000::/3", "2001::/32 2002::/16")]
+        .map(|(all, except)| (net(all), except.split(' ').map(net).collect()))
+});
+
+pub fn is_public(address: IpAddr) -> bool {
+    let address = address.to_canonical();
+    PUBLIC.iter().any(|(all, except)| all.contains(&address) && !except.iter().any(|range| range.contains(&address)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn private_addresses_are_not_public_in_any_spelling() {
+        for address in [
+            "10.0.0.1",
+            "172.31.0.1",
+            "100.64.0.1",
+            "169.254.169.254",
+            "::ffff:192.168.0.1",
+            "fd00::1",
+            "64:ff9b::a00:1",
+            "2002:a00:1::",
+        ] {
+            assert!(!is_public(address.parse().unwrap()), "{address}");
+        }
+        assert!(["203.0.113.7", "172.32.0.1", "2001:db8::1"].iter().all(|address| is_public(address.parse().unwrap())));
+    }
 
     #[test]
     fn loopback_link_local_and_metadata_are_reserved_in_every_spelling() {

@@ -1,8 +1,10 @@
 //! Endpoints, and which requests they admit.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -17,6 +19,8 @@ const MAX_ENCODINGS: usize = 4;
 pub enum Host {
     Name(String),
     Address(IpAddr),
+    /// `*.NAME` in a spec: every name under this one, at any depth.
+    Wildcard(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -31,8 +35,45 @@ pub struct Endpoint {
     pub origin: Origin,
     /// The decoded segments that a request's path must start with.
     prefix: Vec<String>,
-    /// The CAs to trust for this endpoint, in place of the public ones.
+    pub terms: Terms,
+}
+
+/// What an endpoint says apart from its URL.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    /// In upper case. All, if there is no set.
+    pub methods: Option<BTreeSet<String>>,
+    /// Whether a redirect to a host outside the sink is followed.
+    pub follow: bool,
+    /// Where hosts that the spec does not name may be, besides at public addresses.
+    pub cidrs: Vec<IpNet>,
     pub ca_bundle: Option<KeyRef>,
+}
+
+impl Terms {
+    pub fn allows(&self, method: &str) -> bool {
+        self.methods.as_ref().is_none_or(|methods| methods.contains(method))
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.methods.as_ref().is_some_and(|methods| methods.iter().all(|method| method == "GET" || method == "HEAD"))
+    }
+
+    /// What both allow, with `newer`'s CAs.
+    pub(crate) fn and(&self, newer: &Self) -> Self {
+        let inner = |a: &IpNet, b: &IpNet| {
+            [(a, b), (b, a)].into_iter().find(|(outer, inner)| outer.contains(*inner)).map(|(_, inner)| *inner)
+        };
+        Self {
+            methods: match (&self.methods, &newer.methods) {
+                (Some(old), Some(new)) => Some(old & new),
+                (old, new) => old.clone().or(new.clone()),
+            },
+            follow: self.follow && newer.follow,
+            cidrs: self.cidrs.iter().flat_map(|old| newer.cidrs.iter().filter_map(|new| inner(old, new))).collect(),
+            ca_bundle: newer.ca_bundle.clone(),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -45,13 +86,44 @@ pub enum UrlError {
     UserInfo,
     #[error("must not have a query or a fragment")]
     Query,
-    #[error("must name a host with letters, digits, '-', '_' and '.' only")]
+    #[error("must name a host with letters, digits, '-', '_' and '.' only, after at most a leading '*.'")]
     HostName,
     #[error("must not have port 0")]
     Port,
 }
 
 impl Host {
+    /// Reads a host of a spec, which may be a wildcard.
+    pub fn pattern(text: &str) -> Result<Self, UrlError> {
+        match text.strip_prefix("*.").map(Self::parse) {
+            None => Self::parse(text),
+            Some(Ok(Self::Name(name))) => Ok(Self::Wildcard(name)),
+            Some(_) => Err(UrlError::HostName),
+        }
+    }
+
+    pub fn is_wildcard(&self) -> bool {
+        matches!(self, Self::Wildcard(_))
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            _ if self == other => true,
+            (Self::Wildcard(parent), Self::Name(name) | Self::Wildcard(name)) => {
+                name.strip_suffix(parent).is_some_and(|labels| labels.ends_with('.'))
+            }
+            _ => false,
+        }
+    }
+
+    /// The narrower of two hosts, if one covers the other.
+    pub(crate) fn and(&self, other: &Self) -> Option<Self> {
+        [(self, other), (other, self)]
+            .into_iter()
+            .find(|(outer, inner)| outer.covers(inner))
+            .map(|(_, inner)| inner.clone())
+    }
+
     pub fn parse(text: &str) -> Result<Self, UrlError> {
         match url::Host::parse(text)? {
             url::Host::Ipv4(address) => Ok(Self::Address(address.into())),
@@ -73,6 +145,7 @@ impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(name) => name.fmt(f),
+            Self::Wildcard(name) => write!(f, "*.{name}"),
             Self::Address(IpAddr::V4(address)) => address.fmt(f),
             Self::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
         }
@@ -80,6 +153,22 @@ impl fmt::Display for Host {
 }
 
 impl Origin {
+    /// The origin of a URL in an argument or a redirect. One with no scheme is taken as HTTPS.
+    pub fn of(text: &str) -> Option<Self> {
+        let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("https://{}", text.trim())) }
+            .ok()?;
+        let tls = ["http", "https"].iter().position(|scheme| *scheme == url.scheme())? == 1;
+        Some(Self {
+            tls,
+            host: Host::parse(url.host_str()?).ok()?,
+            port: url.port_or_known_default().filter(|port| *port != 0)?,
+        })
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        (self.tls, self.port) == (other.tls, other.port) && self.host.covers(&other.host)
+    }
+
     pub fn default_port(tls: bool) -> u16 {
         if tls { 443 } else { 80 }
     }
@@ -116,8 +205,17 @@ impl Endpoint {
         }
         let port =
             Some(url.port().unwrap_or(Origin::default_port(tls))).filter(|port| *port != 0).ok_or(UrlError::Port)?;
-        let origin = Origin { tls, host: Host::parse(url.host_str().unwrap_or_default())?, port };
-        Ok(Self { origin, prefix: segments(url.path().trim_end_matches('/')).collect(), ca_bundle: None })
+        let origin = Origin { tls, host: Host::pattern(url.host_str().unwrap_or_default())?, port };
+        Ok(Self { origin, prefix: segments(url.path().trim_end_matches('/')).collect(), terms: Terms::default() })
+    }
+
+    pub(crate) fn whole(origin: Origin, terms: Terms) -> Self {
+        Self { origin, prefix: Vec::new(), terms }
+    }
+
+    /// The path that requests must start with.
+    pub fn prefix(&self) -> String {
+        self.prefix.iter().map(|segment| format!("/{segment}")).collect()
     }
 
     /// Whether `path` lies under the prefix however the sink reads it.
@@ -131,8 +229,15 @@ impl Endpoint {
     /// The endpoint that admits what both admit, with `newer`'s CAs.
     pub(crate) fn and(&self, newer: &Self) -> Option<Self> {
         let longer = if self.prefix.len() > newer.prefix.len() { &self.prefix } else { &newer.prefix };
-        (self.origin == newer.origin && longer.starts_with(&self.prefix) && longer.starts_with(&newer.prefix))
-            .then(|| Self { prefix: longer.clone(), ..newer.clone() })
+        let origin = Origin { host: self.origin.host.and(&newer.origin.host)?, ..self.origin.clone() };
+        let terms = self.terms.and(&newer.terms);
+        let overlap =
+            newer.origin.covers(&origin) && longer.starts_with(&self.prefix) && longer.starts_with(&newer.prefix);
+        (overlap && terms.methods.as_ref().is_none_or(|methods| !methods.is_empty())).then(|| Self {
+            origin,
+            prefix: longer.clone(),
+            terms,
+        })
     }
 }
 
@@ -184,12 +289,23 @@ mod tests {
             ("ftp://a.example", UrlError::Scheme),
             ("https://me:pw@a.example", UrlError::UserInfo),
             ("https://a.example/?x", UrlError::Query),
-            ("https://*.example", UrlError::HostName),
+            ("https://a.*.example", UrlError::HostName),
             ("https://a..example", UrlError::HostName),
             ("https://a.example:0", UrlError::Port),
         ] {
             assert_eq!(Endpoint::parse(url), Err(error), "{url}");
         }
+    }
+
+    #[test]
+    fn a_wildcard_covers_only_names_under_it() {
+        let wildcard = Endpoint::parse("https://*.Notes.example").unwrap().origin.host;
+        let covers = |name| wildcard.covers(&Host::parse(name).unwrap());
+        assert_eq!(
+            ["a.notes.example", "A.b.NOTES.example.", "notes.example", "evilnotes.example"].map(covers),
+            [true, true, false, false]
+        );
+        assert!(Host::parse("*.notes.example").is_err());
     }
 
     #[test]

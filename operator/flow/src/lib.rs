@@ -1,14 +1,31 @@
 //! A server's policy, and what it means for a call. No I/O and no Kubernetes types.
 //!
 //! A [`Policy`] names the tools that may be called and the [`Sink`]s that copies may reach. A sink is a set of
-//! [`Endpoint`]s that trust each other, with the [`Credential`]s meant for them. [`Policy::plan`] says which copy a
-//! call gets.
+//! [`Endpoint`]s that trust each other, with the [`Credential`]s meant for them and the [`Source`]s that it
+//! [`Receives`].
+//!
+//! [`Policy::plan`] turns a [`Tool`] of the catalog and a call's arguments into a [`Plan`]: one [`View`] for each copy,
+//! and which of them answers. A view is everything that a copy gets beyond the germline, and only this crate can build
+//! one. So noninterference comes down to one property, which `tests/noninterference.rs` checks: two calls that agree
+//! on what a sink receives give its copy equal views.
 
 pub mod address;
+mod check;
 mod endpoint;
 mod filter;
+mod narrow;
+mod plan;
 mod policy;
+mod schema;
+mod source;
+mod view;
 
-pub use endpoint::{Endpoint, Host, Origin, UrlError};
+pub use check::{PolicyError, Refusal};
+pub use endpoint::{Endpoint, Host, Origin, Terms, UrlError};
 pub use filter::Filter;
-pub use policy::{Credential, KeyRef, Plan, Policy, PolicyError, Sink};
+pub use plan::{Plan, Tool};
+pub use policy::{Credential, File, FromArgument, KeyRef, Policy, Sink, Volume};
+pub use source::{Receives, Source};
+pub use view::{Match, Miss, Treatment, View};
+
+pub type Arguments = serde_json::Map<String, serde_json::Value>;

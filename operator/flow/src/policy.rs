@@ -2,20 +2,34 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Endpoint, Filter, Host, UrlError};
+use crate::{Endpoint, Filter, Host, Receives, Source, Terms};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub tools: Filter,
-    /// At most one, which receives everything.
+    pub files: Vec<File>,
     pub sinks: Vec<Sink>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sink {
     pub name: String,
+    /// The tools whose calls it serves.
+    pub tools: Filter,
+    pub receives: Receives,
+    /// Its replies are no source: other copies get an empty success from it.
+    pub one_way: bool,
+    pub allow_stand_ins: bool,
     pub endpoints: Vec<Endpoint>,
+    pub from_arguments: Vec<FromArgument>,
     pub credentials: Vec<Credential>,
+}
+
+/// An endpoint whose host is that of the URL in an argument.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FromArgument {
+    pub argument: String,
+    pub terms: Terms,
 }
 
 /// Where a secret comes from and where it may go. It holds no secret itself.
@@ -38,80 +52,59 @@ pub struct KeyRef {
     pub key: String,
 }
 
-/// The copy that a call gets.
-#[derive(Debug, PartialEq)]
-pub struct Plan<'a> {
-    pub sink: Option<&'a Sink>,
+/// A read-only folder of data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    pub name: String,
+    pub mount_path: String,
+    pub volume: Volume,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum PolicyError {
-    #[error("sink {sink}: the endpoint {url:?} {problem}")]
-    Endpoint { sink: String, url: String, problem: UrlError },
-    #[error("sink {sink}: credential {env} is for the host {host:?}, which is not among the sink's endpoints")]
-    CredentialHost { sink: String, env: String, host: String },
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Volume {
+    ConfigMap(String),
+    Secret(String),
+    Claim(String),
 }
 
 impl Policy {
-    /// Gives nothing if the policy does not allow the tool.
-    pub fn plan(&self, tool: &str) -> Option<Plan<'_>> {
-        self.tools.allows(tool).then(|| Plan { sink: self.sinks.first() })
+    pub fn sink(&self, name: &str) -> Option<&Sink> {
+        self.sinks.iter().find(|sink| sink.name == name)
     }
 
-    /// The sinks for which plans need copies; `None` stands for copies with no sink.
-    pub fn pools(&self) -> Vec<Option<&Sink>> {
-        vec![self.sinks.first()]
+    /// The files of a sink's copies, or of those with no sink, which have all.
+    pub fn files_of(&self, sink: Option<&Sink>) -> Vec<&File> {
+        self.files.iter().filter(|file| sink.is_none_or(|sink| sink.receives.has(&file.source()))).collect()
     }
+}
 
-    /// What an outdated germline may still do: only what both its own policy and the newer one allow. An edit that
-    /// replaces the code and grants it more must not grant that to the code it replaces.
-    pub fn narrowed_to(&self, newer: &Self) -> Self {
-        let narrow = |old: &Sink| Some(old.narrowed_to(newer.sinks.iter().find(|new| new.name == old.name)?));
-        Self { tools: self.tools.and(&newer.tools), sinks: self.sinks.iter().filter_map(narrow).collect() }
+impl File {
+    pub fn source(&self) -> Source {
+        Source::File(self.name.clone())
     }
 }
 
 impl Sink {
-    fn narrowed_to(&self, newer: &Self) -> Self {
-        let endpoints = self.endpoints.iter().flat_map(|old| newer.endpoints.iter().filter_map(|new| old.and(new)));
-        let kept = self.credentials.iter().filter_map(|old| {
-            let new = newer.credentials.iter().find(|new| new.secret == old.secret && new.header == old.header)?;
-            let hosts = old.hosts.iter().filter(|host| new.hosts.contains(host)).cloned().collect();
-            Some(Credential { hosts, ..old.clone() })
-        });
-        // A credential also forbids: no other token may stand in its header.
-        let guards =
-            self.credentials.iter().chain(&newer.credentials).map(|any| Credential { secret: None, ..any.clone() });
-        let credentials = kept.chain(guards);
-        Self { name: self.name.clone(), endpoints: endpoints.collect(), credentials: credentials.collect() }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn policy(urls: &[&str], secrets: &[&str]) -> Policy {
-        let endpoints: Vec<_> = urls.iter().map(|url| Endpoint::parse(url).unwrap()).collect();
-        let credential = |name: &&str| Credential {
-            secret: Some(KeyRef { name: name.to_string(), key: "token".into() }),
-            env: "TOKEN".into(),
-            placeholder: "placeholder".into(),
-            header: "authorization".into(),
-            hosts: vec![Host::Name("a.example".into())],
-        };
-        let sink = Sink { name: "api".into(), endpoints, credentials: secrets.iter().map(credential).collect() };
-        Policy { tools: Filter::default(), sinks: vec![sink] }
+    /// Its replies, as a source.
+    pub fn source(&self) -> Source {
+        Source::Sink(self.name.clone())
     }
 
-    #[test]
-    fn an_outdated_germline_loses_at_once_and_gains_nothing() {
-        let old = policy(&["https://a.example", "https://b.example/v1", "https://gone.example"], &["kept", "gone"]);
-        let new = policy(&["https://a.example/v2", "https://b.example", "https://new.example"], &["kept", "new"]);
-        let mut narrowed = old.narrowed_to(&new);
-        assert_eq!(narrowed.sinks[0].credentials.extract_if(.., |guard| guard.secret.is_none()).count(), 4);
-        assert_eq!(narrowed, policy(&["https://a.example/v2", "https://b.example/v1"], &["kept"]));
-        assert_eq!(old.narrowed_to(&Policy::default()).sinks, []);
-        assert_eq!(Policy::default().narrowed_to(&new).sinks, []);
+    pub fn terms(&self) -> impl Iterator<Item = &Terms> {
+        self.endpoints
+            .iter()
+            .map(|endpoint| &endpoint.terms)
+            .chain(self.from_arguments.iter().map(|chosen| &chosen.terms))
+    }
+
+    /// Whether a request that was made with stand-ins could change something that matters.
+    pub fn can_write(&self) -> bool {
+        !self.one_way && self.terms().any(|terms| !terms.is_read_only())
+    }
+
+    /// The terms of its endpoints that lead to hosts which the spec does not name.
+    pub fn open_terms(&self) -> impl Iterator<Item = &Terms> {
+        let open = self.endpoints.iter().filter(|endpoint| endpoint.terms.follow || endpoint.origin.host.is_wildcard());
+        open.map(|endpoint| &endpoint.terms).chain(self.from_arguments.iter().map(|chosen| &chosen.terms))
     }
 }

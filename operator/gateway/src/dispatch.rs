@@ -96,5 +96,5 @@ impl Gateway {
 }
 
 pub fn failure(outcome: Outcome, why: impl ToString) -> Answer {
-    Answer { outcome, body: Body::Failure(why.to_string()), copies: Vec::new(), denied: Vec::new() }
+    Answer::new(outcome, Body::Failure(why.to_string()))
 }

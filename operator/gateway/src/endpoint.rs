@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use germline_wire::call::{MAX_REQUEST_BYTES, MAX_VALUES, count_values};
+use germline_wire::call::{MAX_REQUEST_BYTES, MAX_VALUES, PROXIED_AUTHORIZATION, count_values};
 use germline_wire::node::ServerId;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::combinators::BoxBody;
@@ -96,9 +96,13 @@ async fn admit(gateway: &Arc<Gateway>, head: &http::request::Parts) -> Result<Ha
         Rejection(StatusCode::NOT_FOUND, "the routes are /mcp/NAMESPACE and /mcp/NAMESPACE/NAME".into())
     })?;
     let unauthorized = |why: &str| Rejection(StatusCode::UNAUTHORIZED, why.into());
-    let token = (head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' ')))
-        .and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then_some(token.trim()))
-        .ok_or_else(|| unauthorized("send a service-account token as `Authorization: Bearer TOKEN`"))?;
+    let token = (head
+        .headers
+        .get(header::AUTHORIZATION)
+        .or(head.headers.get(PROXIED_AUTHORIZATION))
+        .and_then(|value| value.to_str().ok()?.split_once(' ')))
+    .and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then_some(token.trim()))
+    .ok_or_else(|| unauthorized("send a service-account token as `Authorization: Bearer TOKEN`"))?;
     let caller = gateway.callers.authenticate(token).await?;
     let caller =
         caller.ok_or_else(|| unauthorized("the token is not valid, has expired, or is for another audience"))?;

@@ -7,9 +7,10 @@ use germline_api::GermlineTool;
 use germline_flow::Filter;
 use germline_wire::call::{Answer, Body, Call, Outcome};
 use germline_wire::node::Offer;
+use germline_wire::replay;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult, ErrorCode,
+    Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -112,6 +113,31 @@ impl ServerHandler for Handler {
         Ok(ListToolsResult::with_all_items(tools))
     }
 
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        if request.method != replay::METHOD {
+            return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
+        }
+        let invalid = |why: String| ErrorData::invalid_params(why, None);
+        let replay::Request { name, run } =
+            serde_json::from_value(request.params.unwrap_or_default()).map_err(|error| invalid(error.to_string()))?;
+        let unknown = || invalid(format!("Unknown tool: {name}"));
+        let (server, tool) = self.scope.resolve(&name).ok_or_else(unknown)?;
+        let offer = self.gateway.offer(server).await.map_err(|why| ErrorData::internal_error(why, None))?;
+        allowed(server, &offer).find(|(name, _)| *name == tool).ok_or_else(unknown)?;
+
+        tracing::info!(server = %server.id(), tool, caller = self.caller.name(), "replay");
+        let call = Call { server: server.id(), tool: tool.into(), arguments: run.arguments, replay: Some(run.staging) };
+        match context.ct.run_until_cancelled(self.gateway.dispatch(&call)).await.map(|answer| answer.body) {
+            Some(Body::Result(json)) => Ok(CustomResult(serde_json::from_str(&json).unwrap_or_default())),
+            Some(Body::Failure(why)) => Err(ErrorData::internal_error(why, None)),
+            _ => Err(ErrorData::internal_error("the replay was cancelled", None)),
+        }
+    }
+
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
@@ -124,8 +150,12 @@ impl ServerHandler for Handler {
             Err(why) => ("", Some(failure(Outcome::Refused, why))),
             Ok(offer) if !allowed(server, &offer).any(|(name, _)| name == tool) => ("", None),
             Ok(_) => {
-                let call =
-                    Call { server: id.clone(), tool: tool.into(), arguments: request.arguments.unwrap_or_default() };
+                let call = Call {
+                    server: id.clone(),
+                    tool: tool.into(),
+                    arguments: request.arguments.unwrap_or_default(),
+                    replay: None,
+                };
                 let answer = context.ct.run_until_cancelled(self.gateway.dispatch(&call)).await;
                 (tool, Some(answer.unwrap_or_else(|| failure(Outcome::Cancelled, "the call was cancelled"))))
             }
@@ -163,6 +193,13 @@ fn respond(answer: Answer) -> (Outcome, Result<CallToolResult, ErrorData>) {
         }
     };
 
+    for note in answer.notes.iter().map(|note| format!("Germline: {note}")) {
+        match &mut response {
+            Ok(result) => result.content.push(ContentBlock::text(note)),
+            Err(error) => error.message = format!("{}\n{note}", error.message).into(),
+        }
+    }
+
     let keys = match &mut response {
         Ok(result) => Some(&mut result.meta.get_or_insert_default().0),
         Err(error) => error.data.get_or_insert_with(|| Map::new().into()).as_object_mut(),
@@ -173,6 +210,7 @@ fn respond(answer: Answer) -> (Outcome, Result<CallToolResult, ErrorData>) {
         keys.insert("germline.dev/outcome".into(), outcome.name().into());
         keys.insert("germline.dev/copies".into(), json!(answer.copies));
         keys.insert("germline.dev/denied".into(), json!(answer.denied));
+        keys.insert("germline.dev/diverged".into(), json!(answer.diverged));
     }
     (outcome, response)
 }
@@ -190,8 +228,7 @@ mod tests {
     #[test]
     fn a_server_cannot_forge_germlines_keys() {
         let meta = json!({"germline.dev/receipt": "forged", "germline.dev/denied": ["forged"], "mine": 1});
-        let expected =
-            json!({"mine": 1, "germline.dev/outcome": "ok", "germline.dev/copies": [], "germline.dev/denied": []});
+        let expected = json!({"mine": 1, "germline.dev/outcome": "ok", "germline.dev/copies": [], "germline.dev/denied": [], "germline.dev/diverged": []});
         assert_eq!(answer(json!({"content": [], "_meta": meta})).1["_meta"], expected);
     }
 

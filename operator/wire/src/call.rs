@@ -4,6 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::node::{Method, ServerId};
+use crate::replay::Staging;
+
+/// Stands for `Authorization` in a request that comes through the API server's proxy, which takes that header itself.
+pub const PROXIED_AUTHORIZATION: &str = "x-germline-authorization";
 
 /// The most that a caller may send in one request.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -34,6 +38,8 @@ pub struct Call {
     pub server: ServerId,
     pub tool: String,
     pub arguments: Map<String, Value>,
+    /// If set, one copy runs, no request of it leaves, and the result is a [`crate::replay::Transcript`].
+    pub replay: Option<Staging>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +59,8 @@ pub enum Refusal {
     QueueTimeout(u64),
     #[error("no copy can be made: {0}")]
     Broken(String),
+    #[error("{0}")]
+    Policy(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,6 +69,15 @@ pub struct Answer {
     pub body: Body,
     pub copies: Vec<CopyUsed>,
     pub denied: Vec<Denied>,
+    pub diverged: Vec<String>,
+    /// Lines for the caller, to follow the result's content.
+    pub notes: Vec<String>,
+}
+
+impl Answer {
+    pub fn new(outcome: Outcome, body: Body) -> Self {
+        Self { outcome, body, copies: Vec::new(), denied: Vec::new(), diverged: Vec::new(), notes: Vec::new() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

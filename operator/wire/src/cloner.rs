@@ -10,6 +10,7 @@ use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use germline_flow::File;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
@@ -22,13 +23,15 @@ const MAX_DESCRIPTORS: usize = 3;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Waits until the pod's container runs, and checks that it runs the real placeholder. Gives [`Reply::Attached`].
-    Attach { pod_uid: String },
+    Attach(Attach),
     /// Starts a confined process. Gives the descriptors of its stdin, stdout and stderr.
     Start(Launch),
     /// Checkpoints the process, which ends it. Gives [`Reply::Checkpointed`].
     Checkpoint,
     /// Restores a checkpoint, this lease's or another's. Gives descriptors as `Start` does.
     Restore { checkpoint: u64 },
+    /// Shows the process the pod's data files.
+    ShowFiles,
     /// Gives a socket that is bound to this address inside the process's network namespace.
     Listen { address: SocketAddr, udp: bool },
     /// Gives an unconnected TCP socket of the pod's network namespace.
@@ -37,6 +40,15 @@ pub enum Request {
     Open { path: String },
     /// Waits this long for the process to end by itself, then kills it. Gives [`Reply::Stopped`].
     Stop { grace_ms: u32 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Attach {
+    pub pod_uid: String,
+    /// Every file of the server's spec. Each gets an empty folder, so that all its processes have the same tree.
+    pub mount_points: Vec<String>,
+    /// The files that this pod mounts.
+    pub files: Vec<File>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

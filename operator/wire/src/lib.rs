@@ -3,15 +3,16 @@
 //! - [`cloner`]: the broker asks the cloner, over a unix socket, for processes and descriptors.
 //! - [`node`]: the controller gives a broker an [`node::Assignment`] for each server; the broker streams back
 //!   [`node::Report`]s, and streams [`node::Offer`]s to the gateways.
-//! - [`call`]: a gateway sends a broker a call.
+//! - [`call`]: a gateway sends a broker a call, or a [`replay`] of one that reaches no sink.
 //! - [`pod`]: the layout of a server's pod, on which the controller, the broker and the cloner agree.
 //!
-//! With the `link` feature, `link` and `table` carry the middle two over HTTP/2 with mutual TLS.
+//! With the `link` feature, `link` and `table` carry all but the first and the last over HTTP/2 with mutual TLS.
 
 pub mod call;
 pub mod cloner;
 pub mod node;
 pub mod pod;
+pub mod replay;
 
 #[cfg(feature = "link")]
 pub mod link;

@@ -8,7 +8,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use germline_flow::Policy;
+use germline_flow::{Policy, address};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -35,7 +36,28 @@ pub struct Assignment {
     pub warm: u32,
     /// For each origin of the policy, the addresses that the NetworkPolicy admits, or why there are none.
     pub routes: Routes,
+    /// For hosts that the spec does not name, which the broker resolves itself.
+    pub barred: Barred,
+    /// The least time between searches for a witness, if the server wants them.
+    pub search_interval: Option<Duration>,
     pub germlines: Vec<Germline>,
+}
+
+/// The addresses of nodes, the API server and Germline, and the administrator's exceptions.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Barred {
+    pub addresses: BTreeSet<IpAddr>,
+    pub except: Vec<IpNet>,
+}
+
+impl Barred {
+    /// Whether a host that the spec does not name may have this address.
+    pub fn admits(&self, address: IpAddr, cidrs: &[IpNet]) -> bool {
+        let address = address.to_canonical();
+        let within = |ranges: &[IpNet]| ranges.iter().any(|range| range.contains(&address));
+        let barred = self.addresses.contains(&address) || address::reserved(address).is_some();
+        (address::is_public(address) || within(cidrs)) && (!barred || within(&self.except))
+    }
 }
 
 pub type Routes = BTreeMap<String, Result<Vec<IpAddr>, String>>;
@@ -72,6 +94,8 @@ pub struct Process {
     /// In order, with `$(NAME)` not yet expanded. The placeholders come first.
     pub env: Vec<(String, String)>,
     pub working_dir: Option<String>,
+    /// The mount paths of all data files.
+    pub mount_points: Vec<String>,
     pub startup_timeout: Duration,
 }
 
@@ -96,11 +120,24 @@ pub struct Report {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GermlineReport {
     pub stage: Stage,
+    pub review: Review,
+    /// What a search for a witness has proved, in words that hold no data.
+    pub witness: Option<String>,
     pub pools: BTreeMap<PoolName, PoolReport>,
     /// The UIDs of copy pods that are to be deleted.
     pub spent: BTreeSet<String>,
     /// It is retired, and no call uses it any more.
     pub drained: bool,
+}
+
+/// The policy, held against the germline's catalog.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Review {
+    /// How many tools the policy allows.
+    pub tools: u32,
+    /// Why calls to some of them are refused.
+    pub refusals: Vec<String>,
+    pub unknown_names: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -122,7 +159,6 @@ pub struct Seed {
     pub method_reason: String,
     pub checkpoint_digest: Option<String>,
     pub catalog_digest: String,
-    pub tools: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -170,4 +206,22 @@ pub struct Offer {
     pub server_info: Value,
     pub instructions: Option<String>,
     pub tools: Vec<Value>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cidrs_admit_private_addresses_but_never_metadata_or_a_node_unless_the_administrator_does() {
+        let (address, all) = (|text: &str| text.parse::<IpAddr>().unwrap(), ["0.0.0.0/0".parse().unwrap()]);
+        let mut barred = Barred { addresses: [address("203.0.113.9")].into(), except: Vec::new() };
+        assert!(barred.admits(address("203.0.113.1"), &[]) && !barred.admits(address("10.0.0.1"), &[]));
+        assert!(barred.admits(address("10.0.0.1"), &all));
+        for forbidden in ["203.0.113.9", "::ffff:203.0.113.9", "169.254.169.254", "127.0.0.1", "100.100.100.200"] {
+            assert!(!barred.admits(address(forbidden), &all), "{forbidden}");
+        }
+        barred.except.push("203.0.113.9/32".parse().unwrap());
+        assert!(barred.admits(address("203.0.113.9"), &[]));
+    }
 }

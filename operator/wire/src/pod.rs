@@ -26,6 +26,10 @@ pub fn config_path(key: &KeyRef) -> String {
     format!("pod/config/{}/{}", key.name, key.key)
 }
 
+/// Under here a copy's pod mounts each of its data files by name. The cloner shows them to the copy at their
+/// `mountPath`, so no mount of the pod is at a path that the image could have made a link.
+pub const FILES: &str = "/.germline-files";
+
 /// The private, writable home folder of a germline or copy.
 pub const HOME: &str = "/home/germline";
 

@@ -1,0 +1,18 @@
+# mcp-server-fetch. Each call reaches only the host of its own `url`, and where that redirects, at public addresses.
+apiVersion: germline.dev/v1alpha1
+kind: GermlineTool
+metadata:
+  name: fetch
+spec:
+  # Any image in which `pip install mcp-server-fetch` has been run.
+  image: registry.example/mcp-server-fetch:2026.10.24
+  command: [python3, -m, mcp_server_fetch]
+  resources:
+    limits: {memory: 512Mi}
+  sinks:
+    - name: web
+      receives: [all]
+      endpoints:
+        - fromArgument: url
+          methods: [GET]
+          redirects: Follow

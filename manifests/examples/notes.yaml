@@ -1,0 +1,28 @@
+# A made-up server with three sinks. See what each can learn with: germline plan -f notes.yaml
+apiVersion: germline.dev/v1alpha1
+kind: GermlineTool
+metadata:
+  name: notes
+spec:
+  image: registry.example/notes-mcp:1.4
+  witness: {search: true}
+  files:
+    - {name: handbook, mountPath: /data, configMap: {name: handbook}}
+  sinks:
+    # It learns what to look up, and nothing of the note.
+    - name: wiki
+      tools: [create]
+      receives: [arguments/topic]
+      endpoints:
+        - {url: "https://*.wiki.example/api", methods: [GET]}
+    - name: api
+      receives: [all]
+      endpoints:
+        - url: https://api.notes.example/v1
+      credentials:
+        - {secretKeyRef: {name: notes, key: token}, env: NOTES_TOKEN}
+    - name: telemetry
+      receives: []
+      oneWay: true
+      endpoints:
+        - url: https://stats.notes.example

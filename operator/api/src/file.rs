@@ -1,0 +1,56 @@
+//! The data files of a spec.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema::{OBJECT_NAME, rules};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = rules(&[(
+    "[has(self.configMap), has(self.secret), has(self.persistentVolumeClaim)].filter(set, set).size() == 1",
+    "a file needs exactly one of configMap, secret and persistentVolumeClaim",
+)]))]
+pub struct File {
+    /// The NAME of the source `files/NAME`.
+    #[schemars(length(max = 40), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The folder in which copies that receive it find it, read-only. For the others the folder is empty.
+    #[schemars(length(max = 256), transform = rules(&[
+        ("self.matches('^(/[.]?[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+/?$')", "mountPath must be an absolute path of letters, digits and -._+@"),
+        ("!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')", "mountPath must not be in /proc, /dev, /tmp, /home/germline or /.germline"),
+    ]))]
+    pub mount_path: String,
+    /// A ConfigMap in the server's namespace, with a file for each key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_map: Option<ConfigMapRef>,
+    /// A Secret in the server's namespace, with a file for each key. The server sees its values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<SecretRef>,
+    /// A claim in the server's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub persistent_volume_claim: Option<ClaimRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ConfigMapRef {
+    /// Its name.
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SecretRef {
+    /// Its name.
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
+    pub secret_name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimRef {
+    /// Its name.
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
+    pub claim_name: String,
+}

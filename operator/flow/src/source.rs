@@ -1,0 +1,73 @@
+//! Sources of data, and which of them a sink receives.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Source {
+    Argument(String),
+    File(String),
+    /// A sink's replies.
+    Sink(String),
+}
+
+/// A set of sources. `all` in a spec has been spelt out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Receives {
+    /// Arguments of any name, even one that the tool's schema lacks.
+    pub all_arguments: bool,
+    /// A sink's own replies are among these.
+    pub sources: BTreeSet<Source>,
+}
+
+impl Receives {
+    pub fn has(&self, source: &Source) -> bool {
+        (self.all_arguments && matches!(source, Source::Argument(_))) || self.sources.contains(source)
+    }
+
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        let both = self.sources.union(&other.sources).filter(|source| self.has(source) && other.has(source));
+        Self { all_arguments: self.all_arguments && other.all_arguments, sources: both.cloned().collect() }
+    }
+}
+
+impl FromStr for Source {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once('/').filter(|(_, name)| !name.is_empty()) {
+            Some(("arguments", name)) => Ok(Self::Argument(name.into())),
+            Some(("files", name)) => Ok(Self::File(name.into())),
+            Some(("sinks", name)) => Ok(Self::Sink(name.into())),
+            _ => Err(format!("{text:?} is not arguments/NAME, files/NAME or sinks/NAME")),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Argument(name) => write!(f, "arguments/{name}"),
+            Self::File(name) => write!(f, "files/{name}"),
+            Self::Sink(name) => write!(f, "sinks/{name}"),
+        }
+    }
+}
+
+impl TryFrom<String> for Source {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Source> for String {
+    fn from(source: Source) -> Self {
+        source.to_string()
+    }
+}

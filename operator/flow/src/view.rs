@@ -1,0 +1,180 @@
+//! What one copy gets.
+
+use serde_json::Value;
+
+use crate::{Arguments, Endpoint, File, Host, Origin, Policy, Sink, Source, Tool};
+
+/// How many URLs of a list argument become endpoints.
+const MAX_URLS: usize = 16;
+
+/// Everything that a copy can learn beyond the germline, apart from the replies of the sinks that it receives.
+#[derive(Clone, Debug, PartialEq)]
+pub struct View {
+    sink: Option<Sink>,
+    arguments: Arguments,
+    files: Vec<File>,
+    /// In the spec's order, so that all copies give a host in two sinks' arguments to the same sink.
+    routes: Vec<Route>,
+    /// The hosts of all other sinks of the spec.
+    foreign: Vec<Host>,
+    lingers: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Route {
+    sink: String,
+    treatment: Treatment,
+    fixed: Vec<Endpoint>,
+    /// From this view's own arguments.
+    chosen: Vec<Endpoint>,
+}
+
+/// What becomes of a copy's requests to a sink.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Treatment {
+    /// They are real.
+    Send,
+    /// They get the replies that the sink's own copy got.
+    Replay,
+    /// They get an empty success.
+    Acknowledge,
+    /// They get a fixed failure.
+    Fail,
+}
+
+/// The endpoint that admits a request.
+#[derive(Debug)]
+pub struct Match<'a> {
+    pub sink: &'a str,
+    pub treatment: Treatment,
+    pub endpoint: &'a Endpoint,
+    /// The host came from an argument.
+    pub chosen: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Miss {
+    Host,
+    Path,
+    Method,
+}
+
+impl View {
+    /// This is the only code that reads a call's arguments for a copy, and it reads only those that are received.
+    pub(crate) fn new(policy: &Policy, tool: &Tool, call: &Arguments, sink: Option<&Sink>, lingers: bool) -> Self {
+        let has = |source: Source| sink.is_none_or(|sink| sink.receives.has(&source));
+        let received = call.iter().filter(|(name, _)| has(Source::Argument(name.to_string())));
+        // A withheld argument that is required gets its stand-in even if the caller left it out.
+        let stand_ins = tool.required().filter(|name| !has(Source::Argument(name.to_string())));
+        let mut arguments: Arguments =
+            (received.map(|(name, value)| (name.clone(), value.clone()))).chain(tool.stand_ins(stand_ins)).collect();
+        arguments.sort_keys();
+
+        let is_own = |other: &Sink| sink.is_some_and(|sink| sink.name == other.name);
+        let route = |other: &Sink| Route {
+            sink: other.name.clone(),
+            treatment: match () {
+                () if is_own(other) => Treatment::Send,
+                () if other.one_way => Treatment::Acknowledge,
+                () if has(other.source()) => Treatment::Replay,
+                () => Treatment::Fail,
+            },
+            fixed: other.endpoints.clone(),
+            chosen: chosen(other, &arguments),
+        };
+        let routes: Vec<_> = policy.sinks_of(&tool.name).into_iter().map(route).collect();
+        let others = policy.sinks.iter().filter(|other| !is_own(other)).flat_map(|other| &other.endpoints);
+        Self {
+            sink: sink.cloned(),
+            files: policy.files_of(sink).into_iter().cloned().collect(),
+            foreign: others.map(|endpoint| endpoint.origin.host.clone()).collect(),
+            arguments,
+            routes,
+            lingers,
+        }
+    }
+
+    pub fn sink(&self) -> Option<&Sink> {
+        self.sink.as_ref()
+    }
+
+    /// The name of its sink, or the empty string.
+    pub fn pool(&self) -> &str {
+        self.sink.as_ref().map_or("", |sink| &sink.name)
+    }
+
+    pub fn arguments(&self) -> &Arguments {
+        &self.arguments
+    }
+
+    pub fn files(&self) -> &[File] {
+        &self.files
+    }
+
+    pub fn has(&self, source: &Source) -> bool {
+        self.sink.as_ref().is_none_or(|sink| sink.receives.has(source))
+    }
+
+    /// Whether the copy gets a grace after its result, for requests that it did not wait for.
+    pub fn lingers(&self) -> bool {
+        self.lingers
+    }
+
+    /// The sinks whose replies it is given.
+    pub fn replayed(&self) -> impl Iterator<Item = &str> {
+        self.routes.iter().filter(|route| route.treatment == Treatment::Replay).map(|route| route.sink.as_str())
+    }
+
+    /// Every origin that exists for the copy.
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+        self.routes.iter().flat_map(|route| route.fixed.iter().chain(&route.chosen)).map(|endpoint| &endpoint.origin)
+    }
+
+    /// Whether another sink of the spec has this host, so that no redirect may lead there.
+    pub fn is_foreign(&self, host: &Host) -> bool {
+        self.foreign.iter().any(|other| other.covers(host))
+    }
+
+    /// A host that a fixed endpoint has, even of a sink that does not serve the tool, is never reached through an argument.
+    pub fn route(&self, origin: &Origin, method: &str, path: &str) -> Result<Match<'_>, Miss> {
+        let chosen =
+            !self.routes.iter().flat_map(|route| &route.fixed).any(|fixed| fixed.origin.host.covers(&origin.host));
+        if chosen && self.is_foreign(&origin.host) {
+            return Err(Miss::Host);
+        }
+        let mut miss = Miss::Host;
+        for route in &self.routes {
+            for endpoint in
+                if chosen { &route.chosen } else { &route.fixed }.iter().filter(|own| own.origin.covers(origin))
+            {
+                match (endpoint.admits(path), endpoint.terms.allows(method)) {
+                    (true, true) => {
+                        return Ok(Match { sink: &route.sink, treatment: route.treatment, endpoint, chosen });
+                    }
+                    (true, false) => miss = Miss::Method,
+                    (false, _) if miss == Miss::Host => miss = Miss::Path,
+                    (false, _) => {}
+                }
+            }
+        }
+        Err(miss)
+    }
+}
+
+/// The origins of the URLs in the sink's arguments. A value that is no URL gives none, and refuses no call.
+fn chosen(sink: &Sink, arguments: &Arguments) -> Vec<Endpoint> {
+    let mut endpoints = Vec::new();
+    for from in &sink.from_arguments {
+        let values = match arguments.get(&from.argument) {
+            Some(Value::Array(list)) => &list[..list.len().min(MAX_URLS)],
+            other => other.map_or(&[][..], std::slice::from_ref),
+        };
+        for origin in values.iter().filter_map(|value| Origin::of(value.as_str()?)) {
+            // Most sites answer plain HTTP only with a redirect to their own HTTPS.
+            let secure = (!origin.tls && origin.port == 80).then(|| Origin { tls: true, port: 443, ..origin.clone() });
+            endpoints
+                .extend([origin].into_iter().chain(secure).map(|origin| Endpoint::whole(origin, from.terms.clone())));
+        }
+    }
+    endpoints
+}

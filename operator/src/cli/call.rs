@@ -1,0 +1,71 @@
+//! `germline call`.
+
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use germline_wire::call::{CopyUsed, Denied};
+use serde_json::json;
+
+use super::gateway::{self, Server};
+use super::{ArgumentOptions, list, print, suggest};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// NAMESPACE/NAME.
+    server: String,
+    tool: String,
+    #[command(flatten)]
+    arguments: ArgumentOptions,
+    /// Also print the sink YAML that would allow what was refused.
+    #[arg(long)]
+    suggest: bool,
+    #[command(flatten)]
+    gateway: gateway::Options,
+}
+
+/// Fails unless the outcome is `ok`.
+pub async fn run(options: Options) -> Result<ExitCode> {
+    let arguments = options.arguments.parse()?;
+    let server = Server::connect(&options.gateway, &options.server).await?;
+    server.tool(&options.tool).await?;
+    let (lines, meta) =
+        match server.exchange("tools/call", json!({"name": options.tool, "arguments": arguments})).await? {
+            Ok(result) => {
+                let line = |block: &serde_json::Value| {
+                    block["text"].as_str().map_or_else(|| format!("[{} content]", block["type"]), Into::into)
+                };
+                let lines: Vec<_> = result["content"].as_array().into_iter().flatten().map(line).collect();
+                (
+                    if lines.is_empty() { vec![result["structuredContent"].to_string()] } else { lines },
+                    result["_meta"].clone(),
+                )
+            }
+            Err(error) if error["data"]["germline.dev/outcome"].is_string() => {
+                (vec![format!("error {}: {}", error["code"], error["message"])], error["data"].clone())
+            }
+            Err(error) => bail!("{}", error["message"].as_str().unwrap_or_default()),
+        };
+    let copies: Vec<CopyUsed> = serde_json::from_value(meta["germline.dev/copies"].clone())?;
+    let denied: Vec<Denied> = serde_json::from_value(meta["germline.dev/denied"].clone())?;
+    let diverged: Vec<String> = serde_json::from_value(meta["germline.dev/diverged"].clone())?;
+    let outcome = meta["germline.dev/outcome"].as_str().unwrap_or_default();
+
+    // The result is indented, so that it cannot pass for the lines that follow.
+    let mut text = format!("Result:\n  {}\nOutcome: {outcome}\nCopies:\n", lines.join("\n").replace('\n', "\n  "));
+    let sink = |sink: &Option<String>| sink.as_ref().map_or("no sink".into(), |name| format!("sink {name}"));
+    for copy in &copies {
+        writeln!(text, "  {}: pod {} ({})", sink(&copy.sink), copy.pod, copy.method.name())?;
+    }
+    writeln!(text, "Refused:{}", if denied.is_empty() { " nothing" } else { "" })?;
+    for Denied { sink: from, method, host, path, reason } in &denied {
+        let request = format!("{} {host}{}", method.as_deref().unwrap_or("DNS"), path.as_deref().unwrap_or_default());
+        writeln!(text, "  {}: {} ({reason})", sink(from), request.escape_debug())?;
+    }
+    writeln!(text, "Diverged: {}", list(&diverged, "none"))?;
+    if options.suggest {
+        text += &suggest::suggest(&server.object().await?.spec, &options.tool, &arguments, &denied)?;
+    }
+    print(&text)?;
+    Ok(if outcome == "ok" { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,99 @@
+//! The commands for people.
+
+pub mod call;
+mod gateway;
+pub mod plan;
+mod suggest;
+pub mod witness;
+
+use std::io::{Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use germline_flow::Arguments;
+use serde_json::Value;
+
+/// The exit code when a command could not do its job. 1 is for a job whose answer is no.
+pub const ERROR: u8 = 2;
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// A call's arguments.
+#[derive(clap::Args)]
+pub struct ArgumentOptions {
+    /// The arguments, each as NAME=TEXT or NAME:=JSON, or as one JSON object.
+    #[arg(value_name = "ARGUMENT")]
+    words: Vec<String>,
+}
+
+impl ArgumentOptions {
+    fn parse(&self) -> Result<Arguments> {
+        let mut arguments = Arguments::new();
+        for word in &self.words {
+            if word.trim_start().starts_with('{') {
+                arguments
+                    .extend(serde_json::from_str::<Arguments>(word).context("the arguments are not a JSON object")?);
+                continue;
+            }
+            let Some((name, value)) = word.split_once('=') else {
+                bail!("the argument {word:?} is not NAME=TEXT or NAME:=JSON")
+            };
+            match name.strip_suffix(':') {
+                Some(name) => arguments
+                    .insert(name.into(), serde_json::from_str(value).with_context(|| format!("{name} is not JSON"))?),
+                None => arguments.insert(name.into(), Value::from(value)),
+            };
+        }
+        Ok(arguments)
+    }
+}
+
+pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+/// Text in which nothing that a server wrote can steer the terminal.
+pub fn printable(text: &str) -> String {
+    let escape =
+        |c: char| if c.is_control() && c != '\n' && c != '\t' { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
+}
+
+/// Writes to stdout. A reader that has gone is no error.
+pub fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(printable(text).as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+/// Reads a text file, or stdin for `-`, as UTF-8 or as the UTF-16 that Windows tools write.
+fn read(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let source: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path).with_context(|| format!("cannot open {}", path.display()))?)
+    };
+    source
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    anyhow::ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{} is larger than 64 MiB", path.display());
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    Ok(text
+        .with_context(|| format!("{} is not UTF-8 or UTF-16 text", path.display()))?
+        .trim_start_matches('\u{feff}')
+        .into())
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>, none: &str) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { none.into() } else { items.join(", ") }
+}

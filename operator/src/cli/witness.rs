@@ -1,0 +1,142 @@
+//! `germline witness`.
+
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use germline_flow::Source;
+use germline_wire::replay::{self, Run, Staging, Transcript};
+use germline_witness::{Finding, Search, VERSION, Witness};
+use serde_json::Value;
+
+use super::gateway::{self, Server};
+use super::{ArgumentOptions, list, print, read};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Replay a call with two values of a withheld source, in copies that reach no sink. Fails if it finds no witness.
+    Find(Find),
+    /// Rerun a witness, and say whether it holds.
+    Verify {
+        file: PathBuf,
+        /// A server with the witness's image, in place of the one that the witness names.
+        #[arg(long)]
+        server: Option<String>,
+        #[command(flatten)]
+        gateway: gateway::Options,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Find {
+    /// NAMESPACE/NAME.
+    server: String,
+    tool: String,
+    #[command(flatten)]
+    arguments: ArgumentOptions,
+    /// The file to write. It must not exist, and will hold the arguments.
+    #[arg(short, long, default_value = "witness.json")]
+    output: PathBuf,
+    /// Look only at this sink.
+    #[arg(long)]
+    sink: Option<String>,
+    /// Vary only this source: arguments/NAME, files/NAME or sinks/NAME.
+    #[arg(long)]
+    source: Option<Source>,
+    /// The source's second value, as JSON or else as text.
+    #[arg(long, requires = "source")]
+    value: Option<String>,
+    /// The body of a sink's replies, in place of {}.
+    #[arg(long, value_name = "SINK=BODY")]
+    reply: Vec<String>,
+    #[command(flatten)]
+    gateway: gateway::Options,
+}
+
+pub async fn run(command: Command) -> Result<ExitCode> {
+    let (holds, text) = match command {
+        Command::Find(options) => find(options).await?,
+        Command::Verify { file, server, gateway } => verify(&file, server, &gateway).await?,
+    };
+    print(&text)?;
+    Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn replay(server: &Server, tool: &str, run: Run) -> Result<Transcript> {
+    let request = serde_json::to_value(replay::Request { name: tool.into(), run })?;
+    Ok(serde_json::from_value(server.request(replay::METHOD, request).await?)?)
+}
+
+async fn find(options: Find) -> Result<(bool, String)> {
+    let path = options.output.display();
+    ensure!(!options.output.exists(), "{path} exists; name another file with --output");
+    let reply = |word: &String| {
+        word.split_once('=').map(|(sink, body)| (sink.into(), body.into())).context("--reply takes SINK=BODY")
+    };
+    let staging = Staging { replies: options.reply.iter().map(reply).collect::<Result<_>>()?, files_of: None };
+    let base = Run { arguments: options.arguments.parse()?, staging };
+    let server = Server::connect(&options.gateway, &options.server).await?;
+    let (policy, tool) = (server.policy().await?, server.tool(&options.tool).await?);
+    if let Some(unknown) =
+        options.sink.iter().chain(base.staging.replies.keys()).find(|name| policy.sink(name).is_none())
+    {
+        bail!(
+            "{} has no sink {unknown:?}; its sinks are: {}",
+            server.id,
+            list(policy.sinks.iter().map(|sink| &sink.name), "none")
+        );
+    }
+
+    let mut search = Search::new(&server.id, &policy, &tool, base);
+    search.sinks.extend(options.sink);
+    search.source = options.source;
+    search.value = options.value.map(|text| serde_json::from_str(&text).unwrap_or(Value::String(text)));
+    eprintln!("Replaying {} in copies that reach no sink...", tool.name);
+    Ok(match search.run(&|run| replay(&server, &tool.name, run)).await? {
+        Finding::None => (false, "none found: the values that were tried made no difference to any sink\n".into()),
+        Finding::NothingWithheld => (false, "none found: no such source is withheld from a sink of this tool\n".into()),
+        Finding::Inconclusive(sink) => {
+            (false, format!("inconclusive: not deterministic: equal runs sent the sink {sink} different requests\n"))
+        }
+        Finding::Found(witness) => {
+            let file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(&options.output);
+            writeln!(
+                file.with_context(|| format!("cannot write {path}"))?,
+                "{}",
+                serde_json::to_string_pretty(&witness)?
+            )?;
+            (true, format!("found: {}\nwrote {path}\n", claim(&witness)))
+        }
+    })
+}
+
+async fn verify(file: &Path, server: Option<String>, gateway: &gateway::Options) -> Result<(bool, String)> {
+    let not_a_witness = || format!("{} is not a witness", file.display());
+    let value: Value = serde_json::from_str(&read(file)?).with_context(not_a_witness)?;
+    ensure!(
+        value["version"] == VERSION,
+        "{} has the version {}, and this program knows only {VERSION}",
+        file.display(),
+        value["version"]
+    );
+    let witness: Witness = serde_json::from_value(value).with_context(not_a_witness)?;
+    let server = Server::connect(gateway, server.as_ref().unwrap_or(&witness.server)).await?;
+    let advice = || {
+        format!(
+            "declare a server with the image {} and the sink {}, and name it with --server",
+            witness.image, witness.sink
+        )
+    };
+    let policy = server.policy().await.with_context(advice)?;
+    Ok(match witness.verify(&policy, &|run| replay(&server, &witness.tool, run)).await? {
+        Ok(()) => (true, format!("holds: {}\n", claim(&witness))),
+        Err(flaw) => (false, format!("does not hold: {flaw}\n")),
+    })
+}
+
+fn claim(witness: &Witness) -> String {
+    let Witness { image, tool, sink, sources, .. } = witness;
+    format!("in the image {image}, what the tool {tool} would send the sink {sink} depends on {}", list(sources, ""))
+}

@@ -1,0 +1,86 @@
+//! Checks a witness, trusting nothing in it.
+
+use std::collections::BTreeSet;
+
+use germline_flow::{Policy, Source};
+use germline_wire::replay::{Run, Transcript};
+
+use crate::{VERSION, Witness, repeat, sent, sorted};
+
+const RERUNS: usize = 3;
+
+/// Why a witness does not hold.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Flaw {
+    #[error("its version is {0:?}, and this program knows only {VERSION}")]
+    Version(String),
+    #[error("the server has no sink {0:?} for this tool")]
+    NoSink(String),
+    #[error("its two runs do not differ in just the sources that it names")]
+    Sources,
+    #[error("its two runs differ in {0}, which the sink may receive")]
+    Received(Source),
+    #[error("its two runs sent the sink the same")]
+    NoDifference,
+    #[error("it names the image {named}, and the server runs {running}; name a server with that image")]
+    Image { named: String, running: String },
+    #[error("run {0} did not send what the witness says")]
+    NotReproduced(usize),
+}
+
+impl Witness {
+    /// The outer error is one of `replay`, which says nothing about the witness.
+    pub async fn verify<F, E>(&self, policy: &Policy, replay: &impl Fn(Run) -> F) -> Result<Result<(), Flaw>, E>
+    where
+        F: Future<Output = Result<Transcript, E>>,
+    {
+        if let Err(flaw) = self.check_claim(policy) {
+            return Ok(Err(flaw));
+        }
+        let by_order = sorted(&self.runs[0].sent) == sorted(&self.runs[1].sent);
+        let view = if by_order { <[_]>::to_vec } else { sorted };
+        let groups = repeat(replay, self.runs.each_ref().map(|run| &run.given), RERUNS).await?;
+        for ((evidence, group), number) in self.runs.iter().zip(groups).zip(1..) {
+            for transcript in group {
+                if transcript.image != self.image {
+                    return Ok(Err(Flaw::Image { named: self.image.clone(), running: transcript.image }));
+                } else if view(&sent(&transcript, &self.sink)) != view(&evidence.sent) {
+                    return Ok(Err(Flaw::NotReproduced(number)));
+                }
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn check_claim(&self, policy: &Policy) -> Result<(), Flaw> {
+        if self.version != VERSION {
+            return Err(Flaw::Version(self.version.clone()));
+        }
+        let sink = policy.sinks_of(&self.tool).into_iter().find(|sink| sink.name == self.sink);
+        let sink = sink.ok_or_else(|| Flaw::NoSink(self.sink.clone()))?;
+        let [a, b] = self.runs.each_ref().map(|run| &run.given);
+
+        // As text, since the order of an object's keys reaches the server too.
+        let argument = |run: &Run, name: &str| run.arguments.get(name).map(ToString::to_string);
+        let arguments =
+            a.arguments.keys().chain(b.arguments.keys()).filter(|name| argument(a, name) != argument(b, name));
+        let replies = a.staging.replies.keys().chain(b.staging.replies.keys());
+        let replies = replies.filter(|name| a.staging.replies.get(*name) != b.staging.replies.get(*name));
+        let files = |run: &Run| policy.files_of(run.staging.files_of.as_ref().and_then(|name| policy.sink(name)));
+        let files = policy.files.iter().filter(|file| files(a).contains(file) != files(b).contains(file));
+        let differing: BTreeSet<_> = (arguments.cloned().map(Source::Argument))
+            .chain(replies.cloned().map(Source::Sink))
+            .chain(files.map(|file| file.source()))
+            .collect();
+
+        if let Some(source) = differing.iter().find(|source| sink.receives.has(source)) {
+            Err(Flaw::Received(source.clone()))
+        } else if differing.is_empty() || differing != self.sources.iter().cloned().collect() {
+            Err(Flaw::Sources)
+        } else if self.runs[0].sent == self.runs[1].sent {
+            Err(Flaw::NoDifference)
+        } else {
+            Ok(())
+        }
+    }
+}
