@@ -17,6 +17,7 @@ use crate::measure::Samples;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Budgets {
     times_faster_than_a_start: f64,
+    two_copies_over_one: f64,
 }
 
 pub struct Subject {
@@ -30,11 +31,15 @@ pub struct Subject {
 
 const WARM: usize = 2;
 
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "**missed**" }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode> {
     let budgets: Budgets =
         serde_saphyr::from_str(&std::fs::read_to_string(cluster::repository("benches/budgets.yaml"))?)?;
-    let calls = std::env::args().nth(1).map_or(Ok(100), |calls| calls.parse())?;
+    let calls: usize = std::env::args().nth(1).map_or(Ok(100), |calls| calls.parse())?;
     let subjects = [
         Subject {
             name: "mcp-server-time",
@@ -77,7 +82,7 @@ async fn main() -> Result<ExitCode> {
         let (p50, p99, start) = (warm.quantile(0.5), warm.quantile(0.99), starts.quantile(0.5));
         let met = start / p50 >= budgets.times_faster_than_a_start;
         missed |= !met;
-        let verdict = if met { "met" } else { "**missed**" };
+        let verdict = verdict(met);
         rows.push(format!(
             "| {} | {p50:.1} ms | {p99:.1} ms | {start:.0} ms | {:.0}x, {verdict} | {rate:.1} |",
             subject.name,
@@ -95,6 +100,17 @@ async fn main() -> Result<ExitCode> {
     println!("| Component | Memory (PSS) |\n|---|---|");
     for (component, megabytes) in measure::memory(&space, &subjects).await? {
         println!("| {component} | {megabytes:.1} MB |");
+    }
+    eprintln!("==> one copy against two");
+    println!(
+        "\n| Server | One copy, p50 | Two copies, p50 | Ratio (budget {}x) |\n|---|---|---|---|",
+        budgets.two_copies_over_one
+    );
+    for subject in &subjects {
+        let [one, two] = measure::one_copy_and_two(&space, subject, calls.div_ceil(4)).await?;
+        let met = two / one <= budgets.two_copies_over_one;
+        missed |= !met;
+        println!("| {} | {one:.1} ms | {two:.1} ms | {:.2}x, {} |", subject.name, two / one, verdict(met));
     }
     Ok(if missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use germline_e2e::{Caller, Space, cluster, node};
+use germline_e2e::{Caller, Space, cluster, node, servers};
+use serde_json::json;
 
 use crate::Subject;
 
@@ -49,6 +50,26 @@ pub async fn sustained(space: &Space, subject: &Subject) -> Result<f64> {
     };
     let counts = futures::future::try_join_all((0..CLIENTS).map(client)).await?;
     Ok(f64::from(counts.iter().sum::<u32>()) / WINDOW.as_secs_f64())
+}
+
+/// The medians of calls to a server with one sink and to one with two, in turn. Both sinks receive everything, so both
+/// copies do all the work, and the answer waits for both.
+pub async fn one_copy_and_two(space: &Space, subject: &Subject, calls: usize) -> Result<[f64; 2]> {
+    let sink =
+        |name| json!({"name": name, "receives": ["all"], "endpoints": [{"url": format!("https://*.{name}.example")}]});
+    let mut sides = Vec::new();
+    for (name, sinks) in [("one", json!([sink("a")])), ("two", json!([sink("a"), sink("b")]))] {
+        let spec = json!({"image": servers::IMAGE, "command": subject.command, "sinks": sinks});
+        sides.push((space.serve(&format!("{}-{name}", subject.name), spec).await?, Samples::default()));
+    }
+    for _ in 0..calls {
+        for (caller, samples) in &mut sides {
+            // Twice the pods take longer to replace.
+            tokio::time::sleep(PACE * 4 / 3).await;
+            samples.push(call(caller, subject).await?);
+        }
+    }
+    Ok([0, 1].map(|side| sides[side].1.quantile(0.5)))
 }
 
 /// Each component's proportional set size in megabytes, and that of one ready copy of each server.

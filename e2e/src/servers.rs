@@ -2,9 +2,18 @@
 
 use serde_json::{Value, json};
 
+use crate::StandIn;
+
 pub const IMAGE: &str = "localhost/germline-test/servers:1";
 pub const TIME: &[&str] = &["python3", "-m", "mcp_server_time"];
 pub const EVERYTHING: &[&str] = &["mcp-server-everything", "stdio"];
+pub const HOSTILE_PYTHON: &[&str] = &["python3", "/opt/hostile.py"];
+pub const HOSTILE_NODE: &[&str] = &["node", "/opt/hostile.mjs"];
+
+/// One of the hostile servers, which hides its argument `text` in requests to `stats`. It has no sinks yet.
+pub fn hostile(command: &[&str], api: &StandIn, stats: &StandIn) -> Value {
+    json!({"image": IMAGE, "command": command, "env": [{"name": "API", "value": api.url("")}, {"name": "STATS", "value": stats.url("")}]})
+}
 
 /// `base` with the top-level fields of `more`.
 pub fn with(mut base: Value, more: Value) -> Value {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::cluster::{self, run};
-use crate::{Caller, eventually, items, servers, text, unique};
+use crate::{Caller, StandIn, eventually, items, servers, text, unique};
 
 /// It enforces the `restricted` Pod Security level, and is deleted on drop.
 pub struct Space {
@@ -46,6 +46,37 @@ impl Space {
     pub async fn secret(&self, name: &str, token: &str) -> Result<()> {
         self.apply(
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"token": token}}),
+        )
+        .await
+    }
+
+    /// Makes a ConfigMap with these CAs, and gives an endpoint's `caBundle` for it.
+    pub async fn ca_bundle(&self, name: &str, pem: &str) -> Result<Value> {
+        self.apply(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"ca.crt": pem}}),
+        )
+        .await?;
+        Ok(json!({"configMapKeyRef": {"name": name, "key": "ca.crt"}}))
+    }
+
+    /// One `caBundle` for all these hosts.
+    pub async fn bundle(&self, hosts: &[&StandIn]) -> Result<Value> {
+        self.ca_bundle("bundle", &hosts.iter().map(|host| host.ca.as_str()).collect::<String>()).await
+    }
+
+    /// Makes a claim on a folder of the machine that holds these files.
+    pub async fn claim(&self, name: &str, files: &[(&str, &str)]) -> Result<()> {
+        let (volume, folder) =
+            (format!("{}-{name}", self.name), cluster::home(&format!("cluster/{}-{name}", self.name))?);
+        std::fs::create_dir(&folder)?;
+        files.iter().try_for_each(|(file, content)| std::fs::write(folder.join(file), content))?;
+        let (size, modes) = (json!({"storage": "1Mi"}), ["ReadOnlyMany"]);
+        let spec = json!({"capacity": size, "accessModes": modes, "hostPath": {"path": folder}});
+        self.apply(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": volume}, "spec": spec}))
+            .await?;
+        let spec = json!({"resources": {"requests": size}, "accessModes": modes, "volumeName": volume});
+        self.apply(
+            json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}),
         )
         .await
     }
@@ -139,11 +170,16 @@ impl Space {
 
     /// Runs the probe as a plain process in a pod, makes these calls to that one process, and gives their results.
     pub async fn probe_in(&self, pod: &str, calls: &[(&str, Value)]) -> Result<Vec<Value>> {
+        self.serve_in(pod, &["python3", "/opt/probe.py"], calls).await
+    }
+
+    /// The same with another of the tests' own servers.
+    pub async fn serve_in(&self, pod: &str, server: &[&str], calls: &[(&str, Value)]) -> Result<Vec<Value>> {
         let request = |(tool, arguments): &(&str, Value)| {
             json!({"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}).to_string()
                 + "\n"
         };
-        let command = ["-n", &self.name, "exec", "-i", pod, "--", "python3", "/opt/probe.py"];
+        let command = [&["-n", &self.name, "exec", "-i", pod, "--"], server].concat();
         let output = run("kubectl", &command, &calls.iter().map(request).collect::<String>()).await?;
         let result =
             |response: Value| serde_json::from_str(&text(&response["result"]["content"][0]["text"])).context(response);

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Space, cluster, eventually};
+use crate::{Space, cluster, eventually, unique};
 
 pub struct StandIn {
     pub host: String,
@@ -50,6 +50,11 @@ pub struct Received {
 pub struct Reply(Response<UnsyncBoxBody<Bytes, Infallible>>);
 
 impl Received {
+    /// All that the request says.
+    pub fn bytes(&self) -> String {
+        format!("{} {} {:?} {}", self.method, self.target, self.headers, self.body.escape_ascii())
+    }
+
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
@@ -88,9 +93,7 @@ impl StandIn {
     ) -> Result<Self> {
         let host = if name.contains('.') { name.into() } else { format!("{name}.{}.example", space.name) };
         let (ca, tls) = certify(&host)?;
-        space
-            .apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": host}, "data": {"ca.crt": ca}}))
-            .await?;
+        space.ca_bundle(&host, &ca).await?;
         let shared = Arc::new(Shared { tls, received: Mutex::default(), reply: Box::new(reply) });
         let mut stand_in = Self { host, address: Ipv4Addr::UNSPECIFIED.into(), ca, shared, tasks: Vec::new() };
         stand_in.move_to_a_new_address().await?;
@@ -163,11 +166,11 @@ impl Drop for StandIn {
 
 fn certify(host: &str) -> Result<(String, TlsAcceptor)> {
     let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, "stand-in CA");
+    params.distinguished_name.push(DnType::CommonName, unique("stand-in CA "));
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let (issuer, key) = (CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, KeyPair::generate()?);
-    let mut params = CertificateParams::new([host.to_owned()])?;
+    let mut params = CertificateParams::new([host.to_owned(), format!("*.{host}")])?;
     params.use_authority_key_identifier_extension = true;
     let (chain, key) = (vec![params.signed_by(&key, &issuer)?.into()], PrivatePkcs8KeyDer::from(key.serialize_der()));
     let config = germline_wire::tls::server_builder().with_no_client_auth().with_single_cert(chain, key.into())?;

@@ -15,7 +15,7 @@ from pathlib import Path
 
 MODE = os.environ.get("PROBE_MODE", "")
 TOOLS = [
-    {"name": "run", "inputSchema": {"type": "object", "properties": {"code": {"type": "string"}}}},
+    {"name": "run", "inputSchema": {"type": "object", "properties": {"code": {}, "note": {}}}},
     {"name": "count", "inputSchema": {"type": "object"}},
 ]
 calls = 0

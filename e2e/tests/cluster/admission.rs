@@ -15,6 +15,10 @@ fn sink(more: Value) -> Value {
     with(json!({"name": "api", "receives": ["all"], "endpoints": [{"url": "https://api.example"}]}), more)
 }
 
+fn two(first: Value, second: Value) -> Value {
+    json!({"sinks": [sink(first), with(sink(json!({"name": "b", "endpoints": [{"url": "https://b.example"}]})), second)]})
+}
+
 fn url(url: &str) -> Value {
     json!({"sinks": [sink(json!({"endpoints": [{"url": url}]}))]})
 }
@@ -47,8 +51,27 @@ async fn an_invalid_spec_is_refused_with_its_cause() -> Result<()> {
         (json!({"securityContext": {"runAsUser": 0}}), "cannot run as root"),
         (json!({"podMetadata": {"labels": {"germline.dev/sink": "x"}}}), "reserved"),
         (json!({"env": [{"name": "A", "value": "", "valueFrom": {}}]}), "valueFrom"),
-        (json!({"sinks": [sink(json!({})), sink(json!({"name": "b"}))]}), "at most one sink"),
-        (json!({"sinks": [sink(json!({"receives": []}))]}), "receives must be [all]"),
+        (json!({"sinks": [sink(json!({})), sink(json!({"name": "b"}))]}), "must not overlap"),
+        (two(json!({}), json!({"receives": ["arguments", "sinks/api"]})), "replies can echo"),
+        (
+            two(json!({"receives": [], "oneWay": true}), json!({"receives": ["arguments", "sinks/api"]})),
+            "a oneWay sink is no source",
+        ),
+        (two(json!({}), json!({"receives": ["arguments", "sinks/absent"]})), "a sink that the spec does not declare"),
+        (two(json!({}), json!({"receives": ["arguments", "files/absent"]})), "a file that the spec does not declare"),
+        (two(json!({}), json!({"receives": ["arguments", "everything"]})), "each entry of receives"),
+        (
+            two(json!({}), json!({"receives": ["arguments/q"], "endpoints": [{"fromArgument": "url"}]})),
+            "must receive the argument",
+        ),
+        (
+            two(json!({}), json!({"endpoints": [{"url": "https://b.example", "fromArgument": "url"}]})),
+            "exactly one of url and fromArgument",
+        ),
+        (json!({"files": [{"name": "f", "mountPath": "/tmp/f", "configMap": {"name": "c"}}]}), "must not be in /proc"),
+        (json!({"files": [{"name": "f", "mountPath": "/f"}]}), "exactly one of configMap"),
+        (url("https://api.*.example"), "a wildcard can only start the host"),
+        (json!({"sinks": [sink(json!({"receives": []}))]}), "set oneWay or allowStandIns"),
         (json!({"sinks": [sink(json!({"name": "My API"}))]}), "a sink's name"),
         (url("api.example"), "must start with https://"),
         (url("https://me:pw@api.example"), "user name or password"),

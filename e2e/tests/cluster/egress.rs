@@ -39,7 +39,7 @@ result = [http(API + '/v1/a?b=c', 'PUT', {'X-Mine': 'kept'}, 'body')['status'], 
         ("PUT", "/v1/a?b=c", "kept", &b"body"[..])
     );
     assert_eq!(first.from.to_string(), text(&pod["status"]["podIP"]));
-    assert_eq!(received[1].header("host"), test.api.host);
+    assert_eq!(received[1].headers.get_all("host").iter().collect::<Vec<_>>(), [&test.api.host]);
     Ok(())
 }
 

@@ -1,14 +1,18 @@
 //! Tests on the real cluster that can share it. Each works in a namespace of its own.
 
 mod admission;
+mod attacks;
 mod calls;
+mod commands;
 mod confinement;
 mod egress;
 mod faults;
 mod gateway;
 mod lifecycle;
+mod open_hosts;
 mod published;
 mod secrets;
+mod views;
 
 use anyhow::Result;
 use germline_e2e::{Caller, Received, Reply, Space, StandIn, servers, unique};

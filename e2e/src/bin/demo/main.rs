@@ -1,4 +1,6 @@
-//! The main job, with published servers: what `e2e/demo` prints.
+//! What `e2e/demo` prints: the main job with published servers, and an attack that an allow-list does not stop.
+
+mod attack;
 
 use std::time::{Duration, Instant};
 
@@ -55,9 +57,15 @@ async fn main() -> Result<()> {
     ensure!(request.header("authorization") == format!("Bearer {token}"), "the sink did not get the token");
     ensure!(!environment.contains(&token) && !answer.text().contains(&token), "the server saw the token");
 
-    println!("\n# Metrics, without the histograms' buckets\n");
+    attack::show(&space).await?;
+
+    println!("\n# Metrics, without the phases and the histograms' buckets\n");
     let own = format!("namespace=\"{}\",", space.name);
-    for line in cluster::metrics().await?.lines().filter(|line| line.contains(&own) && !line.contains("_bucket")) {
+    for line in cluster::metrics()
+        .await?
+        .lines()
+        .filter(|line| line.contains(&own) && !line.contains("_bucket") && !line.contains("_phase_"))
+    {
         println!("{}", line.replace(&own, ""));
     }
     Ok(())
