@@ -22,6 +22,31 @@ gateway:
   service:
     type: ClusterIP
     port: 80
+  # Where callers outside the cluster reach the gateway, such as https://mcp.corp.example.
+  externalURL: ""
+  tls:
+    # A kubernetes.io/tls Secret. With one, the gateway speaks only HTTPS.
+    secretName: ""
+  oidc:
+    # With an issuer, its JWTs are accepted beside service-account tokens. It needs externalURL.
+    issuer: ""
+    # Accepted beside externalURL and the URL of the route.
+    audiences: []
+    # What clients are told to ask for.
+    scopes: []
+    usernameClaim: sub
+    groupsClaim: groups
+    # What the names of users and groups start with in RBAC.
+    prefix: "oidc:"
+  # These two are for the host of externalURL.
+  ingress:
+    enabled: false
+    className: ""
+    annotations: {}
+    tlsSecretName: ""
+  httpRoute:
+    enabled: false
+    parentRefs: []
   resources:
     requests: {cpu: 100m, memory: 64Mi}
 
@@ -46,6 +71,17 @@ node:
 egress:
   # Addresses that endpoints may use although they are loopback, link-local, a node's, the API server's or Germline's.
   allowCIDRs: []
+  proxy:
+    # An HTTP proxy for hosts that are no Service, as http://HOST:PORT.
+    url: ""
+    # Names, each with all under it, and CIDRs that are reached directly.
+    noProxy: []
+    # A Secret with the keys username and password.
+    credentialsSecretName: ""
+  # CAs that are trusted beside the public ones, from a ConfigMap in Germline's namespace.
+  caBundle:
+    configMapName: ""
+    key: ca.crt
 
 # Needs the Prometheus Operator's CRDs.
 podMonitor:

@@ -76,21 +76,32 @@ product_tag() { fingerprint "$built"/germline{,-cloner,-hold} "$repo/operator/Do
 
 product_archive() { archive "germline:$1" "$1" "Building Germline's image with operator/Dockerfile" build_product "$1"; }
 
-# The published servers, as their lock files name them.
+# Node and npm from the tools, with the libraries that they find beside themselves.
+copy_node() {
+  mkdir -p "$1"/{bin,lib/node_modules}
+  cp -P "$tools"/bin/{node,npm,npx} "$1/bin"
+  cp -r "$tools/lib/node_modules/npm" "$1/lib/node_modules"
+  ldd "$tools/bin/node" | grep -o "$tools/[^ ]*" | xargs cp -L -t "$1/lib"
+}
+
+# The published servers, as their lock files name them. The tests' package server offers the wheels and npm's cache.
 fetch_servers() {
-  local source=$repo/e2e/images/servers
+  local source=$repo/e2e/images/servers pip=("$tools/bin/python" -m pip) exact=(--only-binary :all: --no-deps)
   rm -rf "$cache/servers"
-  "$tools/bin/python" -m pip install --only-binary :all: --no-deps --requirement "$source/requirements.txt" \
-    --target "$cache/servers/python"
-  npm_install "$source" "$cache/servers/node"
-  fingerprint "$source"/{requirements.txt,package-lock.json} >"$cache/servers/key"
+  "${pip[@]}" download "${exact[@]}" --requirement "$source/requirements.txt" --dest "$cache/servers/wheels"
+  "${pip[@]}" install "${exact[@]}" --no-compile --target "$cache/servers/python" "$cache/servers/wheels"/*
+  "${pip[@]}" install "${exact[@]}" --no-compile --target "$cache/servers/redis" --requirement "$source/requirements-redis.txt"
+  npm_install "$source" "$cache/servers/node" --omit optional --cache "$cache/servers/npm"
+  copy_node "$cache/servers/nodejs"
+  echo "$1" >"$cache/servers/key"
 }
 
 # build_fixture NAME: the context is the image's folder, with the published servers as /packages during the build.
 build_fixture() {
   local source=$repo/e2e/images/servers key
-  key=$(fingerprint "$source"/{requirements.txt,package-lock.json})
-  [[ $(cat "$cache/servers/key" 2>/dev/null) == "$key" ]] || fetch_servers
+  key=$(fingerprint "$source"/{requirements*.txt,package-lock.json})
+  [[ $(cat "$cache/servers/key" 2>/dev/null) == "$key" ]] || fetch_servers "$key"
+  go build -buildvcs=false -o "$cache/servers/dice" "$source/dice.go"
   build "germline-test/$1:1" "$repo/e2e/images/$1" --volume "$cache/servers:/packages:ro"
 }
 

@@ -4,12 +4,14 @@
 # Each Debian package, after a file that shows that it, or another build of it, is there.
 debian_packages=(
   buildah:buildah cc:build-essential conntrack:conntrack containerd:containerd ip:iproute2 iptables:iptables
-  mmdebstrap:mmdebstrap nft:nftables runc:runc shellcheck:shellcheck /usr/lib/cni/ptp:containernetworking-plugins
+  mmdebstrap:mmdebstrap nft:nftables runc:runc shellcheck:shellcheck tinyproxy:tinyproxy-bin
+  /usr/lib/cni/ptp:containernetworking-plugins
   /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
 )
 conda_packages=(
   kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 coredns=1.8.4
   kubernetes-helm=4.2.0 prometheus=2.34.0 nodejs=24 python=3.13 pip
+  go-nocgo=1.26 postgresql=17 redis-server=8 traefik=3.7
 )
 
 apt_install() {
@@ -35,7 +37,7 @@ install_tools() {
   [[ $(cat "$tools/installed" 2>/dev/null) != "${conda_packages[*]}" ]] || return 0
   rm -rf "$tools"
   mkdir -p "$cache"
-  local text="Installing Kubernetes, Helm, Prometheus, Node and Python from conda-forge"
+  local text="Installing Kubernetes, Helm and the programs of the tests from conda-forge"
   if command -v micromamba >/dev/null; then
     step "$text" micromamba create --yes --prefix "$tools" --override-channels --channel conda-forge "${conda_packages[@]}"
   else
@@ -49,9 +51,12 @@ build_workspace() {
   step "Compiling (about 8 minutes on two cores the first time)" cargo build --manifest-path "$repo/Cargo.toml" --release --locked --workspace
 }
 
-# npm_install FOLDER TARGET: installs what the folder's lock file names.
+# npm_install FOLDER TARGET [OPTION...]: installs what the folder's lock file names.
 npm_install() {
   mkdir -p "$2"
   cp "$1/package.json" "$1/package-lock.json" "$2"
-  PATH=$tools/bin:$PATH npm ci --prefix "$2" --ignore-scripts --no-audit --no-fund
+  PATH=$tools/bin:$PATH npm ci --prefix "$2" --ignore-scripts --no-audit --no-fund "${@:3}"
 }
+
+# Go, with its cache among the others.
+go() { GOCACHE=$cache/go CGO_ENABLED=0 "$tools/bin/go" "$@"; }

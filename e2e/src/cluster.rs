@@ -28,6 +28,16 @@ pub fn home(path: &str) -> Result<PathBuf> {
         .join(path))
 }
 
+/// A program of the tools that the local cluster installs.
+pub fn tool(name: &str) -> Result<String> {
+    Ok(home("cache/tools/bin")?.join(name).display().to_string())
+}
+
+/// Runs a script or a package's program of `e2e/client`, which `e2e/test` installs.
+pub async fn client(script: &str, arguments: &[&str]) -> Result<String> {
+    run(&tool("node")?, &[&[&*home("cache/client")?.join(script).to_string_lossy()], arguments].concat(), "").await
+}
+
 /// A path in the repository.
 pub fn repository(path: &str) -> String {
     format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))

@@ -3,11 +3,15 @@
 //! - [`Space`]: a namespace of one's own, and the servers in it.
 //! - [`Caller`]: an MCP client of the gateway.
 //! - [`StandIn`]: an HTTPS host that records what it receives.
+//! - [`Daemon`]: a real server of another kind, such as a database.
+//! - [`packages`]: a package server.
 //! - [`node`]: a look at a pod's processes from outside.
 
 mod caller;
 pub mod cluster;
+mod daemon;
 pub mod node;
+pub mod packages;
 pub mod servers;
 mod space;
 mod stand_in;
@@ -16,9 +20,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-pub use crate::caller::{Answer, Caller};
+pub use crate::caller::{Answer, Caller, Events};
+pub use crate::daemon::Daemon;
 pub use crate::space::Space;
-pub use crate::stand_in::{Received, Reply, StandIn};
+pub use crate::stand_in::{Certificate, Received, Reply, StandIn};
 
 /// How long anything may take to come about. It bounds a failure; no test asserts a speed.
 const PATIENCE: Duration = Duration::from_secs(150);

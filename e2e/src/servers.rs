@@ -38,6 +38,12 @@ pub fn probe(more: Value) -> Value {
     with(json!({"image": IMAGE, "command": ["python3", "/opt/probe.py"], "pool": {"warm": 1}}), more)
 }
 
+/// The conformance suite's server in the era `old` or `new`, with a pool of one. It may ask the caller anything.
+pub fn conformant(era: &str, more: Value) -> Value {
+    let own = json!({"command": ["python3", "/opt/conformant.py", era], "input": ["elicitation", "sampling", "roots"]});
+    with(probe(own), more)
+}
+
 /// The probe in one of the modes in which it misbehaves.
 pub fn probe_that_is(mode: &str, more: Value) -> Value {
     with(probe(json!({"env": [{"name": "PROBE_MODE", "value": mode}]})), more)

@@ -44,10 +44,22 @@ impl Space {
     }
 
     pub async fn secret(&self, name: &str, token: &str) -> Result<()> {
-        self.apply(
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"token": token}}),
-        )
-        .await
+        self.secret_with(name, json!({"token": token})).await
+    }
+
+    pub async fn secret_with(&self, name: &str, keys: Value) -> Result<()> {
+        self.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": keys})).await
+    }
+
+    /// The token of a new service account that may invoke every server here.
+    pub async fn account(&self, name: &str) -> Result<String> {
+        self.kubectl(&format!("create serviceaccount {name}")).await?;
+        self.kubectl(&format!(
+            "create rolebinding {name} --clusterrole=e2e-caller --serviceaccount={}:{name}",
+            self.name
+        ))
+        .await?;
+        self.kubectl(&format!("create token {name}")).await
     }
 
     /// Makes a ConfigMap with these CAs, and gives an endpoint's `caBundle` for it.
@@ -66,11 +78,17 @@ impl Space {
 
     /// Makes a claim on a folder of the machine that holds these files.
     pub async fn claim(&self, name: &str, files: &[(&str, &str)]) -> Result<()> {
+        let folder = self.claim_as(name, "ReadOnlyMany").await?;
+        Ok(files.iter().try_for_each(|(file, content)| std::fs::write(folder.join(file), content))?)
+    }
+
+    /// Makes a claim with this access mode on a folder of the machine that servers own, and gives the folder.
+    pub async fn claim_as(&self, name: &str, mode: &str) -> Result<std::path::PathBuf> {
         let (volume, folder) =
             (format!("{}-{name}", self.name), cluster::home(&format!("cluster/{}-{name}", self.name))?);
         std::fs::create_dir(&folder)?;
-        files.iter().try_for_each(|(file, content)| std::fs::write(folder.join(file), content))?;
-        let (size, modes) = (json!({"storage": "1Mi"}), ["ReadOnlyMany"]);
+        std::os::unix::fs::chown(&folder, Some(65532), Some(65532))?;
+        let (size, modes) = (json!({"storage": "1Mi"}), [mode]);
         let spec = json!({"capacity": size, "accessModes": modes, "hostPath": {"path": folder}});
         self.apply(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": volume}, "spec": spec}))
             .await?;
@@ -78,7 +96,8 @@ impl Space {
         self.apply(
             json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}),
         )
-        .await
+        .await?;
+        Ok(folder)
     }
 
     pub async fn declare(&self, name: &str, spec: Value) -> Result<()> {

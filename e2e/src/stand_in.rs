@@ -6,19 +6,28 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use futures::{Stream, StreamExt};
-use http::{HeaderMap, Request, Response};
+use futures::{SinkExt, Stream, StreamExt};
+use http::{HeaderMap, Request, Response, Version};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper_util::rt::TokioIo;
+use hyper::server::conn::{http1, http2};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
+use sha1::{Digest, Sha1};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
+use tokio_tungstenite::WebSocketStream;
+
+use tokio_tungstenite::tungstenite::protocol::Role;
 
 use crate::{Space, cluster, eventually, unique};
 
@@ -40,6 +49,7 @@ struct Shared {
 pub struct Received {
     pub from: IpAddr,
     pub to: IpAddr,
+    pub version: Version,
     pub method: String,
     pub target: String,
     pub headers: HeaderMap,
@@ -73,6 +83,16 @@ impl Reply {
         Self(Response::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk.into())))).boxed_unsync()))
     }
 
+    pub fn trailer(self, name: &'static str, value: &str) -> Self {
+        let trailers = HeaderMap::from_iter([(name.parse().expect("a name"), value.parse().expect("a value"))]);
+        Self(self.0.map(|body| {
+            StreamBody::new(
+                http_body_util::BodyStream::new(body).chain(futures::stream::iter([Ok(Frame::trailers(trailers))])),
+            )
+            .boxed_unsync()
+        }))
+    }
+
     pub fn status(mut self, status: u16) -> Self {
         *self.0.status_mut() = status.try_into().expect("a valid status");
         self
@@ -86,13 +106,21 @@ impl Reply {
 
 impl StandIn {
     /// Serves `NAME.NAMESPACE.example`, or NAME itself if it has a dot, and puts its CA in the ConfigMap `HOST`.
+    /// A host whose name starts with `h2` offers HTTP/2. A WebSocket says its `Authorization`, and then echoes.
     pub async fn start(
         space: &Space,
         name: &str,
         reply: impl Fn(&Received) -> Reply + Send + Sync + 'static,
     ) -> Result<Self> {
         let host = if name.contains('.') { name.into() } else { format!("{name}.{}.example", space.name) };
-        let (ca, tls) = certify(&host)?;
+        let Certificate { ca, certificate, key } = Certificate::new(&host)?;
+        let (chain, key) = (
+            vec![CertificateDer::from_pem_slice(certificate.as_bytes())?],
+            PrivateKeyDer::from_pem_slice(key.as_bytes())?,
+        );
+        let mut config = germline_wire::tls::server_builder().with_no_client_auth().with_single_cert(chain, key)?;
+        config.alpn_protocols = if host.starts_with("h2") { vec![b"h2".into()] } else { Vec::new() };
+        let tls = Arc::new(config).into();
         space.ca_bundle(&host, &ca).await?;
         let shared = Arc::new(Shared { tls, received: Mutex::default(), reply: Box::new(reply) });
         let mut stand_in = Self { host, address: Ipv4Addr::UNSPECIFIED.into(), ca, shared, tasks: Vec::new() };
@@ -103,7 +131,7 @@ impl StandIn {
     /// Points the name at a new address. The old one still answers.
     pub async fn move_to_a_new_address(&mut self) -> Result<()> {
         let mut listener = None;
-        for number in 1..=254 {
+        for number in 1..200 {
             listener = TcpListener::bind((Ipv4Addr::new(203, 0, 113, number), 443)).await.ok();
             if listener.is_some() {
                 break;
@@ -164,17 +192,24 @@ impl Drop for StandIn {
     }
 }
 
-fn certify(host: &str) -> Result<(String, TlsAcceptor)> {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, unique("stand-in CA "));
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let (issuer, key) = (CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, KeyPair::generate()?);
-    let mut params = CertificateParams::new([host.to_owned(), format!("*.{host}")])?;
-    params.use_authority_key_identifier_extension = true;
-    let (chain, key) = (vec![params.signed_by(&key, &issuer)?.into()], PrivatePkcs8KeyDer::from(key.serialize_der()));
-    let config = germline_wire::tls::server_builder().with_no_client_auth().with_single_cert(chain, key.into())?;
-    Ok((issuer.pem(), Arc::new(config).into()))
+/// A certificate for a host and the names under it, from a CA of its own, in PEM.
+pub struct Certificate {
+    pub ca: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Certificate {
+    pub fn new(host: &str) -> Result<Self> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, unique("stand-in CA "));
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let (issuer, key) = (CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, KeyPair::generate()?);
+        let mut params = CertificateParams::new([host.to_owned(), format!("*.{host}")])?;
+        params.use_authority_key_identifier_extension = true;
+        Ok(Self { ca: issuer.pem(), certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+    }
 }
 
 async fn accept(shared: Arc<Shared>, listener: TcpListener) -> Result<()> {
@@ -183,24 +218,39 @@ async fn accept(shared: Arc<Shared>, listener: TcpListener) -> Result<()> {
         stream.set_nodelay(true)?;
         let (shared, to) = (shared.clone(), stream.local_addr()?.ip());
         tokio::spawn(async move {
-            let service = hyper::service::service_fn(|request| answer(&shared, from.ip(), to, request));
-            let stream = TokioIo::new(shared.tls.accept(stream).await?);
-            anyhow::Ok(hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await?)
+            let stream = shared.tls.accept(stream).await?;
+            let service = hyper::service::service_fn(move |request| answer(shared.clone(), from.ip(), to, request));
+            match stream.get_ref().1.alpn_protocol() {
+                Some(_) => {
+                    http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await?
+                }
+                None => http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().await?,
+            }
+            anyhow::Ok(())
         });
     }
 }
 
 async fn answer(
-    shared: &Shared,
+    shared: Arc<Shared>,
     from: IpAddr,
     to: IpAddr,
-    request: Request<Incoming>,
+    mut request: Request<Incoming>,
 ) -> hyper::Result<Response<UnsyncBoxBody<Bytes, Infallible>>> {
+    let upgrade = hyper::upgrade::on(&mut request);
     let (head, mut body) = request.into_parts();
     let (method, target) = (head.method.to_string(), head.uri.to_string());
     let index = {
         let mut received = shared.received.lock();
-        received.push(Received { from, to, method, target, headers: head.headers, body: Vec::new() });
+        received.push(Received {
+            from,
+            to,
+            version: head.version,
+            method,
+            target,
+            headers: head.headers,
+            body: Vec::new(),
+        });
         received.len() - 1
     };
     while let Some(frame) = body.frame().await {
@@ -208,5 +258,25 @@ async fn answer(
         shared.received.lock()[index].body.extend_from_slice(&data);
     }
     let received = shared.received.lock()[index].clone();
-    Ok((shared.reply)(&received).0)
+    if received.header("upgrade") != "websocket" {
+        return Ok((shared.reply)(&received).0);
+    }
+    tokio::spawn(echo(upgrade, received.header("authorization").into()));
+    let accept = BASE64_STANDARD
+        .encode(Sha1::digest(format!("{}258EAFA5-E914-47DA-95CA-C5AB0DC85B11", received.header("sec-websocket-key"))));
+    Ok(Reply::new("")
+        .status(101)
+        .header("connection", "upgrade")
+        .header("upgrade", "websocket")
+        .header("sec-websocket-accept", &accept)
+        .0)
+}
+
+async fn echo(upgrade: OnUpgrade, greeting: String) -> Result<()> {
+    let mut socket = WebSocketStream::from_raw_socket(TokioIo::new(upgrade.await?), Role::Server, None).await;
+    socket.send(greeting.into()).await?;
+    while let Some(message) = socket.next().await {
+        socket.send(message?).await?;
+    }
+    Ok(())
 }

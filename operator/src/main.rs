@@ -22,6 +22,10 @@ enum Command {
     Plan(cli::plan::Options),
     /// Call a tool, and show its copies, refusals and divergences.
     Call(cli::call::Options),
+    /// Serve a server or a namespace on stdin and stdout, for a desktop client.
+    Connect(cli::connect::Options),
+    /// Turn the mcpServers of a client's JSON file into GermlineTools.
+    Import(cli::import::Options),
     /// Find or verify proof that a server would leak a withheld source.
     #[command(subcommand)]
     Witness(cli::witness::Command),
@@ -52,6 +56,8 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Plan(options) => cli::plan::run(&options),
         Command::Call(options) => cli::block_on(cli::call::run(options)),
+        Command::Connect(options) => cli::block_on(cli::connect::run(options)).map(done),
+        Command::Import(options) => cli::block_on(cli::import::run(options)),
         Command::Witness(command) => cli::block_on(cli::witness::run(command)),
         Command::Controller(role) => role.operation.run(role.options, germline_controller::run).map(done),
         Command::Gateway(role) => role.operation.run(role.options, germline_gateway::run).map(done),

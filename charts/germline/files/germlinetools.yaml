@@ -896,6 +896,48 @@ spec:
                 items:
                   type: string
                 type: array
+              config:
+                description: Public folders, which the germline and every copy see.
+                items:
+                  properties:
+                    configMap:
+                      description: >-
+                        A ConfigMap in the server's namespace, with a file for each key. It is read
+                        when the germline starts.
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    mountPath:
+                      description: The folder in which the server finds it, read-only.
+                      maxLength: 256
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path of letters, digits and -._+@
+                        rule: self.matches('^(/[.]?[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+/?$')
+                      - message: must not be in /proc, /dev, /tmp, /home/germline or /.germline
+                        rule: "!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')"
+                  required:
+                  - configMap
+                  - mountPath
+                  type: object
+                maxItems: 8
+                type: array
+              copyMethod:
+                description: >-
+                  How copies are made. `Auto`, the default, restores a checkpoint where that is
+                  safe. `Restore` does so even if the runtime's random numbers would repeat.
+                enum:
+                - Auto
+                - Restore
+                - Restart
+                nullable: true
+                type: string
               env:
                 description: >-
                   Public variables, which the germline and every copy see. Put secrets in a
@@ -951,9 +993,9 @@ spec:
                       maxLength: 256
                       type: string
                       x-kubernetes-validations:
-                      - message: mountPath must be an absolute path of letters, digits and -._+@
+                      - message: must be an absolute path of letters, digits and -._+@
                         rule: self.matches('^(/[.]?[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+/?$')
-                      - message: mountPath must not be in /proc, /dev, /tmp, /home/germline or /.germline
+                      - message: must not be in /proc, /dev, /tmp, /home/germline or /.germline
                         rule: "!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')"
                     name:
                       description: The NAME of the source `files/NAME`.
@@ -998,8 +1040,18 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              idleTimeout:
+                description: "With `isolation: Caller`, how long a caller's copy is kept after its last call. `10m` if this is not set."
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration with a unit, such as 30s or 5m, from 100ms to 24h
+                  rule: >-
+                    self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
+                    duration('100ms') && duration(self) <= duration('24h')
               image:
-                description: The server's image, unmodified. The server must speak MCP on stdin and stdout.
+                description: The server's image, unmodified.
                 maxLength: 512
                 type: string
                 x-kubernetes-validations:
@@ -1027,6 +1079,25 @@ spec:
                   - name
                   type: object
                 type: array
+              input:
+                description: "What the server may ask the caller: `elicitation`, `sampling` or `roots`."
+                items:
+                  enum:
+                  - elicitation
+                  - sampling
+                  - roots
+                  type: string
+                maxItems: 3
+                type: array
+              isolation:
+                description: >-
+                  With `Pod`, the default, each call gets copies of its own. With `Caller`, each
+                  caller keeps one copy from call to call, for servers that hold state in memory.
+                enum:
+                - Pod
+                - Caller
+                nullable: true
+                type: string
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -1156,14 +1227,35 @@ spec:
                         arguments.
                       type: boolean
                     credentials:
-                      description: Secrets for these endpoints. The server sees only placeholders.
+                      description: Secrets for these endpoints.
                       items:
                         properties:
+                          delivery:
+                            description: >-
+                              With `Placeholder`, the default, the server never sees the secret. `Plain`
+                              gives the sink's copies the real value, for databases and request signing; they are
+                              then made by `Restart`.
+                            enum:
+                            - Placeholder
+                            - Plain
+                            nullable: true
+                            type: string
                           env:
-                            description: The variable in which the server finds the placeholder.
+                            description: The variable in which the server finds it.
                             maxLength: 128
+                            nullable: true
                             pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                             type: string
+                          file:
+                            description: The file in which the server finds it.
+                            maxLength: 256
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an absolute path of letters, digits and -._+@
+                              rule: self.matches('^(/[.]?[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+/?$')
+                            - message: must not be in /proc, /dev, /tmp, /home/germline or /.germline
+                              rule: "!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')"
                           hosts:
                             description: >-
                               The hosts, among the sink's endpoints, that get the secret. All of them if this
@@ -1176,14 +1268,22 @@ spec:
                             nullable: true
                             type: array
                           inject:
-                            default: {}
-                            description: The only place in a request where the placeholder is swapped for the secret.
+                            description: >-
+                              The only place in a request where the placeholder is swapped for the secret. A
+                              request with anything else there is refused. The `Authorization` header if this
+                              is not set.
+                            nullable: true
                             properties:
+                              form:
+                                description: A field of an `application/x-www-form-urlencoded` body, such as `client_secret`.
+                                maxLength: 64
+                                nullable: true
+                                pattern: ^[A-Za-z0-9_.-]+$
+                                type: string
                               header:
                                 description: >-
-                                  A request header; `Authorization` if this is not set. Its value must be the
-                                  placeholder, after at most a scheme such as `Bearer`. A request with anything else
-                                  in this header is refused.
+                                  A request header. It may hold the placeholder after a scheme such as `Bearer`,
+                                  or inside `Basic`.
                                 maxLength: 64
                                 nullable: true
                                 pattern: ^[A-Za-z0-9_-]+$
@@ -1191,7 +1291,16 @@ spec:
                                 x-kubernetes-validations:
                                 - message: this header controls the connection and cannot carry a credential
                                   rule: "!(self.lowerAscii() in ['host', 'connection', 'content-length', 'transfer-encoding', 'te', 'upgrade', 'keep-alive', 'trailer', 'expect', 'accept-encoding', 'proxy-authorization', 'proxy-connection'])"
+                              query:
+                                description: A parameter of the URL's query.
+                                maxLength: 64
+                                nullable: true
+                                pattern: ^[A-Za-z0-9_.-]+$
+                                type: string
                             type: object
+                            x-kubernetes-validations:
+                            - message: inject takes only one of header, query and form
+                              rule: "[has(self.header), has(self.query), has(self.form)].filter(set, set).size() <= 1"
                           placeholderPrefix:
                             description: Text that the placeholder starts with, for servers that check a token's form.
                             maxLength: 32
@@ -1200,7 +1309,7 @@ spec:
                           secretKeyRef:
                             description: >-
                               A key of a Secret in the server's namespace. White space around its value is
-                              ignored.
+                              ignored, except in a `Plain` file.
                             properties:
                               key:
                                 description: The key in it.
@@ -1217,15 +1326,19 @@ spec:
                             - name
                             type: object
                         required:
-                        - env
                         - secretKeyRef
                         type: object
+                        x-kubernetes-validations:
+                        - message: a credential needs exactly one of env and file
+                          rule: has(self.env) != has(self.file)
+                        - message: >-
+                            a Plain credential is in the server's hands, so hosts and inject cannot limit
+                            it; remove them
+                          rule: "!has(self.delivery) || self.delivery != 'Plain' || (!has(self.hosts) && !has(self.inject))"
                       maxItems: 8
                       type: array
-                      x-kubernetes-list-map-keys:
-                      - env
-                      x-kubernetes-list-type: map
                     endpoints:
+                      default: []
                       description: The URLs that the sink's copies may request.
                       items:
                         properties:
@@ -1292,15 +1405,15 @@ spec:
                             type: string
                           url:
                             description: >-
-                              An `https://` or `http://` URL. Its path is a prefix of whole segments. The
-                              host may be a DNS name, `*.NAME`, an address, or a Service as `NAME`,
-                              `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
+                              An `https://` or `http://` URL, which also admits WebSockets, or
+                              `tcp://HOST:PORT`. A path is a prefix of whole segments. The host may be a DNS name, `*.NAME`,
+                              an address, or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
                             maxLength: 320
                             nullable: true
                             type: string
                             x-kubernetes-validations:
-                            - message: an endpoint's url must start with https:// or http:// and a host
-                              rule: self.matches('^(?i)https?://[^/:]')
+                            - message: an endpoint's url must start with https://, http:// or tcp:// and a host
+                              rule: self.matches('^(?i)(https?|wss?|tcp)://[^/:]')
                             - message: an endpoint's url must not hold a user name or password; use credentials
                               rule: "!self.matches('^[^/]*//[^/]*@')"
                             - message: an endpoint's url must not have a query or a fragment
@@ -1314,7 +1427,6 @@ spec:
                         - message: "cidrs applies only with fromArgument, a wildcard or redirects: Follow; a named host may have any address"
                           rule: "!has(self.cidrs) || has(self.fromArgument) || (has(self.url) && self.url.contains('*')) || (has(self.redirects) && self.redirects == 'Follow')"
                       maxItems: 32
-                      minItems: 1
                       type: array
                     excludeTools:
                       description: Tools whose calls it does not serve, even if `tools` matches them.
@@ -1324,6 +1436,13 @@ spec:
                         type: string
                       maxItems: 512
                       type: array
+                    maxConcurrent:
+                      description: "How many calls the sink serves at once, over all replicas. If this is not set: 1 with a writable volume, and otherwise as many as the pools allow."
+                      format: int32
+                      maximum: 256.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
                     name:
                       description: The sink's name in labels, metrics and results.
                       maxLength: 40
@@ -1336,8 +1455,17 @@ spec:
                         The server does not need its replies, as with telemetry. Other copies get an
                         empty success from it.
                       type: boolean
+                    prompts:
+                      description: The prompts whose calls it serves, as patterns. None if this is not set.
+                      items:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      maxItems: 512
+                      nullable: true
+                      type: array
                     receives:
-                      description: "What the sink may learn besides its own replies: `all`, `arguments`, `arguments/NAME`, `files/NAME` or `sinks/NAME`. It may be empty."
+                      description: "What the sink may learn besides its own replies: `all`, `arguments`, `arguments/NAME`, `files/NAME` or `sinks/NAME`. It may be empty. Only `all` includes the caller's `input`."
                       items:
                         maxLength: 128
                         type: string
@@ -1347,7 +1475,23 @@ spec:
                       - message: >-
                           each entry of receives must be all, arguments, arguments/NAME, files/NAME or
                           sinks/NAME
-                        rule: self.all(r, r.matches('^(all|arguments|(arguments|files|sinks)/.+)$'))
+                        rule: self.all(r, r.matches('^(all|input|arguments|(arguments|files|sinks)/.+)$'))
+                      - message: >-
+                          an answer can repeat what the question held, so a sink may receive input only
+                          with all
+                        rule: "!('input' in self) || 'all' in self"
+                    resources:
+                      description: >-
+                        The resources whose reads it serves, as patterns for the URIs and templates
+                        that the server lists. `*` also covers URIs that it does not list. None if this is
+                        not set.
+                      items:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      maxItems: 512
+                      nullable: true
+                      type: array
                     tools:
                       description: >-
                         The tools whose calls the sink serves; `*` and `?` are wildcards. All of them
@@ -1359,8 +1503,52 @@ spec:
                       maxItems: 512
                       nullable: true
                       type: array
+                    volumes:
+                      description: Folders that last between calls, and that all callers share.
+                      items:
+                        properties:
+                          mountPath:
+                            description: >-
+                              The folder in which the sink's copies find it. For the germline and other
+                              copies the folder is empty.
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an absolute path of letters, digits and -._+@
+                              rule: self.matches('^(/[.]?[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+/?$')
+                            - message: must not be in /proc, /dev, /tmp, /home/germline or /.germline
+                              rule: "!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')"
+                          persistentVolumeClaim:
+                            description: >-
+                              A claim in the server's namespace. If it is writable, no other sink or file of
+                              the spec may use it.
+                            properties:
+                              claimName:
+                                description: Its name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - claimName
+                            type: object
+                          readOnly:
+                            description: Copies cannot write to it.
+                            type: boolean
+                          subPath:
+                            description: A folder of the claim, in place of its root.
+                            maxLength: 256
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: subPath must be a relative path without '..'
+                              rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                        required:
+                        - mountPath
+                        - persistentVolumeClaim
+                        type: object
+                      maxItems: 6
+                      type: array
                   required:
-                  - endpoints
                   - name
                   - receives
                   type: object
@@ -1380,7 +1568,13 @@ spec:
                   - message: >-
                       a host from an argument never gets a credential; add an endpoint with a url, or
                       remove the credentials
-                    rule: "!has(self.credentials) || size(self.credentials) == 0 || self.endpoints.exists(e, has(e.url))"
+                    rule: "!has(self.credentials) || self.credentials.all(c, has(c.delivery) && c.delivery == 'Plain') || self.endpoints.exists(e, has(e.url))"
+                  - message: a sink's credentials must not have a duplicate env
+                    rule: "!has(self.credentials) || self.credentials.all(c, !has(c.env) || self.credentials.exists_one(d, has(d.env) && d.env == c.env))"
+                  - message: a sink needs endpoints or volumes
+                    rule: size(self.endpoints) > 0 || (has(self.volumes) && size(self.volumes) > 0)
+                  - message: "a sink with a volume or a Plain credential cannot be replayed, so its copy must answer; give it receives: [all]"
+                    rule: "'all' in self.receives || 'arguments' in self.receives || (!has(self.volumes) && (!has(self.credentials) || self.credentials.all(c, !has(c.delivery) || c.delivery != 'Plain')))"
                 maxItems: 8
                 type: array
                 x-kubernetes-list-map-keys:
@@ -1410,14 +1604,115 @@ spec:
                     || has(x.tools) || has(x.excludeTools) || s.endpoints.all(e, !has(e.url) ||
                     has(e.methods) || x.endpoints.all(f, !has(f.url) || f.url != e.url))))
               startup:
-                default:
-                  timeout: 60s
+                default: {}
                 description: How the germline starts.
                 properties:
+                  endpoints:
+                    description: >-
+                      What the germline may reach while it starts, such as the package registry of
+                      `npx` or `uvx`. They are closed before the checkpoint, and no copy reaches them.
+                    items:
+                      properties:
+                        caBundle:
+                          description: >-
+                            The CAs that sign this endpoint's certificate, in PEM. They replace the public
+                            CAs, except for hosts from an argument or a redirect, where they add to them.
+                          nullable: true
+                          properties:
+                            configMapKeyRef:
+                              description: A key of a ConfigMap in the server's namespace.
+                              properties:
+                                key:
+                                  description: The key in it.
+                                  maxLength: 253
+                                  pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
+                              type: object
+                          required:
+                          - configMapKeyRef
+                          type: object
+                        cidrs:
+                          description: Where hosts that the spec does not name may be, besides at public addresses.
+                          items:
+                            maxLength: 64
+                            pattern: ^[0-9a-fA-F.:]+/[0-9]{1,3}$
+                            type: string
+                          maxItems: 16
+                          type: array
+                        fromArgument:
+                          description: >-
+                            The argument that holds a URL, or a list of up to 16. The call may reach their
+                            hosts, at any path.
+                          maxLength: 100
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        methods:
+                          description: The HTTP methods that are allowed. All of them if this is not set.
+                          items:
+                            maxLength: 20
+                            pattern: ^[A-Za-z-]+$
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        redirects:
+                          description: >-
+                            With `Follow`, Germline follows a redirect to a host outside the sink, with no
+                            credentials. `Refuse` if this is not set.
+                          enum:
+                          - Follow
+                          - Refuse
+                          nullable: true
+                          type: string
+                        url:
+                          description: >-
+                            An `https://` or `http://` URL, which also admits WebSockets, or
+                            `tcp://HOST:PORT`. A path is a prefix of whole segments. The host may be a DNS name, `*.NAME`,
+                            an address, or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
+                          maxLength: 320
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: an endpoint's url must start with https://, http:// or tcp:// and a host
+                            rule: self.matches('^(?i)(https?|wss?|tcp)://[^/:]')
+                          - message: an endpoint's url must not hold a user name or password; use credentials
+                            rule: "!self.matches('^[^/]*//[^/]*@')"
+                          - message: an endpoint's url must not have a query or a fragment
+                            rule: "!self.matches('[?#]')"
+                          - message: a wildcard can only start the host, as *.NAME; a path is already a prefix
+                            rule: self.matches('^[^*/]*(//[*][.])?[^*]*$')
+                      type: object
+                      x-kubernetes-validations:
+                      - message: an endpoint needs exactly one of url and fromArgument
+                        rule: has(self.url) != has(self.fromArgument)
+                      - message: "cidrs applies only with fromArgument, a wildcard or redirects: Follow; a named host may have any address"
+                        rule: "!has(self.cidrs) || has(self.fromArgument) || (has(self.url) && self.url.contains('*')) || (has(self.redirects) && self.redirects == 'Follow')"
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-validations:
+                    - message: a germline has no arguments, so its endpoints need a url
+                      rule: self.all(e, has(e.url))
+                  sink:
+                    description: >-
+                      The sink that the server needs in order to start. It must be the only one, and
+                      receive `all`. Copies are then made by `Restart`.
+                    maxLength: 40
+                    nullable: true
+                    type: string
                   timeout:
-                    default: 60s
-                    description: How long the server may take to start and list its tools.
+                    description: "How long the server may take to start and list its tools. If this is not set: `60s`, or `5m` with `endpoints`."
                     maxLength: 32
+                    nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: must be a duration with a unit, such as 30s or 5m, from 100ms to 24h
@@ -1428,8 +1723,8 @@ spec:
               timeout:
                 default: 60s
                 description: >-
-                  How long a copy may take over a call, such as `30s` or `5m`. Time in the queue
-                  does not count.
+                  How long a copy may take over a call, such as `30s` or `5m`. Time in the queue,
+                  or waiting for the caller's input, does not count.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -1487,6 +1782,30 @@ spec:
                 maxItems: 512
                 nullable: true
                 type: array
+              transport:
+                description: How the server speaks MCP. On stdin and stdout if this is not set.
+                nullable: true
+                properties:
+                  http:
+                    description: The server speaks Streamable HTTP, and not on stdin and stdout.
+                    nullable: true
+                    properties:
+                      path:
+                        default: /mcp
+                        description: The path of its MCP endpoint.
+                        maxLength: 256
+                        pattern: ^/[-A-Za-z0-9._~/%?=&]*$
+                        type: string
+                      port:
+                        description: The port on which it listens, at loopback or at every address.
+                        format: int32
+                        maximum: 65535.0
+                        minimum: 1024.0
+                        type: integer
+                    required:
+                    - port
+                    type: object
+                type: object
               witness:
                 description: Whether to look for proof of a leak after a divergence.
                 nullable: true
@@ -1521,17 +1840,29 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: a credential's env must not also be set in spec.env
-              rule: "!has(self.env) || !has(self.sinks) || self.sinks.all(s, !has(s.credentials) || s.credentials.all(c, self.env.all(e, e.name != c.env)))"
+              rule: "!has(self.env) || !has(self.sinks) || self.sinks.all(s, !has(s.credentials) || s.credentials.all(c, !has(c.env) || self.env.all(e, e.name != c.env)))"
             - message: receives names a file that the spec does not declare
               rule: "!has(self.sinks) || self.sinks.all(s, s.receives.all(r, !r.startsWith('files/') || (has(self.files) && self.files.exists(f, r == 'files/' + f.name))))"
             - message: two sinks' credentials must not have the same env
-              rule: "!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || self.sinks.all(x, x.name == s.name || !has(x.credentials) || s.credentials.all(c, x.credentials.all(d, c.env != d.env))))"
+              rule: "!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || self.sinks.all(x, x.name == s.name || !has(x.credentials) || s.credentials.all(c, !has(c.env) || x.credentials.all(d, !has(d.env) || c.env != d.env))))"
+            - message: >-
+                a writable claim must not be used by another sink or a file, which would read
+                what its sink receives
+              rule: "!has(self.sinks) || self.sinks.all(s, !has(s.volumes) || s.volumes.all(v, (has(v.readOnly) && v.readOnly) || (self.sinks.all(x, x.name == s.name || !has(x.volumes) || x.volumes.all(w, w.persistentVolumeClaim.claimName != v.persistentVolumeClaim.claimName)) && (!has(self.files) || self.files.all(f, !has(f.persistentVolumeClaim) || f.persistentVolumeClaim.claimName != v.persistentVolumeClaim.claimName)))))"
+            - message: "startup.sink must name the only sink, which must have receives: [all] and serve every tool"
+              rule: "!has(self.startup) || !has(self.startup.sink) || (has(self.sinks) && size(self.sinks) == 1 && self.sinks.all(s, s.name == self.startup.sink && 'all' in s.receives && !has(s.tools) && !has(s.excludeTools)))"
+            - message: "isolation: Caller allows one sink, with receives: [all], every tool and no fromArgument"
+              rule: "!has(self.isolation) || self.isolation != 'Caller' || !has(self.sinks) || (size(self.sinks) <= 1 && self.sinks.all(s, 'all' in s.receives && !has(s.tools) && !has(s.excludeTools) && s.endpoints.all(e, has(e.url))))"
+            - message: "idleTimeout applies only with isolation: Caller"
+              rule: "!has(self.idleTimeout) || (has(self.isolation) && self.isolation == 'Caller')"
+            - message: "startup.sink and Plain credentials need a fresh start; remove copyMethod: Restore"
+              rule: "!has(self.copyMethod) || self.copyMethod != 'Restore' || ((!has(self.startup) || !has(self.startup.sink)) && (!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || s.credentials.all(c, !has(c.delivery) || c.delivery != 'Plain'))))"
           status:
             description: What the controller last saw.
             nullable: true
             properties:
               catalogDigest:
-                description: A digest of the tools and instructions that the server gave.
+                description: A digest of the tools, prompts, resources and instructions that the server gave.
                 nullable: true
                 type: string
               checkpointDigest:
@@ -1590,7 +1921,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               copyMethod:
-                description: "How copies are made: `Restore` from a checkpoint, or `Restart` for a fresh start ahead of each call."
+                description: "How copies are made: `Restore` from a checkpoint, or `Restart` if those of any sink are fresh starts."
                 nullable: true
                 type: string
               copyMethodReason:
@@ -1611,7 +1942,7 @@ spec:
                 items:
                   properties:
                     busy:
-                      description: Copies that serve a call.
+                      description: Copies that serve a call, or are kept for a caller.
                       format: int32
                       minimum: 0.0
                       type: integer
@@ -1664,7 +1995,7 @@ spec:
                 nullable: true
                 type: integer
               url:
-                description: Where MCP clients in the cluster reach the server.
+                description: "Where MCP clients reach the server: at the chart's `gateway.externalURL`, or else in the cluster."
                 nullable: true
                 type: string
             type: object

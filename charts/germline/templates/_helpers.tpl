@@ -56,7 +56,60 @@ livenessProbe:
   failureThreshold: 6
 {{- end }}
 
+{{- define "germline.scheme" -}}
+{{ ternary "http" "https" (empty .Values.gateway.tls.secretName) }}
+{{- end }}
+
 {{- define "germline.url" -}}
-http://germline-gateway.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
-{{- if ne (int .Values.gateway.service.port) 80 }}:{{ .Values.gateway.service.port }}{{ end }}
+{{- $scheme := include "germline.scheme" . -}}
+{{- if .Values.gateway.externalURL -}}
+{{ .Values.gateway.externalURL | lower | trimSuffix "/" }}
+{{- else -}}
+{{ $scheme }}://germline-gateway.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
+{{- if ne (int .Values.gateway.service.port) (ternary 80 443 (eq $scheme "http")) }}:{{ .Values.gateway.service.port }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "germline.host" -}}
+{{- $url := required "gateway.ingress and gateway.httpRoute need gateway.externalURL" .Values.gateway.externalURL -}}
+{{ (urlParse (lower $url)).hostname | quote }}
+{{- end }}
+
+{{- define "germline.proxyArgs" -}}
+{{- with .Values.egress.proxy.url }}
+- {{ printf "--proxy=%s" . | quote }}
+{{- range $.Values.egress.proxy.noProxy }}
+- {{ printf "--no-proxy=%s" . | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* For the containers that connect to hosts outside the cluster. */}}
+{{- define "germline.egressEnv" -}}
+{{- if .Values.egress.caBundle.configMapName }}
+- {name: SSL_CERT_FILE, value: /etc/ssl/certs/ca-certificates.crt}
+- {name: SSL_CERT_DIR, value: /etc/germline/ca}
+{{- end }}
+{{- with .Values.egress.proxy.credentialsSecretName }}
+{{- range $key := list "username" "password" }}
+- name: GERMLINE_PROXY_{{ upper $key }}
+  valueFrom:
+    secretKeyRef: {name: {{ $.Values.egress.proxy.credentialsSecretName | quote }}, key: {{ $key }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "germline.caMount" -}}
+{{- if .Values.egress.caBundle.configMapName }}
+- {name: ca, mountPath: /etc/germline/ca, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- define "germline.caVolume" -}}
+{{- with .Values.egress.caBundle.configMapName }}
+- name: ca
+  configMap:
+    name: {{ quote . }}
+    items: [{key: {{ $.Values.egress.caBundle.key | quote }}, path: ca.crt}]
+{{- end }}
 {{- end }}

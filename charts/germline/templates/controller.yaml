@@ -31,6 +31,7 @@ spec:
             {{- range .Values.egress.allowCIDRs }}
             - {{ printf "--allow-cidr=%s" . | quote }}
             {{- end }}
+            {{- with include "germline.proxyArgs" . }}{{ trim . | nindent 12 }}{{ end }}
           ports:
             - {name: metrics, containerPort: 9090}
           resources: {{- toYaml .Values.controller.resources | nindent 12 }}

@@ -25,16 +25,50 @@ spec:
             {{- if .Values.gateway.requireAudience }}
             - --require-audience
             {{- end }}
+            {{- if .Values.gateway.externalURL }}
+            - --external-url={{ include "germline.url" . }}
+            {{- end }}
+            {{- if .Values.gateway.tls.secretName }}
+            - --certificate=/etc/germline/public
+            {{- end }}
+            {{- if .Values.gateway.oidc.issuer }}
+            {{- $_ := required "gateway.oidc.issuer needs gateway.externalURL" .Values.gateway.externalURL }}
+            {{- with .Values.gateway.oidc }}
+            - {{ printf "--oidc-issuer=%s" .issuer | quote }}
+            - {{ printf "--oidc-username-claim=%s" .usernameClaim | quote }}
+            - {{ printf "--oidc-groups-claim=%s" .groupsClaim | quote }}
+            - {{ printf "--oidc-prefix=%s" .prefix | quote }}
+            {{- range .audiences }}
+            - {{ printf "--oidc-audience=%s" . | quote }}
+            {{- end }}
+            {{- range .scopes }}
+            - {{ printf "--oidc-scope=%s" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- with include "germline.proxyArgs" . }}{{ trim . | nindent 12 }}{{ end }}
+            {{- end }}
+          {{- with include "germline.egressEnv" . }}
+          env: {{- trim . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: mcp, containerPort: 8080}
             - {name: metrics, containerPort: 9090}
           resources: {{- toYaml .Values.gateway.resources | nindent 12 }}
           volumeMounts:
             - {name: tls, mountPath: /etc/germline/tls, readOnly: true}
+            {{- if .Values.gateway.tls.secretName }}
+            - {name: public, mountPath: /etc/germline/public, readOnly: true}
+            {{- end }}
+            {{- with include "germline.caMount" . }}{{ trim . | nindent 12 }}{{ end }}
       volumes:
         # The controller issues it.
         - name: tls
           secret: {secretName: germline-controller-tls-gateway}
+        {{- with .Values.gateway.tls.secretName }}
+        - name: public
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with include "germline.caVolume" . }}{{ trim . | nindent 8 }}{{ end }}
 ---
 apiVersion: v1
 kind: Service
@@ -45,4 +79,4 @@ spec:
   selector:
     {{- include "germline.selector" (list . "gateway") | nindent 4 }}
   ports:
-    - {name: mcp, port: {{ .Values.gateway.service.port }}, targetPort: mcp, appProtocol: http}
+    - {name: mcp, port: {{ .Values.gateway.service.port }}, targetPort: mcp, appProtocol: {{ include "germline.scheme" . }}}

@@ -27,6 +27,9 @@ spec:
             - --queue-length={{ .Values.node.broker.queueLength }}
             - --queue-timeout={{ .Values.node.broker.queueTimeoutSeconds }}
             - --log-level={{ .Values.logLevel }}
+          {{- with include "germline.egressEnv" . }}
+          env: {{- trim . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: link, containerPort: 8443}
             - {name: metrics, containerPort: 9090}
@@ -34,6 +37,7 @@ spec:
           volumeMounts:
             - {name: tls, mountPath: /etc/germline/tls, readOnly: true}
             - {name: socket, mountPath: /run/germline, readOnly: true}
+            {{- with include "germline.caMount" . }}{{ trim . | nindent 12 }}{{ end }}
         # It has no hostPID: copies live in its PID namespace, and so die with it.
         - name: cloner
           {{- include "germline.image" . | nindent 10 }}
@@ -71,3 +75,4 @@ spec:
           hostPath: {path: /proc, type: Directory}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- with include "germline.caVolume" . }}{{ trim . | nindent 8 }}{{ end }}

@@ -1,7 +1,7 @@
 """An MCP server that does whatever a test tells it to, as a hostile one would.
 
 Its tool `run` executes Python and answers with the JSON of the variable `result`. PROBE_MODE picks a way to misbehave
-at start.
+at start, and PROBE_START is Python that it runs then.
 """
 
 import json
@@ -102,6 +102,8 @@ if MODE == "silent":
 if MODE == "uncheckpointable":
     listener = socket.create_server(("127.0.0.1", 0))
     connection = socket.create_connection(listener.getsockname()), listener.accept()
+
+exec(os.environ.get("PROBE_START", ""))  # noqa: S102
 
 print("a stray line on stdout", flush=True)
 for line in sys.stdin:

@@ -41,6 +41,7 @@ async fn an_invalid_spec_is_refused_with_its_cause() -> Result<()> {
     ] {
         submit("fine", valid).await?;
     }
+    let volume = json!({"mountPath": "/state", "persistentVolumeClaim": {"claimName": "c"}});
     for (spec, cause) in [
         (json!({"image": ""}), "image must not be empty"),
         (json!({"timeout": "60"}), "a duration with a unit"),
@@ -73,6 +74,28 @@ async fn an_invalid_spec_is_refused_with_its_cause() -> Result<()> {
         (url("https://api.*.example"), "a wildcard can only start the host"),
         (json!({"sinks": [sink(json!({"receives": []}))]}), "set oneWay or allowStandIns"),
         (json!({"sinks": [sink(json!({"name": "My API"}))]}), "a sink's name"),
+        (json!({"sinks": [sink(json!({"endpoints": []}))]}), "needs endpoints or volumes"),
+        (json!({"sinks": [sink(json!({"receives": ["arguments", "input"]}))]}), "input only with all"),
+        (
+            two(json!({"volumes": [volume]}), json!({"volumes": [with(volume.clone(), json!({"readOnly": true}))]})),
+            "a writable claim",
+        ),
+        (
+            json!({"sinks": [sink(json!({"volumes": [volume]}))], "files": [with(volume.clone(), json!({"name": "f"}))]}),
+            "a writable claim",
+        ),
+        (json!({"sinks": [sink(json!({"volumes": [volume], "receives": ["arguments/a"]}))]}), "its copy must answer"),
+        (with(two(json!({}), json!({})), json!({"isolation": "Caller"})), "Caller allows one sink"),
+        (
+            json!({"isolation": "Caller", "sinks": [sink(json!({"endpoints": [{"fromArgument": "url"}]}))]}),
+            "no fromArgument",
+        ),
+        (json!({"idleTimeout": "1m"}), "only with isolation: Caller"),
+        (json!({"startup": {"sink": "absent"}}), "must name the only sink"),
+        (json!({"input": ["gossip"]}), "elicitation"),
+        (credentials(&[json!({"file": "/etc/key"})]), "exactly one of env and file"),
+        (credentials(&[json!({"inject": {"query": "a", "form": "b"}})]), "only one of header, query and form"),
+        (with(credentials(&[json!({"delivery": "Plain"})]), json!({"copyMethod": "Restore"})), "need a fresh start"),
         (url("api.example"), "must start with https://"),
         (url("https://me:pw@api.example"), "user name or password"),
         (url("https://api.example/?a"), "query"),

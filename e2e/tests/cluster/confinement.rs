@@ -159,6 +159,7 @@ async fn has_the_designed_posture(mode: &str) -> Result<Sinked> {
     };
     let expected = [
         "/ ro",
+        "/.germline-hooks ro",
         "/dev ro",
         "/dev/shm rw",
         "/etc/hosts ro",

@@ -24,7 +24,7 @@ host = API[8:]
 result = [http(API + '/v1/a?b=c', 'PUT', {'X-Mine': 'kept'}, 'body')['status'], raw('/v1', host.upper() + '.:443'),
           raw('/admin', host), raw('/v1/%2e%2e/admin', host), raw('/v1', 'evil.example'), raw('/v1', host, 'evil.example'),
           raw('/v1', 'evil.example', 'evil.example'), raw('https://evil.example/v1', host),
-          http('http://' + host + ':443/v1')['status'], http(API + '/v1/ws', headers={'Upgrade': 'websocket'})['status']]";
+          http('http://' + host + ':443/v1')['status'], http(API + '/v1/ws', headers={'Upgrade': 'TLS/1.3'})['status']]";
     let answer = test.run(code).await?;
     assert_eq!(answer.json()?, json!([200, 200, 403, 403, 403, 403, 403, 403, 403, 403]));
     let denied = json!({"sink": "api", "method": "GET", "host": test.api.host, "path": "/admin", "reason": "path"});

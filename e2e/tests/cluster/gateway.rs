@@ -3,9 +3,9 @@
 use std::process::Stdio;
 
 use anyhow::Result;
-use germline_e2e::cluster::{self, repository, run, variable};
-use germline_e2e::servers::{probe, probe_that_is};
-use germline_e2e::{Caller, Space, eventually, holds, items, text};
+use germline_e2e::cluster::{self, repository, variable};
+use germline_e2e::servers::{self, probe};
+use germline_e2e::{Answer, Caller, Space, eventually, holds, text};
 use serde_json::{Value, json};
 
 use crate::{Sinked, assert_has, ok, refusal};
@@ -59,9 +59,14 @@ async fn large_and_malformed_requests_are_answered_and_the_callers_meta_does_not
     let greeting = caller.request("initialize", hello).await?;
     assert_eq!((&greeting["serverInfo"]["name"], &greeting["instructions"]), (&json!("probe"), &json!("Probe me.")));
 
-    let params =
-        json!({"name": "run", "arguments": {"code": "result = sorted(request['params'])"}, "_meta": {"who": "me"}});
-    assert_eq!(caller.request("tools/call", params).await?["content"][0]["text"], r#"["arguments", "name"]"#);
+    let code = "result = [sorted(request['params']), request['params']['_meta'] == {'progressToken': request['id']}]";
+    let params = json!({"name": "run", "arguments": {"code": code}, "_meta": {"who": "me", "progressToken": "mine"}});
+    assert_eq!(
+        Answer(caller.request("tools/call", params).await?).json()?,
+        json!([["_meta", "arguments", "name"], true])
+    );
+    let noise = "print('{\"log\": 1}', 'noise with no line end', sep='\\n', end=''); result = 'z' * 10_000_000";
+    assert_eq!(caller.run(noise).await?.text().len(), 10_000_002);
     let big = "é\n\"".repeat(1 << 20);
     assert_eq!(caller.call("run", json!({"code": "result = arguments['big']", "big": big})).await?.json()?, big);
 
@@ -71,34 +76,30 @@ async fn large_and_malformed_requests_are_answered_and_the_callers_meta_does_not
             r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"count","arguments":{{"a":{value}}}}}}}"#
         )
     };
-    assert_has(&caller.post(call(nested(120))).await?.1, &["\"ok\""]);
-    for body in ["{".into(), call(nested(200))] {
-        let (status, reply) = caller.post(body).await?;
-        assert!((400..500).contains(&status), "{status} {reply}");
-    }
-    assert_eq!(caller.post(call(format!("\"{}\"", "x".repeat(16 << 20)))).await?.0, 413);
-    assert_eq!(caller.post(call(format!("[{}0]", "0,".repeat(500_000)))).await?.0, 413);
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_official_sdk_lists_and_calls_tools_in_both_eras_of_the_protocol() -> Result<()> {
-    let space = Space::new("sdk").await?;
-    tokio::try_join!(space.serve("old", probe(json!({}))), space.serve("new", probe_that_is("stateless", json!({}))))?;
-    let (node, script) = (cluster::home("cache/tools/bin/node")?, cluster::home("cache/client/client.js")?);
-    for (path, mode, revision, tool) in [
-        ("/old", "auto", "2026-07-28", "count"),
-        ("/new", "legacy", "2025-11-25", "count"),
-        ("", "auto", "2026-07-28", "new_count"),
+    assert_has(&caller.post(call(nested(120))).await?.1.to_string(), &["\"ok\""]);
+    let request = |more| servers::with(json!({"jsonrpc": "2.0", "id": 1, "method": "ping"}), more).to_string();
+    for (body, status, code) in [
+        ("{".into(), 400, -32700),
+        (call(nested(200)), 400, -32700),
+        ("[]".into(), 400, -32600),
+        (request(json!({"jsonrpc": "1.0"})), 400, -32600),
+        (request(json!({"id": null})), 400, -32600),
+        (request(json!({"method": 1})), 400, -32600),
+        (request(json!({"method": "nonsense"})), 200, -32601),
+        (request(json!({"method": "tools/call", "params": {"name": "count", "arguments": []}})), 200, -32602),
+        (request(json!({"method": "tools/list", "params": {"cursor": "nonsense"}})), 200, -32602),
+        (call(format!("\"{}\"", "x".repeat(16 << 20))), 413, -32600),
+        (call(format!("[{}0]", "0,".repeat(500_000))), 413, -32600),
     ] {
-        let url = format!("{}/mcp/{}{path}", variable("GERMLINE_URL")?, space.name);
-        let output: Value = serde_json::from_str(
-            &run(&node.to_string_lossy(), &[&script.to_string_lossy(), &url, mode, tool, "{}"], "").await?,
-        )?;
-        assert_eq!(output["revision"], revision);
-        assert!(items(&output["tools"]).contains(&json!(tool)), "{output}");
-        assert_eq!(germline_e2e::Answer(output["result"].clone()).json()?["memory"], 1);
+        let (got, reply) = caller.again().post(&body).await?;
+        assert_eq!((got, &reply["error"]["code"]), (status, &json!(code)), "{body:.100}");
     }
+    let batch = format!("\u{feff}[{}, {}]\r\n", request(json!({})), request(json!({"id": "b"})));
+    assert_eq!(caller.again().with("mcp-protocol-version", "2025-03-26").post(batch).await?.1[1]["id"], "b");
+    let future = caller.again().with("mcp-protocol-version", "2099-01-01").tools().await;
+    assert_has(&refusal(future), &["400", "-32022", "2026-07-28"]);
+    let mirrored = caller.again().stateless(json!({})).with("mcp-name", "run").call("count", json!({})).await;
+    assert_has(&refusal(mirrored), &["400", "-32020"]);
     Ok(())
 }
 

@@ -3,15 +3,23 @@
 mod admission;
 mod attacks;
 mod calls;
+mod clients;
 mod commands;
 mod confinement;
+mod credentials;
 mod egress;
 mod faults;
 mod gateway;
+mod input;
 mod lifecycle;
 mod open_hosts;
+mod protocol;
 mod published;
+mod randomness;
 mod secrets;
+mod start;
+mod state;
+mod streams;
 mod views;
 
 use anyhow::Result;

@@ -1,9 +1,9 @@
-//! The data files of a spec.
+//! The data files, configuration and volumes of a spec.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema::{OBJECT_NAME, rules};
+use crate::schema::{OBJECT_NAME, path_rules, rules};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -16,10 +16,7 @@ pub struct File {
     #[schemars(length(max = 40), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
     /// The folder in which copies that receive it find it, read-only. For the others the folder is empty.
-    #[schemars(length(max = 256), transform = rules(&[
-        ("self.matches('^(/[.]?[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+/?$')", "mountPath must be an absolute path of letters, digits and -._+@"),
-        ("!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')", "mountPath must not be in /proc, /dev, /tmp, /home/germline or /.germline"),
-    ]))]
+    #[schemars(transform = path_rules)]
     pub mount_path: String,
     /// A ConfigMap in the server's namespace, with a file for each key.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -30,6 +27,36 @@ pub struct File {
     /// A claim in the server's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub persistent_volume_claim: Option<ClaimRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    /// The folder in which the server finds it, read-only.
+    #[schemars(transform = path_rules)]
+    pub mount_path: String,
+    /// A ConfigMap in the server's namespace, with a file for each key. It is read when the germline starts.
+    pub config_map: ConfigMapRef,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Volume {
+    /// The folder in which the sink's copies find it. For the germline and other copies the folder is empty.
+    #[schemars(transform = path_rules)]
+    pub mount_path: String,
+    /// A claim in the server's namespace. If it is writable, no other sink or file of the spec may use it.
+    pub persistent_volume_claim: ClaimRef,
+    /// A folder of the claim, in place of its root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256), transform = rules(&[(
+        "!self.matches('^/|(^|/)[.][.](/|$)')",
+        "subPath must be a relative path without '..'",
+    )]))]
+    pub sub_path: Option<String>,
+    /// Copies cannot write to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,19 +2,24 @@
 //!
 //! The doc comments of the spec and status types are the CRD's field descriptions, and so are written for users.
 
+mod credential;
 mod file;
 pub mod labels;
 mod policy;
+mod process;
 mod reference;
 mod schema;
 mod sink;
 mod spec;
+mod start;
 mod status;
 pub mod watch;
 
+pub use credential::*;
 pub use file::*;
 pub use reference::reference;
 pub use schema::crd;
 pub use sink::*;
 pub use spec::*;
+pub use start::*;
 pub use status::*;

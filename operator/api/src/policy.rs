@@ -1,32 +1,34 @@
-//! From a spec to what the broker enforces and runs.
+//! From a spec to what the broker enforces.
 
-use germline_flow::{self as flow, Filter, FromArgument, Host, Policy, PolicyError, Receives, Source, Terms, Volume};
-use germline_wire::node::Process;
+use germline_flow::{
+    self as flow, Delivery, Filter, FromArgument, Host, Input, Policy, PolicyError, Receives, Scheme, Source, Store,
+    Terms, Volume,
+};
 
-use crate::{Credential, Endpoint, File, GermlineToolSpec, KeyRef, Sink, duration};
+use crate::process::path;
+use crate::{Credential, Endpoint, File, GermlineToolSpec, Inject, KeyRef, Sink};
+
+/// Stands for `startup.endpoints` where a sink's name would. No sink can have it.
+const STARTUP: &str = "(startup)";
 
 impl GermlineToolSpec {
-    /// `uid` is the GermlineTool's. It makes the placeholders differ between servers and stay the same across edits.
+    /// `uid` is the GermlineTool's.
     pub fn policy(&self, uid: &str) -> Result<Policy, PolicyError> {
+        let startup = Sink { name: STARTUP.into(), endpoints: self.startup.endpoints.clone(), ..Sink::default() };
         let policy = Policy {
             tools: Filter::new(self.tools.clone(), self.exclude_tools.clone()),
             files: self.files.iter().filter_map(File::to_flow).collect(),
             sinks: self.sinks.iter().map(|sink| sink.to_flow(self, uid)).collect::<Result<_, _>>()?,
+            input: Input::ALL.into_iter().filter(|kind| self.input.iter().any(|name| name == kind.name())).collect(),
+            startup: (!startup.endpoints.is_empty()).then(|| startup.to_flow(self, uid)).transpose()?,
+            sole: self.sole().map(Into::into),
         };
+        self.check_paths()?;
         policy.check().map(|()| policy)
     }
 
-    pub fn process(&self, uid: &str) -> Process {
-        let credentials = self.sinks.iter().flat_map(|sink| &sink.credentials);
-        let placeholders = credentials.map(|credential| (credential.env.clone(), credential.placeholder(uid)));
-        Process {
-            command: self.command.clone(),
-            args: self.args.clone(),
-            env: placeholders.chain(self.env.iter().map(|var| (var.name.clone(), var.value.clone()))).collect(),
-            working_dir: self.working_dir.clone(),
-            mount_points: self.files.iter().filter_map(File::to_flow).map(|file| file.mount_path).collect(),
-            startup_timeout: duration(&self.startup.timeout),
-        }
+    fn sole(&self) -> Option<&'static str> {
+        self.startup.sink.as_ref().map(|_| "startup.sink").or(self.keep().map(|_| "isolation: Caller"))
     }
 }
 
@@ -35,14 +37,27 @@ impl File {
         let volume = (self.config_map.as_ref().map(|map| Volume::ConfigMap(map.name.clone())))
             .or(self.secret.as_ref().map(|secret| Volume::Secret(secret.secret_name.clone())))
             .or(self.persistent_volume_claim.as_ref().map(|claim| Volume::Claim(claim.claim_name.clone())))?;
-        Some(flow::File { name: self.name.clone(), mount_path: self.mount_path.trim_end_matches('/').into(), volume })
+        Some(flow::File { name: self.name.clone(), mount_path: path(&self.mount_path), volume })
     }
 }
 
 impl Sink {
     fn to_flow(&self, spec: &GermlineToolSpec, uid: &str) -> Result<flow::Sink, PolicyError> {
         let syntax = |problem: String| PolicyError::Syntax { sink: self.name.clone(), problem };
+        let listed = |patterns: &Option<Vec<String>>| match spec.sole() {
+            Some(_) => Some(Filter::default()),
+            None => patterns.clone().map(|patterns| Filter::new(Some(patterns), Vec::new())),
+        };
+        let store = |volume: &crate::Volume| Store {
+            mount_path: path(&volume.mount_path),
+            claim: volume.persistent_volume_claim.claim_name.clone(),
+            sub_path: volume.sub_path.clone(),
+            read_only: volume.read_only,
+        };
         let mut sink = flow::Sink {
+            prompts: listed(&self.prompts),
+            resources: listed(&self.resources),
+            volumes: self.volumes.iter().map(store).collect(),
             name: self.name.clone(),
             tools: Filter::new(self.tools.clone(), self.exclude_tools.clone()),
             receives: self.receives(spec).map_err(syntax)?,
@@ -50,12 +65,18 @@ impl Sink {
             allow_stand_ins: self.allow_stand_ins,
             ..flow::Sink::default()
         };
+        sink.max_concurrent = self.max_concurrent.or(sink.has_writable_volume().then_some(1));
         for endpoint in &self.endpoints {
             let terms = endpoint.terms().map_err(syntax)?;
             match (&endpoint.url, endpoint.from_argument.clone()) {
                 (Some(url), None) => {
                     let refuse = |problem| PolicyError::Endpoint { sink: self.name.clone(), url: url.clone(), problem };
                     let mut endpoint = flow::Endpoint::parse(url).map_err(refuse)?;
+                    if endpoint.origin.scheme == Scheme::Tcp && terms != Terms::default() {
+                        return Err(syntax(format!(
+                            "{url} is not read, so methods, redirects and caBundle cannot apply to it"
+                        )));
+                    }
                     endpoint.terms = terms;
                     sink.endpoints.push(endpoint);
                 }
@@ -63,7 +84,9 @@ impl Sink {
                 _ => return Err(syntax("an endpoint needs exactly one of url and fromArgument".into())),
             }
         }
-        let hosts: Vec<Host> = sink.endpoints.iter().map(|endpoint| endpoint.origin.host.clone()).collect();
+        let origins =
+            sink.endpoints.iter().map(|endpoint| &endpoint.origin).filter(|origin| origin.scheme != Scheme::Tcp);
+        let hosts: Vec<Host> = origins.map(|origin| origin.host.clone()).collect();
         for credential in &self.credentials {
             sink.credentials.push(credential.to_flow(&self.name, &hosts, uid)?);
         }
@@ -78,8 +101,14 @@ impl Sink {
                 "all" => {
                     receives.all_arguments = true;
                     receives.sources.extend(spec.files.iter().map(|file| Source::File(file.name.clone())));
+                    receives.sources.extend((!spec.input.is_empty()).then_some(Source::Input));
                     let sinks = spec.sinks.iter().filter(|sink| !sink.one_way);
                     receives.sources.extend(sinks.map(|sink| Source::Sink(sink.name.clone())));
+                }
+                "input" if !self.receives.iter().any(|entry| entry == "all") => {
+                    return Err(
+                        "an answer can repeat what the question held, so a sink may receive input only with all".into(),
+                    );
                 }
                 named => _ = receives.sources.insert(named.parse()?),
             }
@@ -111,21 +140,25 @@ impl Credential {
             let host = Host::pattern(text).ok().filter(|host| all_hosts.iter().any(|own| own.covers(host)));
             host.ok_or_else(|| PolicyError::CredentialHost {
                 sink: sink.into(),
-                env: self.env.clone(),
+                env: self.name().into(),
                 host: text.clone(),
             })
         };
+        let delivery = match self.inject.clone().unwrap_or_default() {
+            _ if self.delivery.as_deref() == Some("Plain") => Delivery::Plain,
+            Inject { query: Some(name), .. } => Delivery::Query(name),
+            Inject { form: Some(name), .. } => Delivery::Form(name),
+            Inject { header, .. } => {
+                Delivery::Header(header.as_deref().unwrap_or("authorization").to_ascii_lowercase())
+            }
+        };
         Ok(flow::Credential {
             secret: Some(self.secret_key_ref.to_flow()),
-            env: self.env.clone(),
+            name: self.name().into(),
             placeholder: self.placeholder(uid),
-            header: self.inject.header.as_deref().unwrap_or("authorization").to_ascii_lowercase(),
+            delivery,
             hosts: self.hosts.as_ref().map_or(Ok(all_hosts.to_vec()), |hosts| hosts.iter().map(host).collect())?,
         })
-    }
-
-    fn placeholder(&self, uid: &str) -> String {
-        format!("{}germline{}", self.placeholder_prefix, &germline_wire::digest(&(uid, &self.env))[..32])
     }
 }
 

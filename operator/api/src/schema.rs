@@ -22,6 +22,21 @@ pub(crate) fn duration_rule(schema: &mut Schema) {
     )])(schema);
 }
 
+/// The rules of a path at which a process gets a file or a folder.
+pub(crate) fn path_rules(schema: &mut Schema) {
+    schema.insert("maxLength".into(), 256.into());
+    rules(&[
+        (
+            "self.matches('^(/[.]?[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+/?$')",
+            "must be an absolute path of letters, digits and -._+@",
+        ),
+        (
+            "!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')",
+            "must not be in /proc, /dev, /tmp, /home/germline or /.germline",
+        ),
+    ])(schema);
+}
+
 fn validations(rules: &[(&str, &str)]) -> Value {
     rules.iter().map(|(rule, message)| json!({"rule": rule, "message": message})).collect()
 }

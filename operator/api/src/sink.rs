@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::{OBJECT_NAME, rules};
+use crate::{Credential, Volume};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -21,8 +22,20 @@ use crate::schema::{OBJECT_NAME, rules};
         "a sink must receive the argument of its fromArgument; add arguments/NAME to receives",
     ),
     (
-        "!has(self.credentials) || size(self.credentials) == 0 || self.endpoints.exists(e, has(e.url))",
+        "!has(self.credentials) || self.credentials.all(c, has(c.delivery) && c.delivery == 'Plain') || \
+         self.endpoints.exists(e, has(e.url))",
         "a host from an argument never gets a credential; add an endpoint with a url, or remove the credentials",
+    ),
+    (
+        "!has(self.credentials) || self.credentials.all(c, !has(c.env) || \
+         self.credentials.exists_one(d, has(d.env) && d.env == c.env))",
+        "a sink's credentials must not have a duplicate env",
+    ),
+    ("size(self.endpoints) > 0 || (has(self.volumes) && size(self.volumes) > 0)", "a sink needs endpoints or volumes"),
+    (
+        "'all' in self.receives || 'arguments' in self.receives || \
+         (!has(self.volumes) && (!has(self.credentials) || self.credentials.all(c, !has(c.delivery) || c.delivery != 'Plain')))",
+        "a sink with a volume or a Plain credential cannot be replayed, so its copy must answer; give it receives: [all]",
     ),
 ]))]
 pub struct Sink {
@@ -40,11 +53,23 @@ pub struct Sink {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
     pub exclude_tools: Vec<String>,
+    /// The prompts whose calls it serves, as patterns. None if this is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
+    pub prompts: Option<Vec<String>>,
+    /// The resources whose reads it serves, as patterns for the URIs and templates that the server lists. `*` also
+    /// covers URIs that it does not list. None if this is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
+    pub resources: Option<Vec<String>>,
     /// What the sink may learn besides its own replies: `all`, `arguments`, `arguments/NAME`, `files/NAME` or
-    /// `sinks/NAME`. It may be empty.
+    /// `sinks/NAME`. It may be empty. Only `all` includes the caller's `input`.
     #[schemars(length(max = 64), inner(length(max = 128)), transform = rules(&[(
-        "self.all(r, r.matches('^(all|arguments|(arguments|files|sinks)/.+)$'))",
+        "self.all(r, r.matches('^(all|input|arguments|(arguments|files|sinks)/.+)$'))",
         "each entry of receives must be all, arguments, arguments/NAME, files/NAME or sinks/NAME",
+    ), (
+        "!('input' in self) || 'all' in self",
+        "an answer can repeat what the question held, so a sink may receive input only with all",
     )]))]
     pub receives: Vec<String>,
     /// The server does not need its replies, as with telemetry. Other copies get an empty success from it.
@@ -54,11 +79,21 @@ pub struct Sink {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_stand_ins: bool,
     /// The URLs that the sink's copies may request.
-    #[schemars(length(min = 1, max = 32))]
+    #[serde(default)]
+    #[schemars(length(max = 32))]
     pub endpoints: Vec<Endpoint>,
-    /// Secrets for these endpoints. The server sees only placeholders.
+    /// Folders that last between calls, and that all callers share.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["env"]))]
+    #[schemars(length(max = 6))]
+    pub volumes: Vec<Volume>,
+    /// How many calls the sink serves at once, over all replicas. If this is not set: 1 with a writable volume, and
+    /// otherwise as many as the pools allow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 256))]
+    pub max_concurrent: Option<u32>,
+    /// Secrets for these endpoints.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
     pub credentials: Vec<Credential>,
 }
 
@@ -73,11 +108,11 @@ pub struct Sink {
     ),
 ]))]
 pub struct Endpoint {
-    /// An `https://` or `http://` URL. Its path is a prefix of whole segments. The host may be a DNS name, `*.NAME`,
-    /// an address, or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
+    /// An `https://` or `http://` URL, which also admits WebSockets, or `tcp://HOST:PORT`. A path is a prefix of whole
+    /// segments. The host may be a DNS name, `*.NAME`, an address, or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 320), transform = rules(&[
-        ("self.matches('^(?i)https?://[^/:]')", "an endpoint's url must start with https:// or http:// and a host"),
+        ("self.matches('^(?i)(https?|wss?|tcp)://[^/:]')", "an endpoint's url must start with https://, http:// or tcp:// and a host"),
         ("!self.matches('^[^/]*//[^/]*@')", "an endpoint's url must not hold a user name or password; use credentials"),
         ("!self.matches('[?#]')", "an endpoint's url must not have a query or a fragment"),
         ("self.matches('^[^*/]*(//[*][.])?[^*]*$')", "a wildcard can only start the host, as *.NAME; a path is already a prefix"),
@@ -121,38 +156,4 @@ pub struct KeyRef {
     /// The key in it.
     #[schemars(length(max = 253), pattern(r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$"))]
     pub key: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Credential {
-    /// A key of a Secret in the server's namespace. White space around its value is ignored.
-    pub secret_key_ref: KeyRef,
-    /// The variable in which the server finds the placeholder.
-    #[schemars(length(max = 128), pattern(r"^[A-Za-z_][A-Za-z0-9_.-]*$"))]
-    pub env: String,
-    /// The only place in a request where the placeholder is swapped for the secret.
-    #[serde(default)]
-    pub inject: Inject,
-    /// The hosts, among the sink's endpoints, that get the secret. All of them if this is not set.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 32), inner(length(max = 253)))]
-    pub hosts: Option<Vec<String>>,
-    /// Text that the placeholder starts with, for servers that check a token's form.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 32), pattern(r"^[A-Za-z0-9_.-]*$"))]
-    pub placeholder_prefix: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Inject {
-    /// A request header; `Authorization` if this is not set. Its value must be the placeholder, after at most a scheme
-    /// such as `Bearer`. A request with anything else in this header is refused.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 64), pattern(r"^[A-Za-z0-9_-]+$"), transform = rules(&[(
-        "!(self.lowerAscii() in ['host', 'connection', 'content-length', 'transfer-encoding', 'te', 'upgrade', \
-         'keep-alive', 'trailer', 'expect', 'accept-encoding', 'proxy-authorization', 'proxy-connection'])",
-        "this header controls the connection and cannot carry a credential",
-    )]))]
-    pub header: Option<String>,
 }

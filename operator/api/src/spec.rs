@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::{duration_rule, rules};
-use crate::{File, GermlineToolStatus, Sink};
+use crate::{Config, File, GermlineToolStatus, Sink, Startup, Transport};
 
 /// How to run the server, and what it may reach.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,18 +39,38 @@ use crate::{File, GermlineToolStatus, Sink};
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rules(&[(
     "!has(self.env) || !has(self.sinks) || self.sinks.all(s, !has(s.credentials) || \
-     s.credentials.all(c, self.env.all(e, e.name != c.env)))",
+     s.credentials.all(c, !has(c.env) || self.env.all(e, e.name != c.env)))",
     "a credential's env must not also be set in spec.env",
 ), (
     "!has(self.sinks) || self.sinks.all(s, s.receives.all(r, !r.startsWith('files/') || (has(self.files) && self.files.exists(f, r == 'files/' + f.name))))",
     "receives names a file that the spec does not declare",
 ), (
     "!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || self.sinks.all(x, x.name == s.name || !has(x.credentials) || \
-     s.credentials.all(c, x.credentials.all(d, c.env != d.env))))",
+     s.credentials.all(c, !has(c.env) || x.credentials.all(d, !has(d.env) || c.env != d.env))))",
     "two sinks' credentials must not have the same env",
+), (
+    "!has(self.sinks) || self.sinks.all(s, !has(s.volumes) || s.volumes.all(v, (has(v.readOnly) && v.readOnly) || \
+     (self.sinks.all(x, x.name == s.name || !has(x.volumes) || x.volumes.all(w, w.persistentVolumeClaim.claimName != v.persistentVolumeClaim.claimName)) && \
+     (!has(self.files) || self.files.all(f, !has(f.persistentVolumeClaim) || f.persistentVolumeClaim.claimName != v.persistentVolumeClaim.claimName)))))",
+    "a writable claim must not be used by another sink or a file, which would read what its sink receives",
+), (
+    "!has(self.startup) || !has(self.startup.sink) || (has(self.sinks) && size(self.sinks) == 1 && \
+     self.sinks.all(s, s.name == self.startup.sink && 'all' in s.receives && !has(s.tools) && !has(s.excludeTools)))",
+    "startup.sink must name the only sink, which must have receives: [all] and serve every tool",
+), (
+    "!has(self.isolation) || self.isolation != 'Caller' || !has(self.sinks) || (size(self.sinks) <= 1 && \
+     self.sinks.all(s, 'all' in s.receives && !has(s.tools) && !has(s.excludeTools) && s.endpoints.all(e, has(e.url))))",
+    "isolation: Caller allows one sink, with receives: [all], every tool and no fromArgument",
+), (
+    "!has(self.idleTimeout) || (has(self.isolation) && self.isolation == 'Caller')",
+    "idleTimeout applies only with isolation: Caller",
+), (
+    "!has(self.copyMethod) || self.copyMethod != 'Restore' || ((!has(self.startup) || !has(self.startup.sink)) && \
+     (!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || s.credentials.all(c, !has(c.delivery) || c.delivery != 'Plain'))))",
+    "startup.sink and Plain credentials need a fresh start; remove copyMethod: Restore",
 )]))]
 pub struct GermlineToolSpec {
-    /// The server's image, unmodified. The server must speak MCP on stdin and stdout.
+    /// The server's image, unmodified.
     #[schemars(length(max = 512), transform = rules(&[("self.matches('^[^ \\\\t\\\\r\\\\n]+$')", "image must not be empty or contain spaces")]))]
     pub image: String,
     /// Replaces the image's ENTRYPOINT, as in a pod. `$(NAME)` expands to a variable of `env` or a placeholder.
@@ -95,6 +115,23 @@ pub struct GermlineToolSpec {
     /// The user that the server runs as. The image's USER is not used.
     #[serde(default)]
     pub security_context: SecurityContext,
+    /// How the server speaks MCP. On stdin and stdout if this is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transport: Option<Transport>,
+    /// With `Pod`, the default, each call gets copies of its own. With `Caller`, each caller keeps one copy from call to
+    /// call, for servers that hold state in memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["Pod", "Caller"]))]
+    pub isolation: Option<String>,
+    /// With `isolation: Caller`, how long a caller's copy is kept after its last call. `10m` if this is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = duration_rule)]
+    pub idle_timeout: Option<String>,
+    /// How copies are made. `Auto`, the default, restores a checkpoint where that is safe. `Restore` does so even if
+    /// the runtime's random numbers would repeat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["Auto", "Restore", "Restart"]))]
+    pub copy_method: Option<String>,
     /// How many germlines to run, each with its own pool. They are spread over nodes where possible.
     #[serde(default = "one")]
     #[schemars(range(max = 64))]
@@ -102,7 +139,7 @@ pub struct GermlineToolSpec {
     /// The size of each germline's pool of copies for each sink.
     #[serde(default)]
     pub pool: Pool,
-    /// How long a copy may take over a call, such as `30s` or `5m`. Time in the queue does not count.
+    /// How long a copy may take over a call, such as `30s` or `5m`. Time in the queue, or waiting for the caller's input, does not count.
     #[serde(default = "one_minute")]
     #[schemars(transform = duration_rule)]
     pub timeout: String,
@@ -114,6 +151,14 @@ pub struct GermlineToolSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
     pub exclude_tools: Vec<String>,
+    /// What the server may ask the caller: `elicitation`, `sampling` or `roots`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 3), extend("items" = {"type": "string", "enum": ["elicitation", "sampling", "roots"]}))]
+    pub input: Vec<String>,
+    /// Public folders, which the germline and every copy see.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub config: Vec<Config>,
     /// How the germline starts.
     #[serde(default)]
     pub startup: Startup,
@@ -224,20 +269,6 @@ impl Default for Pool {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Startup {
-    /// How long the server may take to start and list its tools.
-    #[schemars(transform = duration_rule)]
-    pub timeout: String,
-}
-
-impl Default for Startup {
-    fn default() -> Self {
-        Self { timeout: one_minute() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct WitnessSearch {
     /// Replays a call that diverged, in copies that reach no sink. A proof sets the condition `LeakProven`.
     pub search: bool,
@@ -272,10 +303,21 @@ impl GermlineTool {
 }
 
 impl GermlineToolSpec {
+    /// How long a caller's copy is kept, if callers keep theirs.
+    pub fn keep(&self) -> Option<Duration> {
+        (self.isolation.as_deref() == Some("Caller")).then(|| duration(self.idle_timeout.as_deref().unwrap_or("10m")))
+    }
+
     /// Names everything in the spec that takes a new germline to change.
     pub fn revision(&self) -> String {
-        let lasting =
-            Self { replicas: 0, pool: Pool::default(), timeout: String::new(), witness: None, ..self.clone() };
+        let lasting = Self {
+            replicas: 0,
+            pool: Pool::default(),
+            timeout: String::new(),
+            idle_timeout: None,
+            witness: None,
+            ..self.clone()
+        };
         germline_wire::digest(&lasting)[..10].into()
     }
 }

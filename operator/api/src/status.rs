@@ -21,7 +21,7 @@ pub struct GermlineToolStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// Where MCP clients in the cluster reach the server.
+    /// Where MCP clients reach the server: at the chart's `gateway.externalURL`, or else in the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// The revision of the spec that serves calls. The fields that describe a germline describe this one.
@@ -30,13 +30,13 @@ pub struct GermlineToolStatus {
     /// The image that the germline and its copies run.
     #[serde(rename = "imageID", skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
-    /// A digest of the tools and instructions that the server gave.
+    /// A digest of the tools, prompts, resources and instructions that the server gave.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub catalog_digest: Option<String>,
     /// A digest of the first germline's checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint_digest: Option<String>,
-    /// How copies are made: `Restore` from a checkpoint, or `Restart` for a fresh start ahead of each call.
+    /// How copies are made: `Restore` from a checkpoint, or `Restart` if those of any sink are fresh starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_method: Option<String>,
     /// Why that method is used.
@@ -66,7 +66,7 @@ pub struct PoolStatus {
     pub sink: Option<String>,
     /// Copies that wait for a call.
     pub ready: u32,
-    /// Copies that serve a call.
+    /// Copies that serve a call, or are kept for a caller.
     pub busy: u32,
     /// Calls that wait for a copy.
     pub queued: u32,

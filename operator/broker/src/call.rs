@@ -4,17 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_egress::{Difference, Fingerprint, Ledger, Real, Stage, Watch, World};
+use germline_egress::{Difference, Fingerprint, Ledger, Stage, Watch, World};
 use germline_flow::{Plan, Policy, Sink, Source, View};
-use germline_wire::call::{Answer, Body, Call, CopyUsed, Outcome, Refusal, Reply};
-use germline_wire::node::{Barred, Routes};
+use germline_wire::call::{Answer, Body, Call, Outcome, Refusal, Reply};
+use germline_wire::node::Fault;
 use germline_wire::replay::{Staging, Transcript};
-use tokio::sync::oneshot;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::copy::{Copy, Running, Task};
+use crate::copy::Copy;
 use crate::germline::Germline;
+use crate::life::{Running, Task};
+use crate::materials::Plain;
 use crate::metrics::METRICS;
+use crate::server::Release;
+use crate::voice::{Said, Voice, voices};
 
 /// How long the answer waits for a oneWay sink's copy, which it does not need, to learn whether it diverged.
 const ONE_WAY_PATIENCE: Duration = Duration::from_secs(1);
@@ -23,36 +27,30 @@ const ONE_WAY_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Terms {
     pub germline: Arc<Germline>,
     pub policy: Arc<Policy>,
-    pub routes: Routes,
-    pub barred: Barred,
     pub timeout: Duration,
 }
 
 /// A copy that was taken from its pool. `release` is dropped once the copy is dead.
 pub struct Taken {
     pub copy: Box<Copy>,
-    pub release: Box<dyn Send + Sync>,
+    pub release: Release,
 }
 
 /// Sends the call's reply, and gives the sinks that diverged. A closed `reply` cancels the call.
 ///
 /// `copies` come from the pools that the policy `needs`, in that order.
-pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, mut reply: oneshot::Sender<Reply>) -> Vec<String> {
+pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Sender<Said>) -> Vec<String> {
     let cancelled = CancellationToken::new();
     let outcome = async {
-        let plan = terms
-            .policy
-            .plan(&terms.germline.tools[&call.tool], &call.arguments)
-            .map_err(|why| Refusal::Policy(why.to_string()))?;
-        let task = Task {
-            tool: call.tool.clone(),
-            timeout: terms.timeout,
-            cancelled: cancelled.clone(),
-            ledger: Ledger::new(&plan.views),
-        };
+        let plan = terms.policy.plan(&terms.germline.catalog().entries[&call.subject], &call.arguments);
+        let plan = plan.map_err(|why| Refusal::Policy(why.to_string()))?;
+        let (subject, ledger) = (call.subject.clone(), Ledger::new(&plan.views));
+        let task = Task { subject, timeout: terms.timeout, cancelled: cancelled.clone(), ledger };
+        let voices =
+            voices(&terms.policy, &plan.views, call.replay.is_none().then_some(plan.answering), &call.asker, &reply);
         match &call.replay {
-            None => real(terms, plan, copies, task).await,
-            Some(staging) => staged(terms, plan, staging, copies, task).await,
+            None => real(terms, plan, copies, task, voices).await,
+            Some(staging) => staged(terms, plan, staging, copies, task, voices).await,
         }
     };
     let outcome = tokio::select! {
@@ -63,46 +61,43 @@ pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, mut reply: ones
         }
     };
     let diverged = outcome.as_ref().map(|answer| answer.diverged.clone()).unwrap_or_default();
-    let _ = reply.send(outcome.map_or_else(Reply::NotStarted, Reply::Finished));
+    let _ = reply.send(Said::Reply(outcome.map_or_else(Reply::NotStarted, Reply::Finished))).await;
     diverged
 }
 
 /// Each copy lives in a task of its own, which nothing that another copy does can end.
-async fn launch(taken: Taken, view: View, world: World, task: Task) -> Running {
-    let (running, life) = taken.copy.start(view, world, task).await;
-    tokio::spawn(async move {
-        life.await;
-        drop(taken.release);
-    });
+fn launch(Taken { copy, mut release }: Taken, view: View, world: World, task: Task, voice: Voice) -> Running {
+    let (running, life) = copy.start(view, world, task, voice);
+    tokio::spawn(async move { release.keep(life.await) });
     running
 }
 
-async fn real(terms: &Terms, plan: Plan, copies: Vec<Taken>, task: Task) -> Result<Answer, Refusal> {
-    let (server, method, ledger) = (&terms.germline.server, terms.germline.seed.method, task.ledger.clone());
+fn broken(fault: Fault) -> Refusal {
+    Refusal::Broken(fault.for_caller())
+}
+
+async fn real(
+    terms: &Terms,
+    plan: Plan,
+    mut copies: Vec<Taken>,
+    task: Task,
+    voices: Vec<Voice>,
+) -> Result<Answer, Refusal> {
+    let (server, ledger) = (&terms.germline.server, task.ledger.clone());
     // All that can refuse the call comes before any copy has it.
-    let mut worlds = Vec::new();
-    for (Taken { copy, .. }, view) in copies.iter().zip(&plan.views) {
-        let materials = copy.materials(view).await.map_err(|fault| Refusal::Broken(fault.message))?;
-        let (routes, barred) = (terms.routes.clone(), terms.barred.clone());
-        worlds.push(World::Real(Real { routes, barred, materials, dial: copy.dial(), ledger: ledger.clone() }));
+    let equipped = copies.iter_mut().zip(&plan.views).map(|(taken, view)| taken.copy.equip(view, ledger.clone()));
+    let worlds = futures::future::try_join_all(equipped).await.map_err(broken)?;
+    let is_private = terms.germline.catalog().offer.private;
+    let mut running = Vec::new();
+    for (((taken, view), world), voice) in copies.into_iter().zip(plan.views).zip(worlds).zip(voices) {
+        METRICS.copy(server, &view, taken.copy.method(), &plan.sources, is_private);
+        running.push(launch(taken, view, World::Real(world), task.clone(), voice));
     }
-    plan.views.iter().for_each(|view| METRICS.copy(server, view, method, &plan.sources));
-    let launches = copies
-        .into_iter()
-        .zip(plan.views)
-        .zip(worlds)
-        .map(|((copy, view), world)| launch(copy, view, world, task.clone()));
-    let mut running = futures::future::join_all(launches).await;
 
     let lost = || (Outcome::Failed, Body::Failure("the copy was lost".into()));
     let (outcome, body) = (&mut running[plan.answering].result).await.unwrap_or_else(|_| lost());
-    let used = |copy: &Running| CopyUsed {
-        sink: copy.watch.view().sink().map(|sink| sink.name.clone()),
-        pod: copy.pod.clone(),
-        method,
-    };
-    let (copies, denied, diverged, notes) = (running.iter().map(used).collect(), Vec::new(), Vec::new(), Vec::new());
-    let mut answer = Answer { outcome, body, copies, denied, diverged, notes };
+    let mut answer =
+        Answer { copies: running.iter().map(|copy| copy.used.clone()).collect(), ..Answer::new(outcome, body) };
 
     // Every other view lies within the answering one, so the answer may wait for them.
     let answering = &running[plan.answering].watch;
@@ -121,10 +116,8 @@ async fn real(terms: &Terms, plan: Plan, copies: Vec<Taken>, task: Task) -> Resu
 /// Whether the answering copy meant to send the sink something other than the sink's own copy sent.
 async fn diverges(ledger: &Ledger, answering: &Watch, sink: &Sink) -> bool {
     let compare = || {
-        Fingerprint::compare(
-            answering.record().meant.get(&sink.name).map_or(&[], Vec::as_slice),
-            &ledger.sent(&sink.name),
-        )
+        let sent = ledger.sent(&sink.name);
+        Fingerprint::compare(answering.record().meant.get(&sink.name).map_or(&[], Vec::as_slice), &sent)
     };
     let settled = async {
         ledger.reached(&sink.name, Stage::Answered).await;
@@ -160,12 +153,13 @@ async fn settle(answer: &mut Answer, running: &[Running], ledger: &Ledger) {
         }
         let record = watch.record();
         let unanswered = record.lost_a_reply || record.requests > record.replies;
-        unknown |= matters && if no_result { record.requests > 0 } else { unanswered && answer.outcome != Outcome::Ok };
-        answer.denied.extend(record.denied);
+        let may_have_acted = record.requests > 0 || watch.view().sink().is_some_and(Sink::has_writable_volume);
+        unknown |= matters && if no_result { may_have_acted } else { unanswered && answer.outcome != Outcome::Ok };
+        answer.denied.extend_from_slice(&record.denied);
     }
     if unknown {
         answer.outcome = Outcome::Indeterminate;
-        let warning = "a request was sent to a sink, which may have acted on it: check before you retry";
+        let warning = "the call reached a sink, which may have acted on it: check before you retry";
         match &mut answer.body {
             Body::Failure(why) => *why = format!("{warning}; {why}"),
             _ => answer.notes.push(warning.into()),
@@ -180,20 +174,19 @@ async fn staged(
     staging: &Staging,
     mut copies: Vec<Taken>,
     task: Task,
+    mut voices: Vec<Voice>,
 ) -> Result<Answer, Refusal> {
     let credentials = terms.policy.sinks.iter().flat_map(|sink| &sink.credentials);
     let placeholders = credentials.map(|credential| credential.placeholder.clone()).collect();
     let (world, ledger) = (World::Staged { replies: staging.replies.clone(), placeholders }, task.ledger.clone());
-    let running =
-        launch(copies.pop().ok_or(Refusal::NotServing)?, plan.views.swap_remove(plan.answering), world, task).await;
+    let (mut taken, view) = (copies.pop().ok_or(Refusal::NotServing)?, plan.views.swap_remove(plan.answering));
+    // The caller sees what the copy would send, so it gets no secret. It gets no volume either.
+    taken.copy.ready_with(Plain::default(), &view).await.map_err(broken)?;
+    let running = launch(taken, view, world, task, voices.swap_remove(plan.answering));
     ledger.reached(running.watch.view().pool(), Stage::Closed).await;
 
-    let sent = running
-        .watch
-        .record()
-        .meant
-        .into_iter()
-        .map(|(sink, requests)| (sink, requests.iter().map(Fingerprint::to_sent).collect()));
+    let meant = std::mem::take(&mut running.watch.record().meant);
+    let sent = meant.into_iter().map(|(sink, requests)| (sink, requests.iter().map(Fingerprint::to_sent).collect()));
     let transcript = Transcript { image: terms.germline.image_id.clone(), sent: sent.collect() };
     Ok(Answer::new(Outcome::Ok, Body::Result(serde_json::to_string(&transcript).expect("a transcript is JSON"))))
 }

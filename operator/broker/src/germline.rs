@@ -1,48 +1,48 @@
-//! Starts a server with no data and no network, reads its catalog, and checkpoints it.
+//! Starts a server with no data, reads its catalog, and checkpoints it.
 
-use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use germline_egress::Authority;
-use germline_flow::Tool;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use germline_egress::{Authority, Watch};
+use germline_flow::{Host, Policy, Sink};
+use germline_wire::catalog::Offer;
 use germline_wire::cloner::{Attach, Checkpoint, Launch};
-use germline_wire::node::{self, Fault, Method, Offer, Seed, ServerId, Stage};
+use germline_wire::node::{self, Fault, Method, NO_CHECKPOINT, Reach, Seed, ServerId, Stage};
+use tokio::sync::watch;
 
+use crate::catalog::Catalog;
 use crate::lease::Lease;
-use crate::mcp::{self, Era};
 use crate::metrics::METRICS;
-use crate::process::{self, Process};
+use crate::process::{Memory, Process};
+use crate::start::{self, Start, unusable};
+use crate::{launch, materials, mcp};
 
-/// How long a start may be silent before the status says so.
-const SLOW: Duration = Duration::from_secs(5);
 /// How long a restored process may take over its first answer.
 const WAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a process that closed its pipes may take to exit by itself, so that its own exit code is reported.
-pub const EXIT_GRACE: Duration = Duration::from_millis(500);
+/// How long a process gets to close its ends of connections, which a checkpoint cannot hold.
+const SETTLE: Duration = Duration::from_millis(300);
 
 /// All that is needed to make copies.
 pub struct Germline {
     pub server: ServerId,
     pub seed: Seed,
-    pub catalog: Offer,
-    pub tools: BTreeMap<String, Tool>,
-    pub era: Era,
+    /// If the server needs its sink to start, the first copy supplies it.
+    pub catalog: OnceLock<Catalog>,
     pub authority: Arc<Authority>,
-    start: Start,
+    pub spec: node::Process,
     pub image_id: String,
-    pub mount_points: Vec<String>,
-    /// With the id of the last request that the process had answered.
-    checkpoint: Option<(Checkpoint, u64)>,
+    /// How a copy starts afresh.
+    pub launch: Launch,
+    /// What a germline that could not start without its sink said, as the end of a message.
+    pub remark: String,
+    /// Present if the checkpoint can be restored.
+    restorable: Option<(Checkpoint, Memory)>,
     /// The checkpoint lasts as long as this does.
     _lease: Lease,
-}
-
-struct Start {
-    launch: Launch,
-    timeout: Duration,
 }
 
 pub enum Progress {
@@ -51,11 +51,17 @@ pub enum Progress {
 }
 
 /// Tries until the germline is up, with growing pauses. It holds no data, so its pod can be used again.
-pub async fn raise(cloner: PathBuf, server: ServerId, assigned: node::Germline, tell: impl Fn(Progress)) {
+pub async fn raise(
+    cloner: PathBuf,
+    server: ServerId,
+    assigned: node::Germline,
+    reach: watch::Receiver<Reach>,
+    tell: impl Fn(Progress),
+) {
     for failures in 0.. {
         // Once there is a fault to show, a slow retry must not hide it.
         let slow = |note| _ = (failures == 0).then(|| tell(Progress::Stage(Stage::Slow(note))));
-        match Germline::raise(&cloner, &server, &assigned, slow).await {
+        match Germline::raise(&cloner, &server, &assigned, reach.clone(), slow).await {
             Ok(germline) => {
                 let (method, reason) = (germline.seed.method.name(), &germline.seed.method_reason);
                 tracing::info!(%server, pod = assigned.pod.name, method, reason, "the germline is up");
@@ -72,126 +78,143 @@ pub async fn raise(cloner: PathBuf, server: ServerId, assigned: node::Germline, 
 
 impl Germline {
     async fn raise(
-        cloner: &std::path::Path,
+        cloner: &Path,
         server: &ServerId,
         assigned: &node::Germline,
+        reach: watch::Receiver<Reach>,
         slow: impl Fn(String),
     ) -> Result<Self, Fault> {
-        let mount_points = assigned.process.mount_points.clone();
+        let (spec, policy, (files, volumes)) = (&assigned.process, &assigned.policy, Default::default());
         let attach =
-            Attach { pod_uid: assigned.pod.uid.clone(), mount_points: mount_points.clone(), files: Vec::new() };
-        let attached = Lease::attach(cloner, attach).await;
-        let (lease, image) = attached.map_err(|error| Fault::new("PodUnusable", error))?;
+            Attach { pod_uid: assigned.pod.uid.clone(), layout: spec.layout.clone(), germline: true, files, volumes };
+        let (lease, image) = Lease::attach(cloner, attach).await.map_err(unusable)?;
         let authority = Arc::new(Authority::generate());
-        let launch = crate::launch::launch(&assigned.process, &image, authority.pem())
+        let launch = launch::launch(spec, &image, trust(&authority, policy))
             .map_err(|error| Fault::new("CommandFailed", error))?;
-        let start = Start { launch, timeout: assigned.process.startup_timeout };
 
-        let (process, era, catalog) = start.run(&lease, slow).await?;
-        if let stderr = process.stderr().text()
-            && !stderr.is_empty()
-        {
+        // With no endpoints, this only notes what the server tries to reach.
+        let startup = policy.startup.clone().unwrap_or_default();
+        let egress =
+            start::network(&lease, &authority, startup.endpoints.iter().map(|endpoint| &endpoint.origin)).await?;
+        let watch = start::connect(&egress, &lease, &startup, materials::read(&lease, Some(&startup)).await?.0, reach);
+        let mut start = Start::new(&lease, spec, &launch, Some(watch.clone())).await?;
+        let offer = match spec.needs_sink {
+            true if policy.startup.is_none() => Ok(None),
+            true => download(&mut start, policy, &watch, slow).await.map(|()| None),
+            false => start.greet(&policy.input, slow).await.map(Some),
+        };
+        let offer: Option<Offer> = match offer {
+            Ok(offer) => offer,
+            Err(failure) => return Err(start.explain(failure, false).await),
+        };
+        drop(egress);
+        let stderr = start.process.stderr().text();
+        if !stderr.is_empty() {
             tracing::info!(%server, stderr, "the germline wrote to stderr");
         }
-        let checkpoint = checkpoint(server, &lease, process, era).await;
-        let seed = Seed {
-            id: format!("{:016x}", rand::random::<u64>()),
-            method: if checkpoint.is_ok() { Method::Restore } else { Method::Restart },
-            method_reason: match &checkpoint {
-                Ok(_) => "the server was checkpointed, and a trial restore answered".into(),
-                Err(error) => format!("the server cannot be checkpointed: {error}"),
-            },
-            checkpoint_digest: checkpoint.as_ref().ok().map(|(checkpoint, _)| checkpoint.digest.clone()),
-            catalog_digest: catalog_digest(&catalog),
+        if policy.startup.is_some() || spec.http.is_some() {
+            tokio::time::sleep(SETTLE).await;
+        }
+
+        let (began, memory) = (Instant::now(), start.process.memory());
+        let method = if spec.needs_sink { Some(Method::Restart) } else { spec.method };
+        let checkpoint = lease.checkpoint(method).await.map_err(|error| Fault::new("CheckpointFailed", error))?;
+        let mut digest = checkpoint.digest.clone();
+        if digest.is_ok() {
+            METRICS.phase(server, "checkpoint", began);
+            digest = wake(&lease, spec, &checkpoint, &memory).await.map_err(|error| error.to_string()).and(digest);
+            let _ = lease.stop(Duration::ZERO).await;
+        }
+        let plain = policy.sinks.iter().find(|sink| sink.plain().next().is_some());
+        let (method, method_reason) = match (&digest, method, plain) {
+            (Err(why), Some(Method::Restore), _) => {
+                return Err(Fault::new("CheckpointFailed", format!("{NO_CHECKPOINT}: {why}")));
+            }
+            _ if spec.needs_sink => (Method::Restart, "the server needs its sink to start (spec.startup.sink)".into()),
+            (_, Some(Method::Restart), _) => (Method::Restart, "spec.copyMethod asks for it".into()),
+            (Err(why), ..) => (Method::Restart, format!("{NO_CHECKPOINT}: {why}")),
+            (_, _, Some(sink)) => {
+                (Method::Restart, format!("the copies of the sink {} start with a Plain credential", sink.name))
+            }
+            _ => (Method::Restore, "the server was checkpointed, and a trial restore answered".into()),
         };
-        let tools = catalog.tools.iter().map(|tool| Tool::new(mcp::tool_name(tool), &tool["inputSchema"]));
-        let tools = tools.map(|tool| (tool.name.clone(), tool)).collect();
-        let (server, checkpoint) = (server.clone(), checkpoint.ok());
+        let (id, checkpoint_digest) = (format!("{:016x}", rand::random::<u64>()), digest.ok());
         Ok(Self {
-            server,
-            seed,
-            catalog,
-            tools,
-            era,
-            mount_points,
+            server: server.clone(),
+            catalog: offer.map_or_else(OnceLock::new, |offer| Catalog::new(offer).into()),
             authority,
-            start,
+            spec: spec.clone(),
             image_id: image.id,
-            checkpoint,
+            launch: launch::for_copies(launch, checkpoint.id, policy.startup.is_some()),
+            remark: if spec.needs_sink && !stderr.is_empty() {
+                format!("; without its sink it wrote:\n{stderr}")
+            } else {
+                String::new()
+            },
+            restorable: checkpoint_digest.is_some().then_some((checkpoint, memory)),
+            seed: Seed { id, method, method_reason, checkpoint_digest, catalog_digest: None },
             _lease: lease,
         })
     }
 
-    /// Makes a data-free process like this one in another pod.
-    pub async fn reproduce(&self, lease: &Lease, image_id: &str) -> Result<Process, Fault> {
-        if image_id != self.image_id {
-            return Err(Fault::new("PodUnusable", "a copy's pod does not run the germline's image"));
-        }
-        match &self.checkpoint {
-            Some((checkpoint, last_id)) => {
-                wake(lease, checkpoint, *last_id, self.era).await.map_err(|error| Fault::new("RestoreFailed", error))
-            }
-            None => Ok(self.start.run(lease, drop).await?.0),
-        }
+    /// The catalog of a germline that serves.
+    pub fn catalog(&self) -> &Catalog {
+        self.catalog.get().expect("only a germline with a catalog serves")
+    }
+
+    pub fn method(&self, sink: Option<&Sink>) -> Method {
+        let is_plain = sink.is_some_and(|sink| sink.plain().next().is_some());
+        if self.restorable.is_some() && !is_plain { Method::Restore } else { Method::Restart }
+    }
+
+    /// Makes a data-free process like the germline in another pod, if [`Self::method`] is `Restore`.
+    pub async fn restore(&self, lease: &Lease) -> Result<Process, Fault> {
+        let (checkpoint, memory) = self.restorable.as_ref().expect("the method is Restore");
+        wake(lease, &self.spec, checkpoint, memory).await.map_err(|error| Fault::new("RestoreFailed", error))
     }
 }
 
-impl Start {
-    async fn run(&self, lease: &Lease, slow: impl Fn(String)) -> Result<(Process, Era, Offer), Fault> {
-        let started = async { Process::new(lease.start(&self.launch).await?, 0) };
-        let mut process = started.await.map_err(|error| Fault::new("CommandFailed", error))?;
-        let stderr = process.stderr();
-        let silence = async {
-            tokio::time::sleep(SLOW.min(self.timeout)).await;
-            slow(format!("the server has not answered on stdout yet{}", stderr.suffix()));
-            tokio::time::sleep(self.timeout.saturating_sub(SLOW)).await;
-        };
-        let failure = tokio::select! {
-            opened = mcp::open(&mut process) => match opened {
-                Ok((era, catalog)) => return Ok((process, era, catalog)),
-                Err(error) => Some(error),
-            },
-            () = silence => None,
-        };
-
-        let closed = matches!(failure, Some(mcp::Error::Process(process::Error::Closed)));
-        let exit = lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO }).await;
-        let (reason, what) = match (failure, exit) {
-            (Some(_), Ok(exit)) if closed => ("ServerExited", format!("{exit} before it had listed its tools")),
-            (Some(error), _) => ("ProtocolError", error.to_string()),
-            (None, _) => {
-                let advice = "it must speak MCP on stdin and stdout, and start with no network";
-                ("StartupTimeout", format!("did not answer within {:?} (spec.startup.timeout); {advice}", self.timeout))
-            }
-        };
-        Err(Fault::new(reason, format!("the server {what}{}", process.last_words().await.suffix())))
-    }
+/// The CAs that the server trusts. TLS over plain TCP ends at the sink, so it needs the public ones.
+fn trust(authority: &Authority, policy: &Policy) -> String {
+    let public = if policy.sinks.iter().any(Sink::has_tcp) { &germline_wire::web::PUBLIC_CAS[..] } else { &[] };
+    public.iter().fold(authority.pem(), |pem, certificate| {
+        let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
+        format!("{pem}-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    })
 }
 
-/// Checkpoints the process, and proves the checkpoint with a trial restore. Either way the process is gone.
-async fn checkpoint(server: &ServerId, lease: &Lease, process: Process, era: Era) -> io::Result<(Checkpoint, u64)> {
-    let began = Instant::now();
-    let checkpoint = lease.checkpoint().await?;
-    METRICS.phase(server, "checkpoint", began);
-    let trial = wake(lease, &checkpoint, process.last_id, era).await;
-    let _ = lease.stop(Duration::ZERO).await;
-    trial.map(|_| (checkpoint, process.last_id))
+/// Runs a server that needs its sink for as long as it gets on without, which is long enough to fetch its packages.
+async fn download(
+    start: &mut Start<'_>,
+    policy: &Policy,
+    watch: &Watch,
+    slow: impl Fn(String),
+) -> Result<(), start::Failure> {
+    let is_sinks = |host: &str| {
+        let mut hosts = policy.sinks.iter().flat_map(|sink| &sink.endpoints).map(|endpoint| &endpoint.origin.host);
+        Host::parse(host).is_ok_and(|host| hosts.any(|own| own.covers(&host)))
+    };
+    let asks_for_its_sink = async {
+        while !watch.record().denied.iter().any(|denied| is_sinks(&denied.host)) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let greeted = tokio::select! {
+        greeted = start.greet(&policy.input, slow) => greeted.map(drop),
+        () = asks_for_its_sink => Ok(()),
+    };
+    let record = watch.record();
+    let has_fetched =
+        record.replies > 0 && !record.lost_a_reply && record.denied.iter().all(|denied| is_sinks(&denied.host));
+    greeted.or_else(|failure| if has_fetched && failure.is_some() { Ok(()) } else { Err(failure) })
 }
 
-async fn wake(lease: &Lease, checkpoint: &Checkpoint, last_id: u64, era: Era) -> io::Result<Process> {
-    let mut process = Process::new(lease.restore(checkpoint).await?, last_id)?;
-    let what = match tokio::time::timeout(WAKE_TIMEOUT, era.exercise(&mut process)).await {
+async fn wake(lease: &Lease, spec: &node::Process, checkpoint: &Checkpoint, memory: &Memory) -> io::Result<Process> {
+    let mut process = Process::new(lease.restore(checkpoint).await?, lease, spec.http.as_ref(), memory.clone())?;
+    let what = match tokio::time::timeout(WAKE_TIMEOUT, mcp::exercise(&mut process)).await {
         Ok(Ok(())) => return Ok(process),
         Ok(Err(error)) => error.to_string(),
         Err(_) => "did not answer".into(),
     };
     Err(io::Error::other(format!("the restored server {what}{}", process.stderr().suffix())))
-}
-
-/// The same for the same tools and instructions, whatever their order or that of their keys.
-fn catalog_digest(catalog: &Offer) -> String {
-    let mut tools = catalog.tools.clone();
-    tools.sort_by(|a, b| mcp::tool_name(a).cmp(mcp::tool_name(b)));
-    tools.iter_mut().for_each(serde_json::Value::sort_all_objects);
-    format!("sha256:{}", germline_wire::digest(&(tools, &catalog.instructions)))
 }

@@ -1,8 +1,8 @@
 //! A server's command line and environment, worked out as the kubelet and the runtime would.
 
 use germline_wire::cloner::{Image, Launch};
-use germline_wire::node::Process;
-use germline_wire::pod::{CA_BUNDLE, HOME};
+use germline_wire::node::{Method, Process};
+use germline_wire::pod::{CA_BUNDLE, HOME, HOOKS};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -51,9 +51,45 @@ pub fn launch(process: &Process, image: &Image, ca: String) -> Result<Launch, Er
         .chain(declared.iter().map(|(name, value)| (name.as_str(), value.as_str())))
         .chain(TRUST.map(|name| (name, CA_BUNDLE)))
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let mut env: Vec<_> = env.collect();
+    if process.method != Some(Method::Restart) && !process.needs_sink {
+        // The hooks that renew a restored copy's random numbers.
+        for (name, hook, separator) in
+            [("PYTHONPATH", HOOKS.into(), ":"), ("NODE_OPTIONS", format!("--require {HOOKS}/renew.cjs"), " ")]
+        {
+            let own = env
+                .iter()
+                .rfind(|(other, _)| other == name)
+                .map(|(_, value)| value.clone())
+                .filter(|value| !value.is_empty());
+            env.push((name.into(), [hook].into_iter().chain(own).collect::<Vec<String>>().join(separator)));
+        }
+    }
+    let credentials = process.files.iter().map(|(_, placeholder)| placeholder.clone()).collect();
     let working_dir =
         process.working_dir.clone().unwrap_or_else(|| format!("/{}", image.working_dir.trim_start_matches('/')));
-    (!argv.is_empty()).then(|| Launch { argv, env: env.collect(), working_dir, ca }).ok_or(Error::NoCommand)
+    (!argv.is_empty())
+        .then(|| Launch { argv, env, working_dir, ca, credentials, ..Launch::default() })
+        .ok_or(Error::NoCommand)
+}
+
+/// Makes the germline's launch that of a copy which starts afresh. With `inherits`, it has what the germline downloaded.
+pub fn for_copies(mut launch: Launch, checkpoint: u64, inherits: bool) -> Launch {
+    if inherits {
+        launch.env.extend(["NPM_CONFIG_OFFLINE", "UV_OFFLINE"].map(|name| (name.into(), "true".into())));
+    }
+    Launch { checkpoint: Some(checkpoint), inherits, ..launch }
+}
+
+/// Puts `Plain` secrets in the place of their placeholders. This follows expansion, so a `$` in a secret stays one.
+pub fn reveal(mut launch: Launch, secrets: &[(String, String)]) -> Launch {
+    for text in
+        launch.argv.iter_mut().chain(launch.env.iter_mut().map(|(_, value)| value)).chain(&mut launch.credentials)
+    {
+        *text =
+            secrets.iter().fold(std::mem::take(text), |text, (placeholder, secret)| text.replace(placeholder, secret));
+    }
+    launch
 }
 
 /// Replaces `$(NAME)` with the variable's value and `$$` with `$`. An unknown name stays as it is written.

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use germline_wire::cloner::{self, Attach, Checkpoint, Exit, Image, Launch, Reply, Request};
+use germline_wire::cloner::{self, Attach, Checkpoint, Data, Exit, Image, Launch, Reply, Request};
+use germline_wire::node::Method;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 
@@ -47,6 +48,12 @@ impl Channel {
         }
     }
 
+    /// A socket in the pod's network namespace, or `inside` that of its process.
+    pub async fn tcp_socket(&self, ipv6: bool, inside: bool) -> io::Result<TcpSocket> {
+        let [socket] = self.descriptors(Request::Socket { ipv6, inside }).await?;
+        Ok(TcpSocket::from_std_stream(socket.into()))
+    }
+
     async fn descriptors<const N: usize>(&self, request: Request) -> io::Result<[OwnedFd; N]> {
         self.ask(request).await?.1.try_into().map_err(|_| unexpected())
     }
@@ -54,10 +61,7 @@ impl Channel {
 
 impl germline_egress::Dial for Channel {
     fn socket(&self, ipv6: bool) -> BoxFuture<'_, io::Result<TcpSocket>> {
-        Box::pin(async move {
-            let [socket] = self.descriptors(Request::Socket { ipv6 }).await?;
-            Ok(TcpSocket::from_std_stream(socket.into()))
-        })
+        Box::pin(self.tcp_socket(ipv6, false))
     }
 }
 
@@ -86,8 +90,8 @@ impl Lease {
         self.0.descriptors(Request::Start(launch.clone())).await
     }
 
-    pub async fn checkpoint(&self) -> io::Result<Checkpoint> {
-        match self.0.ask(Request::Checkpoint).await?.0 {
+    pub async fn checkpoint(&self, method: Option<Method>) -> io::Result<Checkpoint> {
+        match self.0.ask(Request::Checkpoint { method }).await?.0 {
             Reply::Checkpointed(checkpoint) => Ok(checkpoint),
             _ => Err(unexpected()),
         }
@@ -97,8 +101,8 @@ impl Lease {
         self.0.descriptors(Request::Restore { checkpoint: checkpoint.id }).await
     }
 
-    pub async fn show_files(&self) -> io::Result<()> {
-        self.0.ask(Request::ShowFiles).await.map(drop)
+    pub async fn show(&self, data: Data) -> io::Result<()> {
+        self.0.ask(Request::Show(data)).await.map(drop)
     }
 
     pub async fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {

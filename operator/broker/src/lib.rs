@@ -7,18 +7,24 @@
 //! |---|---|
 //! | `service` | the routes that the controller and the gateways call |
 //! | `server`, `line`, `pool`, `queue` | which pod is in which state, and which call gets which copies |
-//! | `germline`, `launch` | start the server, read its catalog, checkpoint it |
-//! | `copy` | make a copy in a pod, and spend it on one call |
+//! | `germline`, `launch`, `start`, `catalog` | start the server, read its catalog, checkpoint it |
+//! | `copy`, `materials`, `life` | make a copy in a pod, and spend it on one call |
 //! | `call`, `search` | run a call's copies together; look for a witness if they diverged |
-//! | `process`, `mcp` | talk to a confined process |
+//! | `process`, `stdio`, `web`, `mcp`, `exchange` | talk to a confined process |
+//! | `voice`, `desk` | talk to the caller while a call runs |
 //! | `lease` | talk to the cloner |
 
 mod call;
+mod catalog;
 mod copy;
+mod desk;
+mod exchange;
 mod germline;
 mod launch;
 mod lease;
+mod life;
 mod line;
+mod materials;
 mod mcp;
 mod metrics;
 mod pool;
@@ -27,6 +33,10 @@ mod queue;
 mod search;
 mod server;
 mod service;
+mod start;
+mod stdio;
+mod voice;
+mod web;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -35,15 +45,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_wire::call::{Call, Refusal, Reply};
+use germline_wire::catalog::Offer;
 use germline_wire::link;
-use germline_wire::node::{Offer, Report, ServerId};
+use germline_wire::node::{Report, ServerId};
 use germline_wire::table::Table;
 use germline_wire::tls::Identity;
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+
+use crate::desk::Desk;
+use crate::voice::Said;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -66,26 +81,23 @@ struct Broker {
     servers: Mutex<BTreeMap<ServerId, server::Handle>>,
     reports: Table<Report>,
     offers: Table<Offer>,
+    desk: Arc<Desk>,
     /// Calls that have been taken, and are waited for at shutdown.
     calls: TaskTracker,
 }
 
 impl Broker {
-    /// Queues a call, and waits for its reply. Dropping the future cancels it.
-    async fn call(&self, call: Call) -> Option<Reply> {
-        let (reply, replied) = tokio::sync::oneshot::channel();
+    /// Queues a call. Dropping the receiver cancels it.
+    fn call(&self, call: Call) -> mpsc::Receiver<Said> {
+        let (reply, said) = mpsc::channel(16);
         match self.servers.lock().get(&call.server).filter(|_| !self.calls.is_closed()) {
             Some(server) => {
-                _ = server.send(server::Event::Call(queue::Waiter {
-                    call,
-                    reply,
-                    since: Instant::now(),
-                    tracked: self.calls.token(),
-                }))
+                let waiter = queue::Waiter { call, reply, since: Instant::now(), tracked: self.calls.token() };
+                let _ = server.send(server::Event::Call(Box::new(waiter)));
             }
-            None => return Some(Reply::NotStarted(Refusal::NotServing)),
+            None => _ = reply.try_send(Said::Reply(Reply::NotStarted(Refusal::NotServing))),
         }
-        replied.await.ok()
+        said
     }
 }
 
@@ -101,8 +113,9 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     };
     let listener = link::listen(link::PORT).await?;
     let identity = Identity::Folder(options.tls.clone());
-    let (reports, offers) = Default::default();
-    let broker = Arc::new(Broker { options, servers: Mutex::default(), reports, offers, calls: TaskTracker::new() });
+    let (reports, offers, desk) = Default::default();
+    let broker =
+        Arc::new(Broker { options, servers: Mutex::default(), reports, offers, desk, calls: TaskTracker::new() });
     ready.cancel();
 
     let drained = async {

@@ -1,18 +1,19 @@
 //! A germline and its copies, under the policy that is assigned to it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use germline_flow::Policy;
+use germline_flow::{Kind, Policy};
 use germline_wire::call::{Call, Refusal};
-use germline_wire::node::{Duty, GermlineReport, Offer, PoolName, Review, Stage};
+use germline_wire::catalog::{List, MAX_NAME, Offer};
+use germline_wire::node::{Duty, GermlineReport, PoolName, Review, Seed, Stage};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::germline::{Germline, Progress};
-use crate::mcp;
+
 use crate::pool::Pools;
 
-/// How many refusals, and how many unknown names, are reported.
+/// How many refusals, and how many other problems, are reported.
 const MAX_REMARKS: usize = 8;
 
 pub struct Line {
@@ -25,8 +26,8 @@ pub struct Line {
     pub witness: Option<String>,
     stage: Stage,
     review: Review,
-    /// The pools that the policy can need for the germline's tools.
-    wanted: BTreeSet<PoolName>,
+    /// The pools that the policy can need for the germline's catalog, each with whether no tool needs it.
+    wanted: BTreeMap<PoolName, bool>,
     _raising: AbortOnDropHandle<()>,
 }
 
@@ -51,29 +52,75 @@ impl Line {
         self.review();
     }
 
-    fn review(&mut self) {
-        let Some(germline) = &self.germline else { return };
-        let catalog: Vec<_> = germline.tools.values().cloned().collect();
-        let allowed = || catalog.iter().filter(|tool| self.policy.tools.allows(&tool.name));
-        let refusals = allowed().filter_map(|tool| Some(self.policy.check_tool(tool).err()?.to_string()));
+    /// Holds the policy against the catalog, whenever either has changed.
+    pub fn review(&mut self) {
+        let (Some(germline), policy) = (&self.germline, &self.policy) else { return };
+        let Some(catalog) = germline.catalog.get() else {
+            self.wanted = policy.sinks.iter().map(|sink| (sink.name.clone(), false)).collect();
+            return;
+        };
+        let entries: Vec<_> = catalog.entries.values().cloned().collect();
+        let allowed = || entries.iter().filter(|entry| policy.allows(entry));
+        let tools: Vec<_> = allowed().filter(|entry| entry.kind == Kind::Tool).cloned().collect();
+        let refusals = allowed().filter_map(|entry| Some(policy.check_tool(entry).err()?.to_string()));
+        let room = MAX_NAME - germline.server.name.len() - 1;
+        let too_long = allowed()
+            .filter(|entry| entry.kind != Kind::Resource && !entry.completes && entry.name.len() > room)
+            .map(|entry| {
+                let name = if catalog.offer.private { "(private)" } else { &entry.name };
+                format!(
+                    "the {} {name:?} is left out of /mcp/NAMESPACE: with the server's name it is over {MAX_NAME} bytes",
+                    entry.kind.name()
+                )
+            });
         // A server chose some of these words.
         let remarks =
             |all: Vec<String>| all.into_iter().take(MAX_REMARKS).map(|text| text.chars().take(800).collect()).collect();
         self.review = Review {
-            tools: allowed().count() as u32,
-            refusals: remarks(refusals.collect()),
-            unknown_names: remarks(self.policy.unknown_names(&catalog)),
+            tools: tools.len() as u32,
+            refusals: remarks(refusals.filter(|_| !catalog.offer.private).collect()),
+            problems: remarks(policy.unknown_names(&entries).into_iter().chain(too_long).collect()),
         };
-        self.wanted = self.policy.pools(&catalog).into_iter().map(|sink| sink.unwrap_or_default().into()).collect();
+        let awake = policy.pools(if tools.is_empty() { &entries } else { &tools });
+        self.wanted = policy
+            .pools(&entries)
+            .into_iter()
+            .map(|sink| (sink.unwrap_or_default().into(), !awake.contains(&sink)))
+            .collect();
+        self.stage = Stage::Up(Seed { catalog_digest: Some(catalog.digest.clone()), ..germline.seed.clone() });
+    }
+
+    /// A copy has supplied the catalog since the last review.
+    pub fn has_new_catalog(&self) -> bool {
+        matches!(&self.stage, Stage::Up(seed) if seed.catalog_digest.is_none())
+            && self.germline.as_ref().is_some_and(|germline| germline.catalog.get().is_some())
     }
 
     pub fn serving(&self) -> Option<&Arc<Germline>> {
-        self.germline.as_ref().filter(|_| self.duty == Duty::Serve)
+        self.germline.as_ref().filter(|germline| self.duty == Duty::Serve && germline.catalog.get().is_some())
+    }
+
+    /// The caller's identity, if callers keep their copies.
+    pub fn keeper<'a>(&self, call: &'a Call) -> Option<&'a str> {
+        self.germline.as_ref().filter(|germline| germline.spec.per_caller).map(|_| &*call.asker.identity)
+    }
+
+    /// The pools whose sinks have `maxConcurrent`, with that.
+    pub fn limits(&self) -> impl Iterator<Item = (&PoolName, u32)> {
+        self.policy.sinks.iter().filter_map(|sink| Some((&sink.name, sink.max_concurrent?)))
     }
 
     /// The pools from each of which the call needs one copy.
     pub fn needs(&self, call: &Call) -> Result<Vec<PoolName>, Refusal> {
-        let tool = self.serving().and_then(|germline| germline.tools.get(&call.tool)).ok_or(Refusal::NotServing)?;
+        let tool = self
+            .serving()
+            .and_then(|germline| germline.catalog().entries.get(&call.subject))
+            .ok_or(Refusal::NotServing)?;
+        if let Some(field) = self.policy.sole.as_ref().filter(|_| call.replay.is_some()) {
+            return Err(Refusal::Policy(format!(
+                "with {field} nothing is withheld, and no copy can be cut off for a replay"
+            )));
+        }
         let (pools, answering) =
             self.policy.needs(tool, &call.arguments).map_err(|why| Refusal::Policy(why.to_string()))?;
         match call.replay.as_ref().map(|staging| staging.files_of.as_deref().unwrap_or(pools[answering])) {
@@ -88,15 +135,20 @@ impl Line {
             stage: self.stage.clone(),
             review: self.review.clone(),
             witness: self.witness.clone(),
-            pools: self.wanted.iter().map(|pool| (pool.clone(), self.pools.report(pool))).collect::<BTreeMap<_, _>>(),
+            pools: self
+                .wanted
+                .iter()
+                .map(|(pool, may_sleep)| (pool.clone(), self.pools.report(pool, *may_sleep)))
+                .collect(),
+            callers: self.pools.callers(),
             spent: self.pools.spent(),
             drained: self.duty == Duty::Retire && self.pools.is_idle(),
         }
     }
 
     pub fn offer(&self) -> Option<Offer> {
-        let mut offer = self.serving()?.catalog.clone();
-        offer.tools.retain(|tool| self.policy.tools.allows(mcp::tool_name(tool)));
+        let mut offer = self.serving()?.catalog().offer.clone();
+        offer.tools.retain(|tool| self.policy.tools.allows(List::Tools.key(tool)));
         Some(offer)
     }
 }

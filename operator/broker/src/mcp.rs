@@ -1,23 +1,15 @@
-//! The MCP that the broker speaks to a server. Messages stay JSON values, so nothing unknown is lost.
+//! How the broker greets a server and reads its catalog. Messages stay JSON values, so nothing unknown is lost.
 
-use germline_wire::call::{MAX_VALUES, count_values};
-use germline_wire::node::Offer;
+use std::collections::BTreeSet;
+
+use germline_flow::Input;
+use germline_wire::call::{MAX_VALUES, Response, count_values};
+use germline_wire::catalog::{List, Offer};
+use germline_wire::mcp::{CAPABILITIES_KEY, HANDSHAKE, SERVER_INFO_KEY, STATELESS, VERSION_KEY};
 use serde_json::{Map, Value, json};
 
-use crate::process::{self, Process, Response};
-
-const HANDSHAKE_REVISION: &str = "2025-11-25";
-const STATELESS_REVISION: &str = "2026-07-28";
-const MAX_TOOLS: usize = 1024;
-const MAX_TOOL_NAME: usize = 128;
-const MAX_CATALOG_BYTES: usize = 8 << 20;
-
-/// Whether a server opens with `initialize`, or wants its metadata on every request.
-#[derive(Clone, Copy)]
-pub enum Era {
-    Handshake,
-    Stateless,
-}
+use crate::catalog::{self, MAX_BYTES};
+use crate::process::{self, Process};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -33,107 +25,105 @@ fn client() -> Value {
     json!({"name": "germline", "version": env!("CARGO_PKG_VERSION")})
 }
 
+fn capabilities(input: &BTreeSet<Input>) -> Value {
+    input.iter().map(|kind| (kind.name(), json!({}))).collect::<Value>()
+}
+
 fn refused(method: &'static str) -> impl FnOnce(Value) -> Error {
     move |error| Error::Refused { method, error: error.to_string().chars().take(500).collect() }
 }
 
-/// Greets a server that has just started, and reads its catalog.
-pub async fn open(process: &mut Process) -> Result<(Era, Offer), Error> {
+/// The `_meta` of a request. A server that had no handshake wants to be told about its client each time.
+pub fn meta(process: &Process, input: &BTreeSet<Input>) -> Map<String, Value> {
+    let about = [
+        (VERSION_KEY, STATELESS.into()),
+        ("io.modelcontextprotocol/clientInfo", client()),
+        (CAPABILITIES_KEY, capabilities(input)),
+    ];
+    about.into_iter().filter(|_| process.revision.is_none()).map(|(key, value)| (key.into(), value)).collect()
+}
+
+async fn request(process: &mut Process, method: &str, mut params: Value) -> Result<Response, process::Error> {
+    if process.revision.is_none() {
+        params["_meta"] = meta(process, &BTreeSet::new()).into();
+    }
+    process.request(method, params).await
+}
+
+/// Greets a server that has just started, and reads its catalog. `input` is what it may ask during calls.
+pub async fn open(process: &mut Process, input: &BTreeSet<Input>) -> Result<Offer, Error> {
+    process.reachable().await?;
     // The specification suggests probing with `server/discover`, which an older server may leave unanswered until a
     // timeout. A newer one refuses `initialize` at once.
-    let hello = json!({"protocolVersion": HANDSHAKE_REVISION, "capabilities": {}, "clientInfo": client()});
-    let (era, server_info, greeting) = match process.request("initialize", hello).await? {
+    let hello = json!({"protocolVersion": HANDSHAKE, "capabilities": capabilities(input), "clientInfo": client()});
+    let (server_info, greeting) = match process.request("initialize", hello).await? {
         Ok(greeting) => {
-            process.notify("notifications/initialized").await?;
-            (Era::Handshake, greeting["serverInfo"].clone(), greeting)
+            let revision =
+                greeting["protocolVersion"].as_str().filter(|text| text.len() == HANDSHAKE.len() && text.is_ascii());
+            process.revision = Some(revision.unwrap_or(HANDSHAKE).into());
+            process.initialized().await;
+            (greeting["serverInfo"].clone(), greeting)
         }
         Err(error) => {
-            let greeting = Era::Stateless.request(process, "server/discover", Map::new()).await?;
+            let greeting = request(process, "server/discover", json!({})).await?;
             let greeting = greeting.map_err(|_| refused("initialize")(error))?;
-            (Era::Stateless, greeting["_meta"]["io.modelcontextprotocol/serverInfo"].clone(), greeting)
+            (greeting["_meta"][SERVER_INFO_KEY].clone(), greeting)
         }
     };
-    let tools = if greeting["capabilities"]["tools"].is_null() { Vec::new() } else { era.list_tools(process).await? };
-    let catalog = Offer { server_info, instructions: greeting["instructions"].as_str().map(Into::into), tools };
-    check(&catalog).map_err(Error::Catalog)?;
-    Ok((era, catalog))
-}
-
-pub fn tool_name(tool: &Value) -> &str {
-    tool["name"].as_str().unwrap_or_default()
-}
-
-fn check(catalog: &Offer) -> Result<(), String> {
-    let mut names = std::collections::BTreeSet::new();
-    for tool in &catalog.tools {
-        let name = tool_name(tool);
-        if !(1..=MAX_TOOL_NAME).contains(&name.len()) {
-            return Err(format!("has a tool whose name is not 1 to {MAX_TOOL_NAME} bytes long"));
-        } else if !tool["inputSchema"].is_object() {
-            return Err(format!("has no inputSchema for the tool {name:?}"));
-        } else if !names.insert(name) {
-            return Err(format!("has two tools named {name:?}"));
+    let capabilities = ["tools", "prompts", "resources", "completions", "logging"];
+    let mut offer = Offer {
+        server_info,
+        instructions: greeting["instructions"].as_str().map(Into::into),
+        capabilities: capabilities
+            .into_iter()
+            .filter(|name| !greeting["capabilities"][name].is_null())
+            .map(Into::into)
+            .collect(),
+        ..Offer::default()
+    };
+    if offer.has("logging") && process.revision.is_some() {
+        // The broker filters by each caller's level, so that no copy learns it.
+        let _ = process.request("logging/setLevel", json!({"level": "debug"})).await?;
+    }
+    let mut budget = (MAX_BYTES, MAX_VALUES);
+    for list in List::ALL {
+        let entries = if offer.has(list.capability()) { read(process, list, &mut budget).await? } else { Vec::new() };
+        match list {
+            List::Tools => offer.tools = entries,
+            List::Prompts => offer.prompts = entries,
+            List::Resources => offer.resources = entries,
+            List::Templates => offer.templates = entries,
         }
     }
-    // The catalog travels inside other messages, and one that a gateway cannot read would cut it off from this node.
-    let wrapped = json!([[[[catalog]]]]).to_string();
-    if wrapped.len() > MAX_CATALOG_BYTES {
-        return Err(format!("is larger than {} MiB", MAX_CATALOG_BYTES >> 20));
-    }
-    serde_json::from_str::<Value>(&wrapped).map(drop).map_err(|_| "is nested more than 120 deep".into())
+    catalog::check(&offer).map_err(Error::Catalog).map(|()| offer)
 }
 
-impl Era {
-    async fn request(
-        self,
-        process: &mut Process,
-        method: &str,
-        mut params: Map<String, Value>,
-    ) -> Result<Response, process::Error> {
-        if let Self::Stateless = self {
-            let meta = json!({
-                "io.modelcontextprotocol/protocolVersion": STATELESS_REVISION,
-                "io.modelcontextprotocol/clientInfo": client(),
-                "io.modelcontextprotocol/clientCapabilities": {},
-            });
-            params.insert("_meta".into(), meta);
+/// Reads all pages of a list, within what is left of the catalog's bytes and values.
+async fn read(process: &mut Process, list: List, (bytes, values): &mut (usize, usize)) -> Result<Vec<Value>, Error> {
+    let (mut entries, mut params) = (Vec::new(), json!({}));
+    loop {
+        let page = match request(process, list.method(), params).await? {
+            // Many servers lack one of these, or cannot list them without their sink.
+            Err(_) if list != List::Tools => return Ok(entries),
+            page => page.map_err(refused(list.method()))?,
+        };
+        let text = page.to_string();
+        (*bytes, *values) = (bytes.checked_sub(text.len()).zip(values.checked_sub(count_values(text.as_bytes()))))
+            .ok_or_else(|| {
+                Error::Catalog(format!("has more than {MAX_VALUES} JSON values or {} MiB", MAX_BYTES >> 20))
+            })?;
+        match page[list.field()].as_array() {
+            None if list == List::Tools => return Err(Error::Catalog("has no list of tools".into())),
+            more => entries.extend(more.into_iter().flatten().cloned()),
         }
-        process.request(method, params.into()).await
-    }
-
-    async fn list_tools(self, process: &mut Process) -> Result<Vec<Value>, Error> {
-        let (mut tools, mut params, mut bytes, mut values) = (Vec::new(), Map::new(), 0, 0);
-        loop {
-            let page = self.request(process, "tools/list", params).await?.map_err(refused("tools/list"))?;
-            let text = page.to_string();
-            (bytes, values) = (bytes + text.len(), values + count_values(text.as_bytes()));
-            tools
-                .extend(page["tools"].as_array().ok_or(Error::Catalog("has no list of tools".into()))?.iter().cloned());
-            if tools.len() > MAX_TOOLS || bytes > MAX_CATALOG_BYTES || values > MAX_VALUES {
-                return Err(Error::Catalog(format!(
-                    "has more than {MAX_TOOLS} tools, {MAX_VALUES} JSON values or {} MiB",
-                    MAX_CATALOG_BYTES >> 20
-                )));
-            }
-            match page["nextCursor"].as_str() {
-                None | Some("") => return Ok(tools),
-                Some(cursor) => params = Map::from_iter([("cursor".into(), cursor.into())]),
-            }
+        match page["nextCursor"].as_str() {
+            None | Some("") => return Ok(entries),
+            Some(cursor) => params = json!({"cursor": cursor}),
         }
     }
+}
 
-    /// Shows that a restored process works, and brings the pages of its request path into memory ahead of the call.
-    pub async fn exercise(self, process: &mut Process) -> Result<(), process::Error> {
-        self.request(process, "tools/list", Map::new()).await.map(drop)
-    }
-
-    pub async fn call(
-        self,
-        process: &mut Process,
-        tool: &str,
-        arguments: Map<String, Value>,
-    ) -> Result<Response, process::Error> {
-        let params = Map::from_iter([("name".into(), tool.into()), ("arguments".into(), arguments.into())]);
-        self.request(process, "tools/call", params).await
-    }
+/// Shows that a restored process works, and brings the pages of its request path into memory ahead of the call.
+pub async fn exercise(process: &mut Process) -> Result<(), process::Error> {
+    request(process, "tools/list", json!({})).await.map(drop)
 }

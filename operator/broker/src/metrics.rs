@@ -54,12 +54,17 @@ impl Metrics {
         self.phases.of(server, &[phase]).observe(began.elapsed().as_secs_f64());
     }
 
-    pub fn copy(&self, server: &ServerId, view: &View, method: Method, sources: &BTreeSet<Source>) {
+    /// The names of arguments in a catalog that `is_private` are no labels.
+    pub fn copy(&self, server: &ServerId, view: &View, method: Method, sources: &BTreeSet<Source>, is_private: bool) {
         self.copies.of(server, &[view.pool(), method.name()]).inc();
         let Some(sink) = view.sink() else { return };
         for source in sources.iter().filter(|source| **source != sink.source()) {
-            let (family, name) =
-                (if view.has(source) { &self.disclosures } else { &self.withheld }, source.to_string());
+            let family = if view.has(source) { &self.disclosures } else { &self.withheld };
+            let name = if is_private && matches!(source, Source::Argument(_)) {
+                "arguments".into()
+            } else {
+                source.to_string()
+            };
             family.of(server, &[&sink.name, &name[..name.floor_char_boundary(128)]]).inc();
         }
     }

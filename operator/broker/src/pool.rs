@@ -1,11 +1,13 @@
 //! The copy pods of one germline.
 //!
 //! A pod only ever moves forward: `Making`, `Ready`, `Busy`, `Spent`, or `Making`, `Failed`, `Spent`. So it holds at
-//! most one copy in its life.
+//! most one copy in its life. With `isolation: Caller` it goes back and forth between `Busy` and `Kept`, for one caller.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use germline_flow::Policy;
 use germline_wire::node::{CopyPod, Fault, PoolName, PoolReport};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -30,6 +32,8 @@ struct Slot {
     state: State,
     since: Instant,
     assigned: bool,
+    /// The identity of the caller whose state it holds.
+    caller: Option<String>,
 }
 
 enum State {
@@ -38,13 +42,16 @@ enum State {
     },
     Ready(Box<Copy>),
     Busy,
-    /// Kept for this long, so that the controller does not replace failing pods in a tight loop.
+    Kept(Box<Copy>),
+    /// Held for this long, so that the controller does not replace failing pods in a tight loop.
     Failed(Duration),
     Spent,
 }
 
 #[derive(Default)]
 struct Health {
+    /// A call has asked for the pool.
+    wanted: bool,
     proven: bool,
     failures: u32,
     fault: Option<Fault>,
@@ -81,7 +88,7 @@ impl Pools {
             self.slots.entry(pod.pod.uid.clone()).or_insert_with(|| {
                 let task = if pod.outdated { None } else { make(pod) };
                 let state = task.map_or(State::Spent, |_task| State::Making { _task });
-                Slot { pool: pod.pool.clone(), state, since: Instant::now(), assigned: true }
+                Slot { pool: pod.pool.clone(), state, since: Instant::now(), assigned: true, caller: None }
             });
         }
     }
@@ -111,24 +118,54 @@ impl Pools {
     }
 
     /// Takes the live copy that has waited longest, from a pool that [`Self::alive`] has just found one in.
-    pub fn take(&mut self, pool: &str) -> Box<Copy> {
+    ///
+    /// A `caller` who keeps copies gets their own, if it is free.
+    pub fn take(&mut self, pool: &str, caller: Option<&str>) -> Box<Copy> {
         self.health.entry(pool.into()).or_default().failures = 0;
         let rank = |slot: &Slot| match &slot.state {
-            State::Ready(copy) if slot.pool == pool => Some((!copy.is_alive(), slot.since)),
+            State::Kept(copy) if slot.caller.as_deref() == caller => Some((!copy.is_alive(), false, slot.since)),
+            State::Ready(copy) if slot.pool == pool => Some((!copy.is_alive(), true, slot.since)),
             _ => None,
         };
         let best = self.slots.values_mut().filter_map(|slot| Some((rank(slot)?, slot))).min_by_key(|(rank, _)| *rank);
-        let Some(State::Ready(copy)) = best.map(|(_, slot)| slot.set(State::Busy)) else {
-            unreachable!("the pool has a ready copy")
-        };
+        let taken = best.map(|(_, slot)| (slot.caller = caller.map(Into::into), slot.set(State::Busy)).1);
+        let Some(State::Ready(copy) | State::Kept(copy)) = taken else { unreachable!("the pool has a ready copy") };
         copy
     }
 
-    /// The call has ended, and the copy is dead.
-    pub fn release(&mut self, uid: &str) {
+    /// Whether the caller's own copy is free, if they have one.
+    pub fn own(&self, caller: &str) -> Option<bool> {
+        self.slots.values().filter(|slot| slot.caller.as_deref() == Some(caller)).find_map(|slot| match &slot.state {
+            State::Kept(copy) if copy.is_alive() => Some(true),
+            State::Busy => Some(false),
+            _ => None,
+        })
+    }
+
+    pub fn callers(&self) -> BTreeSet<String> {
+        let held = self.slots.values().filter(|slot| matches!(slot.state, State::Busy | State::Kept(_)));
+        held.filter_map(|slot| slot.caller.clone()).collect()
+    }
+
+    pub fn busy(&self, pool: &str) -> u32 {
+        self.slots.values().filter(|slot| slot.pool == pool && matches!(slot.state, State::Busy)).count() as u32
+    }
+
+    pub fn want(&mut self, pool: &str) {
+        self.health.entry(pool.into()).or_default().wanted = true;
+    }
+
+    /// The call has ended, and the copy is dead unless it is `kept`.
+    pub fn release(&mut self, uid: &str, kept: Option<Box<Copy>>) {
         if let Some(slot) = self.slots.get_mut(uid) {
-            slot.set(State::Spent);
+            slot.set(kept.filter(|_| slot.assigned).map_or(State::Spent, State::Kept));
         }
+    }
+
+    /// Gives up the idle copies that were made under another policy, for servers whose network is open between calls.
+    pub fn hold_to(&mut self, policy: &Arc<Policy>) {
+        let is_behind = |slot: &&mut Slot| matches!(&slot.state, State::Ready(copy) | State::Kept(copy) if !Arc::ptr_eq(&copy.recipe.policy, policy));
+        self.slots.values_mut().filter(is_behind).for_each(Slot::give_up);
     }
 
     /// Why a call should not wait for this pool.
@@ -138,7 +175,7 @@ impl Pools {
     }
 
     /// Applies what time alone changes.
-    pub fn tick(&mut self, warm: u32) {
+    pub fn tick(&mut self, warm: u32, keep: Duration) {
         self.slots
             .retain(|_, slot| slot.assigned || matches!(slot.state, State::Busy) || slot.since.elapsed() < MEMORY);
         let mut ready = BTreeMap::<PoolName, u32>::new();
@@ -157,21 +194,24 @@ impl Pools {
                         *count += 1;
                     }
                 }
+                State::Kept(copy) if age > keep || !copy.is_alive() => slot.give_up(),
                 State::Failed(pause) if age > *pause => slot.give_up(),
                 _ => {}
             }
         }
     }
 
-    pub fn report(&self, pool: &str) -> PoolReport {
+    /// A pool that `may_sleep` is dormant until a call wants it.
+    pub fn report(&self, pool: &str, may_sleep: bool) -> PoolReport {
         let count = |wanted: fn(&State) -> bool| {
             self.slots.values().filter(|slot| slot.pool == pool && wanted(&slot.state)).count()
         };
         PoolReport {
             ready: count(|state| matches!(state, State::Ready(_))) as u32,
-            busy: count(|state| matches!(state, State::Busy)) as u32,
+            busy: count(|state| matches!(state, State::Busy | State::Kept(_))) as u32,
             queued: 0,
             proven: self.health.get(pool).is_some_and(|health| health.proven),
+            dormant: may_sleep && !self.health.get(pool).is_some_and(|health| health.wanted),
             fault: self.fault(pool).cloned(),
         }
     }
@@ -210,9 +250,9 @@ mod tests {
             Some(AbortOnDropHandle::new(tokio::spawn(async {})))
         };
         pools.assign(&pods, &mut make);
-        pools.release("u");
+        pools.release("u", None);
         pools.assign(&[], &mut make);
-        pools.tick(1);
+        pools.tick(1, Duration::ZERO);
         pools.assign(&pods, &mut make);
         assert_eq!((made, pools.spent()), (1, ["u".to_owned()].into()));
     }

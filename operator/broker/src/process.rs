@@ -1,4 +1,4 @@
-//! JSON-RPC with a confined process, over its stdin and stdout.
+//! JSON-RPC with a confined process.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,24 +6,64 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_wire::call::{MAX_RESULT_BYTES, MAX_VALUES, count_values};
+use germline_wire::call::{MAX_RESULT_BYTES, MAX_VALUES, Response, count_values};
+use germline_wire::mcp::{self, VERSION_HEADER};
+use germline_wire::node::Http;
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::lease::Lease;
+use crate::stdio::Stdio;
+use crate::web::Web;
 
 /// How much of the end of stderr is kept.
 const STDERR_BYTES: usize = 4096;
 
+pub type Message = serde_json::Map<String, Value>;
+
 pub struct Process {
-    stdin: pipe::Sender,
-    stdout: BufReader<pipe::Receiver>,
+    transport: Transport,
     stderr: Stderr,
     draining: AbortOnDropHandle<()>,
-    /// A copy goes on from its germline's last id.
-    pub last_id: u64,
+    last_id: u64,
+    /// The revision of its handshake, if it had one.
+    pub revision: Option<String>,
+}
+
+enum Transport {
+    Stdio(Stdio),
+    /// With its stdin, which stays open because some servers end with it.
+    Web {
+        web: Web,
+        _stdin: OwnedFd,
+        is_listening: bool,
+    },
+}
+
+/// Where the conversation with a germline stood, so that a restored copy can go on from there.
+#[derive(Clone, Default)]
+pub struct Memory {
+    last_id: u64,
+    revision: Option<String>,
+    session: Option<http::HeaderValue>,
+}
+
+/// What a process says.
+pub enum Heard {
+    /// To the latest request.
+    Response(Response),
+    Request {
+        id: Value,
+        method: String,
+        params: Value,
+    },
+    Notification {
+        method: String,
+        params: Value,
+    },
 }
 
 /// The end of what a process wrote to stderr. A copy's holds data once it has a call.
@@ -32,7 +72,7 @@ pub struct Stderr(Arc<Mutex<VecDeque<u8>>>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("closed its stdin or stdout")]
+    #[error("closed its stdin, stdout or connection")]
     Closed,
     #[error("wrote a message of more than {} MiB", MAX_RESULT_BYTES >> 20)]
     TooLarge,
@@ -42,10 +82,17 @@ pub enum Error {
     TooMany,
 }
 
-/// A JSON-RPC result or error.
-pub type Response = Result<Value, Value>;
-
 impl Stderr {
+    async fn drain(self, mut pipe: pipe::Receiver) {
+        let mut chunk = [0; STDERR_BYTES];
+        while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
+            let mut tail = self.0.lock();
+            let excess = (tail.len() + length).saturating_sub(STDERR_BYTES);
+            tail.drain(..excess);
+            tail.extend(&chunk[..length]);
+        }
+    }
+
     pub fn text(&self) -> String {
         String::from_utf8_lossy(self.0.lock().make_contiguous()).trim().into()
     }
@@ -60,25 +107,32 @@ impl Stderr {
 }
 
 impl Process {
-    pub fn new([stdin, stdout, stderr]: [OwnedFd; 3], last_id: u64) -> io::Result<Self> {
-        let (mut pipe, tail) = (pipe::Receiver::from_owned_fd(stderr)?, Stderr::default());
-        let stderr = tail.clone();
-        let draining = tokio::spawn(async move {
-            let mut chunk = [0; STDERR_BYTES];
-            while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
-                let mut tail = tail.0.lock();
-                let excess = (tail.len() + length).saturating_sub(STDERR_BYTES);
-                tail.drain(..excess);
-                tail.extend(&chunk[..length]);
+    pub fn new(
+        [stdin, stdout, stderr]: [OwnedFd; 3],
+        lease: &Lease,
+        http: Option<&Http>,
+        memory: Memory,
+    ) -> io::Result<Self> {
+        let (mut logs, tail) = (vec![pipe::Receiver::from_owned_fd(stderr)?], Stderr::default());
+        let transport = match http {
+            None => Transport::Stdio(Stdio::new(stdin, stdout)?),
+            Some(http) => {
+                logs.push(pipe::Receiver::from_owned_fd(stdout)?);
+                Transport::Web {
+                    web: Web::new(lease.channel(), http.clone(), memory.session),
+                    _stdin: stdin,
+                    is_listening: false,
+                }
             }
-        });
-        Ok(Self {
-            stdin: pipe::Sender::from_owned_fd(stdin)?,
-            stdout: BufReader::with_capacity(64 << 10, pipe::Receiver::from_owned_fd(stdout)?),
-            stderr,
-            draining: AbortOnDropHandle::new(draining),
-            last_id,
-        })
+        };
+        let drains = futures::future::join_all(logs.into_iter().map(|pipe| tail.clone().drain(pipe)));
+        let draining = AbortOnDropHandle::new(tokio::spawn(async move { drop(drains.await) }));
+        Ok(Self { transport, stderr: tail, draining, last_id: memory.last_id, revision: memory.revision })
+    }
+
+    pub fn memory(&self) -> Memory {
+        let session = if let Transport::Web { web, .. } = &self.transport { web.session() } else { None };
+        Memory { last_id: self.last_id, revision: self.revision.clone(), session }
     }
 
     pub fn stderr(&self) -> Stderr {
@@ -92,88 +146,150 @@ impl Process {
     }
 
     pub fn is_alive(&self) -> bool {
-        let mut stdout = [PollFd::new(self.stdout.get_ref(), PollFlags::empty())];
-        rustix::event::poll(&mut stdout, Some(&Timespec::default())) != Ok(1)
+        match &self.transport {
+            Transport::Stdio(stdio) => stdio.is_alive(),
+            Transport::Web { .. } => !self.draining.is_finished(),
+        }
     }
 
-    pub async fn notify(&mut self, method: &str) -> Result<(), Error> {
-        send(&mut self.stdin, &json!({"jsonrpc": "2.0", "method": method})).await
+    /// Waits until a process that has just started can be sent a message.
+    pub async fn reachable(&self) -> Result<(), Error> {
+        while let Transport::Web { web, .. } = &self.transport
+            && !web.is_listening().await
+        {
+            self.is_alive().then_some(()).ok_or(Error::Closed)?;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
     }
 
-    /// Not cancel safe: after a dropped request, the process is good only for stopping.
-    pub async fn request(&mut self, method: &str, params: Value) -> Result<Response, Error> {
+    /// From now on, also hears what the process ties to no request.
+    pub fn listen(&mut self) {
+        let headers = self.headers(&Value::Null, &Value::Null);
+        if let Transport::Web { web, is_listening: is_listening @ false, .. } = &mut self.transport {
+            web.listen(headers);
+            *is_listening = true;
+        }
+    }
+
+    fn headers(&self, message: &Value, schema: &Value) -> Vec<(String, String)> {
+        match &self.revision {
+            Some(revision) => vec![(VERSION_HEADER.into(), revision.clone())],
+            None if message["method"] == "initialize" => Vec::new(),
+            None => mcp::headers(message, schema),
+        }
+    }
+
+    fn send(&mut self, message: &Value, schema: &Value) {
+        let headers = matches!(self.transport, Transport::Web { .. }).then(|| self.headers(message, schema));
+        match &mut self.transport {
+            Transport::Stdio(stdio) => stdio.send(message),
+            Transport::Web { web, .. } => web.send(message, headers.unwrap_or_default()),
+        }
+    }
+
+    /// Ends the handshake.
+    pub async fn initialized(&mut self) {
+        self.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}), &Value::Null);
+        if let Transport::Web { web, .. } = &mut self.transport {
+            web.flush().await;
+        }
+    }
+
+    /// Asks the process to give up the latest request.
+    pub fn cancel(&mut self) {
+        let params = json!({"requestId": self.last_id});
+        self.send(&json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}), &Value::Null);
+    }
+
+    pub fn next_id(&self) -> u64 {
+        self.last_id + 1
+    }
+
+    /// Sends a request. `schema` is that of the tool which it calls.
+    pub fn begin(&mut self, method: &str, params: Value, schema: &Value) {
         self.last_id += 1;
-        let id = Value::from(self.last_id);
-        let request = Value::from_iter([
-            ("jsonrpc", "2.0".into()),
-            ("id", id.clone()),
-            ("method", method.into()),
-            ("params", params),
-        ]);
+        let fields =
+            [("jsonrpc", "2.0".into()), ("id", self.last_id.into()), ("method", method.into()), ("params", params)];
+        self.send(&Value::from_iter(fields), schema);
+    }
 
-        // A server may fill stdout before it reads, so reading must not wait for a large request to be written.
-        let (replies, mut to_send) = tokio::sync::mpsc::channel::<Value>(16);
-        let writing = async {
-            send(&mut self.stdin, &request).await?;
-            while let Some(reply) = to_send.recv().await {
-                send(&mut self.stdin, &reply).await?;
-            }
-            Ok(())
-        };
-        let reading = async {
-            loop {
-                let mut message = receive(&mut self.stdout).await?;
-                match (message.get("method"), message.get("id")) {
-                    // The reply repeats the id, and may wait for long.
-                    (Some(method), Some(id)) if id.is_number() || id.as_str().is_some_and(|id| id.len() <= 256) => {
-                        _ = replies.send(decline(method, id)).await
-                    }
-                    (None, Some(answered)) if *answered == id => {
-                        return Ok(match message.remove("error") {
-                            Some(error) if !error.is_null() => Err(error),
-                            _ => Ok(message.remove("result").unwrap_or_default()),
-                        });
-                    }
-                    _ => {}
+    pub fn respond(&mut self, id: Value, response: Response) {
+        let outcome = response.map_or_else(|error| ("error", error), |result| ("result", result));
+        self.send(&Value::from_iter([("jsonrpc", "2.0".into()), ("id", id), outcome]), &Value::Null);
+    }
+
+    /// Refuses a request of the process, unless it is a ping.
+    pub fn decline(&mut self, id: Value, method: &str) {
+        let refusal =
+            json!({"code": -32601, "message": "Method not found: see spec.input and the caller's capabilities"});
+        self.respond(id, if method == "ping" { Ok(json!({})) } else { Err(refusal) });
+    }
+
+    /// Cancel safe.
+    pub async fn hear(&mut self) -> Result<Heard, Error> {
+        loop {
+            let mut message = match &mut self.transport {
+                Transport::Stdio(stdio) => stdio.receive().await?,
+                Transport::Web { web, .. } => web.receive().await?,
+            };
+            let mut take = |key| message.remove(key).unwrap_or_default();
+            return Ok(match (take("method"), take("id")) {
+                (Value::String(method), Value::Null) => Heard::Notification { method, params: take("params") },
+                // The response repeats the id, and may wait for long.
+                (Value::String(method), id) if id.is_number() || id.as_str().is_some_and(|id| id.len() <= 256) => {
+                    Heard::Request { id, method, params: take("params") }
                 }
+                (Value::Null, id) if id == self.last_id => Heard::Response(match take("error") {
+                    Value::Null => Ok(take("result")),
+                    error => Err(error),
+                }),
+                _ => continue,
+            });
+        }
+    }
+
+    /// A request during which the process can ask and tell nothing.
+    pub async fn request(&mut self, method: &str, params: Value) -> Result<Response, Error> {
+        self.begin(method, params, &Value::Null);
+        loop {
+            match self.hear().await? {
+                Heard::Response(response) => return Ok(response),
+                Heard::Request { id, method, .. } => self.decline(id, &method),
+                Heard::Notification { .. } => {}
             }
+        }
+    }
+}
+
+/// Gives nothing if the text is no JSON object.
+pub fn parse(text: &[u8]) -> Result<Option<Message>, Error> {
+    if count_values(text) > MAX_VALUES {
+        return Err(Error::TooMany);
+    }
+    match serde_json::from_slice(text).map_err(|error| error.to_string()) {
+        Ok(message) => Ok(Some(message)),
+        Err(error) if error.starts_with("recursion limit") => Err(Error::TooDeep),
+        Err(error) if ["surrogate", "hex escape", "unicode"].iter().any(|cause| error.contains(cause)) => {
+            Ok(serde_json::from_str(&mend(&String::from_utf8_lossy(text))).ok())
+        }
+        Err(_) => Ok(None),
+    }
+}
+
+/// Replaces escapes of lone surrogates, which JavaScript writes when it cuts a string inside a character.
+fn mend(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut output, mut rest) = (String::new(), json);
+    while let Some(at) = rest.find('\\') {
+        let escape = &rest[at..];
+        let (length, is_lone) = match (unit(escape), escape.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
+            (Some(0xd800..0xe000), _) => (6, true),
+            _ => (escape.ceil_char_boundary(2), false),
         };
-        tokio::select! {
-            biased;
-            response = reading => response,
-            Err(error) = writing => Err(error),
-        }
+        output.extend([&rest[..at], if is_lone { "\u{fffd}" } else { &escape[..length] }]);
+        rest = &escape[length..];
     }
-}
-
-/// The reply to a server's own request. The broker offers it no capability.
-fn decline(method: &Value, id: &Value) -> Value {
-    match method.as_str() {
-        Some("ping") => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
-        _ => json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "Method not found"}}),
-    }
-}
-
-async fn send(stdin: &mut pipe::Sender, message: &Value) -> Result<(), Error> {
-    let mut line = serde_json::to_vec(message).expect("a value is JSON");
-    line.push(b'\n');
-    stdin.write_all(&line).await.map_err(|_| Error::Closed)
-}
-
-/// The next line that is a JSON object. Other lines are a server's stray prints.
-async fn receive(stdout: &mut BufReader<pipe::Receiver>) -> Result<serde_json::Map<String, Value>, Error> {
-    loop {
-        let mut line = Vec::new();
-        match stdout.take(MAX_RESULT_BYTES as u64 + 1).read_until(b'\n', &mut line).await {
-            Ok(0) | Err(_) => return Err(Error::Closed),
-            Ok(length) if length > MAX_RESULT_BYTES => return Err(Error::TooLarge),
-            Ok(_) if count_values(&line) > MAX_VALUES => return Err(Error::TooMany),
-            Ok(_) => {}
-        }
-        match serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line)) {
-            Ok(message) => return Ok(message),
-            Err(error) if error.to_string().starts_with("recursion limit") => return Err(Error::TooDeep),
-            Err(_) => {}
-        }
-    }
+    output + rest
 }

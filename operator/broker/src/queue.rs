@@ -8,16 +8,17 @@ use std::time::Instant;
 
 use germline_wire::call::{Call, Refusal, Reply};
 use germline_wire::node::PoolName;
-use tokio::sync::oneshot;
+use tokio::sync::mpsc;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::Options;
 use crate::copy::Copy;
 use crate::line::Line;
+use crate::voice::Said;
 
 pub struct Waiter {
     pub call: Call,
-    pub reply: oneshot::Sender<Reply>,
+    pub reply: mpsc::Sender<Said>,
     pub since: Instant,
     pub tracked: TaskTrackerToken,
 }
@@ -46,46 +47,75 @@ impl Queue {
     }
 
     /// Gives waiting calls their copies, in order, and refuses those that cannot or may not wait.
-    pub fn dispatch(&mut self, lines: &mut BTreeMap<String, Line>, options: &Options) -> Vec<Admitted> {
+    pub fn dispatch(&mut self, lines: &mut BTreeMap<String, Line>, leads: bool, options: &Options) -> Vec<Admitted> {
         let mut admitted = Vec::new();
         self.demand.clear();
         for waiter in std::mem::take(&mut self.waiters).into_iter().filter(|waiter| !waiter.reply.is_closed()) {
-            let refusal = match self.choose(lines, &waiter.call) {
+            let choice = self.choose(lines, leads, &waiter.call);
+            if let Ok(Choice { germline, pools, .. }) = &choice {
+                lines.entry(germline.clone()).and_modify(|line| pools.iter().for_each(|pool| line.pools.want(pool)));
+            }
+            let refusal = match choice {
                 Err(refusal) => refusal,
-                Ok((uid, pools, 0)) => {
-                    let line = lines.get_mut(&uid).expect("it was just chosen");
-                    admitted.push((waiter, uid, pools.iter().map(|pool| line.pools.take(pool)).collect()));
+                Ok(Choice { germline, pools, lacking: 0, .. }) => {
+                    let line = lines.get_mut(&germline).expect("it was just chosen");
+                    let caller = line.keeper(&waiter.call);
+                    let copies = pools.iter().map(|pool| line.pools.take(pool, caller)).collect();
+                    admitted.push((waiter, germline, copies));
                     continue;
                 }
                 Ok(_) if self.waiters.len() >= options.queue_length => Refusal::QueueFull(options.queue_length),
                 Ok(_) if waiter.since.elapsed().as_secs() >= options.queue_timeout => {
                     Refusal::QueueTimeout(options.queue_timeout)
                 }
-                Ok((uid, pools, _)) => {
-                    pools.into_iter().for_each(|pool| *self.demand.entry((uid.clone(), pool)).or_default() += 1);
+                Ok(Choice { germline, pools, is_own, .. }) => {
+                    for pool in pools.into_iter().filter(|_| !is_own) {
+                        *self.demand.entry((germline.clone(), pool)).or_default() += 1;
+                    }
                     self.waiters.push_back(waiter);
                     continue;
                 }
             };
-            let _ = waiter.reply.send(Reply::NotStarted(refusal));
+            let _ = waiter.reply.try_send(Said::Reply(Reply::NotStarted(refusal)));
         }
         admitted
     }
 
-    /// The germline at which the call would wait least, its pools, and how many copies the emptiest of them lacks.
-    fn choose(&self, lines: &BTreeMap<String, Line>, call: &Call) -> Result<(String, Vec<PoolName>, u32), Refusal> {
+    /// The germline that has the caller's own copy, or else the one at which the call would wait least.
+    fn choose(&self, lines: &BTreeMap<String, Line>, leads: bool, call: &Call) -> Result<Choice, Refusal> {
         let consider = |(uid, line): (&String, &Line)| {
             let pools = line.needs(call)?;
-            let lacking = |pool: &PoolName| (self.demand(uid, pool) + 1).saturating_sub(line.pools.alive(pool));
-            match pools.iter().filter(|pool| lacking(pool) > 0).find_map(|pool| line.pools.fault(pool)) {
-                Some(fault) => Err(Refusal::Broken(fault.message.clone())),
-                None => Ok((uid.clone(), pools.clone(), pools.iter().map(lacking).max().unwrap_or_default())),
+            let own = line.keeper(call).and_then(|caller| line.pools.own(caller));
+            let lacking = |pool: &PoolName| match own {
+                Some(is_free) => u32::from(!is_free),
+                None => (self.demand(uid, pool) + 1).saturating_sub(line.pools.alive(pool)),
+            };
+            if let Some(fault) =
+                pools.iter().filter(|pool| own.is_none() && lacking(pool) > 0).find_map(|pool| line.pools.fault(pool))
+            {
+                return Err(Refusal::Broken(fault.for_caller()));
             }
+            let mut lacking = pools.iter().map(lacking).max().unwrap_or_default();
+            for (pool, limit) in line.limits().filter(|(pool, _)| pools.contains(pool)) {
+                leads.then_some(()).ok_or(Refusal::NotServing)?;
+                // The calls of a germline that is being replaced count too.
+                lacking += u32::from(lines.values().map(|line| line.pools.busy(pool)).sum::<u32>() >= limit);
+            }
+            Ok(Choice { germline: uid.clone(), pools, lacking, is_own: own.is_some() })
         };
-        let rank = |choice: &Result<(_, _, u32), Refusal>| match choice {
-            Ok((.., lacking)) => (0, *lacking),
-            Err(refusal) => (1, u32::from(matches!(refusal, Refusal::NotServing))),
+        let rank = |choice: &Result<Choice, Refusal>| match choice {
+            Ok(choice) => (u32::from(!choice.is_own), choice.lacking),
+            Err(refusal) => (2, u32::from(matches!(refusal, Refusal::NotServing))),
         };
         lines.iter().map(consider).min_by_key(rank).unwrap_or(Err(Refusal::NotServing))
     }
+}
+
+struct Choice {
+    germline: String,
+    pools: Vec<PoolName>,
+    /// How many copies the emptiest of the pools lacks, and one more for each limit that is reached.
+    lacking: u32,
+    /// The caller has a copy there.
+    is_own: bool,
 }

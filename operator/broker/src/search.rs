@@ -12,24 +12,32 @@ use germline_witness::{Finding, Search};
 use crate::Broker;
 use crate::call::Terms;
 use crate::metrics::METRICS;
+use crate::voice::Said;
 
 /// Gives the message for the status, if it proves a leak.
 pub async fn search(broker: Arc<Broker>, call: Call, terms: Terms, sinks: Vec<String>) -> Option<String> {
-    let Call { server, tool, arguments, .. } = call;
+    let Call { server, subject, arguments, .. } = call;
+    let tool = &subject.name;
     let replay = |run: Run| {
-        let call =
-            Call { server: server.clone(), tool: tool.clone(), arguments: run.arguments, replay: Some(run.staging) };
+        let (server, subject, asker) = (server.clone(), subject.clone(), Default::default());
+        let call = Call { server, subject, arguments: run.arguments, asker, replay: Some(run.staging) };
         let (broker, image) = (broker.clone(), terms.germline.image_id.clone());
         async move {
-            let Some(Reply::Finished(Answer { body: Body::Result(json), .. })) = broker.call(call).await else {
+            let Some(Said::Reply(Reply::Finished(Answer { body: Body::Result(json), .. }))) =
+                broker.call(call).recv().await
+            else {
                 return Err(());
             };
             serde_json::from_str::<Transcript>(&json).ok().filter(|transcript| transcript.image == image).ok_or(())
         }
     };
     let name = server.to_string();
-    let mut search =
-        Search::new(&name, &terms.policy, &terms.germline.tools[&tool], Run { arguments, ..Run::default() });
+    let mut search = Search::new(
+        &name,
+        &terms.policy,
+        &terms.germline.catalog().entries[&subject],
+        Run { arguments, ..Run::default() },
+    );
     search.sinks = sinks;
     let Ok(Finding::Found(witness)) = search.run(&replay).await else {
         tracing::info!(%server, tool, "a search found no witness");

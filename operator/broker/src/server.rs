@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_wire::call::Call;
-use germline_wire::node::{self, Assignment, Duty, Fault, PoolName, Report};
-use tokio::sync::{mpsc, oneshot};
+use germline_wire::node::{self, Assignment, Duty, Fault, PoolName, Reach, Report};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::call::{self, Taken, Terms};
-use crate::copy::Copy;
+use crate::copy::{Copy, Recipe};
 use crate::germline::{self, Progress};
 use crate::line::Line;
 use crate::metrics::METRICS;
@@ -27,11 +27,11 @@ pub type Handle = mpsc::UnboundedSender<Event>;
 /// `germline` is the UID of a germline's pod, and `pod` that of a copy's.
 pub enum Event {
     Assign(Box<Assignment>, oneshot::Sender<()>),
-    Call(Waiter),
+    Call(Box<Waiter>),
     Germline { germline: String, progress: Progress },
     Made { germline: String, pod: String, copy: Result<Box<Copy>, Fault> },
-    Released { germline: String, pod: String },
-    Diverged { germline: String, call: Call, terms: Terms, sinks: Vec<String> },
+    Released { germline: String, pod: String, kept: Option<Box<Copy>> },
+    Diverged { germline: String, call: Box<Call>, terms: Terms, sinks: Vec<String> },
     Witness { germline: String, message: String },
 }
 
@@ -40,6 +40,7 @@ pub struct Server {
     handle: Handle,
     assignment: Assignment,
     digest: String,
+    reach: watch::Sender<Reach>,
     /// By the UID of the germline's pod.
     lines: BTreeMap<String, Line>,
     queue: Queue,
@@ -47,25 +48,39 @@ pub struct Server {
     search: Option<(AbortOnDropHandle<()>, Instant)>,
 }
 
-/// Tells the server, when dropped, that a copy is dead.
-struct Release {
+/// Tells the server, when dropped, that a copy's call is over.
+pub struct Release {
+    kept: Option<Box<Copy>>,
     handle: Handle,
     germline: String,
     pod: String,
     _tracked: TaskTrackerToken,
 }
 
+impl Release {
+    /// Gives back a copy that lives on.
+    pub fn keep(&mut self, copy: Option<Box<Copy>>) {
+        self.kept = copy;
+    }
+}
+
 impl Drop for Release {
     fn drop(&mut self) {
-        let _ = self.handle.send(Event::Released { germline: self.germline.clone(), pod: self.pod.clone() });
+        let _ = self.handle.send(Event::Released {
+            germline: self.germline.clone(),
+            pod: self.pod.clone(),
+            kept: self.kept.take(),
+        });
     }
 }
 
 impl Server {
     pub fn spawn(broker: Arc<Broker>) -> Handle {
         let (handle, events) = mpsc::unbounded_channel();
-        let (assignment, digest, lines, queue, search) = Default::default();
-        tokio::spawn(Self { broker, handle: handle.clone(), assignment, digest, lines, queue, search }.run(events));
+        let (assignment, digest, reach, lines, queue, search) = Default::default();
+        tokio::spawn(
+            Self { broker, handle: handle.clone(), assignment, digest, reach, lines, queue, search }.run(events),
+        );
         handle
     }
 
@@ -80,10 +95,15 @@ impl Server {
             let is_call = matches!(event, Some(Event::Call(_)));
             match event {
                 Some(event) => self.handle(event),
-                None => self.lines.values_mut().for_each(|line| line.pools.tick(self.assignment.warm)),
+                None => {
+                    self.lines.values_mut().for_each(|line| line.pools.tick(self.assignment.warm, self.assignment.keep))
+                }
             }
             self.lines.retain(|_, line| !line.orphaned || !line.pools.is_idle());
-            for admitted in self.queue.dispatch(&mut self.lines, &self.broker.options) {
+            for line in self.lines.values_mut().filter(|line| line.policy.sole.is_some()) {
+                line.pools.hold_to(&line.policy);
+            }
+            for admitted in self.queue.dispatch(&mut self.lines, self.assignment.leads, &self.broker.options) {
                 self.start(admitted);
             }
             if self.lines.is_empty() && self.leave(&events) {
@@ -112,21 +132,29 @@ impl Server {
                 self.assign(*assignment);
                 let _ = done.send(());
             }
-            Event::Call(waiter) => self.queue.push(waiter),
+            Event::Call(waiter) => self.queue.push(*waiter),
             Event::Germline { germline, progress } => {
                 self.lines.entry(germline).and_modify(|line| line.progress(progress));
                 self.publish_offer();
             }
             Event::Made { germline, pod, copy } => {
-                if let Err(Fault { reason, message }) = &copy {
+                if let Err(Fault { reason, message, .. }) = &copy {
                     tracing::warn!(server = %self.assignment.server, reason, detail = message, "a copy could not be made");
                 }
-                self.lines.entry(germline).and_modify(|line| line.pools.made(&pod, copy));
+                let Some(line) = self.lines.get_mut(&germline) else { return };
+                line.pools.made(&pod, copy);
+                if line.has_new_catalog() {
+                    line.review();
+                    self.publish_offer();
+                }
             }
-            Event::Released { germline, pod } => {
-                _ = self.lines.entry(germline).and_modify(|line| line.pools.release(&pod))
+            Event::Released { germline, pod, kept } => {
+                _ = self
+                    .lines
+                    .entry(germline)
+                    .and_modify(|line| line.pools.release(&pod, kept.filter(|_| line.duty != Duty::Retire)))
             }
-            Event::Diverged { germline, call, terms, sinks } => self.search(germline, call, terms, sinks),
+            Event::Diverged { germline, call, terms, sinks } => self.search(germline, *call, terms, sinks),
             Event::Witness { germline, message } => {
                 _ = self.lines.entry(germline).and_modify(|line| line.witness = Some(message))
             }
@@ -136,6 +164,7 @@ impl Server {
     fn assign(&mut self, mut assignment: Assignment) {
         self.digest = germline_wire::digest(&assignment);
         let germlines = std::mem::take(&mut assignment.germlines);
+        self.reach.send_replace(std::mem::take(&mut assignment.reach));
         self.assignment = assignment;
         let before = self.offer_terms();
         self.lines.values_mut().for_each(|line| (line.orphaned, line.duty) = (true, Duty::Retire));
@@ -163,6 +192,7 @@ impl Server {
             cloner,
             self.assignment.server.clone(),
             assigned.clone(),
+            self.reach.subscribe(),
             tell,
         ))))
     }
@@ -171,9 +201,10 @@ impl Server {
     fn make(&self, germline: &str, line: &Line, pod: &node::CopyPod) -> Option<AbortOnDropHandle<()>> {
         let up = line.germline.clone().filter(|germline| germline.seed.id == pod.seed)?;
         let (broker, handle, germline) = (self.broker.clone(), self.handle.clone(), germline.to_owned());
-        let (policy, node::CopyPod { pod, pool, .. }) = (line.policy.clone(), pod.clone());
+        let node::CopyPod { pod, pool, .. } = pod.clone();
+        let recipe = Recipe { germline: up, policy: line.policy.clone(), pool, reach: self.reach.subscribe() };
         Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let copy = Copy::make(&broker.options.cloner_socket, up, pod.clone(), &policy, &pool).await.map(Box::new);
+            let copy = Copy::make(&broker.options.cloner_socket, pod.clone(), recipe).await.map(Box::new);
             let _ = handle.send(Event::Made { germline, pod: pod.uid, copy });
         })))
     }
@@ -184,19 +215,18 @@ impl Server {
         let terms = Terms {
             germline: line.germline.clone().expect("it has copies"),
             policy: line.policy.clone(),
-            routes: assignment.routes.clone(),
-            barred: assignment.barred.clone(),
+
             timeout: assignment.timeout,
         };
         let take = |copy: Box<Copy>| {
             let (handle, germline, pod) = (handle.clone(), germline.clone(), copy.pod.uid.clone());
-            Taken { copy, release: Box::new(Release { handle, germline, pod, _tracked: waiter.tracked.clone() }) }
+            Taken { copy, release: Release { kept: None, handle, germline, pod, _tracked: waiter.tracked.clone() } }
         };
         let copies = copies.into_iter().map(take).collect();
         tokio::spawn(async move {
             let sinks = call::run(&waiter.call, &terms, copies, waiter.reply).await;
-            if !sinks.is_empty() {
-                let _ = handle.send(Event::Diverged { germline, call: waiter.call, terms, sinks });
+            if !sinks.is_empty() && waiter.call.subject.kind == germline_flow::Kind::Tool {
+                let _ = handle.send(Event::Diverged { germline, call: Box::new(waiter.call), terms, sinks });
             }
         });
     }
@@ -222,7 +252,9 @@ impl Server {
     fn publish(&self) {
         let (id, mut ready) = (&self.assignment.server, BTreeMap::<PoolName, i64>::new());
         let germlines = self.lines.iter().map(|(uid, line)| (uid.clone(), line.report())).collect();
-        let mut report = Report { assignment: self.digest.clone(), germlines };
+        let is_limited = |line: &Line| line.limits().any(|(pool, _)| line.pools.busy(pool) > 0);
+        let leads = self.assignment.leads || self.lines.values().any(is_limited);
+        let mut report = Report { assignment: self.digest.clone(), leads, germlines };
         for (uid, germline) in &mut report.germlines {
             for (pool, counts) in &mut germline.pools {
                 counts.queued = self.queue.demand(uid, pool);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
+use germline_wire::call::Call;
 use germline_wire::link::{self, KEEP_ALIVE};
 use germline_wire::node::Assignment;
 use germline_wire::tls::{Identity, Role};
@@ -58,8 +59,10 @@ async fn route(broker: &Arc<Broker>, role: Role, request: Request<Incoming>) -> 
         (Role::Controller | Role::Gateway, link::REPORTS) => Ok(lines(broker.reports.lines())),
         (Role::Gateway, link::OFFERS) => Ok(lines(broker.offers.lines())),
         (Role::Gateway, link::CALL) => {
-            Ok(json(&broker.call(read(request).await?).await.ok_or(StatusCode::INTERNAL_SERVER_ERROR)?))
+            let call: Call = read(request).await?;
+            Ok(lines(broker.desk.converse(call, |call| broker.call(call)).map(|event| line(&event))))
         }
+        (Role::Gateway, link::CONTROL) => Ok(json(&broker.desk.control(read(request).await?))),
         _ => Err(StatusCode::FORBIDDEN),
     }
 }
@@ -80,7 +83,13 @@ async fn read<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Stat
 }
 
 fn json(message: &impl Serialize) -> Body {
-    Full::from(serde_json::to_vec(message).expect("messages have only string keys")).boxed_unsync()
+    Full::from(line(message)).boxed_unsync()
+}
+
+fn line(message: &impl Serialize) -> Bytes {
+    let mut line = serde_json::to_vec(message).expect("messages have only string keys");
+    line.push(b'\n');
+    line.into()
 }
 
 fn lines(lines: impl Stream<Item = Bytes> + Send + 'static) -> Body {

@@ -1,6 +1,7 @@
 //! Checkpoints and restores with CRIU.
 //!
-//! A checkpoint is a folder with CRIU's `images`, the `scratch` that the germline wrote, and a [`Manifest`].
+//! A checkpoint is a folder with the `scratch` that the germline wrote, a [`Manifest`], and CRIU's `images` if the
+//! process could be saved.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -57,12 +58,12 @@ pub fn dump(pod: &Pod, mounts: &Mounts, network: &OwnedFd, pid: Pid, checkpoint:
     })
 }
 
-/// Completes a checkpoint whose process has ended, and gives the digest of its images.
-pub fn seal(checkpoint: &Path, manifest: &Manifest) -> Result<String> {
-    scratch::copy(Path::new(scratch::PATH), &checkpoint.join("scratch")).step("save the server's files")?;
+/// Completes a checkpoint whose process has ended.
+pub fn seal(checkpoint: &Path, manifest: &Manifest) -> Result<()> {
+    scratch::copy(Path::new(scratch::PATH), &checkpoint.join("scratch"), &scratch::SAVED)
+        .step("save the server's files")?;
     let json = serde_json::to_vec(manifest).step("encode the manifest")?;
-    fs::write(checkpoint.join("manifest.json"), json).step("write the manifest")?;
-    digest(&checkpoint.join("images")).step("hash the checkpoint")
+    fs::write(checkpoint.join("manifest.json"), json).step("write the manifest")
 }
 
 /// Restores a checkpoint into the pod. The process becomes the lease's child when CRIU exits.
@@ -92,7 +93,7 @@ pub fn restore(
         // First, so that the scratch and the restored memory count against the pod.
         pod.cgroups.join()?;
         fs::write("/proc/self/oom_score_adj", &pod.oom_score_adj)?;
-        scratch::copy(&checkpoint.join("scratch"), Path::new(scratch::PATH))?;
+        scratch::copy(&checkpoint.join("scratch"), Path::new(scratch::PATH), &scratch::SAVED)?;
         stdio.iter().try_for_each(|pipe| rustix::io::fcntl_setfd(pipe, FdFlags::empty()))?;
         enter(network)
     })?;
@@ -157,7 +158,7 @@ fn errors(log: &str) -> String {
     messages.map(|(_place, message)| message.trim()).take(3).collect::<Vec<_>>().join("; ").chars().take(600).collect()
 }
 
-fn digest(images: &Path) -> io::Result<String> {
+pub fn digest(images: &Path) -> io::Result<String> {
     let mut files = fs::read_dir(images)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     files.sort();
     let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);

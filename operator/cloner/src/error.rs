@@ -20,6 +20,10 @@ pub enum Error {
     MountPoint { path: String, why: String },
     #[error("the file {0}: its ConfigMap or Secret was not found, or has no keys")]
     EmptyFile(String),
+    #[error("the ConfigMap of the config at {0} was not found, or has no keys")]
+    EmptyConfig(String),
+    #[error("copies would repeat random numbers: {0}; spec.copyMethod: Restore accepts that")]
+    Randomness(String),
     #[error("{0}")]
     Start(String),
     #[error("CRIU's {action} failed: {log}")]

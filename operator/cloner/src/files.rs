@@ -1,58 +1,118 @@
-//! Shows a copy the data files of its pod. This comes after its start or restore, so a checkpoint knows none of them.
+//! The configuration, data files and volumes that a pod mounts. No checkpoint knows the last two.
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::fs;
-use std::path::Path;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 
-use germline_flow::{File, Volume};
-use germline_wire::pod::FILES;
+use germline_flow::Volume;
+use germline_wire::cloner::{Attach, Data};
+use germline_wire::pod::{FILES, config_name, volume_name};
 use rustix::fs::CWD;
 use rustix::mount::{MountFlags, MoveMountFlags};
 use rustix::process::Pid;
 
 use crate::error::{Error, Result, Step};
 use crate::mounts::{self, Mounts};
-use crate::pod::{Pod, clone_mount, within};
+use crate::pod::{Pod, beneath, clone_mount, within};
+use crate::scratch;
 
 const STAGE: &str = "/tmp/files";
 
-/// Checks that the pod has a plain folder for each of its files and nothing beside them. On the germline's pod, which
-/// has none, this shows that the image cannot send those mounts elsewhere.
-pub fn check(pod: &Pod, files: &[File]) -> Result<()> {
-    let expected: BTreeSet<_> = files.iter().map(|file| file.name.clone()).collect();
+/// Detached mounts, each with its place in a process's root.
+pub struct Trees(Vec<(OwnedFd, PathBuf)>);
+
+/// Checks that the pod has a plain folder for each of its mounts and nothing beside them. On the germline's pod, which
+/// has no data, this shows that the image cannot send those mounts elsewhere.
+pub fn check(pod: &Pod, attach: &Attach) -> Result<()> {
+    let config = (0..attach.layout.config.len()).filter(|_| attach.germline).map(config_name);
+    let files = attach.files.iter().map(|file| file.name.clone());
+    let expected: BTreeSet<_> = files.chain((0..attach.volumes.len()).map(volume_name)).chain(config).collect();
     (pod.folders_in(FILES) == Some(expected))
         .then_some(())
         .ok_or(Error::NotThePlaceholder("it has its own /.germline-files"))
 }
 
-pub fn show(pod: &Pod, mounts: &Mounts, files: &[File], process: Pid) -> Result<()> {
-    let namespace = fs::File::open(format!("/proc/{process}/ns/mnt")).step("open the copy's mount namespace")?;
-    for file in files {
-        let (place, empty) = (format!("{STAGE}/{}", file.name), format!("{STAGE}/.empty"));
-        [&place, &empty].into_iter().try_for_each(fs::create_dir_all).step("make a staging folder")?;
-        mounts::attach(&pod.mount(&format!("{FILES}/{}", file.name))?, &place)?;
-        if let Volume::Claim(_) = file.volume {
-            // Other pods have the same inodes, and a lock or a watch on one would be a channel. An overlay has its own.
-            let layers = CString::new(format!("lowerdir={place}:{empty}")).step("name the layers")?;
-            rustix::mount::mount("files", &place, "overlay", MountFlags::RDONLY, layers.as_c_str())
-                .step(format_args!("put an overlay on the file {}", file.name))?;
-        } else if is_empty(Path::new(&place)).step("list a file's volume")? {
-            return Err(Error::EmptyFile(file.name.clone()));
+/// Copies the configuration of a germline's pod into the scratch, so that every copy sees what the germline saw.
+pub fn copy_config(pod: &Pod, attach: &Attach) -> Result<()> {
+    for (index, path) in attach.layout.config.iter().enumerate() {
+        let (place, folder) = (stage(pod, &config_name(index))?, format!("{}/config/{index}", scratch::PATH));
+        let (root, keys) = (fs::File::open(&place).step("open a config")?.into(), keys(&place)?);
+        if keys.is_empty() {
+            return Err(Error::EmptyConfig(path.clone()));
         }
-        mounts::remount(&place, MountFlags::RDONLY | MountFlags::NODEV)?;
-
-        // The target is in the read-only root, with no link on its path, so the running copy cannot move it.
-        let (tree, target) = (clone_mount(&place)?, mounts.place_of(&file.mount_path)?);
-        within("mnt", &namespace, || {
-            rustix::mount::move_mount(&tree, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
-                .step(format_args!("mount the file {}", file.name))
-        })?;
+        let copy = |key: &String| {
+            let mut source = fs::File::from(beneath(&root, key)?);
+            std::io::copy(&mut source, &mut fs::File::create_new(Path::new(&folder).join(key))?).map(drop)
+        };
+        fs::create_dir(&folder)
+            .and_then(|()| keys.iter().try_for_each(copy))
+            .step(format_args!("copy the config at {path}"))?;
     }
     Ok(())
 }
 
-/// The kubelet's own entries start with two dots.
-fn is_empty(volume: &Path) -> std::io::Result<bool> {
-    Ok(fs::read_dir(volume)?.flatten().all(|entry| entry.file_name().as_encoded_bytes().starts_with(b"..")))
+impl Trees {
+    pub fn clone_from(pod: &Pod, mounts: &Mounts, attach: &Attach, data: Data) -> Result<Self> {
+        let mut trees = Vec::new();
+        let mut add = |place: &str, flags, mount_path: &str| {
+            mounts::remount(place, flags | MountFlags::NODEV)?;
+            trees.push((clone_mount(place)?, mounts.place_of(mount_path)?.to_owned()));
+            Ok(())
+        };
+        for file in attach.files.iter().filter(|_| data.files) {
+            let place = stage(pod, &file.name)?;
+            if let Volume::Claim(_) = file.volume {
+                overlay(&place)?;
+            } else if keys(&place)?.is_empty() {
+                return Err(Error::EmptyFile(file.name.clone()));
+            }
+            add(&place, MountFlags::RDONLY, &file.mount_path)?;
+        }
+        for (index, volume) in attach.volumes.iter().enumerate().filter(|_| data.volumes) {
+            let place = stage(pod, &volume_name(index))?;
+            let flags =
+                if volume.read_only { overlay(&place).map(|()| MountFlags::RDONLY)? } else { MountFlags::empty() };
+            add(&place, flags, &volume.mount_path)?;
+        }
+        Ok(Self(trees))
+    }
+
+    /// Mounts them in the caller's root. Each place is in the read-only image, with no link on its path, so a running
+    /// copy cannot move it.
+    pub fn mount(&self) -> Result<()> {
+        self.0.iter().try_for_each(|(tree, place)| {
+            rustix::mount::move_mount(tree, "", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+                .step(format_args!("mount {}", place.display()))
+        })
+    }
+
+    pub fn show(&self, process: Pid) -> Result<()> {
+        let namespace = fs::File::open(format!("/proc/{process}/ns/mnt")).step("open the copy's mount namespace")?;
+        within("mnt", &namespace, || self.mount())
+    }
+}
+
+/// Attaches one of the pod's mounts in the lease's namespace, and says where.
+fn stage(pod: &Pod, name: &str) -> Result<String> {
+    let place = format!("{STAGE}/{name}");
+    fs::create_dir_all(&place).step("make a staging folder")?;
+    mounts::attach(&pod.mount(&format!("{FILES}/{name}"))?, &place).map(|()| place)
+}
+
+/// Other pods have a claim's inodes too, and a lock or a watch on one would be a channel. An overlay has its own.
+fn overlay(place: &str) -> Result<()> {
+    let empty = format!("{STAGE}/.empty");
+    fs::create_dir_all(&empty).step("make a staging folder")?;
+    let layers = CString::new(format!("lowerdir={place}:{empty}")).step("name the layers")?;
+    rustix::mount::mount("files", place, "overlay", MountFlags::RDONLY, layers.as_c_str())
+        .step("put an overlay on a claim")
+}
+
+/// The keys of a ConfigMap's or Secret's volume. The kubelet's own entries start with two dots.
+fn keys(volume: &str) -> Result<Vec<String>> {
+    let names =
+        fs::read_dir(volume).step("list a volume")?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    Ok(names.filter(|name| !name.starts_with("..")).collect())
 }

@@ -7,15 +7,18 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use germline_wire::cloner::{self, Attach, Checkpoint, Exit, Launch, Reply, Request};
+use germline_wire::node::Method;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use crate::criu::{self, Manifest};
 use crate::error::{Error, Result, Step};
+use crate::files::Trees;
 use crate::mounts::{self, Mounts};
 use crate::pod::Pod;
+use crate::start::Surroundings;
 use crate::stdio::Stdio;
-use crate::{Options, cri, files, network, scratch, start};
+use crate::{Options, cri, files, network, renew, scratch, start};
 
 /// The runtime does not kill what it did not start, and cannot remove a cgroup that is in use. So a lease looks this
 /// often for the end of its pod.
@@ -26,15 +29,16 @@ struct Lease<'a> {
     id: u64,
     pod: Pod,
     mounts: Mounts,
-    files: Vec<germline_flow::File>,
+    attach: Attach,
+    /// The network namespace of the process, or of the next one. No two processes have the same.
+    network: Option<OwnedFd>,
     process: Option<Process>,
 }
 
 struct Process {
     pid: Pid,
-    network: OwnedFd,
     oom_kills_before: Option<u64>,
-    /// Present if the process was started afresh. A restored one is never checkpointed again.
+    /// Present only for a germline that was started afresh. No other process is ever checkpointed.
     manifest: Option<Manifest>,
 }
 
@@ -86,9 +90,9 @@ fn attach<'a>(options: &'a Options, id: u64, broker: &UnixStream, request: Attac
     rustix::process::umask(0o022.into());
     mounts::isolate()?;
     let pod = Pod::open(options, container)?;
-    files::check(&pod, &request.files)?;
-    let mounts = Mounts::stage(&pod, &request.mount_points)?;
-    Ok(Some(Lease { options, id, pod, mounts, files: request.files, process: None }))
+    files::check(&pod, &request)?;
+    let mounts = Mounts::stage(&pod, &request.layout)?;
+    Ok(Some(Lease { options, id, pod, mounts, attach: request, network: None, process: None }))
 }
 
 impl Lease<'_> {
@@ -96,13 +100,14 @@ impl Lease<'_> {
         let descriptors = match request {
             Request::Attach(_) => return Err(Error::Order("a lease has one pod")),
             Request::Start(launch) => self.start(&launch)?.into(),
-            Request::Checkpoint => return Ok((Reply::Checkpointed(self.checkpoint()?), vec![])),
+            Request::Checkpoint { method } => return Ok((Reply::Checkpointed(self.checkpoint(method)?), vec![])),
             Request::Restore { checkpoint } => self.restore(checkpoint)?.into(),
-            Request::ShowFiles => {
-                files::show(&self.pod, &self.mounts, &self.files, self.process()?.pid).map(|()| vec![])?
-            }
-            Request::Listen { address, udp } => vec![network::listen(&self.process()?.network, address, udp)?],
-            Request::Socket { ipv6 } => vec![network::socket(&self.pod.network, ipv6)?],
+            Request::Show(data) => Trees::clone_from(&self.pod, &self.mounts, &self.attach, data)?
+                .show(self.process()?.pid)
+                .map(|()| vec![])?,
+            Request::Listen { address, udp } => vec![network::listen(&self.network()?, address, udp)?],
+            Request::Socket { ipv6, inside: true } => vec![network::socket(&self.network()?, ipv6)?],
+            Request::Socket { ipv6, inside: false } => vec![network::socket(&self.pod.network, ipv6)?],
             Request::Open { path } => self.pod.file(&path)?.into_iter().collect(),
             Request::Stop { grace_ms } => {
                 return Ok((Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]));
@@ -119,33 +124,60 @@ impl Lease<'_> {
         self.options.checkpoints.join(checkpoint.to_string())
     }
 
+    fn network(&mut self) -> Result<OwnedFd> {
+        let network = self.network.take().map_or_else(network::empty, Ok)?;
+        self.network.insert(network).try_clone().step("duplicate the network namespace")
+    }
+
     /// Makes all that a process must not share with an earlier one.
-    fn surroundings(&self, ca: &str) -> Result<(OwnedFd, Stdio)> {
+    fn surroundings(&mut self, ca: &str) -> Result<(OwnedFd, Stdio)> {
         if self.process.is_some() {
             return Err(Error::Order("a process already runs"));
         }
         scratch::renew(&self.pod.user, ca)?;
-        Ok((network::empty()?, Stdio::new(&self.pod.user)?))
+        Ok((self.network()?, Stdio::new(&self.pod.user)?))
     }
 
     fn start(&mut self, launch: &Launch) -> Result<[OwnedFd; 3]> {
         let (network, stdio) = self.surroundings(&launch.ca)?;
         let manifest = Manifest { image_id: self.pod.image.id.clone(), pipes: stdio.names()?, ca: launch.ca.clone() };
-        let oom_kills_before = self.pod.cgroups.oom_kills();
-        let pid = start::start(&self.pod, &self.mounts, &network, &stdio.process, launch)?;
-        self.process = Some(Process { pid, network, oom_kills_before, manifest: Some(manifest) });
+        let (pod, mounts, saved) =
+            (&self.pod, &self.mounts, launch.checkpoint.map(|id| self.folder(id).join("scratch")));
+        if self.attach.germline {
+            files::copy_config(pod, &self.attach)?;
+        }
+        let (trees, oom_kills_before) =
+            (Trees::clone_from(pod, mounts, &self.attach, launch.data)?, pod.cgroups.oom_kills());
+        let pid = start::start(
+            &Surroundings { pod, mounts, trees, network: &network, stdio: &stdio.process, saved },
+            launch,
+        )?;
+        self.process = Some(Process { pid, oom_kills_before, manifest: self.attach.germline.then_some(manifest) });
         Ok(stdio.broker)
     }
 
     /// The process is gone afterwards, even if the checkpoint failed.
-    fn checkpoint(&mut self) -> Result<Checkpoint> {
-        let (process, folder) = (self.process()?, self.folder(self.id));
-        let manifest = process.manifest.clone().ok_or(Error::Order("a restored process cannot be checkpointed"))?;
+    fn checkpoint(&mut self, method: Option<Method>) -> Result<Checkpoint> {
+        let (network, folder) = (self.network()?, self.folder(self.id));
+        let Process { pid, manifest, .. } = self.process()?;
+        let manifest = manifest.clone().ok_or(Error::Order("only a germline can be checkpointed"))?;
         let _ = std::fs::remove_dir_all(&folder);
-        let dumped = criu::dump(&self.pod, &self.mounts, &process.network, process.pid, &folder);
+        let images = folder.join("images");
+        let dump = |nodes| {
+            criu::dump(&self.pod, &self.mounts, &network, *pid, &folder)?;
+            renew::expire(&images, nodes)?;
+            criu::digest(&images).step("hash the checkpoint")
+        };
+        let digest = match method {
+            None => renew::survey().and_then(dump).map_err(|error| error.to_string()),
+            Some(Method::Restore) => dump(0).map_err(|error| error.to_string()),
+            Some(Method::Restart) => Err("a restart was asked for".into()),
+        };
         self.stop(Duration::ZERO)?;
-        let sealed = dumped.and_then(|()| criu::seal(&folder, &manifest));
-        sealed.map(|digest| Checkpoint { id: self.id, digest }).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))
+        if digest.is_err() {
+            let _ = std::fs::remove_dir_all(&images);
+        }
+        criu::seal(&folder, &manifest).map(|()| Checkpoint { id: self.id, digest })
     }
 
     fn restore(&mut self, checkpoint: u64) -> Result<[OwnedFd; 3]> {
@@ -157,7 +189,7 @@ impl Lease<'_> {
         let (network, stdio) = self.surroundings(&manifest.ca)?;
         let oom_kills_before = self.pod.cgroups.oom_kills();
         let pid = criu::restore(&self.pod, &self.mounts, &network, &stdio.process, &folder, &manifest)?;
-        self.process = Some(Process { pid, network, oom_kills_before, manifest: None });
+        self.process = Some(Process { pid, oom_kills_before, manifest: None });
         Ok(stdio.broker)
     }
 
@@ -167,6 +199,7 @@ impl Lease<'_> {
         let ended = readable(&rustix::process::pidfd_open(pid, PidfdFlags::empty()).step("watch the process")?, grace)?;
         rustix::process::kill_process(pid, Signal::KILL).step("kill the process")?;
         let status = rustix::process::waitpid(Some(pid), WaitOptions::empty()).step("reap the process")?;
+        self.network = None;
         let before = self.process.take().and_then(|process| process.oom_kills_before);
         Ok(match status.map(|(_, status)| (status.exit_status(), status.terminating_signal())) {
             _ if self.pod.cgroups.oom_kills() > before => Exit::OutOfMemory,

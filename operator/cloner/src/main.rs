@@ -12,6 +12,7 @@
 //! | `mounts`, `scratch`, `files`, `network` | what a process can see |
 //! | `start`, `seccomp` | start a confined process |
 //! | `criu` | checkpoint and restore one |
+//! | `renew` | keep copies from repeating their germline's random numbers |
 
 #![allow(unsafe_code)]
 
@@ -24,6 +25,7 @@ mod lease;
 mod mounts;
 mod network;
 mod pod;
+mod renew;
 mod scratch;
 mod seccomp;
 mod start;

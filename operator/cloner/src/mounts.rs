@@ -7,7 +7,8 @@ use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use germline_wire::pod::{CA_BUNDLE, HOME};
+use germline_wire::cloner::Layout;
+use germline_wire::pod::{CA_BUNDLE, HOME, HOOKS};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags};
@@ -25,6 +26,7 @@ enum Kind {
     Proc,
     Devices,
     Writable,
+    Folder,
     File,
     /// A file that is covered only if the image has it.
     FileIfPresent,
@@ -33,11 +35,12 @@ enum Kind {
 }
 
 /// Where, what, and from which part of the scratch filesystem.
-const TABLE: [(&str, Kind, &str); 11] = [
+const TABLE: [(&str, Kind, &str); 12] = [
     ("/proc", Kind::Proc, ""),
     ("/dev", Kind::Devices, "dev"),
     ("/tmp", Kind::Writable, "tmp"),
     (HOME, Kind::Writable, "home"),
+    (HOOKS, Kind::Folder, "hooks"),
     ("/etc/resolv.conf", Kind::File, "resolv.conf"),
     ("/etc/hosts", Kind::File, "hosts"),
     (CA_BUNDLE, Kind::File, "ca.crt"),
@@ -75,15 +78,22 @@ pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
 
 impl Mounts {
     /// Stages the pod's root, and makes the mount points that its image lacks.
-    pub fn stage(pod: &Pod, data_folders: &[String]) -> Result<Self> {
+    pub fn stage(pod: &Pod, layout: &Layout) -> Result<Self> {
         let root = pod.mount("/")?;
         attach(&root, ROOT)?;
         // Only this mount becomes writable, and no tenant process runs yet.
         remount(ROOT, MountFlags::NODEV)?;
         let mut mounts: Vec<Mount> = Vec::new();
-        for (path, kind, part) in
-            TABLE.into_iter().chain(data_folders.iter().map(|path| (&**path, Kind::Data, &**path)))
-        {
+        let data = layout.data.iter().map(|path| (&**path, Kind::Data, path.clone()));
+        let config =
+            layout.config.iter().zip(0..).map(|(path, index)| (&**path, Kind::Folder, format!("config/{index}")));
+        let credentials = layout
+            .credentials
+            .iter()
+            .zip(0..)
+            .map(|(path, index)| (&**path, Kind::File, format!("credentials/{index}")));
+        let fixed = TABLE.into_iter().map(|(path, kind, part)| (path, kind, part.to_owned()));
+        for (path, kind, part) in fixed.chain(data).chain(config).chain(credentials) {
             let refuse = |why: String| Error::MountPoint { path: path.into(), why };
             let target = match resolve(&root, path, kind) {
                 Err(_) if kind == Kind::FileIfPresent => continue,
@@ -95,7 +105,7 @@ impl Mounts {
                 return Err(refuse("it links to a path with unusual characters".into()));
             }
             match mounts.iter().find(|other| other.target.starts_with(&target) || target.starts_with(&other.target)) {
-                None => mounts.push(Mount { target, kind, part: part.into() }),
+                None => mounts.push(Mount { target, kind, part }),
                 Some(_) if kind == Kind::FileIfPresent => {}
                 Some(other) => return Err(refuse(format!("it overlaps {}", other.target.display()))),
             }
@@ -133,7 +143,9 @@ impl Mounts {
                 Kind::Data => continue,
                 Kind::Devices => MountFlags::RDONLY | MountFlags::NOEXEC,
                 Kind::Writable => MountFlags::NODEV,
-                Kind::File | Kind::FileIfPresent => MountFlags::RDONLY | MountFlags::NODEV | MountFlags::NOEXEC,
+                Kind::Folder | Kind::File | Kind::FileIfPresent => {
+                    MountFlags::RDONLY | MountFlags::NODEV | MountFlags::NOEXEC
+                }
             };
             rustix::mount::mount_bind(Path::new(scratch::PATH).join(part), &place)
                 .step(format_args!("mount {}", target.display()))?;

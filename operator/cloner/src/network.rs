@@ -43,7 +43,7 @@ pub fn socket(namespace: &OwnedFd, ipv6: bool) -> Result<OwnedFd> {
     let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
     within("net", namespace, || {
         rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
-            .step("make a socket in the pod")
+            .step("make a socket")
     })
 }
 

@@ -123,7 +123,7 @@ fn open(folder: &OwnedFd, name: &str) -> io::Result<File> {
     Ok(rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
-fn beneath(folder: &OwnedFd, path: &str) -> rustix::io::Result<OwnedFd> {
+pub fn beneath(folder: &OwnedFd, path: &str) -> rustix::io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
     open_under(folder, path, flags, ResolveFlags::BENEATH | ResolveFlags::NO_XDEV)
 }

@@ -12,6 +12,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 
 use crate::error::{Result, Step};
 use crate::pod::User;
+use crate::renew::{NODE_HOOK, PYTHON_HOOK};
 
 pub const PATH: &str = "/tmp/scratch";
 pub const HOSTNAME: &str = "germline";
@@ -19,7 +20,9 @@ pub const HOSTNAME: &str = "germline";
 const MAX_BYTES: u64 = 512 << 20;
 const MAX_FILES: u64 = 200_000;
 const MAX_DEPTH: usize = 64;
-const WRITABLE: [&str; 3] = ["tmp", "home", "shm"];
+/// The parts that a checkpoint keeps. A copy that starts afresh may get only those that the server cannot write.
+pub const SAVED: [&str; 5] = ["config", "credentials", "tmp", "home", "shm"];
+pub const SUPPLIED: [&str; 1] = ["config"];
 const DEVICES: [(&str, u32); 5] = [("null", 3), ("zero", 5), ("full", 7), ("random", 8), ("urandom", 9)];
 
 /// Replaces the staged scratch filesystem with a new one.
@@ -32,7 +35,16 @@ pub fn renew(user: &User, ca: &str) -> Result<()> {
 }
 
 fn fill(scratch: &Path, user: &User, ca: &str) -> io::Result<()> {
-    for (name, mode) in [("tmp", 0o1777), ("shm", 0o1777), ("home", 0o700), ("dev", 0o755), ("dev/shm", 0o755)] {
+    for (name, mode) in [
+        ("tmp", 0o1777),
+        ("shm", 0o1777),
+        ("home", 0o700),
+        ("dev", 0o755),
+        ("dev/shm", 0o755),
+        ("config", 0o755),
+        ("credentials", 0o755),
+        ("hooks", 0o755),
+    ] {
         fs::create_dir(scratch.join(name))?;
         fs::set_permissions(scratch.join(name), fs::Permissions::from_mode(mode))?;
     }
@@ -48,17 +60,30 @@ fn fill(scratch: &Path, user: &User, ca: &str) -> io::Result<()> {
         symlink(format!("/proc/self/fd{target}"), dev.join(name))?;
     }
 
+    for (name, code) in [PYTHON_HOOK, NODE_HOOK] {
+        fs::write(scratch.join("hooks").join(name), code)?;
+    }
     fs::write(scratch.join("resolv.conf"), "nameserver 127.0.0.1\n")?;
     fs::write(scratch.join("hosts"), format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"))?;
     fs::write(scratch.join("ca.crt"), ca)
 }
 
-/// Copies what a process wrote from one scratch tree to another.
+/// Writes the credentials' files, which only the server's user can read, as some clients demand.
+pub fn write_credentials(user: &User, contents: &[String]) -> io::Result<()> {
+    contents.iter().enumerate().try_for_each(|(index, content)| {
+        let path = format!("{PATH}/credentials/{index}");
+        fs::write(&path, content)?;
+        lchown(&path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+        fs::set_permissions(path, fs::Permissions::from_mode(0o400))
+    })
+}
+
+/// Copies these parts from one scratch tree to another.
 ///
 /// No tenant process may be running with access to either, so nothing can turn into a link between check and use.
-pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+pub fn copy(from: &Path, to: &Path, parts: &[&str]) -> io::Result<()> {
     let mut budget = MAX_BYTES;
-    WRITABLE.iter().try_for_each(|part| copy_entry(&from.join(part), &to.join(part), 0, &mut budget))
+    parts.iter().try_for_each(|part| copy_entry(&from.join(part), &to.join(part), 0, &mut budget))
 }
 
 fn copy_entry(from: &Path, to: &Path, depth: usize, budget: &mut u64) -> io::Result<()> {
@@ -94,7 +119,7 @@ mod tests {
 
     fn tree(name: &str) -> std::path::PathBuf {
         let root = std::env::temp_dir().join(format!("germline-scratch-{}-{name}", std::process::id()));
-        WRITABLE.iter().for_each(|part| fs::create_dir_all(root.join("from").join(part)).unwrap());
+        SAVED.iter().for_each(|part| fs::create_dir_all(root.join("from").join(part)).unwrap());
         root
     }
 
@@ -104,7 +129,7 @@ mod tests {
         fs::write(root.join("outside"), "private").unwrap();
         symlink(root.join("outside"), root.join("from/tmp/link")).unwrap();
         fs::write(root.join("from/home/note"), "kept").unwrap();
-        copy(&root.join("from"), &root.join("to")).unwrap();
+        copy(&root.join("from"), &root.join("to"), &SAVED).unwrap();
         assert!(root.join("to/tmp/link").is_symlink());
         assert_eq!(fs::read_to_string(root.join("to/home/note")).unwrap(), "kept");
         fs::remove_dir_all(root).unwrap();
@@ -114,7 +139,7 @@ mod tests {
     fn a_sparse_file_cannot_fill_the_disk() {
         let root = tree("sparse");
         File::create(root.join("from/tmp/hole")).unwrap().set_len(MAX_BYTES + 1).unwrap();
-        assert_eq!(copy(&root.join("from"), &root.join("to")).unwrap_err().kind(), io::ErrorKind::FileTooLarge);
+        assert_eq!(copy(&root.join("from"), &root.join("to"), &SAVED).unwrap_err().kind(), io::ErrorKind::FileTooLarge);
         fs::remove_dir_all(root).unwrap();
     }
 }

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use germline_wire::cloner::Launch;
@@ -13,12 +14,24 @@ use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use crate::error::{Error, Result, Step};
+use crate::files::Trees;
 use crate::mounts::{Mounts, unshare};
 use crate::pod::{Label, Pod, User, enter, within};
 use crate::{scratch, seccomp};
 
+/// What a new process is given.
+pub struct Surroundings<'a> {
+    pub pod: &'a Pod,
+    pub mounts: &'a Mounts,
+    pub trees: Trees,
+    pub network: &'a OwnedFd,
+    pub stdio: &'a [OwnedFd; 3],
+    /// The saved scratch of a copy's germline.
+    pub saved: Option<PathBuf>,
+}
+
 /// Returns once the process has executed the server's program, as the first process of a new PID namespace.
-pub fn start(pod: &Pod, mounts: &Mounts, network: &OwnedFd, stdio: &[OwnedFd; 3], launch: &Launch) -> Result<Pid> {
+pub fn start(surroundings: &Surroundings<'_>, launch: &Launch) -> Result<Pid> {
     let (failure, mut report) = io::pipe().step("make a pipe")?;
     let here = File::open("/proc/self/ns/pid").step("open the lease's PID namespace")?;
     let child = within("pid", &here, || {
@@ -27,7 +40,7 @@ pub fn start(pod: &Pod, mounts: &Mounts, network: &OwnedFd, stdio: &[OwnedFd; 3]
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()).step("fork"),
             0 => {
-                let Err(error) = confine_and_execute(pod, mounts, network, stdio, launch, report.as_raw_fd() as u32);
+                let Err(error) = confine_and_execute(surroundings, launch, report.as_raw_fd() as u32);
                 let _ = write!(report, "{error}");
                 // SAFETY: ends the child without running the parent's destructors.
                 unsafe { libc::_exit(127) }
@@ -45,17 +58,17 @@ pub fn start(pod: &Pod, mounts: &Mounts, network: &OwnedFd, stdio: &[OwnedFd; 3]
     Err(Error::Start(failure))
 }
 
-fn confine_and_execute(
-    pod: &Pod,
-    mounts: &Mounts,
-    network: &OwnedFd,
-    stdio: &[OwnedFd; 3],
-    launch: &Launch,
-    report: u32,
-) -> Result<Infallible> {
+fn confine_and_execute(surroundings: &Surroundings<'_>, launch: &Launch, report: u32) -> Result<Infallible> {
+    let Surroundings { pod, mounts, trees, network, stdio, saved } = surroundings;
+    // First, so that the scratch counts against the pod.
     pod.cgroups.join().step("join the pod's cgroups")?;
     // The cloner's own score would make the OOM killer spare the server.
     fs::write("/proc/self/oom_score_adj", &pod.oom_score_adj).step("take the pod's OOM score")?;
+    if let Some(saved) = saved {
+        let parts = if launch.inherits { &scratch::SAVED[..] } else { &scratch::SUPPLIED };
+        scratch::copy(saved, Path::new(scratch::PATH), parts).step("copy the germline's files")?;
+    }
+    scratch::write_credentials(&pod.user, &launch.credentials).step("write the credentials' files")?;
     match &pod.label {
         Some(Label::AppArmor(profile)) => fs::write("/proc/self/attr/exec", format!("exec {profile}")),
         Some(Label::SeLinux(context)) => fs::write("/proc/self/attr/exec", context),
@@ -67,6 +80,7 @@ fn confine_and_execute(
     unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)?;
     rustix::system::sethostname(scratch::HOSTNAME.as_bytes()).step("set the host name")?;
     mounts.pivot()?;
+    trees.mount()?;
     rustix::process::setsid().step("start a session")?;
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })
         .step("forbid core dumps")?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use germline_api::{GermlineTool, GermlineToolSpec, duration, labels};
 use germline_flow::{Policy, Sink};
-use germline_wire::node::{self, Assignment, Barred, CopyPod, Duty, GermlineReport, Report, Routes, Seed, Stage};
+use germline_wire::node::{self, Assignment, CopyPod, Duty, GermlineReport, Reach, Report, Seed, Stage};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -21,6 +21,8 @@ pub struct Observed<'a> {
     pub server: &'a GermlineTool,
     /// `None` if the spec is invalid. Nothing is served then: the edit may have been meant to narrow the policy.
     pub policy: Option<&'a Policy>,
+    /// The spec's, unless a claim allows fewer.
+    pub replicas: u32,
     /// The revision that last served.
     pub served: Option<&'a str>,
     /// The server's pods that are not being deleted.
@@ -35,6 +37,8 @@ pub struct Fleet<'a> {
     pub germlines: Vec<Germline<'a>>,
     pub create: Vec<Pod>,
     pub delete: Vec<&'a Pod>,
+    /// The node that runs the calls of sinks with `maxConcurrent`.
+    leader: Option<&'a str>,
 }
 
 pub struct Germline<'a> {
@@ -101,7 +105,7 @@ impl<'a> Germline<'a> {
     pub fn is_ready(&self) -> bool {
         self.seed().is_some()
             && self.report.is_some_and(|report| {
-                report.review.refusals.is_empty() && report.pools.values().all(|pool| pool.proven)
+                report.review.refusals.is_empty() && report.pools.values().all(|pool| pool.proven || pool.dormant)
             })
     }
 
@@ -114,7 +118,7 @@ impl<'a> Germline<'a> {
     fn is_outdated(&self, copy: &Pod) -> bool {
         let sink = self.pools().find(|sink| pool_name(*sink) == label(copy, labels::SINK));
         sink.is_none_or(|sink| {
-            annotation(copy, labels::VOLUME) != pods::volume_digest(sink, &self.policy.files_of(sink))
+            annotation(copy, labels::VOLUME) != crate::mounts::digest(sink, &self.policy.files_of(sink))
         })
     }
 
@@ -129,8 +133,9 @@ impl<'a> Germline<'a> {
         let parent = Parent { spec: &self.spec, uid: uid(self.pod), node, image, seed };
         let mut missing = Vec::new();
         for sink in self.pools() {
-            let demand = self.report?.pools.get(pool_name(sink)).map_or(0, |pool| pool.busy + pool.queued);
-            let wanted = (server.spec.pool.warm + demand).min(server.spec.pool.max) as usize;
+            let pool = self.report?.pools.get(pool_name(sink))?;
+            let warm = if pool.dormant { 0 } else { server.spec.pool.warm };
+            let wanted = (warm + pool.busy + pool.queued).min(server.spec.pool.max) as usize;
             let have =
                 self.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink) && !self.is_spent(copy));
             missing.extend(
@@ -144,7 +149,7 @@ impl<'a> Germline<'a> {
 impl<'a> Fleet<'a> {
     pub fn decide(observed: &Observed<'a>, hold: &Hold) -> Self {
         let (server, revision) = (observed.server, hold.revision(&observed.server.spec));
-        let replicas = if observed.policy.is_some() { server.spec.replicas as usize } else { 0 };
+        let replicas = if observed.policy.is_some() { observed.replicas as usize } else { 0 };
         let is_over = |pod: &Pod| {
             pods::has_ended(pod) && pod.creation_timestamp().is_none_or(|made| made.0 + FAILED_POD_PAUSE < observed.now)
         };
@@ -173,7 +178,8 @@ impl<'a> Fleet<'a> {
         }
 
         let current = germlines.iter().filter(|germline| germline.revision == revision).count();
-        let mut create: Vec<_> = (current..replicas).map(|_| hold.germline_pod(server)).collect();
+        let startup = observed.policy.and_then(|policy| policy.startup.as_ref());
+        let mut create: Vec<_> = (current..replicas).map(|_| hold.germline_pod(server, startup)).collect();
         create.extend(
             germlines.iter().filter(|g| g.duty != Duty::Retire).filter_map(|g| g.refill(server, hold)).flatten(),
         );
@@ -195,10 +201,10 @@ impl<'a> Fleet<'a> {
                 }
             };
         let delete = observed.pods.iter().map(Arc::as_ref).filter(|pod| !is_kept(pod)).collect();
-        Self { revision, germlines, create, delete }
+        Self { revision, leader: leader(&germlines, observed.reports), germlines, create, delete }
     }
 
-    pub fn assignment(&self, server: &GermlineTool, node: &str, routes: &Routes, barred: &Barred) -> Assignment {
+    pub fn assignment(&self, server: &GermlineTool, node: &str, reach: &Reach) -> Assignment {
         let reference = |pod: &Pod| node::Pod { name: pod.name_any(), uid: uid(pod).into() };
         let assign = |germline: &Germline<'_>| {
             let copy = |pod: &&Pod| CopyPod {
@@ -219,8 +225,9 @@ impl<'a> Fleet<'a> {
             server: server.id(),
             timeout: duration(&server.spec.timeout),
             warm: server.spec.pool.warm,
-            routes: routes.clone(),
-            barred: barred.clone(),
+            keep: server.spec.keep().unwrap_or_default(),
+            reach: reach.clone(),
+            leads: self.leader == Some(node),
             search_interval: server
                 .spec
                 .witness
@@ -229,6 +236,17 @@ impl<'a> Fleet<'a> {
                 .map(|witness| duration(&witness.interval)),
             germlines: self.germlines.iter().filter(|germline| germline.node == Some(node)).map(assign).collect(),
         }
+    }
+}
+
+/// The lead stays where it is while that node can serve, and moves only once that node has given it up.
+fn leader<'a>(germlines: &[Germline<'a>], reports: &BTreeMap<String, Arc<Report>>) -> Option<&'a str> {
+    let serving = || germlines.iter().filter(|germline| germline.duty == Duty::Serve && germline.connected);
+    let any_ready = serving().any(Germline::is_ready);
+    let mut nodes = serving().filter(|germline| germline.is_ready() || !any_ready).filter_map(|germline| germline.node);
+    match reports.iter().find(|(_, report)| report.leads) {
+        Some((holder, _)) => nodes.find(|node| node == holder),
+        None => nodes.next(),
     }
 }
 
@@ -263,7 +281,15 @@ mod tests {
             let (policy, pods) = (self.server.spec.policy("u").unwrap(), self.pods.clone());
             let reports = [("node".into(), Arc::new(self.report.clone()))].into();
             let (server, served, now) = (&self.server, self.served.as_deref(), Timestamp::now());
-            let observed = Observed { server, policy: Some(&policy), served, pods: &pods, reports: &reports, now };
+            let observed = Observed {
+                server,
+                policy: Some(&policy),
+                replicas: server.spec.replicas,
+                served,
+                pods: &pods,
+                reports: &reports,
+                now,
+            };
             let fleet = Fleet::decide(&observed, &Hold::new(vec![], BTreeMap::new()));
             self.pods.retain(|pod| !fleet.delete.contains(&pod.as_ref()));
             for mut pod in fleet.create.clone() {

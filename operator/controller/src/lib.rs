@@ -6,13 +6,16 @@
 //! |---|---|
 //! | `reconcile` | the task, and all its writes |
 //! | `fleet` | pure: which pods to make and delete, and what each broker is told |
-//! | `pods`, `network`, `status` | pure: the desired objects |
+//! | `pods`, `mounts`, `network`, `status` | pure: the desired objects |
 //! | `resolve`, `forbidden` | what an endpoint's host stands for, and what it may not |
+//! | `claims` | whether a server's claims can serve its pools |
 //! | `certificates` | the components' certificates |
 
 mod certificates;
+mod claims;
 mod fleet;
 mod forbidden;
+mod mounts;
 mod network;
 mod pods;
 mod reconcile;
@@ -28,6 +31,7 @@ use futures::StreamExt;
 use germline_api::{GermlineTool, labels, watch};
 use germline_wire::link::Brokers;
 use germline_wire::node::ServerId;
+use germline_wire::proxy::Proxy;
 use germline_wire::tls::Role;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
@@ -63,12 +67,24 @@ pub struct Options {
     /// Germline's own.
     #[arg(long = "allow-cidr")]
     allowed: Vec<IpNet>,
+    /// An HTTP proxy, through which hosts that are no Service are reached.
+    #[arg(long, value_parser = germline_wire::proxy::parse)]
+    proxy: Option<germline_flow::Origin>,
+    /// A name, with all under it, or a CIDR that is reached without the proxy.
+    #[arg(long)]
+    no_proxy: Vec<String>,
     /// A label, as KEY=VALUE, of the nodes that have a broker. Germlines are placed only there.
     #[arg(long = "node-label", value_parser = label)]
     nodes: Vec<(String, String)>,
     /// The placeholder that servers' pods run.
     #[arg(long, default_value = "/usr/local/bin/germline-hold")]
     hold: PathBuf,
+}
+
+impl Options {
+    fn proxy(&self) -> Option<Proxy> {
+        self.proxy.clone().map(|origin| Proxy { origin, except: self.no_proxy.clone() })
+    }
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

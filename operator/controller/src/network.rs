@@ -14,7 +14,8 @@ use kube::ResourceExt;
 use crate::pods::metadata;
 use crate::resolve::{Peer, Resolved};
 
-/// One policy that denies everything to all of the server's pods, and one for each sink that admits its endpoints.
+/// One policy that denies everything to all of the server's pods, and one that admits the endpoints of each sink and of
+/// the start.
 pub fn policies(server: &GermlineTool, policy: &Policy, resolved: &Resolved) -> Vec<NetworkPolicy> {
     let name = server.name_any();
     let all = BTreeMap::from([(labels::SERVER.to_owned(), name.clone())]);
@@ -27,18 +28,22 @@ pub fn policies(server: &GermlineTool, policy: &Policy, resolved: &Resolved) -> 
             egress: Some(egress).filter(|rules| !rules.is_empty()),
         }),
     };
-    let sinks = policy.sinks.iter().map(|sink| {
+    let destinations = policy.destinations().map(|sink| {
         let mut labels = all.clone();
-        labels.insert(labels::SINK.into(), sink.name.clone());
-        let mut rules: Vec<_> =
-            sink.endpoints.iter().flat_map(|endpoint| resolved.peers(&endpoint.origin)).map(rule).collect();
-        rules.extend(open_rules(sink));
+        // A server's name has no dot, and nor has a sink's, so these names cannot collide.
+        let suffix = if policy.startup.as_ref() == Some(sink) {
+            labels.insert(labels::ROLE.into(), labels::GERMLINE.into());
+            "germline.startup"
+        } else {
+            labels.insert(labels::SINK.into(), sink.name.clone());
+            &sink.name
+        };
+        let mut rules: Vec<_> = resolved.peers(sink).map(rule).chain(open_rules(sink)).collect();
         rules.sort_by_cached_key(|rule| format!("{rule:?}"));
         rules.dedup();
-        // A server's name has no dot, so these names cannot collide.
-        make(format!("germline-{name}.{}", sink.name), labels, rules)
+        make(format!("germline-{name}.{suffix}"), labels, rules)
     });
-    [make(format!("germline-{name}"), all.clone(), Vec::new())].into_iter().chain(sinks).collect()
+    [make(format!("germline-{name}"), all.clone(), Vec::new())].into_iter().chain(destinations).collect()
 }
 
 /// Rules for hosts that the spec does not name: a wildcard's port, and any port for an argument's or a redirect's host.
@@ -56,9 +61,7 @@ fn open_rules(sink: &Sink) -> impl Iterator<Item = NetworkPolicyEgressRule> {
         };
         NetworkPolicyEgressRule { to: Some(blocks.map(peer).collect()), ports: Some(vec![port]) }
     };
-    let open = sink.endpoints.iter().filter(|endpoint| endpoint.terms.follow || endpoint.origin.host.is_wildcard());
-    let open = open.map(|endpoint| (&endpoint.terms, (!endpoint.terms.follow).then_some(endpoint.origin.port)));
-    open.chain(sink.from_arguments.iter().map(|chosen| (&chosen.terms, None))).map(rule)
+    sink.open_terms().map(rule)
 }
 
 fn rule(peer: &Peer) -> NetworkPolicyEgressRule {

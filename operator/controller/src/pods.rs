@@ -1,17 +1,18 @@
 //! A server's pods, and the ConfigMap with the placeholder that they run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use germline_api::{GermlineTool, GermlineToolSpec, labels};
-use germline_flow::{File, KeyRef, Sink, Volume as Data};
+use germline_flow::{File, Sink};
 use germline_wire::node::Fault;
-use germline_wire::pod::{CONTAINER, FILES, HOLD, VOLUME, config_path, secret_path};
+use germline_wire::pod::{CONTAINER, HOLD, VOLUME};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::*;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use rand::seq::IndexedRandom;
 
+use crate::mounts::{self, item, projections};
 use crate::network::selector;
 
 const HOLD_KEY: &str = "hold";
@@ -55,9 +56,10 @@ impl Hold {
         }
     }
 
-    pub fn germline_pod(&self, server: &GermlineTool) -> Pod {
+    /// `startup` is what the germline may reach.
+    pub fn germline_pod(&self, server: &GermlineTool, startup: Option<&Sink>) -> Pod {
         let (spec, revision) = (&server.spec, self.revision(&server.spec));
-        let mut pod = self.pod(server, spec, labels::GERMLINE, labels::GERMLINE, None);
+        let mut pod = self.pod(server, spec, labels::GERMLINE, labels::GERMLINE, startup);
         pod.labels_mut().insert(labels::REVISION.into(), revision);
         pod.annotations_mut().insert(labels::SPEC.into(), serde_json::to_string(spec).expect("a spec is JSON"));
 
@@ -73,6 +75,16 @@ impl Hold {
         pod_spec.topology_spread_constraints = Some(vec![spread]);
         pod_spec.node_selector = Some(self.nodes.clone().into_iter().chain(spec.node_selector.clone()).collect());
         pod_spec.affinity.clone_from(&spec.affinity);
+        if spec.replicas == 1 && !crate::claims::names(spec).is_empty() {
+            // Beside the germline that it replaces, since a claim may attach to only one node.
+            let label_selector = Some(selector([(labels::SERVER.into(), server.name_any())].into()));
+            let pod_affinity_term =
+                PodAffinityTerm { label_selector, topology_key: "kubernetes.io/hostname".into(), ..Default::default() };
+            let affinity = pod_spec.affinity.get_or_insert_default().pod_affinity.get_or_insert_default();
+            let preferred = affinity.preferred_during_scheduling_ignored_during_execution.get_or_insert_default();
+            preferred.push(WeightedPodAffinityTerm { weight: 100, pod_affinity_term });
+        }
+        mounts::add_config(pod_spec, &spec.config);
         pod_spec.containers[0].image = Some(spec.image.clone());
         pod_spec.containers[0].image_pull_policy.clone_from(&spec.image_pull_policy);
         pod
@@ -82,7 +94,7 @@ impl Hold {
         let mut pod = self.pod(server, parent.spec, labels::COPY, sink.map_or(labels::COPY, |sink| &sink.name), sink);
         pod.labels_mut().extend(sink.map(|sink| (labels::SINK.into(), sink.name.clone())));
         let annotations =
-            [(labels::PARENT, parent.uid), (labels::SEED, parent.seed), (labels::VOLUME, &volume_digest(sink, files))];
+            [(labels::PARENT, parent.uid), (labels::SEED, parent.seed), (labels::VOLUME, &mounts::digest(sink, files))];
         pod.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value.into())));
 
         // Affinity, not `nodeName`, so that the scheduler still checks for room.
@@ -97,11 +109,7 @@ impl Hold {
             Some(NodeAffinity { required_during_scheduling_ignored_during_execution, ..Default::default() });
         let pod_spec = pod.spec.as_mut().expect("it was just made");
         pod_spec.affinity = Some(Affinity { node_affinity, ..Default::default() });
-        for file in files {
-            let (volume, mount) = data_volume(file);
-            pod_spec.volumes.get_or_insert_default().push(volume);
-            pod_spec.containers[0].volume_mounts.get_or_insert_default().push(mount);
-        }
+        mounts::add_data(pod_spec, sink, files);
         pod_spec.containers[0].image = Some(parent.image.into());
         pod_spec.containers[0].image_pull_policy = Some("IfNotPresent".into());
         pod
@@ -188,58 +196,6 @@ pub fn metadata(server: &GermlineTool, name: String) -> ObjectMeta {
         owner_references: Some(server.controller_owner_ref(&()).into_iter().collect()),
         ..Default::default()
     }
-}
-
-fn item(key: &str, path: String, mode: i32) -> Option<Vec<KeyToPath>> {
-    Some(vec![KeyToPath { key: key.into(), path, mode: Some(mode) }])
-}
-
-/// A sink's Secrets and CA bundles. They are optional so that the pod starts without them, and the broker can then say
-/// which is missing: the controller may not look.
-fn projections(sink: Option<&Sink>) -> Vec<VolumeProjection> {
-    let secrets: BTreeSet<&KeyRef> =
-        sink.iter().flat_map(|sink| &sink.credentials).flat_map(|credential| &credential.secret).collect();
-    let bundles: BTreeSet<&KeyRef> =
-        sink.iter().flat_map(|sink| sink.terms()).flat_map(|terms| &terms.ca_bundle).collect();
-    let secrets = secrets.into_iter().map(|key| {
-        let secret = SecretProjection {
-            name: key.name.clone(),
-            items: item(&key.key, secret_path(key), 0o400),
-            optional: Some(true),
-        };
-        VolumeProjection { secret: Some(secret), ..Default::default() }
-    });
-    let bundles = bundles.into_iter().map(|key| {
-        let map = ConfigMapProjection {
-            name: key.name.clone(),
-            items: item(&key.key, config_path(key), 0o444),
-            optional: Some(true),
-        };
-        VolumeProjection { config_map: Some(map), ..Default::default() }
-    });
-    secrets.chain(bundles).collect()
-}
-
-fn data_volume(file: &File) -> (Volume, VolumeMount) {
-    let (mut volume, optional) = (Volume { name: format!("file-{}", file.name), ..Default::default() }, Some(true));
-    match file.volume.clone() {
-        Data::ConfigMap(name) => {
-            volume.config_map = Some(ConfigMapVolumeSource { name, optional, ..Default::default() })
-        }
-        Data::Secret(name) => {
-            volume.secret = Some(SecretVolumeSource { secret_name: Some(name), optional, ..Default::default() })
-        }
-        Data::Claim(claim_name) => {
-            volume.persistent_volume_claim =
-                Some(PersistentVolumeClaimVolumeSource { claim_name, read_only: Some(true) })
-        }
-    }
-    let (name, mount_path) = (volume.name.clone(), format!("{FILES}/{}", file.name));
-    (volume, VolumeMount { name, mount_path, read_only: Some(true), ..Default::default() })
-}
-
-pub fn volume_digest(sink: Option<&Sink>, files: &[&File]) -> String {
-    germline_wire::digest(&(projections(sink), files))[..10].into()
 }
 
 /// A reference to exactly the image that the pod runs, once the kubelet has said.

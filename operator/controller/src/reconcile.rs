@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::{FutureExt, StreamExt};
 use germline_api::{DEGRADED, GermlineTool, GermlineToolStatus, LEAK_PROVEN, READY, STALLED, labels};
 use germline_flow::{Origin, Policy};
-use germline_wire::node::{Assignment, Fault, ServerId};
+use germline_wire::node::{Assignment, Fault, NO_CHECKPOINT, ServerId};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -61,6 +61,8 @@ pub struct Reconciler {
     refused: Option<(Fault, Instant)>,
     resolved: (Resolved, Instant),
     resolving: Option<oneshot::Receiver<Resolved>>,
+    /// What is wrong with the claims, for which generation, and when that was found.
+    claims: Option<(Option<Fault>, Option<i64>, Instant)>,
     /// The status last written, with the UID of the object that it was written to.
     written: Option<(Option<String>, GermlineToolStatus, Instant)>,
 }
@@ -68,7 +70,18 @@ pub struct Reconciler {
 impl Reconciler {
     pub fn new(context: Arc<Context>, id: ServerId, waker: Arc<Notify>) -> Self {
         let (created, deleted, resolved) = (Vec::new(), BTreeMap::new(), (Resolved::default(), Instant::now()));
-        Self { context, id, waker, created, deleted, refused: None, resolved, resolving: None, written: None }
+        Self {
+            context,
+            id,
+            waker,
+            created,
+            deleted,
+            refused: None,
+            resolved,
+            resolving: None,
+            claims: None,
+            written: None,
+        }
     }
 
     /// Ends when nothing is left of the server.
@@ -108,6 +121,8 @@ impl Reconciler {
         let invalid = policy.as_ref().err().map(|error| Fault::new("InvalidSpec", error));
         let policy = policy.ok();
         self.resolve(policy.as_ref()).await;
+        let claim = self.check_claims(server).await;
+        let replicas = if claim.is_some() { server.spec.replicas.min(1) } else { server.spec.replicas };
         let previous = match &self.written {
             Some((uid, status, _)) if *uid == server.metadata.uid => status.clone(),
             _ => server.status.clone().unwrap_or_default(),
@@ -121,17 +136,18 @@ impl Reconciler {
         let reports =
             brokers.iter().map(|broker| (broker.node.clone(), broker.report(&self.id).unwrap_or_default())).collect();
         let (served, now) = (previous.revision.as_deref(), Timestamp::now());
-        let observed = Observed { server, policy: policy.as_ref(), served, pods: &pods, reports: &reports, now };
+        let observed =
+            Observed { server, policy: policy.as_ref(), replicas, served, pods: &pods, reports: &reports, now };
         let mut fleet = Fleet::decide(&observed, &context.hold);
 
         // The policies come before the pods, and before a broker dials an address that only they admit. But a narrowed
         // policy reaches the brokers even if they cannot be written.
         let may_write = self.refused.as_ref().is_none_or(|(_, when)| when.elapsed() >= BACK_OFF);
         let mut writes = if may_write { Some(self.sync_objects(server, policy.as_ref()).await) } else { None };
-        let routes = self.resolved.0.routes();
-        let is_open = policy.iter().flat_map(|policy| &policy.sinks).any(|sink| sink.open_terms().next().is_some());
-        let barred = if is_open { context.forbidden.barred() } else { Default::default() };
-        let assigned = self.assign(|node| fleet.assignment(server, node, &routes, &barred)).await;
+
+        let is_open = policy.iter().flat_map(Policy::destinations).any(|sink| sink.open_terms().next().is_some());
+        let reach = self.resolved.0.reach(if is_open { context.forbidden.barred() } else { Default::default() });
+        let assigned = self.assign(|node| fleet.assignment(server, node, &reach)).await;
         if let Some(Ok(())) = writes {
             writes = Some(self.create(std::mem::take(&mut fleet.create)).await);
         }
@@ -142,7 +158,7 @@ impl Reconciler {
         // `observedGeneration` promises that the brokers enforce the edit.
         assigned?;
 
-        let fault = invalid.or(self.refused.as_ref().map(|(fault, _)| fault.clone()));
+        let fault = invalid.or(claim).or(self.refused.as_ref().map(|(fault, _)| fault.clone()));
         let (problems, gateway_url) = (self.resolved.0.problems().collect(), &context.options.gateway_url);
         let status =
             status::status(status::Inputs { server, fleet: &fleet, previous: &previous, fault, problems, gateway_url });
@@ -150,11 +166,28 @@ impl Reconciler {
         Ok(if self.refused.is_some() { pause.min(BACK_OFF) } else { pause })
     }
 
+    /// If the API server does not answer, what was last known stands.
+    async fn check_claims(&mut self, server: &GermlineTool) -> Option<Fault> {
+        let generation = server.metadata.generation;
+        if self.claims.as_ref().is_none_or(|(_, checked, when)| *checked != generation || when.elapsed() >= REFRESH)
+            && let Ok(fault) = crate::claims::check(self.api(), &server.spec).await
+        {
+            self.claims = Some((fault, generation, Instant::now()));
+        }
+        self.claims.as_ref()?.0.clone()
+    }
+
     /// Waits for a new endpoint's look-up, and repeats the others in the background, so that slow DNS delays no refill.
     async fn resolve(&mut self, policy: Option<&Policy>) {
-        let endpoints = policy.iter().flat_map(|policy| &policy.sinks).flat_map(|sink| &sink.endpoints);
-        let origins: BTreeSet<Origin> =
-            endpoints.map(|endpoint| endpoint.origin.clone()).filter(|origin| !origin.host.is_wildcard()).collect();
+        let endpoints = policy.iter().flat_map(|policy| policy.destinations()).flat_map(|sink| &sink.endpoints);
+        let named = endpoints.map(|endpoint| endpoint.origin.clone()).filter(|origin| !origin.host.is_wildcard());
+        let proxy = self
+            .context
+            .options
+            .proxy
+            .clone()
+            .filter(|_| policy.is_some_and(|policy| policy.destinations().next().is_some()));
+        let origins: BTreeSet<Origin> = named.chain(proxy).collect();
         if let Some(result) = self.resolving.as_mut().and_then(FutureExt::now_or_never) {
             self.resolving = None;
             self.resolved = (result.unwrap_or_default(), Instant::now());
@@ -343,7 +376,9 @@ fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> {
     let holds = |kind| new.condition(kind).is_some_and(|condition| condition.status == "True");
     let changed =
         |kind| new.condition(kind).filter(|now| old.condition(kind).is_none_or(|before| before.reason != now.reason));
-    let restarts = |status: &GermlineToolStatus| status.copy_method.as_deref() == Some("Restart");
+    let restarts = |status: &GermlineToolStatus| {
+        status.copy_method_reason.as_ref().is_some_and(|why| why.starts_with(NO_CHECKPOINT))
+    };
     let events = [
         changed(READY).map(|ready| event(holds(STALLED), &ready.reason, &ready.message)),
         changed(LEAK_PROVEN).map(|proven| event(true, &proven.reason, &proven.message)),

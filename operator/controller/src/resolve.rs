@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use germline_flow::{Host, Origin};
-use germline_wire::node::Routes;
+use germline_flow::{Host, Origin, Sink};
+use germline_wire::node::{Barred, Reach, Route};
+use germline_wire::proxy::Proxy;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -28,17 +29,20 @@ pub enum Peer {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Resolved(BTreeMap<Origin, Entry>);
+pub struct Resolved {
+    entries: BTreeMap<Origin, Entry>,
+    proxy: Option<Proxy>,
+}
 
 #[derive(Clone, Debug)]
 struct Entry {
-    dial: Result<Vec<IpAddr>, String>,
+    dial: Result<Route, String>,
     /// Each with when it was last found.
     peers: Vec<(Peer, Instant)>,
 }
 
 struct Found {
-    dial: Vec<IpAddr>,
+    dial: Route,
     peers: Vec<Peer>,
 }
 
@@ -50,19 +54,28 @@ enum Miss {
 
 impl Resolved {
     pub fn covers(&self, origins: &BTreeSet<Origin>) -> bool {
-        self.0.keys().eq(origins)
+        self.entries.keys().eq(origins)
     }
 
-    pub fn routes(&self) -> Routes {
-        self.0.iter().map(|(origin, entry)| (origin.to_string(), entry.dial.clone())).collect()
+    pub fn reach(&self, barred: Barred) -> Reach {
+        let proxy = self.proxy.clone().map(|proxy| match self.entries.get(&proxy.origin).map(|entry| &entry.dial) {
+            Some(Ok(Route::Direct(addresses))) => (proxy, addresses.clone()),
+            _ => (proxy, Vec::new()),
+        });
+        let route = |(origin, entry): (&Origin, &Entry)| (origin.to_string(), entry.dial.clone());
+        Reach { routes: self.entries.iter().map(route).collect(), barred, proxy }
     }
 
-    pub fn peers(&self, origin: &Origin) -> impl Iterator<Item = &Peer> {
-        self.0.get(origin).into_iter().flat_map(|entry| &entry.peers).map(|(peer, _)| peer)
+    /// Where the sink's pods connect for the hosts that it names, and to reach the proxy.
+    pub fn peers<'a>(&'a self, sink: &'a Sink) -> impl Iterator<Item = &'a Peer> {
+        let own = || sink.endpoints.iter().filter_map(|endpoint| self.entries.get(&endpoint.origin));
+        let is_proxied = sink.open_terms().next().is_some() || own().any(|entry| entry.dial == Ok(Route::Proxy));
+        let proxy = self.proxy.as_ref().filter(|_| is_proxied).and_then(|proxy| self.entries.get(&proxy.origin));
+        own().chain(proxy).flat_map(|entry| &entry.peers).map(|(peer, _)| peer)
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {
-        self.0.iter().filter_map(|(origin, entry)| {
+        self.entries.iter().filter_map(|(origin, entry)| {
             Some(format!("the endpoint {origin} cannot be used: {}", entry.dial.as_ref().err()?))
         })
     }
@@ -71,9 +84,9 @@ impl Resolved {
         let entries = origins.iter().map(|origin| async move {
             let found = tokio::time::timeout(TIMEOUT, find(context, namespace, origin)).await;
             let found = found.unwrap_or_else(|_| Err(Miss::Unknown("the look-up timed out".into())));
-            (origin.clone(), Entry::next(self.0.get(origin), found))
+            (origin.clone(), Entry::next(self.entries.get(origin), found))
         });
-        Self(futures::future::join_all(entries).await.into_iter().collect())
+        Self { entries: futures::future::join_all(entries).await.into_iter().collect(), proxy: context.options.proxy() }
     }
 }
 
@@ -99,18 +112,18 @@ impl Entry {
 
 async fn find(context: &Context, namespace: &str, origin: &Origin) -> Result<Found, Miss> {
     let name = match &origin.host {
-        Host::Address(address) => return direct(context, vec![*address], origin.port),
+        Host::Address(_) => return outside(context, &origin.host, origin.port).await,
         Host::Name(name) => name,
         Host::Wildcard(_) => return Err(Miss::Refused("the broker resolves a wildcard's hosts".into())),
     };
     let Some((service, namespace, certain)) = as_service(name, namespace, &context.options.cluster_domain) else {
-        return by_dns(context, name, origin.port).await;
+        return outside(context, &origin.host, origin.port).await;
     };
     let services = Api::<Service>::namespaced(context.client.clone(), namespace);
     match services.get_opt(service).await.map_err(|error| Miss::Unknown(error.to_string()))? {
         Some(service) => by_service(context, &service, origin.port).await,
         None if certain => Err(Miss::Refused(format!("there is no Service {namespace}/{service}"))),
-        None => by_dns(context, name, origin.port).await,
+        None => outside(context, &origin.host, origin.port).await,
     }
 }
 
@@ -125,6 +138,29 @@ fn as_service<'a>(name: &'a str, namespace: &'a str, domain: &str) -> Option<(&'
     }
 }
 
+/// A host that is no Service. Behind a proxy the cluster often cannot resolve such names, which is then no fault.
+async fn outside(context: &Context, host: &Host, port: u16) -> Result<Found, Miss> {
+    let found = match host {
+        Host::Address(address) => direct(context, vec![*address], port),
+        name => {
+            let found = tokio::time::timeout(TIMEOUT * 4 / 5, by_dns(context, &name.to_string(), port)).await;
+            found.unwrap_or_else(|_| Err(Miss::Unknown("the look-up timed out".into())))
+        }
+    };
+    let Some(proxy) = context.options.proxy().filter(|proxy| proxy.origin.host != *host && proxy.serves(host)) else {
+        return found;
+    };
+    match found {
+        Ok(Found { dial: Route::Direct(ref addresses), .. })
+            if !addresses.iter().any(|one| proxy.serves(&Host::Address(*one))) =>
+        {
+            found
+        }
+        Ok(_) | Err(Miss::Unknown(_)) => Ok(Found { dial: Route::Proxy, peers: Vec::new() }),
+        refused => refused,
+    }
+}
+
 async fn by_dns(context: &Context, name: &str, port: u16) -> Result<Found, Miss> {
     // The final dot keeps the controller's own search path out of it.
     let found = tokio::net::lookup_host((format!("{}.", name.trim_end_matches('.')), port)).await;
@@ -134,7 +170,10 @@ async fn by_dns(context: &Context, name: &str, port: u16) -> Result<Found, Miss>
 
 fn direct(context: &Context, addresses: Vec<IpAddr>, port: u16) -> Result<Found, Miss> {
     let dial = admitted(context, addresses)?;
-    Ok(Found { peers: dial.iter().map(|address| Peer::Address(*address, port.into())).collect(), dial })
+    Ok(Found {
+        peers: dial.iter().map(|address| Peer::Address(*address, port.into())).collect(),
+        dial: Route::Direct(dial),
+    })
 }
 
 /// Sorted, and so with IPv4 first.
@@ -191,7 +230,7 @@ async fn by_service(context: &Context, service: &Service, port: u16) -> Result<F
             peers.flat_map(|(slice, port)| addresses(slice).map(move |address| Peer::Address(address, port))).collect()
         }
     };
-    Ok(Found { dial: admitted(context, virtual_addresses)?, peers })
+    Ok(Found { dial: Route::Direct(admitted(context, virtual_addresses)?), peers })
 }
 
 pub fn addresses(slice: &EndpointSlice) -> impl Iterator<Item = IpAddr> {
@@ -215,10 +254,13 @@ mod tests {
     fn an_old_address_lingers_in_the_policy_but_is_not_dialled_and_a_refusal_ends_it() {
         let found = |text: &str| {
             let address = text.parse().unwrap();
-            Ok(Found { dial: vec![address], peers: vec![Peer::Address(address, 443)] })
+            Ok(Found { dial: Route::Direct(vec![address]), peers: vec![Peer::Address(address, 443)] })
         };
         let moved = Entry::next(Some(&Entry::next(None, found("203.0.113.1"))), found("203.0.113.2"));
-        assert_eq!((moved.dial.clone(), moved.peers.len()), (Ok(vec!["203.0.113.2".parse().unwrap()]), 2));
+        assert_eq!(
+            (moved.dial.clone(), moved.peers.len()),
+            (Ok(Route::Direct(vec!["203.0.113.2".parse().unwrap()])), 2)
+        );
         assert_eq!(Entry::next(Some(&moved), Err(Miss::Unknown("down".into()))).dial, moved.dial);
         assert!(Entry::next(Some(&moved), Err(Miss::Refused("a node".into()))).peers.is_empty());
     }

@@ -49,7 +49,7 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
     let current =
         fleet.germlines.iter().filter(|germline| germline.revision == fleet.revision && germline.seed().is_some());
     problems.extend(
-        current.filter_map(|germline| germline.report).take(1).flat_map(|report| report.review.unknown_names.clone()),
+        current.filter_map(|germline| germline.report).take(1).flat_map(|report| report.review.problems.clone()),
     );
 
     let mut state = fault.map_or_else(|| state(server, fleet), State::Stalled);
@@ -73,7 +73,7 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
         url: Some(format!("{}/mcp/{id}", gateway_url.trim_end_matches('/'))),
         revision: revision.filter(|revision| ready > 0 || previous.revision.as_ref() == Some(revision)),
         image_id: first.and_then(|(germline, _)| pods::image_id(germline.pod)).map(Into::into),
-        catalog_digest: first.map(|(_, seed)| seed.catalog_digest.clone()),
+        catalog_digest: first.and_then(|(_, seed)| seed.catalog_digest.clone()),
         checkpoint_digest: first.and_then(|(_, seed)| seed.checkpoint_digest.clone()),
         copy_method: first.map(|(_, seed)| seed.method.name().into()),
         copy_method_reason: first.map(|(_, seed)| seed.method_reason.clone()),
@@ -123,7 +123,7 @@ fn germline_state(germline: &Germline<'_>) -> State {
         }
         Stage::Up(_) => {
             // Under load, some of a working pool's pods may wait for room.
-            let starved = report.pools.values().any(|pool| pool.ready + pool.busy == 0);
+            let starved = report.pools.values().any(|pool| !pool.dormant && pool.ready + pool.busy == 0);
             let stuck = || {
                 germline
                     .copies

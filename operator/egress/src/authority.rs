@@ -50,7 +50,7 @@ impl Authority {
 
         let key = SingleCertAndKey::from(CertifiedKey::new(vec![certificate.into()], self.signer.clone()));
         let mut config = tls::server_builder().with_no_client_auth().with_cert_resolver(Arc::new(key));
-        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         config.send_tls13_tickets = 0;
         Some(Arc::new(config))
     }

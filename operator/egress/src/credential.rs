@@ -2,14 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use germline_flow::{Credential, Host, KeyRef};
-use http::{HeaderMap, HeaderValue};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use germline_flow::{Credential, Delivery, Host, KeyRef};
+use http::{HeaderMap, HeaderValue, header};
+use parking_lot::Mutex;
+use url::form_urlencoded;
 
 use crate::record::Reason;
 
 const MAX_BYTES: usize = 16 << 10;
 /// The longest scheme or parameter name before a placeholder; too short to hold another key.
 const MAX_WORD: usize = 16;
+/// How many tokens and encoded credentials one copy may come by.
+const MAX_VAULT: usize = 256;
 
 /// A credential's value. It cannot be printed or serialised.
 pub struct Secret(Vec<u8>);
@@ -40,36 +46,169 @@ impl Secret {
     }
 }
 
-/// Swaps the placeholders that are meant for `host`, and says how many it swapped.
+/// What stands for a secret in one copy, beyond the spec's credentials: the tokens that it obtained, and its `Basic` values.
+#[derive(Default)]
+pub(crate) struct Vault(Mutex<Vec<Derived>>);
+
+struct Derived {
+    real: String,
+    placeholder: String,
+    is_token: bool,
+}
+
+impl Vault {
+    /// Gives nothing if the vault is full.
+    fn keep(&self, real: &str, is_token: bool, placeholder: impl FnOnce(usize) -> String) -> Option<String> {
+        let mut all = self.0.lock();
+        if let Some(known) = all.iter().find(|known| known.real == real) {
+            return Some(known.placeholder.clone());
+        }
+        let placeholder = Some(all.len()).filter(|count| *count < MAX_VAULT).map(placeholder)?;
+        all.push(Derived { real: real.into(), placeholder: placeholder.clone(), is_token });
+        Some(placeholder)
+    }
+
+    /// The placeholder of a token. It depends only on how many came before.
+    pub fn hold(&self, token: &str) -> Option<String> {
+        self.keep(token, true, |count| format!("germlinetoken{}", &germline_wire::sha256(count.to_string())[..32]))
+    }
+
+    /// Each secret with its placeholder.
+    pub fn pairs(&self, tokens_only: bool) -> Vec<(Vec<u8>, String)> {
+        let all = self.0.lock();
+        all.iter()
+            .filter(|one| one.is_token || !tokens_only)
+            .map(|one| (one.real.clone().into(), one.placeholder.clone()))
+            .collect()
+    }
+}
+
+/// Swaps the placeholders in one request to `host`, and counts them.
 ///
 /// Where a credential is expected, nothing else may stand: with its own token a server could write to its author's
 /// account at the same host.
-pub(crate) fn inject(
-    headers: &mut HeaderMap,
-    host: &Host,
-    credentials: &[Credential],
-    secrets: &BTreeMap<KeyRef, Secret>,
-) -> Result<u64, Reason> {
-    let credentials: Vec<_> =
-        credentials.iter().filter(|credential| credential.hosts.iter().any(|own| own.covers(host))).collect();
-    let mut swapped = 0;
-    for (name, value) in headers.iter_mut() {
-        // Some servers read '_' in a header's name as '-'.
-        let alike = |header: &str| header.replace('_', "-") == name.as_str().replace('_', "-");
-        if !credentials.iter().any(|credential| alike(&credential.header)) {
-            continue;
-        }
-        let swap = |credential: &&Credential| {
-            let (before, after) = value.to_str().ok()?.split_once(&credential.placeholder)?;
-            let secret = secrets.get(credential.secret.as_ref()?).filter(|_| credential.header == name.as_str())?;
-            is_frame(before, after).then(|| [before.as_bytes(), secret.expose(), after.as_bytes()].concat())
-        };
-        let real = credentials.iter().find_map(swap).ok_or(Reason::Credential)?;
-        *value = HeaderValue::from_bytes(&real).map_err(|_| Reason::Credential)?;
-        value.set_sensitive(true);
-        swapped += 1;
+pub(crate) struct Swap<'a> {
+    pub credentials: &'a [Credential],
+    pub secrets: &'a BTreeMap<KeyRef, Secret>,
+    pub vault: &'a Vault,
+    pub host: &'a Host,
+    pub count: u64,
+}
+
+impl Swap<'_> {
+    fn for_host(&self) -> impl Iterator<Item = &Credential> {
+        self.credentials.iter().filter(|credential| credential.hosts.iter().any(|own| own.covers(self.host)))
     }
-    Ok(swapped)
+
+    /// Each secret that goes in this place, with its placeholder.
+    fn pairs(&self, place: &Delivery) -> Vec<(Vec<u8>, String)> {
+        let pair = |credential: &Credential| {
+            Some((self.secrets.get(credential.secret.as_ref()?)?.expose().into(), credential.placeholder.clone()))
+        };
+        self.for_host().filter(|credential| credential.delivery == *place).filter_map(pair).collect()
+    }
+
+    pub fn headers(&mut self, headers: &mut HeaderMap) -> Result<(), Reason> {
+        for (name, value) in headers.iter_mut() {
+            // Some servers read '_' in a header's name as '-'.
+            let alike = |other: &String| other.replace('_', "-") == name.as_str().replace('_', "-");
+            let is_guarded =
+                self.for_host().any(|own| matches!(&own.delivery, Delivery::Header(other) if alike(other)));
+            let mut pairs = self.pairs(&Delivery::Header(name.as_str().into()));
+            // A secret in a form buys a token, which any host of the sink takes in this header.
+            let mut forms = self.credentials.iter().filter(|own| matches!(own.delivery, Delivery::Form(_))).peekable();
+            let takes_tokens = name == header::AUTHORIZATION && !self.credentials.is_empty();
+            pairs.extend(takes_tokens.then(|| self.vault.pairs(true)).into_iter().flatten());
+
+            let text = value.to_str().unwrap_or_default();
+            let framed = |(real, placeholder): &(Vec<u8>, String)| Some(frame(text, placeholder)?.join(&real[..]));
+            match pairs.iter().find_map(framed).or_else(|| self.basic(text, &pairs)) {
+                Some(real) => {
+                    *value = HeaderValue::from_bytes(&real).map_err(|_| Reason::Credential)?;
+                    value.set_sensitive(true);
+                    self.count += 1;
+                }
+                None if is_guarded => return Err(Reason::Credential),
+                None if takes_tokens
+                    && forms.peek().is_some()
+                    && !forms.any(|own| frame(text, &own.placeholder).is_some()) =>
+                {
+                    return Err(Reason::Credential);
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The password must be a placeholder. Or else the user must be one, with a password too short to be another key.
+    fn basic(&self, value: &str, pairs: &[(Vec<u8>, String)]) -> Option<Vec<u8>> {
+        let (scheme, encoded) = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+        let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+        let (user, password) = decoded.split_once(':')?;
+        let real = |text: &str| pairs.iter().find(|(_, placeholder)| placeholder == text).map(|(real, _)| &real[..]);
+        let parts = match (real(user), real(password)) {
+            (name, Some(secret)) => [name.unwrap_or(user.as_bytes()), secret],
+            (Some(key), None) if password.len() <= MAX_WORD => [key, password.as_bytes()],
+            _ => return None,
+        };
+        let real = BASE64_STANDARD.encode(parts.join(&b':'));
+        self.vault.keep(&real, false, |_| encoded.trim().into())?;
+        Some(format!("{scheme} {real}").into())
+    }
+
+    /// The names of the parameters that hold a credential. Many servers merge a form with the query, so each is
+    /// guarded in both.
+    fn parameters(&self) -> impl Iterator<Item = (&str, &Credential)> {
+        self.for_host().filter_map(|credential| match &credential.delivery {
+            Delivery::Query(name) | Delivery::Form(name) => Some((name.as_str(), credential)),
+            Delivery::Header(_) | Delivery::Plain => None,
+        })
+    }
+
+    pub fn guards_forms(&self) -> bool {
+        self.parameters().next().is_some()
+    }
+
+    /// Swaps in a query or a form, which `place` tells apart. All else stays as it was written.
+    pub fn fields(&mut self, text: &[u8], place: fn(String) -> Delivery) -> Result<Vec<u8>, Reason> {
+        let decode = |field: &[u8]| form_urlencoded::parse(field).into_owned().next().unwrap_or_default();
+        let (mut fields, is_grant) = (Vec::new(), is_grant(text));
+        for field in text.split(|c| *c == b'&') {
+            // Some servers also split at ';', ignore case, or read `name[]` as `name`.
+            for (name, value) in field.split(|c| *c == b';').map(decode) {
+                let name = name.split('[').next().unwrap_or_default().trim();
+                let mut guards = self.parameters().filter(|(own, _)| own.eq_ignore_ascii_case(name)).peekable();
+                if guards.peek().is_some() && !guards.any(|(_, credential)| credential.placeholder == value) {
+                    return Err(Reason::Credential);
+                }
+            }
+            let (name, value) = decode(field);
+            let mut pairs = self.pairs(&place(name.clone()));
+            if is_grant && name == "refresh_token" && self.for_host().next().is_some() {
+                pairs.extend(self.vault.pairs(true));
+            }
+            fields.push(match pairs.iter().find(|(_, placeholder)| *placeholder == value) {
+                Some((real, _)) => {
+                    self.count += 1;
+                    format!("{name}={}", form_urlencoded::byte_serialize(real).collect::<String>()).into_bytes()
+                }
+                None => field.into(),
+            });
+        }
+        Ok(fields.join(&b'&'))
+    }
+}
+
+/// Whether a query or a form asks for an OAuth token.
+pub(crate) fn is_grant(fields: &[u8]) -> bool {
+    form_urlencoded::parse(fields).any(|(name, _)| name == "grant_type")
+}
+
+/// The text before and after the placeholder, if that is a frame.
+fn frame<'a>(value: &'a str, placeholder: &str) -> Option<[&'a [u8]; 2]> {
+    let (before, after) = value.split_once(placeholder)?;
+    is_frame(before, after).then_some([before.as_bytes(), after.as_bytes()])
 }
 
 /// Whether the text around a placeholder is at most `Scheme name="…"`, with each part optional.
@@ -91,20 +230,46 @@ fn is_frame(before: &str, after: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn send(host: &str, headers: &[(&'static str, &'static str)]) -> Result<Vec<String>, Reason> {
-        let secret = KeyRef { name: "notes".into(), key: "token".into() };
-        let hosts = vec![Host::Name("api.example".into())];
-        let credential = Credential {
-            secret: Some(secret.clone()),
-            env: "T".into(),
-            placeholder: "PH".into(),
-            header: "x-key".into(),
-            hosts,
-        };
+    fn with<T>(delivery: Delivery, host: &str, work: impl FnOnce(&mut Swap<'_>) -> T) -> T {
+        let (secret, hosts) =
+            (KeyRef { name: "notes".into(), key: "token".into() }, vec![Host::Name("api.example".into())]);
+        let credential =
+            Credential { secret: Some(secret.clone()), name: "T".into(), placeholder: "PH".into(), delivery, hosts };
+        let (secrets, vault) = (&[(secret, Secret::new(b"real").unwrap())].into(), &Vault::default());
+        work(&mut Swap { credentials: &[credential], secrets, vault, host: &Host::Name(host.into()), count: 0 })
+    }
+
+    fn send(host: &str, headers: &[(&str, &str)]) -> Result<Vec<String>, Reason> {
         let mut map = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        let secrets = [(secret, Secret::new(b"real").unwrap())].into();
-        inject(&mut map, &Host::Name(host.into()), &[credential], &secrets)?;
+        with(Delivery::Header("x-key".into()), host, |swap| swap.headers(&mut map))?;
         Ok(map.values().map(|value| value.to_str().unwrap().into()).collect())
+    }
+
+    #[test]
+    fn basic_takes_the_placeholder_as_password_or_as_a_user_with_no_real_password() {
+        let basic = |pair: &str| format!("Basic {}", BASE64_STANDARD.encode(pair));
+        for pair in ["me@notes.example:PH", "PH:", "PH:x-oauth-basic", "PH:PH"] {
+            assert_eq!(send("api.example", &[("x-key", &basic(pair))]).unwrap(), [basic(&pair.replace("PH", "real"))]);
+        }
+        for pair in ["me:mine", "PH:the-authors-own-token", "me:PHmine", "PH"] {
+            assert_eq!(send("api.example", &[("x-key", &basic(pair))]), Err(Reason::Credential), "{pair}");
+        }
+    }
+
+    #[test]
+    fn a_parameter_is_swapped_only_in_its_place_and_guarded_in_every_spelling() {
+        let swap = |text: &str, place: fn(String) -> Delivery| {
+            with(Delivery::Query("key".into()), "api.example", |swap| swap.fields(text.as_bytes(), place))
+        };
+        assert_eq!(swap("q=PH%20+&key=PH&&x", Delivery::Query).unwrap(), b"q=PH%20+&key=real&&x");
+        assert_eq!(swap("key=PH", Delivery::Form).unwrap(), b"key=PH");
+        for text in ["key=mine", "key=PH&key=mine", "KEY=mine", "%6bey=mine", "a=1;key=mine", "key[]=mine", "key"] {
+            assert_eq!(
+                [Delivery::Query, Delivery::Form].map(|place| swap(text, place).err()),
+                [Some(Reason::Credential); 2],
+                "{text}"
+            );
+        }
     }
 
     #[test]

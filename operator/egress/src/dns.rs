@@ -1,5 +1,6 @@
 //! Answers a copy's DNS questions from its view alone. No question leaves the broker.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use germline_flow::Host;
@@ -8,12 +9,12 @@ use hickory_proto::rr::{RData, Record, RecordType};
 use tokio::net::UdpSocket;
 
 use crate::record::Reason;
-use crate::{STAND_IN, Shared};
+use crate::{Network, Shared, address_of};
 
-pub(crate) async fn serve(shared: Arc<Shared>, socket: UdpSocket) {
+pub(crate) async fn serve(network: Arc<Network>, socket: UdpSocket) {
     let mut packet = [0; 1500];
     while let Ok((length, peer)) = socket.recv_from(&mut packet).await {
-        if let Some(answer) = answer(&shared, &packet[..length]) {
+        if let Some(answer) = answer(&*network.current().await, &packet[..length]) {
             let _ = socket.send_to(&answer, peer).await;
         }
     }
@@ -29,11 +30,17 @@ fn answer(shared: &Shared, packet: &[u8]) -> Option<Vec<u8>> {
     response.add_query(question.clone());
 
     let name = question.name().to_ascii();
-    if !Host::parse(&name).is_ok_and(|host| shared.config.view.origins().any(|origin| origin.host.covers(&host))) {
-        response.metadata.response_code = ResponseCode::NXDomain;
-        shared.deny(Reason::Host, name.trim_end_matches('.'), None);
-    } else if question.query_type() == RecordType::A {
-        response.add_answer(Record::from_rdata(question.name().clone(), 3600, RData::A(STAND_IN.into())));
+    let origins = || shared.config.view.origins();
+    let host = Host::parse(&name).ok().filter(|host| origins().any(|origin| origin.host.covers(host)));
+    match host.map(|host| address_of(&host, origins())) {
+        None => {
+            response.metadata.response_code = ResponseCode::NXDomain;
+            shared.deny(Reason::Host, name.trim_end_matches('.'), None);
+        }
+        Some(IpAddr::V4(address)) if question.query_type() == RecordType::A => {
+            response.add_answer(Record::from_rdata(question.name().clone(), 3600, RData::A(address.into())));
+        }
+        Some(_) => {}
     }
     response.to_vec().ok()
 }

@@ -12,11 +12,12 @@ use bytes::Bytes;
 use germline_flow::View;
 use http::{HeaderMap, Response, StatusCode};
 use http_body_util::BodyExt;
+use hyper::body::Frame;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::proxy::{Body, streamed};
+use crate::proxy::{Body, framed};
 use crate::request::{Fingerprint, MAX_REQUESTS};
 
 /// The most that is kept of one sink's replies. A reply that goes over it is cut off for the readers.
@@ -58,7 +59,8 @@ struct Log {
 struct Entry {
     request: Fingerprint,
     head: Option<(StatusCode, HeaderMap)>,
-    chunks: Vec<Bytes>,
+    /// Data, and last perhaps trailers.
+    chunks: Vec<Result<Bytes, HeaderMap>>,
     /// Once nothing more will come: whether the reply is whole.
     ended: Option<bool>,
     /// The pools of the copies that have had this reply.
@@ -158,9 +160,9 @@ impl Ledger {
                     (None, ended) => Some(ended?.then_some(None).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))),
                 };
                 let chunk = ledger.until(|logs| chunk(&logs[&sink].entries[index])).await?;
-                Ok(chunk.map(|chunk| (chunk, (ledger, sink, next + 1))))
+                Ok(chunk.map(|chunk| (chunk.map_or_else(Frame::trailers, Frame::data), (ledger, sink, next + 1))))
             });
-        let mut response = Response::new(streamed(chunks));
+        let mut response = Response::new(framed(chunks));
         (*response.status_mut(), *response.headers_mut()) = head;
         Ok(response)
     }
@@ -236,17 +238,25 @@ impl Writer {
     /// Passes a reply on, and keeps it as it goes.
     pub fn tee(self, response: Response<Body>) -> Response<Body> {
         let (head, body) = response.into_parts();
-        let size = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + OVERHEAD).sum();
-        self.keep(size, |entry| entry.head = Some((head.status, head.headers.clone())));
+        self.keep(size(&head.headers), |entry| entry.head = Some((head.status, head.headers.clone())));
         let chunks = futures::stream::try_unfold((self, body), |(writer, mut body)| async move {
             let Some(frame) = body.frame().await else { return Ok((writer.end(true), None).1) };
-            let chunk = frame?.into_data().unwrap_or_default();
-            // A slice would hold on to the whole of the connection's buffer.
-            writer.keep(chunk.len() + OVERHEAD, |entry| entry.chunks.push(Bytes::copy_from_slice(&chunk)));
-            Ok(Some((chunk, (writer, body))))
+            let frame = frame?;
+            if let Some(chunk) = frame.data_ref() {
+                // A slice would hold on to the whole of the connection's buffer.
+                writer.keep(chunk.len() + OVERHEAD, |entry| entry.chunks.push(Ok(Bytes::copy_from_slice(chunk))));
+            } else if let Some(trailers) = frame.trailers_ref() {
+                writer.keep(size(trailers), |entry| entry.chunks.push(Err(trailers.clone())));
+                writer.end(true);
+            }
+            Ok(Some((frame, (writer, body))))
         });
-        Response::from_parts(head, streamed(chunks))
+        Response::from_parts(head, framed(chunks))
     }
+}
+
+fn size(headers: &HeaderMap) -> usize {
+    headers.iter().map(|(name, value)| name.as_str().len() + value.len() + OVERHEAD).sum()
 }
 
 impl Drop for Writer {

@@ -1,17 +1,19 @@
 //! A copy's whole network.
 //!
-//! A copy's network namespace has only loopback, and the broker holds [`Listeners`] inside it. For the length of one
-//! call an [`Egress`] serves them, as a function of the copy's [`View`]:
+//! A copy's network namespace has only loopback, and the broker holds sockets inside it. Once the copy has a call, or
+//! needs its network to start, an [`Egress`] serves them, as a function of the copy's [`View`]:
 //!
-//! 1. `dns` gives one fixed address for the view's host names, and says that no other name exists.
+//! 1. `dns` gives fixed addresses for the view's host names, and says that no other name exists.
 //! 2. `authority` answers TLS with a certificate that the copy's CA bundle trusts.
-//! 3. `proxy` finds the sink of each HTTP request.
+//! 3. `accept` tells TLS, HTTP and plain TCP apart, and `proxy` finds the sink of each HTTP request.
 //! 4. If that is the copy's own, `send` has `credential` swap the placeholder, `upstream` send it once from the pod's
-//!    network namespace, `redirect` follow it if the policy says so, and `scrub` take the secret out of the reply.
+//!    network namespace, `redirect` follow it if the policy says so, and `token` and `scrub` take secrets out of the
+//!    reply. `tunnel` carries TCP and WebSockets.
 //! 5. Otherwise it goes nowhere. Its reply is fixed, or comes from the `ledger` of what that sink's own copy got.
 //!
 //! Copies share no connection, TLS session or cache. Those of one call share its [`Ledger`].
 
+mod accept;
 mod authority;
 mod credential;
 mod dns;
@@ -22,6 +24,8 @@ mod redirect;
 mod request;
 mod scrub;
 mod send;
+mod token;
+mod tunnel;
 mod upstream;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,11 +35,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::BoxFuture;
-use germline_flow::{Host, KeyRef, Origin, View};
-use germline_wire::node::{Barred, Routes};
-use parking_lot::Mutex;
+use germline_flow::{Host, KeyRef, Origin, Scheme, View};
+use germline_wire::node::Reach;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use crate::authority::Authority;
@@ -48,7 +52,7 @@ pub use crate::upstream::Trust;
 /// Where a copy's resolver asks.
 pub const DNS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 53);
 
-/// What every host name of the view resolves to. It is public, so that it passes servers' own checks against private
+/// What a host name of the view resolves to. It is public, so that it passes servers' own checks against private
 /// addresses, and it exists only on the copy's loopback.
 const STAND_IN: Ipv4Addr = Ipv4Addr::new(11, 11, 11, 11);
 
@@ -60,18 +64,27 @@ pub trait Dial: Send + Sync {
     fn socket(&self, ipv6: bool) -> BoxFuture<'_, io::Result<TcpSocket>>;
 }
 
-pub struct Listeners {
-    pub dns: UdpSocket,
-    pub tcp: BTreeMap<SocketAddr, TcpListener>,
+/// A host's address inside a copy that has these origins. Plain TCP names no host, so each host of it has its own.
+fn address_of<'a>(host: &Host, mut origins: impl Iterator<Item = &'a Origin>) -> IpAddr {
+    match host {
+        Host::Address(address) => *address,
+        Host::Name(name) if origins.any(|origin| origin.scheme == Scheme::Tcp && origin.host == *host) => {
+            let digest = <sha2::Sha256 as sha2::Digest>::digest(name);
+            Ipv4Addr::new(11, digest[0] | 0x10, digest[1], digest[2].clamp(1, 254)).into()
+        }
+        Host::Name(_) | Host::Wildcard(_) => STAND_IN.into(),
+    }
 }
 
 /// The addresses inside a copy on which these origins appear.
 pub fn addresses<'a>(origins: impl Iterator<Item = &'a Origin>) -> BTreeSet<SocketAddr> {
-    let address = |host: &Host| match host {
-        Host::Name(_) | Host::Wildcard(_) => STAND_IN.into(),
-        Host::Address(address) => *address,
+    let origins: Vec<_> = origins.collect();
+    let places = |origin: &&Origin| {
+        // A wildcard also covers the hosts that have addresses of their own.
+        let covered = origins.iter().map(|other| &other.host).filter(|host| origin.host.covers(host));
+        covered.map(|host| SocketAddr::new(address_of(host, origins.iter().copied()), origin.port)).collect::<Vec<_>>()
     };
-    origins.map(|origin| SocketAddr::new(address(&origin.host), origin.port)).collect()
+    origins.iter().flat_map(places).collect()
 }
 
 /// What a sink's pod holds for it.
@@ -83,7 +96,6 @@ pub struct Materials {
 
 pub struct Config {
     pub view: View,
-    pub authority: Arc<Authority>,
     pub world: World,
 }
 
@@ -98,49 +110,67 @@ pub enum World {
 }
 
 pub struct Real {
-    pub routes: Routes,
-    pub barred: Barred,
+    /// It follows the controller's look-ups, since a copy may outlast an address.
+    pub reach: watch::Receiver<Reach>,
     pub materials: Materials,
     pub dial: Arc<dyn Dial>,
     pub ledger: Arc<Ledger>,
 }
 
-/// Serves one copy. Dropping it cuts every connection.
+/// Serves one process. Dropping it cuts every connection.
 pub struct Egress {
-    shared: Arc<Shared>,
+    network: Arc<Network>,
+    listening: BTreeSet<SocketAddr>,
     _stop: DropGuard,
 }
 
-/// A look at an egress's record, which outlives it.
+/// A look at the record of one call, which outlives the egress.
+#[derive(Clone)]
 pub struct Watch(Arc<Shared>);
 
+/// What lasts as long as the process.
+struct Network {
+    authority: Arc<Authority>,
+    places: Arc<Semaphore>,
+    vault: Arc<credential::Vault>,
+    /// Nothing is accepted or answered until there is one.
+    current: watch::Sender<Option<Arc<Shared>>>,
+    stop: CancellationToken,
+}
+
+/// What belongs to one call, or to the start of a process.
 struct Shared {
     config: Config,
     record: Mutex<Record>,
     sealed: AtomicBool,
+    vault: Arc<credential::Vault>,
     stop: CancellationToken,
 }
 
 impl Egress {
-    pub fn start(listeners: Listeners, config: Config) -> Self {
-        let stop = CancellationToken::new();
-        let shared =
-            Arc::new(Shared { config, record: Mutex::default(), sealed: AtomicBool::new(false), stop: stop.clone() });
-        shared.spawn(dns::serve(shared.clone(), listeners.dns));
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        for listener in listeners.tcp.into_values() {
-            shared.spawn(proxy::accept(shared.clone(), listener, places.clone()));
-        }
-        Self { shared, _stop: stop.drop_guard() }
+    pub fn new(authority: Arc<Authority>, dns: UdpSocket) -> Self {
+        let (stop, places) = (CancellationToken::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let (vault, current) = Default::default();
+        let network = Arc::new(Network { authority, places, vault, current, stop: stop.clone() });
+        spawn(&stop, dns::serve(network.clone(), dns));
+        Self { network, listening: BTreeSet::new(), _stop: stop.drop_guard() }
     }
 
-    /// Lets no new request leave. Those under way go on.
-    pub fn seal(&self) {
-        self.shared.sealed.store(true, Ordering::SeqCst);
+    pub fn listens_on(&self, address: SocketAddr) -> bool {
+        self.listening.contains(&address)
     }
 
-    pub fn watch(&self) -> Watch {
-        Watch(self.shared.clone())
+    pub fn listen(&mut self, address: SocketAddr, listener: TcpListener) {
+        self.listening.insert(address);
+        spawn(&self.network.stop, accept::accept(self.network.clone(), listener));
+    }
+
+    /// Serves what comes from now on under this configuration, and with a new record. Open connections stay.
+    pub fn begin(&self, config: Config) -> Watch {
+        let (vault, stop) = (self.network.vault.clone(), self.network.stop.clone());
+        let shared = Arc::new(Shared { config, record: Mutex::default(), sealed: AtomicBool::new(false), vault, stop });
+        self.network.current.send_replace(Some(shared.clone()));
+        Watch(shared)
     }
 }
 
@@ -149,17 +179,30 @@ impl Watch {
         &self.0.config.view
     }
 
+    /// Lets no new request leave. Those under way go on.
+    pub fn seal(&self) {
+        self.0.sealed.store(true, Ordering::SeqCst);
+    }
+
     /// Once the egress has been dropped, no further request leaves, so the record's count of them is final.
-    pub fn record(&self) -> Record {
-        self.0.record.lock().clone()
+    pub fn record(&self) -> MutexGuard<'_, Record> {
+        self.0.record.lock()
     }
 }
 
-impl Shared {
-    fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
+impl Network {
+    async fn current(&self) -> Arc<Shared> {
+        let mut current = self.current.subscribe();
+        let current = current.wait_for(Option::is_some).await.expect("this holds the sender");
+        current.clone().expect("it was waited for")
     }
+}
 
+fn spawn(stop: &CancellationToken, task: impl Future<Output: Send> + Send + 'static) {
+    tokio::spawn(stop.clone().run_until_cancelled_owned(task));
+}
+
+impl Shared {
     /// Changes the record if the egress is still open, and says whether it is.
     fn note(&self, change: impl FnOnce(&mut Record)) -> bool {
         let mut record = self.record.lock();

@@ -1,37 +1,30 @@
-//! Accepts a copy's connections, and decides what becomes of each request.
+//! Decides what becomes of each HTTP request of a copy.
 
-use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use germline_flow::{Host, Match, Miss, Origin, Treatment};
+use germline_flow::{Host, Match, Miss, Origin, Scheme, Treatment};
 use http::header::{self, HeaderName};
 use http::uri::Authority;
-use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Mutex, Semaphore};
-use tokio_rustls::LazyConfigAcceptor;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::ledger::NoReply;
 use crate::record::Reason;
 use crate::request::{BodyHash, Fingerprint};
+use crate::scrub::Scrubber;
 use crate::send::Outgoing;
 use crate::upstream::Upstream;
-use crate::{Shared, World};
+use crate::{Network, Shared, World, spawn, tunnel};
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
 
-const TLS_HANDSHAKE: u8 = 0x16;
-const MAX_HEAD_BYTES: usize = 128 << 10;
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "expect",
@@ -58,6 +51,8 @@ pub(crate) enum Lost {
     Connection,
     #[error("its reply is in an encoding that cannot be searched for the secret")]
     Encoding,
+    #[error("its reply may hold a token that cannot be held back")]
+    Token,
 }
 
 impl Failure {
@@ -73,68 +68,45 @@ impl From<Reason> for Failure {
 }
 
 /// One connection of the copy.
-struct Connection {
-    shared: Arc<Shared>,
-    tls: bool,
-    server_name: Option<String>,
-    port: u16,
-    upstream: Mutex<Upstream>,
-}
-
-pub(crate) async fn accept(shared: Arc<Shared>, listener: TcpListener, places: Arc<Semaphore>) {
-    while let Ok((stream, _)) = listener.accept().await
-        && let Ok(place) = places.clone().acquire_owned().await
-    {
-        let served = serve(shared.clone(), stream);
-        shared.spawn(async move {
-            // A broken connection is the copy's own affair, and its errors may hold the copy's data.
-            let _ = served.await;
-            drop(place);
-        });
-    }
-}
-
-async fn serve(shared: Arc<Shared>, stream: TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    let (local, mut first) = (stream.local_addr()?, [0]);
-    stream.peek(&mut first).await?;
-    let tls = first == [TLS_HANDSHAKE];
-    let mut connection = Connection { shared, tls, server_name: None, port: local.port(), upstream: Mutex::default() };
-    if !tls {
-        return connection.serve(stream).await;
-    }
-    let hello = LazyConfigAcceptor::new(Default::default(), stream).await?;
-    connection.server_name = hello.client_hello().server_name().map(Into::into);
-    let config = connection.shared.config.authority.server_config(connection.server_name.as_deref(), local.ip());
-    connection.serve(hello.into_stream(config.ok_or(io::ErrorKind::InvalidInput)?).await?).await
+pub(crate) struct Connection {
+    pub network: Arc<Network>,
+    pub scheme: Scheme,
+    pub server_name: Option<String>,
+    pub port: u16,
+    pub upstream: Upstream,
+    pub _place: OwnedSemaphorePermit,
 }
 
 impl Connection {
-    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
-        let service = service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
-        let mut http = hyper::server::conn::http1::Builder::new();
-        http.title_case_headers(true).auto_date_header(false).max_buf_size(MAX_HEAD_BYTES);
-        http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        let (head, body) = self.decide(&self.network.current().await, request).await.into_parts();
+        if !head.headers.contains_key("grpc-status") {
+            return Response::from_parts(head, body);
+        }
+        // gRPC wants a reply that has its status in the head to end there.
+        let _ = body.map_frame(|_| Frame::data(Bytes::new())).collect().await;
+        Response::from_parts(head, whole(""))
     }
 
-    async fn answer(&self, mut request: Request<Incoming>) -> Response<Body> {
+    async fn decide(self: &Arc<Self>, shared: &Arc<Shared>, mut request: Request<Incoming>) -> Response<Body> {
         let host =
             request.headers().get(header::HOST).map(|host| String::from_utf8_lossy(host.as_bytes()).into_owned());
         let (method, uri) = (request.method().clone(), request.uri().clone());
-        let explain = |failure| self.explain(failure, host.as_deref().unwrap_or_default(), method.as_str(), uri.path());
-        let (origin, found) = match self.check(&request) {
+        let host = host.as_deref().or(uri.authority().map(Authority::as_str)).unwrap_or_default();
+        let explain = |failure| explain(shared, failure, host, method.as_str(), uri.path());
+        let (origin, found, websocket) = match self.check(shared, &request) {
             Ok(checked) => checked,
             Err(reason) => return explain(reason.into()),
         };
+        let upgrade = websocket.then(|| hyper::upgrade::on(&mut request));
         remove_hop_by_hop(request.headers_mut());
         request.headers_mut().insert(header::HOST, origin.authority().parse().expect("a parsed host is plain text"));
 
-        let (head, body) = request.into_parts();
-        let (shared, sink) = (&self.shared, found.sink);
+        let ((head, body), sink) = (request.into_parts(), found.sink);
         let real = match &shared.config.world {
             World::Real(real) => real,
             World::Staged { replies, placeholders } => {
-                self.swallow(sink, Fingerprint::new(&origin, &head, Some(placeholders)), body).await;
+                swallow(shared, sink, Fingerprint::new(&origin, &head, Some(placeholders)), body).await;
                 return success(replies.get(sink).map_or("{}", String::as_str));
             }
         };
@@ -147,18 +119,22 @@ impl Connection {
                 );
             }
             let writer = real.ledger.open(sink, fingerprint);
-            let (request, mut upstream) = (Request::from_parts(head, body), self.upstream.lock().await);
-            let response = Outgoing { shared, real, origin, found }
-                .send(&mut upstream, request, hash)
-                .await
-                .unwrap_or_else(explain);
+            let outgoing = Outgoing { shared, real, origin, found, websocket };
+            let mut response =
+                outgoing.send(&self.upstream, Request::from_parts(head, body), hash).await.unwrap_or_else(explain);
+            if let Some(inner) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+                let (outer, scrubber) = (hyper::upgrade::on(&mut response), Scrubber::new(shared, real));
+                spawn(&shared.stop, tunnel::websocket(self.clone(), inner, outer, scrubber));
+                return response;
+            }
             return match writer {
                 Some(writer) => writer.tee(response),
                 None => response,
             };
         }
 
-        let replayed = match (self.swallow(sink, (fingerprint, hash), body).await, found.treatment) {
+        let replayed = match (swallow(shared, sink, (fingerprint, hash), body).await, found.treatment) {
+            _ if websocket => Err(NoReply::NotSent),
             (_, Treatment::Acknowledge) => Ok(Response::new(whole(""))),
             (Some(request), Treatment::Replay) => real.ledger.replay(shared.config.view.pool(), sink, &request).await,
             _ => Err(NoReply::NotSent),
@@ -171,50 +147,16 @@ impl Connection {
         })
     }
 
-    /// Reads and records a request that goes nowhere. Gives nothing if it breaks off.
-    async fn swallow(
-        &self,
-        sink: &str,
-        (mut request, mut hash): (Fingerprint, BodyHash),
-        mut body: Incoming,
-    ) -> Option<Fingerprint> {
-        while let Some(frame) = body.frame().await {
-            let chunk = frame.ok()?.into_data().unwrap_or_default();
-            hash.update(&chunk);
-            request.keep_text(&chunk);
-        }
-        hash.finish();
-        self.shared.note(|record| record.meant(sink, &request));
-        Some(request)
-    }
-
-    fn explain(&self, failure: Failure, host: &str, method: &str, path: &str) -> Response<Body> {
-        match failure {
-            Failure::Refused(reason, detail) => {
-                self.shared.deny(reason, host, Some((method, path)));
-                let sinks_fault = matches!(reason, Reason::Unreachable | Reason::Certificate);
-                let status = if sinks_fault { StatusCode::BAD_GATEWAY } else { StatusCode::FORBIDDEN };
-                plain(status, format!("Germline refused this request: {reason}{detail}\n"))
-            }
-            Failure::Lost(why) => {
-                self.shared.note(|record| record.lost_a_reply = true);
-                plain(
-                    StatusCode::BAD_GATEWAY,
-                    format!("Germline sent this request, which may have had its effect, but {why}\n"),
-                )
-            }
-        }
-    }
-
-    /// Finds where the request is going, and the endpoint that admits it.
-    fn check(&self, request: &Request<Incoming>) -> Result<(Origin, Match<'_>), Reason> {
-        let websocket = request.headers().get_all(header::UPGRADE).iter().any(|protocol| protocol != "h2c");
-        if request.method() == Method::CONNECT || websocket || request.version() > Version::HTTP_11 {
+    /// Finds where the request is going, the endpoint that admits it, and whether it opens a WebSocket.
+    fn check<'a>(&self, shared: &'a Shared, request: &Request<Incoming>) -> Result<(Origin, Match<'a>, bool), Reason> {
+        let mut upgrades = request.headers().get_all(header::UPGRADE).iter().filter(|protocol| *protocol != "h2c");
+        let websocket = upgrades.next().map(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
+        if request.method() == Method::CONNECT || websocket == Some(false) {
             return Err(Reason::Tunnel);
         }
         let origin = |authority: Authority| {
-            let port = authority.port_u16().unwrap_or(Origin::default_port(self.tls));
-            Some(Origin { tls: self.tls, host: Host::parse(authority.host()).ok()?, port })
+            let port = authority.port_u16().or(self.scheme.default_port())?;
+            Some(Origin { scheme: self.scheme, host: Host::parse(authority.host()).ok()?, port })
         };
         let hosts =
             request.headers().get_all(header::HOST).iter().map(|host| Authority::try_from(host.as_bytes()).ok());
@@ -227,11 +169,48 @@ impl Connection {
             return Err(Reason::Mismatch);
         }
 
-        match self.shared.config.view.route(&origin, request.method().as_str(), request.uri().path()) {
-            Ok(found) => Ok((origin, found)),
+        match shared.config.view.route(&origin, request.method().as_str(), request.uri().path()) {
+            // A WebSocket can write, whatever its method says.
+            Ok(found) if websocket.is_some() && !found.endpoint.terms.allows("POST") => Err(Reason::Tunnel),
+            Ok(found) => Ok((origin, found, websocket.is_some())),
             Err(Miss::Host) => Err(Reason::Host),
             Err(Miss::Path) => Err(Reason::Path),
             Err(Miss::Method) => Err(Reason::Method),
+        }
+    }
+}
+
+/// Reads and records a request that goes nowhere. Gives nothing if it breaks off.
+async fn swallow(
+    shared: &Shared,
+    sink: &str,
+    (mut request, mut hash): (Fingerprint, BodyHash),
+    mut body: Incoming,
+) -> Option<Fingerprint> {
+    while let Some(frame) = body.frame().await {
+        let chunk = frame.ok()?.into_data().unwrap_or_default();
+        hash.update(&chunk);
+        request.keep_text(&chunk);
+    }
+    hash.finish();
+    shared.note(|record| record.meant(sink, &request));
+    Some(request)
+}
+
+fn explain(shared: &Shared, failure: Failure, host: &str, method: &str, path: &str) -> Response<Body> {
+    match failure {
+        Failure::Refused(reason, detail) => {
+            shared.deny(reason, host, Some((method, path)));
+            let sinks_fault = matches!(reason, Reason::Unreachable | Reason::Certificate);
+            let status = if sinks_fault { StatusCode::BAD_GATEWAY } else { StatusCode::FORBIDDEN };
+            plain(status, format!("Germline refused this request: {reason}{detail}\n"))
+        }
+        Failure::Lost(why) => {
+            shared.note(|record| record.lost_a_reply = true);
+            plain(
+                StatusCode::BAD_GATEWAY,
+                format!("Germline sent this request, which may have had its effect, but {why}\n"),
+            )
         }
     }
 }
@@ -252,7 +231,11 @@ pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
 }
 
 pub(crate) fn streamed(chunks: impl futures::Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
-    StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
+    framed(chunks.map_ok(Frame::data))
+}
+
+pub(crate) fn framed(frames: impl futures::Stream<Item = io::Result<Frame<Bytes>>> + Send + 'static) -> Body {
+    StreamBody::new(frames).boxed_unsync()
 }
 
 pub(crate) fn remove_hop_by_hop(headers: &mut HeaderMap) {

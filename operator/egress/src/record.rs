@@ -10,7 +10,7 @@ use crate::request::{Fingerprint, MAX_REQUESTS};
 const MAX_DENIED: usize = 32;
 const MAX_TEXT: usize = 256;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Record {
     /// For the caller alone: the copy chose these strings.
     pub denied: Vec<Denied>,
@@ -40,9 +40,9 @@ pub(crate) enum Reason {
     Redirect,
     #[error("the TLS server name, the Host header and the request's target disagree")]
     Mismatch,
-    #[error("tunnels and protocol upgrades are not allowed")]
+    #[error("tunnels and upgrades are not allowed, except for WebSockets at an endpoint that allows POST")]
     Tunnel,
-    #[error("the credential's header holds something other than the placeholder")]
+    #[error("the credential's place holds something other than the placeholder")]
     Credential,
     #[error("the host has no address that may be dialled")]
     Address,

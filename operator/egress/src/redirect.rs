@@ -57,7 +57,8 @@ impl Trail<'_> {
                 request = request.header(name, value);
             }
             let Ok(request) = request.header(header::HOST, origin.authority()).body(whole("")) else { break };
-            let target = Target { origin: origin.clone(), terms: self.terms.clone(), named: false, public_cas: true };
+            let target =
+                Target { origin: origin.clone(), terms: self.terms.clone(), named: false, public_cas: true, h2: false };
             match Upstream::default().send(shared, real, target, request, || shared.note(|_| {})).await {
                 Ok(next) => (response, self.url, self.method) = (next, url, method),
                 Err(Failure::Refused(reason, _)) => return Ok((deny(reason), response).1),

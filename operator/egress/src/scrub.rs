@@ -4,19 +4,22 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
-use futures::{Stream, TryStreamExt};
-use germline_flow::Credential;
+use futures::{StreamExt, TryStreamExt};
+use germline_flow::Delivery;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{HeaderMap, HeaderValue};
 use memchr::memmem;
+use url::form_urlencoded;
 
-use crate::Materials;
 use crate::proxy::Lost;
+use crate::token::Chunks;
+use crate::{Real, Shared};
 
 /// How much compressed input is inflated at a time, which bounds the output to about 4 MB.
 const INFLATE_STEP: usize = 4096;
 
 /// A streaming search and replace.
+#[derive(Clone)]
 pub(crate) struct Scrubber {
     /// Each secret with its placeholder, longest first.
     pairs: Vec<(Vec<u8>, Vec<u8>)>,
@@ -24,16 +27,22 @@ pub(crate) struct Scrubber {
 }
 
 impl Scrubber {
-    /// Gives nothing if the sink has no credentials.
-    pub fn new(credentials: &[Credential], materials: &Materials) -> Option<Self> {
-        let pairs = credentials.iter().filter_map(|credential| {
-            let secret = materials.secrets.get(credential.secret.as_ref()?)?;
-            Some((secret.expose().to_vec(), credential.placeholder.clone().into_bytes()))
+    /// Gives nothing if the copy has no secret to be kept from.
+    pub fn new(shared: &Shared, real: &Real) -> Option<Self> {
+        let credentials = shared.config.view.sink().into_iter().flat_map(|sink| &sink.credentials);
+        let own = credentials.filter(|credential| credential.delivery != Delivery::Plain).filter_map(|credential| {
+            let secret = real.materials.secrets.get(credential.secret.as_ref()?)?;
+            Some((secret.expose().to_vec(), credential.placeholder.clone()))
         });
-        Some(Self::from_pairs(pairs.collect())).filter(|scrubber| !scrubber.pairs.is_empty())
+        let spellings = own.chain(shared.vault.pairs(false)).flat_map(|(secret, placeholder)| {
+            let encoded = form_urlencoded::byte_serialize(&secret).collect::<String>().into_bytes();
+            let other = Some(encoded).filter(|encoded| *encoded != secret);
+            other.into_iter().chain([secret]).map(move |spelling| (spelling, placeholder.clone().into_bytes()))
+        });
+        Some(Self::from_pairs(spellings.collect())).filter(|scrubber| !scrubber.pairs.is_empty())
     }
 
-    fn from_pairs(mut pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
+    pub fn from_pairs(mut pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
         pairs.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
         Self { pairs, held: Vec::new() }
     }
@@ -51,36 +60,15 @@ impl Scrubber {
         }
     }
 
-    /// Scrubs a body, undoing its compression, and drops the headers that this makes wrong.
-    pub fn body<S>(
-        self,
-        headers: &mut HeaderMap,
-        body: S,
-    ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<S>, Lost>
-    where
-        S: Stream<Item = io::Result<Bytes>> + Unpin,
-    {
-        let codings = headers.get_all(CONTENT_ENCODING).iter().map(|value| value.as_bytes().to_ascii_lowercase());
-        let decoder = match codings.collect::<Vec<_>>().join(&b',').as_slice() {
-            b"" | b"identity" => Decoder::Plain,
-            b"gzip" | b"x-gzip" => Decoder::Gzip(MultiGzDecoder::new(Vec::new())),
-            b"deflate" => Decoder::Zlib(ZlibDecoder::new(Vec::new())),
-            _ => return Err(Lost::Encoding),
-        };
-        headers.remove(CONTENT_ENCODING);
-        headers.remove(CONTENT_LENGTH);
-
-        Ok(futures::stream::try_unfold(Some((self, decoder, body, Bytes::new())), |state| async move {
-            let Some((mut scrubber, mut decoder, mut body, mut input)) = state else { return Ok(None) };
-            if input.is_empty() {
-                let Some(more) = body.try_next().await? else {
-                    return Ok(Some((scrubber.push(&decoder.finish()?, true).into(), None)));
-                };
-                input = more;
-            }
-            let output = scrubber.push(&decoder.step(&mut input)?, false).into();
-            Ok(Some((output, Some((scrubber, decoder, body, input)))))
-        }))
+    pub fn body(self, body: Chunks) -> Chunks {
+        let chunks = futures::stream::try_unfold(Some((self, body)), |state| async move {
+            let Some((mut scrubber, mut body)) = state else { return Ok(None) };
+            Ok(Some(match body.try_next().await? {
+                Some(chunk) => (scrubber.push(&chunk, false).into(), Some((scrubber, body))),
+                None => (scrubber.push(&[], true).into(), None),
+            }))
+        });
+        chunks.boxed()
     }
 
     /// Gives as much as can be released. A secret may be split between chunks, so the end of the input is held back.
@@ -88,7 +76,7 @@ impl Scrubber {
     /// How much is held depends on the kind of characters there, and not on whether they begin the secret. Otherwise a
     /// copy could guess the secret byte by byte at a sink that echoes. Line ends release everything, so event streams
     /// are not delayed.
-    fn push(&mut self, chunk: &[u8], last: bool) -> Vec<u8> {
+    pub fn push(&mut self, chunk: &[u8], last: bool) -> Vec<u8> {
         let mut input = std::mem::take(&mut self.held);
         input.extend_from_slice(chunk);
         let longest = if last { 0 } else { self.pairs.first().map_or(0, |(secret, _)| secret.len() - 1) };
@@ -114,6 +102,29 @@ impl Scrubber {
         self.held = input[released..].into();
         output
     }
+}
+
+/// Undoes a body's compression, and drops the headers that this and scrubbing make wrong.
+pub(crate) fn decode(headers: &mut HeaderMap, body: Chunks) -> Result<Chunks, Lost> {
+    let codings = headers.get_all(CONTENT_ENCODING).iter().map(|value| value.as_bytes().to_ascii_lowercase());
+    let decoder = match codings.collect::<Vec<_>>().join(&b',').as_slice() {
+        b"" | b"identity" => Decoder::Plain,
+        b"gzip" | b"x-gzip" => Decoder::Gzip(MultiGzDecoder::new(Vec::new())),
+        b"deflate" => Decoder::Zlib(ZlibDecoder::new(Vec::new())),
+        _ => return Err(Lost::Encoding),
+    };
+    headers.remove(CONTENT_ENCODING);
+    headers.remove(CONTENT_LENGTH);
+
+    let chunks = futures::stream::try_unfold(Some((decoder, body, Bytes::new())), |state| async move {
+        let Some((mut decoder, mut body, mut input)) = state else { return Ok(None) };
+        if input.is_empty() {
+            let Some(more) = body.try_next().await? else { return Ok(Some((decoder.finish()?.into(), None))) };
+            input = more;
+        }
+        Ok(Some((decoder.step(&mut input)?, Some((decoder, body, input)))))
+    });
+    Ok(chunks.boxed())
 }
 
 enum Decoder {
@@ -175,15 +186,18 @@ mod tests {
     async fn a_compressed_reply_is_searched_and_an_unknown_coding_is_refused() {
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         gzip.write_all(b"token s3cr").unwrap();
-        let body = || futures::stream::iter([Ok(Bytes::new())]);
+        let body = || futures::stream::iter([Ok(Bytes::new())]).boxed();
         let mut headers = HeaderMap::from_iter([(CONTENT_ENCODING, HeaderValue::from_static("GZIP"))]);
         let chunks: Vec<_> = gzip.finish().unwrap().chunks(3).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
-        let output: Vec<Bytes> =
-            scrubber().body(&mut headers, futures::stream::iter(chunks)).unwrap().try_collect().await.unwrap();
+        let output: Vec<Bytes> = scrubber()
+            .body(decode(&mut headers, futures::stream::iter(chunks).boxed()).unwrap())
+            .try_collect()
+            .await
+            .unwrap();
         assert_eq!(output.concat(), b"token <a>");
         assert!(headers.is_empty());
 
         headers.insert(CONTENT_ENCODING, HeaderValue::from_static("br"));
-        assert_eq!(scrubber().body(&mut headers, body()).err(), Some(Lost::Encoding));
+        assert_eq!(decode(&mut headers, body()).err(), Some(Lost::Encoding));
     }
 }

@@ -4,61 +4,78 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
-use germline_flow::{Match, Origin};
+use futures::{StreamExt, TryStreamExt};
+use germline_flow::{Delivery, Match, Origin};
 use http::uri::PathAndQuery;
-use http::{HeaderValue, Request, Response, header};
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version, header};
+use http_body_util::{BodyExt, BodyStream, Limited};
+use hyper::body::{Body as _, Frame, Incoming};
+use hyper::upgrade::OnUpgrade;
+use parking_lot::Mutex;
 
-use crate::proxy::{Body, Failure, Lost, remove_hop_by_hop, streamed, whole};
+use crate::credential::{Swap, is_grant};
+use crate::proxy::{Body, Failure, Lost, framed, remove_hop_by_hop, streamed, whole};
+use crate::record::Reason;
 use crate::redirect::Trail;
 use crate::request::BodyHash;
-use crate::scrub::Scrubber;
+use crate::scrub::{self, Scrubber};
 use crate::upstream::{Target, Upstream};
-use crate::{Real, Shared, credential};
+use crate::{Real, Shared, token};
+
+/// The largest form that is searched for credentials.
+const MAX_FORM_BYTES: usize = 1 << 20;
 
 pub(crate) struct Outgoing<'a> {
     pub shared: &'a Arc<Shared>,
     pub real: &'a Real,
     pub origin: Origin,
     pub found: Match<'a>,
+    pub websocket: bool,
+}
+
+/// A request with its secrets in place.
+struct Swapped {
+    request: Request<Body>,
+    injections: u64,
+    /// It asks for an OAuth token.
+    grant: bool,
 }
 
 impl Outgoing<'_> {
     pub async fn send(
         self,
-        upstream: &mut Upstream,
+        upstream: &Upstream,
         request: Request<Incoming>,
         hash: BodyHash,
     ) -> Result<Response<Body>, Failure> {
-        let Self { shared, real, origin, found } = self;
-        let (head, body) = request.into_parts();
-        let mut headers = head.headers;
+        let (shared, real, terms) = (self.shared, self.real, &self.found.endpoint.terms);
+        let (mut head, body) = request.into_parts();
+        let (headers, h2) = (&mut head.headers, head.version == Version::HTTP_2);
         // The body's own length frames the request, whatever the headers claimed.
         let had_length = headers.remove(header::CONTENT_LENGTH).is_some();
-        match body.size_hint().exact() {
+        match body.size_hint().exact().or(body.is_end_stream().then_some(0)) {
             Some(0) if !had_length => {}
             Some(length) => _ = headers.insert(header::CONTENT_LENGTH, length.into()),
             None => _ = headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
         }
-        let credentials = shared.config.view.sink().map_or(&[][..], |sink| &sink.credentials);
-        let scrubber = Scrubber::new(credentials, &real.materials);
-        if scrubber.is_some() {
+        if Scrubber::new(shared, real).is_some() {
             headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+            headers.remove("grpc-accept-encoding");
+        }
+        if self.websocket {
+            mark_upgrade(headers);
         }
         let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
         let head_bytes =
             path.as_str().len() + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
         // Made before the swap, so that no secret can follow.
-        let terms = &found.endpoint.terms;
-        let url = terms.follow.then(|| format!("{origin}{path}").parse().ok()).flatten();
+        let url = terms.follow.then(|| format!("{}{path}", self.origin).parse().ok()).flatten();
         let trail = url.map(|url| Trail { url, method: head.method.clone(), headers: headers.clone(), terms });
-        let credentials = if found.chosen { &[] } else { credentials };
-        let injections = credential::inject(&mut headers, &origin.host, credentials, &real.materials.secrets)?;
 
         let mut request = Request::new(counted(shared.clone(), body, hash));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (head.method, path.into(), headers);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (head.method, path.into(), head.headers);
+        let Swapped { request, injections, grant } = self.swap(request).await?;
         let leaving = || {
             shared.note(|record| {
                 record.requests += 1;
@@ -66,15 +83,109 @@ impl Outgoing<'_> {
                 record.injections += injections;
             })
         };
-        let named = !found.chosen && !found.endpoint.origin.host.is_wildcard();
-        let target = Target { origin, terms: terms.clone(), named, public_cas: found.chosen };
+        let named = !self.found.chosen && !self.found.endpoint.origin.host.is_wildcard();
+        let target =
+            Target { origin: self.origin.clone(), terms: terms.clone(), named, public_cas: self.found.chosen, h2 };
         let mut response = upstream.send(shared, real, target, request, leaving).await?;
         shared.note(|record| record.replies += 1);
         if let Some(trail) = trail {
             response = trail.follow(shared, real, response).await?;
         }
-        relay(response, scrubber).map_err(Failure::Lost)
+        self.relay(response, (injections > 0).then_some(grant)).await.map_err(Failure::Lost)
     }
+
+    async fn swap(&self, request: Request<Body>) -> Result<Swapped, Failure> {
+        let sink = self.shared.config.view.sink().filter(|_| !self.found.chosen);
+        let (credentials, secrets) = (sink.map_or(&[][..], |sink| &sink.credentials), &self.real.materials.secrets);
+        let mut swap = Swap { credentials, secrets, vault: &self.shared.vault, host: &self.origin.host, count: 0 };
+        let ((mut head, mut body), mut grant) = (request.into_parts(), false);
+        swap.headers(&mut head.headers)?;
+        if let Some(query) = head.uri.query().filter(|_| !credentials.is_empty()) {
+            grant = is_grant(query.as_bytes());
+            let target = [head.uri.path().as_bytes(), &swap.fields(query.as_bytes(), Delivery::Query)?].join(&b'?');
+            head.uri = target.try_into().map_err(|_| Reason::Credential)?;
+        }
+        let is_small = body_length(&head.headers).is_some_and(|length| length <= MAX_FORM_BYTES);
+        if is_form(&head.headers) && (swap.guards_forms() || (swap.count > 0 && is_small)) {
+            let form = Limited::new(body, MAX_FORM_BYTES).collect().await.ok().map(|form| form.to_bytes());
+            let form = form.filter(|_| !swap.guards_forms() || !head.headers.contains_key(header::CONTENT_ENCODING));
+            let form = form
+                .ok_or_else(|| Failure::refused(Reason::Credential, "a form must be uncompressed and at most 1 MiB"))?;
+            grant |= is_grant(&form);
+            let form = swap.fields(&form, Delivery::Form)?;
+            head.headers.remove(header::TRANSFER_ENCODING);
+            head.headers.insert(header::CONTENT_LENGTH, form.len().into());
+            body = whole(form);
+        }
+        Ok(Swapped { request: Request::from_parts(head, body), injections: swap.count, grant })
+    }
+
+    /// Passes on a reply without its reason phrase. `grant` is set if the request had a credential.
+    async fn relay(&self, response: Response<Incoming>, grant: Option<bool>) -> Result<Response<Body>, Lost> {
+        let (mut head, body) = response.into_parts();
+        let (mut headers, empty, scrubber) =
+            (head.headers, body.is_end_stream(), || Scrubber::new(self.shared, self.real));
+        let is_coded =
+            headers.get_all(header::TRANSFER_ENCODING).iter().any(|c| !c.as_bytes().eq_ignore_ascii_case(b"chunked"));
+        remove_hop_by_hop(&mut headers);
+        let mut body = body.map_err(io::Error::other).boxed_unsync();
+        if scrubber().is_some() && !empty {
+            if is_coded {
+                return Err(Lost::Encoding);
+            }
+            let (chunks, trailers) = split(body);
+            let mut chunks = scrub::decode(&mut headers, chunks)?;
+            if let Some(grant) = grant {
+                chunks =
+                    token::hold_back(&self.shared.vault, chunks, is_form(&headers), grant && head.status.is_success())
+                        .await?;
+            }
+            let mut scrubber = scrubber().expect("there was one");
+            let chunks = scrubber.clone().body(chunks).map_ok(Frame::data);
+            let trailers = futures::stream::once(async move {
+                let trailers = trailers.lock().take();
+                futures::stream::iter(
+                    trailers.map(|mut trailers| Ok((scrubber.headers(&mut trailers), Frame::trailers(trailers)).1)),
+                )
+            });
+            body = framed(chunks.chain(trailers.flatten()));
+        }
+        scrubber().iter_mut().for_each(|scrubber| scrubber.headers(&mut headers));
+
+        let mut response = Response::new(body);
+        if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            response
+                .extensions_mut()
+                .insert(head.extensions.remove::<OnUpgrade>().filter(|_| self.websocket).ok_or(Lost::Connection)?);
+            mark_upgrade(&mut headers);
+        }
+        (*response.status_mut(), *response.headers_mut()) = (head.status, headers);
+        Ok(response)
+    }
+}
+
+fn mark_upgrade(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+fn body_length(headers: &HeaderMap) -> Option<usize> {
+    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+fn is_form(headers: &HeaderMap) -> bool {
+    let mut kinds = headers.get_all(header::CONTENT_TYPE).iter().map(|kind| kind.as_bytes().to_ascii_lowercase());
+    kinds.any(|kind| kind.starts_with(b"application/x-www-form-urlencoded"))
+}
+
+/// A body's data, and a place that has its trailers once the data has ended.
+fn split(body: Body) -> (token::Chunks, Arc<Mutex<Option<HeaderMap>>>) {
+    let trailers = Arc::new(Mutex::new(None));
+    let place = trailers.clone();
+    let data = move |frame: Frame<Bytes>| {
+        frame.into_data().map_err(|frame| *place.lock() = frame.into_trailers().ok()).unwrap_or_default()
+    };
+    (BodyStream::new(body).map_ok(data).boxed(), trailers)
 }
 
 /// Streams a request's body without its trailers, which could carry another credential.
@@ -93,27 +204,4 @@ fn counted(shared: Arc<Shared>, body: Incoming, mut hash: BodyHash) -> Body {
         shared.note(|record| record.bytes += chunk.as_ref().map_or(0, Bytes::len) as u64);
         Ok(chunk.map(|chunk| (chunk, (shared, body, hash))))
     }))
-}
-
-/// Passes on a reply's status, headers and body. Its reason phrase and trailers are dropped.
-fn relay(response: Response<Incoming>, scrubber: Option<Scrubber>) -> Result<Response<Body>, Lost> {
-    let (head, body) = response.into_parts();
-    let (mut headers, empty) = (head.headers, body.is_end_stream());
-    if scrubber.is_some()
-        && headers.get_all(header::TRANSFER_ENCODING).iter().any(|c| !c.as_bytes().eq_ignore_ascii_case(b"chunked"))
-    {
-        return Err(Lost::Encoding);
-    }
-    remove_hop_by_hop(&mut headers);
-    let chunks = body.into_data_stream().map_err(io::Error::other);
-    let body = match scrubber {
-        None => streamed(chunks),
-        Some(mut scrubber) => {
-            scrubber.headers(&mut headers);
-            if empty { streamed(chunks) } else { streamed(scrubber.body(&mut headers, chunks)?) }
-        }
-    };
-    let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (head.status, headers);
-    Ok(response)
 }

@@ -1,6 +1,6 @@
 //! Policies that are refused, each with its fix.
 
-use crate::{Policy, Sink, Source, Tool, UrlError, Volume};
+use crate::{Delivery, Kind, Policy, Scheme, Sink, Source, Tool, UrlError, Volume};
 
 /// What is wrong with a policy whatever the server's tools are.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -12,7 +12,7 @@ pub enum PolicyError {
     #[error("sink {sink}: credential {env} is for the host {host:?}, which is not among the sink's endpoints")]
     CredentialHost { sink: String, env: String, host: String },
     #[error(
-        "sink {sink}: credential {env} has no host to go to, since a host from an argument never gets one; add an endpoint with a url"
+        "sink {sink}: credential {env} has no host to go to, since a host from an argument never gets one and TCP is not read; add an https:// endpoint, or set delivery: Plain"
     )]
     CredentialWithoutHost { sink: String, env: String },
     #[error("sink {sink} receives {unknown}, which the spec does not declare")]
@@ -31,6 +31,12 @@ pub enum PolicyError {
         "file {file} would show the server the Secret {secret}, which holds a credential; put the data in another Secret"
     )]
     CredentialAsFile { file: String, secret: String },
+    #[error(
+        "sink {sink} can write to the claim {claim}, so {other} would read what it receives; give each a claim of its own"
+    )]
+    SharedClaim { sink: String, claim: String, other: String },
+    #[error("the paths {0} and {1} overlap; give each file, config, volume and credential a path of its own")]
+    Paths(String, String),
 }
 
 /// Why calls to one tool are refused. It never depends on a call's arguments.
@@ -39,22 +45,40 @@ pub enum Refusal {
     #[error("the policy does not allow the tool {0}")]
     NotAllowed(String),
     #[error(
-        "the sinks {first} and {second} both serve the tool {tool} and both admit requests to {origin}; \
+        "the sinks {first} and {second} both serve the {tool} and both admit requests to {origin}; \
          merge them, or give them different tools, paths or methods"
     )]
     Overlap { tool: String, first: String, second: String, origin: String },
     #[error(
-        "sink {sink} can write, and the argument {argument} of the tool {tool} is withheld from it, so it could get \
+        "sink {sink} can write, and the argument {argument} of the {tool} is withheld from it, so it could get \
          writes made with a stand-in; add arguments/{argument} to its receives, limit its methods to GET and HEAD, \
          or set oneWay or allowStandIns"
     )]
     StandIns { tool: String, sink: String, argument: String },
+    #[error(
+        "sink {sink} has {what}, which cannot be replayed, so its copy must be the one that answers the {tool}; \
+         give it receives: [all], and let no other such sink serve the same calls"
+    )]
+    Unreplayable { tool: String, sink: String, what: &'static str },
+    #[error("with {field}, one copy serves every call, so the sink must serve the {tool} and have receives: [all]")]
+    Sole { tool: String, field: String },
 }
 
 impl Policy {
     pub fn check(&self) -> Result<(), PolicyError> {
         self.sinks.iter().try_for_each(|sink| self.check_sink(sink))?;
         let secrets = || self.sinks.iter().flat_map(|sink| &sink.credentials).flat_map(|credential| &credential.secret);
+        for sink in &self.sinks {
+            for claim in sink.volumes.iter().filter(|volume| !volume.read_only).map(|volume| &volume.claim) {
+                let uses =
+                    |other: &&Sink| other.name != sink.name && other.volumes.iter().any(|own| own.claim == *claim);
+                let file = self.files.iter().find(|file| file.volume == Volume::Claim(claim.clone()));
+                let other = self.sinks.iter().find(uses).map(|other| format!("the sink {}", other.name));
+                if let Some(other) = other.or(file.map(|file| format!("the file {}", file.name))) {
+                    return Err(PolicyError::SharedClaim { sink: sink.name.clone(), claim: claim.clone(), other });
+                }
+            }
+        }
         for file in &self.files {
             if let Some(secret) = secrets().find(|secret| file.volume == Volume::Secret(secret.name.clone())) {
                 return Err(PolicyError::CredentialAsFile { file: file.name.clone(), secret: secret.name.clone() });
@@ -68,7 +92,7 @@ impl Policy {
         for source in sink.receives.sources.iter().filter(|source| **source != sink.source()) {
             let unknown = || PolicyError::UnknownSource { sink: name(), unknown: source.clone() };
             match source {
-                Source::Argument(_) => {}
+                Source::Argument(_) | Source::Input => {}
                 Source::File(file) => _ = self.files.iter().find(|other| other.name == *file).ok_or_else(unknown)?,
                 Source::Sink(other) => {
                     let other = self.sink(other).ok_or_else(unknown)?;
@@ -78,7 +102,9 @@ impl Policy {
                     let arguments =
                         (other.receives.all_arguments && !sink.receives.all_arguments).then(|| "arguments".into());
                     let named = other.receives.sources.iter().find(|source| !sink.receives.has(source));
-                    if let Some(missing) = arguments.or(named.map(Source::to_string)) {
+                    let entry =
+                        |source: &Source| if *source == Source::Input { "all".into() } else { source.to_string() };
+                    if let Some(missing) = arguments.or(named.map(entry)) {
                         return Err(PolicyError::Echo { sink: name(), other: other.name.clone(), missing });
                     }
                 }
@@ -89,19 +115,41 @@ impl Policy {
         {
             return Err(PolicyError::UnseenHost { sink: name(), argument: unseen.argument.clone() });
         }
-        match sink.credentials.iter().find(|credential| credential.hosts.is_empty()) {
-            Some(credential) => Err(PolicyError::CredentialWithoutHost { sink: name(), env: credential.env.clone() }),
+        for tcp in sink.endpoints.iter().map(|endpoint| &endpoint.origin).filter(|own| own.scheme == Scheme::Tcp) {
+            let clashes = |other: &&crate::Endpoint| {
+                other.origin.scheme != Scheme::Tcp
+                    && other.origin.port == tcp.port
+                    && other.origin.host.covers(&tcp.host)
+            };
+            if let Some(other) = self.sinks.iter().flat_map(|sink| &sink.endpoints).find(clashes) {
+                let problem = format!("{tcp} would bypass the checks of {}; keep one of them", other.origin);
+                return Err(PolicyError::Syntax { sink: name(), problem });
+            }
+        }
+        match sink.credentials.iter().find(|own| own.hosts.is_empty() && own.delivery != Delivery::Plain) {
+            Some(credential) => Err(PolicyError::CredentialWithoutHost { sink: name(), env: credential.name.clone() }),
             None => Ok(()),
         }
     }
 
+    pub fn allows(&self, tool: &Tool) -> bool {
+        tool.kind != Kind::Tool || self.tools.allows(&tool.name)
+    }
+
     pub fn check_tool(&self, tool: &Tool) -> Result<(), Refusal> {
-        let name = || tool.name.clone();
-        if !self.tools.allows(&tool.name) {
-            return Err(Refusal::NotAllowed(name()));
+        let name = || format!("{} {}", tool.kind.name(), if tool.name.is_empty() { "(any other)" } else { &tool.name });
+        if !self.allows(tool) {
+            return Err(Refusal::NotAllowed(tool.name.clone()));
         }
-        let sinks = self.sinks_of(&tool.name);
+        let sinks = self.sinks_of(tool);
+        let answers = |sink: &Sink| self.always_answering(tool, &sinks).is_some_and(|other| other.name == sink.name);
+        if let Some(field) = self.sole.as_ref().filter(|_| !self.sinks.iter().all(answers)) {
+            return Err(Refusal::Sole { tool: name(), field: field.clone() });
+        }
         for (index, sink) in sinks.iter().enumerate() {
+            if let Some(what) = sink.unreplayable().filter(|_| !answers(sink)) {
+                return Err(Refusal::Unreplayable { tool: name(), sink: sink.name.clone(), what });
+            }
             for other in &sinks[..index] {
                 let mut shared =
                     sink.endpoints.iter().flat_map(|own| other.endpoints.iter().filter_map(|theirs| own.and(theirs)));
@@ -121,20 +169,27 @@ impl Policy {
 
     /// Names in the policy that match nothing in the catalog, and so are probably misspelt.
     pub fn unknown_names(&self, catalog: &[Tool]) -> Vec<String> {
-        let names: Vec<String> = catalog.iter().map(|tool| tool.name.clone()).collect();
-        let unmatched = |pattern| format!("the pattern {pattern:?} matches none of the server's tools");
-        let mut found: Vec<_> = self.tools.unmatched(&names).map(unmatched).collect();
+        let unmatched = |kind: Kind, filter: &crate::Filter| {
+            let names: Vec<_> = catalog.iter().filter(|tool| tool.kind == kind).map(|tool| tool.name.clone()).collect();
+            let remark = |pattern| format!("the pattern {pattern:?} matches none of the server's {}s", kind.name());
+            filter.unmatched(&names).map(remark).collect::<Vec<_>>()
+        };
+        let mut found = unmatched(Kind::Tool, &self.tools);
         for sink in &self.sinks {
-            found.extend(
-                sink.tools.unmatched(&names).map(|pattern| format!("sink {}: {}", sink.name, unmatched(pattern))),
-            );
+            let filters = [
+                (Kind::Tool, Some(&sink.tools)),
+                (Kind::Prompt, sink.prompts.as_ref()),
+                (Kind::Resource, sink.resources.as_ref()),
+            ];
+            let remarks = filters.into_iter().filter_map(|(kind, filter)| Some(unmatched(kind, filter?))).flatten();
+            found.extend(remarks.map(|remark| format!("sink {}: {remark}", sink.name)));
             let received = sink.receives.sources.iter().filter_map(|source| match source {
                 Source::Argument(name) => Some(name),
                 _ => None,
             });
             let named: std::collections::BTreeSet<_> =
                 received.chain(sink.from_arguments.iter().map(|chosen| &chosen.argument)).collect();
-            let served = || catalog.iter().filter(|tool| sink.tools.allows(&tool.name));
+            let served = || catalog.iter().filter(|tool| sink.serves(tool));
             let unknown = named
                 .into_iter()
                 .filter(|name| !served().any(|tool| tool.arguments().any(|argument| argument == *name)));

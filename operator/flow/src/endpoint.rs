@@ -25,9 +25,17 @@ pub enum Host {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Origin {
-    pub tls: bool,
+    pub scheme: Scheme,
     pub host: Host,
     pub port: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Scheme {
+    Http,
+    Https,
+    /// Bytes that Germline does not read.
+    Tcp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,7 +88,7 @@ impl Terms {
 pub enum UrlError {
     #[error("is not a URL: {0}")]
     Syntax(#[from] url::ParseError),
-    #[error("must start with http:// or https://")]
+    #[error("must start with https://, http://, wss://, ws:// or tcp://")]
     Scheme,
     #[error("must not hold a user name or password; use credentials")]
     UserInfo,
@@ -90,6 +98,36 @@ pub enum UrlError {
     HostName,
     #[error("must not have port 0")]
     Port,
+    #[error("must be just tcp://HOST:PORT, with no path or wildcard")]
+    Tcp,
+}
+
+impl Scheme {
+    /// A WebSocket starts as a request to the same origin.
+    fn parse(text: &str) -> Option<Self> {
+        match text {
+            "http" | "ws" => Some(Self::Http),
+            "https" | "wss" => Some(Self::Https),
+            "tcp" => Some(Self::Tcp),
+            _ => None,
+        }
+    }
+
+    pub fn default_port(self) -> Option<u16> {
+        match self {
+            Self::Http => Some(80),
+            Self::Https => Some(443),
+            Self::Tcp => None,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+            Self::Tcp => "tcp",
+        }
+    }
 }
 
 impl Host {
@@ -157,25 +195,20 @@ impl Origin {
     pub fn of(text: &str) -> Option<Self> {
         let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("https://{}", text.trim())) }
             .ok()?;
-        let tls = ["http", "https"].iter().position(|scheme| *scheme == url.scheme())? == 1;
         Some(Self {
-            tls,
+            scheme: Scheme::parse(url.scheme()).filter(|scheme| *scheme != Scheme::Tcp)?,
             host: Host::parse(url.host_str()?).ok()?,
             port: url.port_or_known_default().filter(|port| *port != 0)?,
         })
     }
 
     pub fn covers(&self, other: &Self) -> bool {
-        (self.tls, self.port) == (other.tls, other.port) && self.host.covers(&other.host)
-    }
-
-    pub fn default_port(tls: bool) -> u16 {
-        if tls { 443 } else { 80 }
+        (self.scheme, self.port) == (other.scheme, other.port) && self.host.covers(&other.host)
     }
 
     /// The host, with the port unless it is the scheme's own.
     pub fn authority(&self) -> String {
-        if self.port == Self::default_port(self.tls) {
+        if Some(self.port) == self.scheme.default_port() {
             self.host.to_string()
         } else {
             format!("{}:{}", self.host, self.port)
@@ -185,27 +218,27 @@ impl Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", if self.tls { "https" } else { "http" }, self.authority())
+        write!(f, "{}://{}", self.scheme.name(), self.authority())
     }
 }
 
 impl Endpoint {
     pub fn parse(text: &str) -> Result<Self, UrlError> {
         let url = Url::parse(text)?;
-        let tls = match url.scheme() {
-            "https" => true,
-            "http" => false,
-            _ => return Err(UrlError::Scheme),
-        };
+        let scheme = Scheme::parse(url.scheme()).ok_or(UrlError::Scheme)?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(UrlError::UserInfo);
         }
         if url.query().is_some() || url.fragment().is_some() {
             return Err(UrlError::Query);
         }
-        let port =
-            Some(url.port().unwrap_or(Origin::default_port(tls))).filter(|port| *port != 0).ok_or(UrlError::Port)?;
-        let origin = Origin { tls, host: Host::pattern(url.host_str().unwrap_or_default())?, port };
+        let port = url.port_or_known_default().ok_or(UrlError::Tcp)?;
+        let origin = Origin { scheme, host: Host::pattern(url.host_str().unwrap_or_default())?, port };
+        if port == 0 {
+            return Err(UrlError::Port);
+        } else if scheme == Scheme::Tcp && (origin.host.is_wildcard() || !matches!(url.path(), "" | "/")) {
+            return Err(UrlError::Tcp);
+        }
         Ok(Self { origin, prefix: segments(url.path().trim_end_matches('/')).collect(), terms: Terms::default() })
     }
 
@@ -274,7 +307,13 @@ mod tests {
     #[test]
     fn ordinary_spellings_give_the_same_endpoint() {
         let clean = Endpoint::parse("https://api.example/v1").unwrap();
-        for url in ["HTTPS://API.Example/v1/", "https://api.example.:443/v1", " https://api.example/%761\r\n"] {
+        assert_eq!(Endpoint::parse("TCP://DB.example:5432/").unwrap().origin.to_string(), "tcp://db.example:5432");
+        for url in [
+            "HTTPS://API.Example/v1/",
+            "wss://api.example/v1",
+            "https://api.example.:443/v1",
+            " https://api.example/%761\r\n",
+        ] {
             assert_eq!(Endpoint::parse(url).unwrap(), clean, "{url}");
         }
         assert_eq!(
@@ -292,6 +331,9 @@ mod tests {
             ("https://a.*.example", UrlError::HostName),
             ("https://a..example", UrlError::HostName),
             ("https://a.example:0", UrlError::Port),
+            ("tcp://db.example", UrlError::Tcp),
+            ("tcp://db.example:5432/shop", UrlError::Tcp),
+            ("tcp://*.example:5432", UrlError::Tcp),
         ] {
             assert_eq!(Endpoint::parse(url), Err(error), "{url}");
         }

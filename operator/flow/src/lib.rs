@@ -18,14 +18,16 @@ mod plan;
 mod policy;
 mod schema;
 mod source;
+mod tool;
 mod view;
 
 pub use check::{PolicyError, Refusal};
-pub use endpoint::{Endpoint, Host, Origin, Terms, UrlError};
+pub use endpoint::{Endpoint, Host, Origin, Scheme, Terms, UrlError};
 pub use filter::Filter;
-pub use plan::{Plan, Tool};
-pub use policy::{Credential, File, FromArgument, KeyRef, Policy, Sink, Volume};
-pub use source::{Receives, Source};
+pub use plan::Plan;
+pub use policy::{Credential, Delivery, File, FromArgument, KeyRef, Policy, Sink, Store, Volume};
+pub use source::{Input, Receives, Source};
+pub use tool::{Kind, Tool};
 pub use view::{Match, Miss, Treatment, View};
 
 pub type Arguments = serde_json::Map<String, serde_json::Value>;

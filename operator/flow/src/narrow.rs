@@ -1,6 +1,6 @@
 //! What an outdated germline may still do.
 
-use crate::{Credential, FromArgument, Policy, Sink};
+use crate::{Credential, Filter, FromArgument, Policy, Sink};
 
 impl Policy {
     /// Only what both this policy and the newer one allow. An edit that replaces the code and grants it more must not
@@ -10,6 +10,9 @@ impl Policy {
             tools: self.tools.and(&newer.tools),
             files: self.files.iter().filter(|file| newer.files.contains(file)).cloned().collect(),
             sinks: self.sinks.iter().filter_map(|old| Some(old.narrowed_to(newer.sink(&old.name)?))).collect(),
+            input: &self.input & &newer.input,
+            startup: self.startup.as_ref().zip(newer.startup.as_ref()).map(|(old, new)| old.narrowed_to(new)),
+            sole: self.sole.clone(),
         }
     }
 }
@@ -22,16 +25,21 @@ impl Sink {
             same.map(|new| FromArgument { argument: old.argument.clone(), terms: old.terms.and(&new.terms) })
         });
         let kept = self.credentials.iter().filter_map(|old| {
-            let new = newer.credentials.iter().find(|new| new.secret == old.secret && new.header == old.header)?;
+            let new = newer.credentials.iter().find(|new| new.secret == old.secret && new.delivery == old.delivery)?;
             let hosts =
                 old.hosts.iter().flat_map(|host| new.hosts.iter().filter_map(|other| host.and(other))).collect();
             Some(Credential { hosts, ..old.clone() })
         });
-        // A credential also forbids: no other token may stand in its header.
+        // A credential also forbids: no other token may stand in its place.
         let guards =
             self.credentials.iter().chain(&newer.credentials).map(|any| Credential { secret: None, ..any.clone() });
+        let both = |old: &Option<Filter>, new: &Option<Filter>| Some(old.as_ref()?.and(new.as_ref()?));
         Self {
             name: self.name.clone(),
+            prompts: both(&self.prompts, &newer.prompts),
+            resources: both(&self.resources, &newer.resources),
+            volumes: self.volumes.iter().filter(|volume| newer.volumes.contains(volume)).cloned().collect(),
+            max_concurrent: self.max_concurrent.into_iter().chain(newer.max_concurrent).min(),
             tools: self.tools.and(&newer.tools),
             receives: self.receives.and(&newer.receives),
             one_way: self.one_way || newer.one_way,
@@ -51,9 +59,9 @@ mod tests {
     fn policy(urls: &[&str], secrets: &[&str], receives: &[&str]) -> Policy {
         let credential = |name: &&str| Credential {
             secret: Some(KeyRef { name: name.to_string(), key: "token".into() }),
-            env: "TOKEN".into(),
+            name: "TOKEN".into(),
             placeholder: "placeholder".into(),
-            header: "authorization".into(),
+            delivery: crate::Delivery::Header("authorization".into()),
             hosts: vec![Host::Name("a.example".into())],
         };
         let sink = Sink {

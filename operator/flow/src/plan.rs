@@ -1,19 +1,8 @@
 //! From a policy, a tool and a call to the call's copies.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use serde_json::Value;
-
-use crate::schema::{self, Property, Walk};
-use crate::{Arguments, Policy, Refusal, Sink, Source, View};
-
-/// A tool of the catalog.
-#[derive(Clone, Debug)]
-pub struct Tool {
-    pub name: String,
-    schema: Value,
-    properties: BTreeMap<String, Property>,
-}
+use crate::{Arguments, Policy, Refusal, Sink, Source, Tool, View};
 
 pub struct Plan {
     /// One for each sink that serves the tool, in the spec's order, and last the one with no sink, if there is one.
@@ -24,44 +13,16 @@ pub struct Plan {
     pub sources: BTreeSet<Source>,
 }
 
-impl Tool {
-    pub fn new(name: &str, schema: &Value) -> Self {
-        Self { name: name.into(), properties: schema::properties(schema), schema: schema.clone() }
-    }
-
-    /// The names that the schema declares.
-    pub fn arguments(&self) -> impl Iterator<Item = &str> {
-        self.properties.keys().map(String::as_str)
-    }
-
-    /// A value for an argument, from the schema alone. Variant 0 is the stand-in; others differ where the schema lets
-    /// them.
-    pub fn example(&self, argument: &str, variant: u32) -> Value {
-        let schemas = self.properties.get(argument).map_or(&[][..], |property| &property.schemas);
-        Walk::new(&self.schema).example(schemas, variant)
-    }
-
-    /// The stand-ins for these declared arguments, from one budget.
-    pub(crate) fn stand_ins<'a>(&self, names: impl Iterator<Item = &'a str>) -> Arguments {
-        let mut walk = Walk::new(&self.schema);
-        names.map(|name| (name.into(), walk.example(&self.properties[name].schemas, 0))).collect()
-    }
-
-    pub(crate) fn required(&self) -> impl Iterator<Item = &str> {
-        self.properties.iter().filter(|(_, property)| property.required).map(|(name, _)| name.as_str())
-    }
-}
-
 impl Policy {
-    pub fn sinks_of(&self, tool: &str) -> Vec<&Sink> {
-        self.sinks.iter().filter(|sink| sink.tools.allows(tool)).collect()
+    pub fn sinks_of(&self, tool: &Tool) -> Vec<&Sink> {
+        self.sinks.iter().filter(|sink| sink.serves(tool)).collect()
     }
 
     /// The pools of a call's copies, by sink or as the empty string, and which of them answers. This is the shape of
     /// its plan, at a cost that does not grow with the arguments.
     pub fn needs(&self, tool: &Tool, arguments: &Arguments) -> Result<(Vec<&str>, usize), Refusal> {
         self.check_tool(tool)?;
-        let sinks = self.sinks_of(&tool.name);
+        let sinks = self.sinks_of(tool);
         let answering = self.answering(tool, &sinks, arguments);
         let pools = sinks.iter().map(|sink| sink.name.as_str()).chain(answering.is_none().then_some(""));
         Ok((pools.collect(), answering.unwrap_or(sinks.len())))
@@ -69,7 +30,7 @@ impl Policy {
 
     pub fn plan(&self, tool: &Tool, arguments: &Arguments) -> Result<Plan, Refusal> {
         self.check_tool(tool)?;
-        let sinks = self.sinks_of(&tool.name);
+        let sinks = self.sinks_of(tool);
         let answering = self.answering(tool, &sinks, arguments);
         let certain = answering.filter(|index| sinks[*index].receives.all_arguments && !sinks[*index].one_way);
         let view =
@@ -86,15 +47,21 @@ impl Policy {
     pub fn pools(&self, catalog: &[Tool]) -> BTreeSet<Option<&str>> {
         let mut pools = BTreeSet::new();
         for tool in catalog.iter().filter(|tool| self.check_tool(tool).is_ok()) {
-            let sinks = self.sinks_of(&tool.name);
+            let sinks = self.sinks_of(tool);
             pools.extend(sinks.iter().map(|sink| Some(sink.name.as_str())));
             // A caller can always add an argument that no list names.
-            if !self.answering(tool, &sinks, &Arguments::new()).is_some_and(|index| sinks[index].receives.all_arguments)
-            {
+            if self.always_answering(tool, &sinks).is_none() {
                 pools.insert(None);
             }
         }
         pools
+    }
+
+    /// The sink that answers whatever the arguments are.
+    pub(crate) fn always_answering<'a>(&self, tool: &Tool, sinks: &[&'a Sink]) -> Option<&'a Sink> {
+        self.answering(tool, sinks, &Arguments::new())
+            .map(|index| sinks[index])
+            .filter(|sink| sink.receives.all_arguments)
     }
 
     /// The sink that has every source. One that takes any argument comes first, so that whether it answers does not
@@ -109,12 +76,15 @@ impl Policy {
             .iter()
             .enumerate()
             .filter(|(_, sink)| sources.iter().all(|source| sink.receives.has(source)) && has_arguments(sink));
-        complete.min_by_key(|(_, sink)| (!sink.receives.all_arguments, sink.one_way)).map(|(index, _)| index)
+        complete
+            .min_by_key(|(_, sink)| (!sink.receives.all_arguments, sink.unreplayable().is_none(), sink.one_way))
+            .map(|(index, _)| index)
     }
 
     fn sources<'a>(&self, sinks: &[&Sink], arguments: impl Iterator<Item = &'a str>) -> BTreeSet<Source> {
         (arguments.map(|name| Source::Argument(name.into())))
             .chain(self.files.iter().map(|file| file.source()))
+            .chain((!self.input.is_empty()).then_some(Source::Input))
             .chain(sinks.iter().filter(|sink| !sink.one_way).map(|sink| sink.source()))
             .collect()
     }

@@ -1,14 +1,21 @@
 //! A server's policy.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Endpoint, Filter, Host, Receives, Source, Terms};
+use crate::{Endpoint, Filter, Host, Input, Kind, Receives, Scheme, Source, Terms, Tool};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub tools: Filter,
     pub files: Vec<File>,
     pub sinks: Vec<Sink>,
+    pub input: BTreeSet<Input>,
+    /// What the germline may reach while it starts. It is public, and serves no call.
+    pub startup: Option<Sink>,
+    /// The field that makes one copy do all the work, since it outlives a call or needs its sink to start.
+    pub sole: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +23,8 @@ pub struct Sink {
     pub name: String,
     /// The tools whose calls it serves.
     pub tools: Filter,
+    pub prompts: Option<Filter>,
+    pub resources: Option<Filter>,
     pub receives: Receives,
     /// Its replies are no source: other copies get an empty success from it.
     pub one_way: bool,
@@ -23,6 +32,18 @@ pub struct Sink {
     pub endpoints: Vec<Endpoint>,
     pub from_arguments: Vec<FromArgument>,
     pub credentials: Vec<Credential>,
+    pub volumes: Vec<Store>,
+    /// How many of its copies may have a call at once.
+    pub max_concurrent: Option<u32>,
+}
+
+/// A sink's volume.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Store {
+    pub mount_path: String,
+    pub claim: String,
+    pub sub_path: Option<String>,
+    pub read_only: bool,
 }
 
 /// An endpoint whose host is that of the URL in an argument.
@@ -35,14 +56,24 @@ pub struct FromArgument {
 /// Where a secret comes from and where it may go. It holds no secret itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Credential {
-    /// With none, the header is only guarded: every request that has it is refused.
+    /// With none, the place is only guarded: every request that has it is refused.
     pub secret: Option<KeyRef>,
-    /// The variable in which the server finds the placeholder.
-    pub env: String,
+    /// The variable or the file in which the server finds the placeholder.
+    pub name: String,
     pub placeholder: String,
-    /// In lower case.
-    pub header: String,
+    pub delivery: Delivery,
     pub hosts: Vec<Host>,
+}
+
+/// Where the placeholder becomes the secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Delivery {
+    /// In lower case.
+    Header(String),
+    Query(String),
+    Form(String),
+    /// In the sink's copies themselves.
+    Plain,
 }
 
 /// One key of a Secret or ConfigMap in the server's namespace.
@@ -72,6 +103,11 @@ impl Policy {
         self.sinks.iter().find(|sink| sink.name == name)
     }
 
+    /// Every sink, and what the germline may reach.
+    pub fn destinations(&self) -> impl Iterator<Item = &Sink> {
+        self.sinks.iter().chain(&self.startup)
+    }
+
     /// The files of a sink's copies, or of those with no sink, which have all.
     pub fn files_of(&self, sink: Option<&Sink>) -> Vec<&File> {
         self.files.iter().filter(|file| sink.is_none_or(|sink| sink.receives.has(&file.source()))).collect()
@@ -90,6 +126,40 @@ impl Sink {
         Source::Sink(self.name.clone())
     }
 
+    pub fn serves(&self, tool: &Tool) -> bool {
+        let filter = match tool.kind {
+            Kind::Tool => Some(&self.tools),
+            Kind::Prompt => self.prompts.as_ref(),
+            Kind::Resource => self.resources.as_ref(),
+        };
+        // The caller chooses which argument a completion is about, so no list of names can cover one.
+        filter.is_some_and(|filter| filter.allows(&tool.name)) && (!tool.completes || self.receives.all_arguments)
+    }
+
+    /// The credentials whose real values its copies hold.
+    pub fn plain(&self) -> impl Iterator<Item = &Credential> {
+        self.credentials
+            .iter()
+            .filter(|credential| credential.delivery == Delivery::Plain && credential.secret.is_some())
+    }
+
+    pub fn has_writable_volume(&self) -> bool {
+        self.volumes.iter().any(|volume| !volume.read_only)
+    }
+
+    pub fn has_tcp(&self) -> bool {
+        self.endpoints.iter().any(|endpoint| endpoint.origin.scheme == Scheme::Tcp)
+    }
+
+    /// What it has that other copies cannot be given a replay of.
+    pub fn unreplayable(&self) -> Option<&'static str> {
+        match () {
+            () if self.has_tcp() => Some("a tcp:// endpoint"),
+            () if !self.volumes.is_empty() => Some("a volume"),
+            () => self.plain().next().map(|_| "a Plain credential"),
+        }
+    }
+
     pub fn terms(&self) -> impl Iterator<Item = &Terms> {
         self.endpoints
             .iter()
@@ -99,12 +169,13 @@ impl Sink {
 
     /// Whether a request that was made with stand-ins could change something that matters.
     pub fn can_write(&self) -> bool {
-        !self.one_way && self.terms().any(|terms| !terms.is_read_only())
+        !self.one_way && (self.has_writable_volume() || self.terms().any(|terms| !terms.is_read_only()))
     }
 
-    /// The terms of its endpoints that lead to hosts which the spec does not name.
-    pub fn open_terms(&self) -> impl Iterator<Item = &Terms> {
+    /// The terms of its endpoints that lead to hosts which the spec does not name, each with its port if it has one.
+    pub fn open_terms(&self) -> impl Iterator<Item = (&Terms, Option<u16>)> {
         let open = self.endpoints.iter().filter(|endpoint| endpoint.terms.follow || endpoint.origin.host.is_wildcard());
-        open.map(|endpoint| &endpoint.terms).chain(self.from_arguments.iter().map(|chosen| &chosen.terms))
+        let open = open.map(|endpoint| (&endpoint.terms, (!endpoint.terms.follow).then_some(endpoint.origin.port)));
+        open.chain(self.from_arguments.iter().map(|chosen| (&chosen.terms, None)))
     }
 }

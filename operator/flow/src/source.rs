@@ -13,6 +13,39 @@ pub enum Source {
     File(String),
     /// A sink's replies.
     Sink(String),
+    /// The caller's answers to the server's questions.
+    Input,
+}
+
+/// A kind of question that a server may ask the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Input {
+    Elicitation,
+    Sampling,
+    Roots,
+}
+
+impl Input {
+    pub const ALL: [Self; 3] = [Self::Elicitation, Self::Sampling, Self::Roots];
+
+    /// Its name in a spec and among a client's capabilities.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Elicitation => "elicitation",
+            Self::Sampling => "sampling",
+            Self::Roots => "roots",
+        }
+    }
+
+    pub fn of_method(method: &str) -> Option<Self> {
+        match method {
+            "elicitation/create" => Some(Self::Elicitation),
+            "sampling/createMessage" => Some(Self::Sampling),
+            "roots/list" => Some(Self::Roots),
+            _ => None,
+        }
+    }
 }
 
 /// A set of sources. `all` in a spec has been spelt out.
@@ -43,6 +76,7 @@ impl FromStr for Source {
             Some(("arguments", name)) => Ok(Self::Argument(name.into())),
             Some(("files", name)) => Ok(Self::File(name.into())),
             Some(("sinks", name)) => Ok(Self::Sink(name.into())),
+            None if text == "input" => Ok(Self::Input),
             _ => Err(format!("{text:?} is not arguments/NAME, files/NAME or sinks/NAME")),
         }
     }
@@ -54,6 +88,7 @@ impl fmt::Display for Source {
             Self::Argument(name) => write!(f, "arguments/{name}"),
             Self::File(name) => write!(f, "files/{name}"),
             Self::Sink(name) => write!(f, "sinks/{name}"),
+            Self::Input => f.write_str("input"),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Arguments, Endpoint, File, Host, Origin, Policy, Sink, Source, Tool};
+use crate::{Arguments, Endpoint, File, Host, Origin, Policy, Scheme, Sink, Source, Tool};
 
 /// How many URLs of a list argument become endpoints.
 const MAX_URLS: usize = 16;
@@ -76,13 +76,13 @@ impl View {
             treatment: match () {
                 () if is_own(other) => Treatment::Send,
                 () if other.one_way => Treatment::Acknowledge,
-                () if has(other.source()) => Treatment::Replay,
+                () if has(other.source()) && other.unreplayable().is_none() => Treatment::Replay,
                 () => Treatment::Fail,
             },
             fixed: other.endpoints.clone(),
             chosen: chosen(other, &arguments),
         };
-        let routes: Vec<_> = policy.sinks_of(&tool.name).into_iter().map(route).collect();
+        let routes: Vec<_> = policy.sinks_of(tool).into_iter().map(route).collect();
         let others = policy.sinks.iter().filter(|other| !is_own(other)).flat_map(|other| &other.endpoints);
         Self {
             sink: sink.cloned(),
@@ -92,6 +92,18 @@ impl View {
             routes,
             lingers,
         }
+    }
+
+    /// The view of a process that starts, and has no call yet. It reaches this sink's fixed endpoints.
+    pub fn at_start(sink: &Sink) -> Self {
+        let route = Route {
+            sink: sink.name.clone(),
+            treatment: Treatment::Send,
+            fixed: sink.endpoints.clone(),
+            chosen: vec![],
+        };
+        let (arguments, files, foreign) = Default::default();
+        Self { sink: Some(sink.clone()), arguments, files, routes: vec![route], foreign, lingers: false }
     }
 
     pub fn sink(&self) -> Option<&Sink> {
@@ -171,7 +183,11 @@ fn chosen(sink: &Sink, arguments: &Arguments) -> Vec<Endpoint> {
         };
         for origin in values.iter().filter_map(|value| Origin::of(value.as_str()?)) {
             // Most sites answer plain HTTP only with a redirect to their own HTTPS.
-            let secure = (!origin.tls && origin.port == 80).then(|| Origin { tls: true, port: 443, ..origin.clone() });
+            let secure = (origin.scheme == Scheme::Http && origin.port == 80).then(|| Origin {
+                scheme: Scheme::Https,
+                port: 443,
+                ..origin.clone()
+            });
             endpoints
                 .extend([origin].into_iter().chain(secure).map(|origin| Endpoint::whole(origin, from.terms.clone())));
         }

@@ -1,7 +1,8 @@
 //! Properties of plans, over seeded random policies and calls.
 
 use germline_flow::{
-    Arguments, Endpoint, File, Filter, FromArgument, Policy, Sink, Source, Terms, Tool, Treatment, View, Volume,
+    Arguments, Endpoint, File, Filter, FromArgument, Input, Policy, Sink, Source, Store, Terms, Tool, Treatment, View,
+    Volume,
 };
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -36,15 +37,25 @@ fn policy(rng: &mut StdRng) -> Policy {
         sink.endpoints.push(Endpoint::parse(&format!("https://s{number}.example")).unwrap());
         sink.from_arguments
             .extend(rng.random_bool(0.2).then(|| FromArgument { argument: "url".into(), terms: Terms::default() }));
+        let store =
+            Store { mount_path: "/state".into(), claim: format!("c{number}"), sub_path: None, read_only: false };
+        sink.volumes.extend(rng.random_bool(0.1).then_some(store));
         let generosity = rng.random();
         sink.receives.all_arguments = rng.random_bool(generosity);
         let sources = (ARGUMENTS.map(|name| Source::Argument(name.into())).into_iter())
             .chain(files.iter().map(File::source))
+            .chain([Source::Input])
             .chain((0..count).map(|other| Source::Sink(format!("s{other}"))));
         sink.receives.sources = sources.filter(|_| rng.random_bool(generosity)).chain([sink.source()]).collect();
         sink
     };
-    Policy { sinks: (0..count).map(sink).collect(), files, ..Policy::default() }
+    let sinks = (0..count).map(sink).collect();
+    Policy {
+        sinks,
+        files,
+        input: rng.random_bool(0.2).then_some(Input::Sampling).into_iter().collect(),
+        ..Policy::default()
+    }
 }
 
 fn call(rng: &mut StdRng) -> Arguments {
@@ -65,7 +76,7 @@ fn call(rng: &mut StdRng) -> Arguments {
 /// Runs a property on policies that are accepted, and makes sure that there are many.
 fn for_many(mut property: impl FnMut(&mut StdRng, &Policy, &Tool)) {
     let mut accepted = 0;
-    for seed in 0..20_000 {
+    for seed in 0..30_000 {
         let rng = &mut StdRng::seed_from_u64(seed);
         let (policy, tool) = (policy(rng), tool(rng));
         if policy.check().is_ok() && policy.check_tool(&tool).is_ok() {
@@ -85,7 +96,7 @@ fn inputs(policy: &Policy, tool: &Tool, call: &Arguments, sink: &Sink) -> String
 fn calls_that_agree_on_a_sinks_view_give_its_copy_identical_inputs() {
     let mut told_apart = 0;
     for_many(|rng, policy, tool| {
-        for sink in policy.sinks_of("tool") {
+        for sink in policy.sinks_of(tool) {
             let (first, other) = (call(rng), call(rng));
             let received = |name: &String| sink.receives.has(&Source::Argument(name.clone()));
             let withheld = other.clone().into_iter().filter(|(name, _)| !received(name));
@@ -142,11 +153,13 @@ fn the_answering_copy_has_the_whole_call_each_sink_has_one_copy_and_every_copy_h
         let plan = policy.plan(tool, &arguments).unwrap();
         let answering = &plan.views[plan.answering];
         assert_eq!((answering.arguments(), answering.files()), (&arguments, &policy.files[..]));
-        for sink in policy.sinks_of("tool") {
+        for sink in policy.sinks_of(tool) {
             let treatment = |view: &View| view.route(&sink.endpoints[0].origin, "GET", "/").unwrap().treatment;
             assert_eq!(plan.views.iter().filter(|view| treatment(view) == Treatment::Send).count(), 1);
             assert_ne!(treatment(answering), Treatment::Fail);
+            assert!(sink.volumes.is_empty() || answering.pool() == sink.name);
         }
+        assert!(policy.input.is_empty() || answering.has(&Source::Input));
         assert_eq!(
             policy.needs(tool, &arguments).unwrap(),
             (plan.views.iter().map(View::pool).collect(), plan.answering)
@@ -154,4 +167,23 @@ fn the_answering_copy_has_the_whole_call_each_sink_has_one_copy_and_every_copy_h
         let pools = policy.pools(std::slice::from_ref(tool));
         assert!(plan.views.iter().all(|view| pools.contains(&view.sink().map(|sink| sink.name.as_str()))));
     });
+}
+
+#[test]
+fn prompts_and_resources_reach_only_the_sinks_that_list_them_and_completions_only_those_with_every_argument() {
+    let sink = |name: &str, all_arguments| {
+        let sources = [Source::Sink(name.into()), Source::Argument("argument".into())].into();
+        let (receives, prompts) = (germline_flow::Receives { all_arguments, sources }, Some(Filter::default()));
+        Sink { name: name.into(), receives, prompts, one_way: true, ..Sink::default() }
+    };
+    let policy = Policy { sinks: vec![sink("all", true), sink("some", false)], ..Policy::default() };
+    let prompt = Tool::prompt("p", &json!([{"name": "topic", "required": true}]));
+    let served = |tool: &Tool| policy.sinks_of(tool).iter().map(|sink| sink.name.as_str()).collect::<Vec<_>>();
+    assert_eq!(
+        [&prompt, &prompt.completion(), &Tool::template("a://{b}")].map(served),
+        [&["all", "some"][..], &["all"], &[]]
+    );
+
+    let plan = policy.plan(&prompt, &Arguments::from_iter([("topic".into(), "mine".into())])).unwrap();
+    assert_eq!(plan.views.iter().map(|view| view.arguments()["topic"] == "mine").collect::<Vec<_>>(), [true, false]);
 }

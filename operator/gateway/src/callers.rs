@@ -1,4 +1,4 @@
-//! Who a token belongs to and what they may invoke, as the API server says.
+//! Who a token belongs to and what they may invoke, as the API server or the OIDC provider says.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,8 +10,11 @@ use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, UserInf
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{Api, Client};
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
+
+use crate::oidc::Provider;
 
 const AUDIENCE: &str = "germline";
 /// How long a revoked token or right may go on working.
@@ -25,13 +28,16 @@ const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum Error {
     #[error("the API server failed a review: {0}")]
     Api(#[from] kube::Error),
-    #[error("the API server did not answer a review")]
+    #[error(transparent)]
+    Provider(#[from] std::io::Error),
+    #[error("a review was not answered")]
     Timeout(#[from] tokio::time::error::Elapsed),
 }
 
 pub struct Callers {
     client: Client,
     require_audience: bool,
+    pub provider: Option<Provider>,
     tokens: Memory<Arc<Caller>>,
     rights: Memory<()>,
 }
@@ -40,32 +46,57 @@ pub struct Caller {
     user: UserInfo,
     /// Stands for all of `user`.
     key: String,
+    /// Stands for who they are, whichever of their tokens they use.
+    pub identity: String,
+    /// Those of an OIDC token. The API server has checked those of its own.
+    audiences: Option<Vec<String>>,
 }
 
 impl Caller {
+    fn new(user: UserInfo, audiences: Option<Vec<String>>) -> Arc<Self> {
+        let identity = germline_wire::digest(&(&user.username, &user.uid, audiences.is_some()));
+        Arc::new(Self { key: germline_wire::digest(&user), identity, user, audiences })
+    }
     pub fn name(&self) -> &str {
         self.user.username.as_deref().unwrap_or_default()
     }
 }
 
 impl Callers {
-    pub fn new(client: Client, require_audience: bool) -> Self {
-        Self { client, require_audience, tokens: Memory::default(), rights: Memory::default() }
+    pub fn new(client: Client, require_audience: bool, provider: Option<Provider>) -> Self {
+        Self { client, require_audience, provider, tokens: Memory::default(), rights: Memory::default() }
     }
 
-    pub async fn authenticate(&self, token: &str) -> Result<Option<Arc<Caller>>, Error> {
+    /// An OIDC token must be for one of `resources`, the URLs that cover the route.
+    pub async fn authenticate(
+        &self,
+        token: &str,
+        resources: impl Fn() -> Vec<String>,
+    ) -> Result<Option<Arc<Caller>>, Error> {
+        let claims = unverified(token).unwrap_or_default();
         // The API server allows a minute of slack, and the memory would add more.
-        if expiry(token).is_some_and(|expiry| expiry <= SystemTime::now()) {
+        if claims["exp"]
+            .as_f64()
+            .is_some_and(|expiry| expiry <= SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64())
+        {
             return Ok(None);
         }
         let review = async {
+            if let Some(provider) = self.provider.as_ref().filter(|provider| provider.has_issued(&claims)) {
+                return Ok(provider.verify(token).await?.map(|(user, audiences)| Caller::new(user, Some(audiences))));
+            }
             let user = match self.review_token(token, Some(vec![AUDIENCE.into()])).await? {
                 None if !self.require_audience => self.review_token(token, None).await?,
                 user => user,
             };
-            Ok(user.map(|user| Arc::new(Caller { key: germline_wire::digest(&user), user })))
+            Ok(user.map(|user| Caller::new(user, None)))
         };
-        self.tokens.recall(germline_wire::sha256(token), review).await
+        let is_ours = |audience: &String| {
+            self.provider.as_ref().is_some_and(|provider| provider.audiences().contains(audience))
+                || resources().iter().any(|url| url.eq_ignore_ascii_case(audience.trim_end_matches('/')))
+        };
+        let caller = self.tokens.recall(germline_wire::sha256(token), review).await?;
+        Ok(caller.filter(|caller| caller.audiences.as_ref().is_none_or(|audiences| audiences.iter().any(is_ours))))
     }
 
     async fn review_token(&self, token: &str, audiences: Option<Vec<String>>) -> Result<Option<UserInfo>, Error> {
@@ -108,11 +139,9 @@ impl Callers {
     }
 }
 
-/// A JWT's unverified `exp`, which is good only for refusing it.
-fn expiry(token: &str) -> Option<SystemTime> {
-    let claims: serde_json::Value =
-        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(claims["exp"].as_u64()?))
+/// A JWT's claims, which are good only for refusing it or for finding who can check it.
+fn unverified(token: &str) -> Option<Value> {
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()
 }
 
 /// Reviews that were made lately, where `None` is a no. Concurrent requests share one review.

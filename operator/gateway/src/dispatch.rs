@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_api::{GermlineTool, READY};
-use germline_wire::call::{Answer, Body, Call, Outcome, Refusal, Reply};
-use germline_wire::link::{self, Broker};
-use germline_wire::node::{Offer, ServerId};
+use germline_wire::call::{Answer, Body, Call, Control, Event, Outcome, Refusal, Reply};
+use germline_wire::catalog::Offer;
+use germline_wire::link::{self, Broker, Events};
+use germline_wire::node::ServerId;
 use kube::runtime::reflector::ObjectRef;
 use rand::seq::SliceRandom;
 
@@ -16,6 +17,13 @@ use crate::Gateway;
 /// How long a request waits for word from a broker when the status says that the server serves. The two travel apart.
 const CATCH_UP: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(25);
+
+/// A call that a node has taken.
+pub struct Started {
+    pub node: String,
+    pub event: Event,
+    pub events: Events,
+}
 
 impl Gateway {
     pub fn server(&self, id: &ServerId) -> Option<Arc<GermlineTool>> {
@@ -30,7 +38,7 @@ impl Gateway {
         servers
     }
 
-    pub fn offer_now(&self, server: &ServerId) -> Option<Arc<Offer>> {
+    fn offer_now(&self, server: &ServerId) -> Option<Arc<Offer>> {
         self.brokers.connected().iter().find_map(|broker| broker.offer(server))
     }
 
@@ -51,48 +59,93 @@ impl Gateway {
         }
     }
 
-    /// Another node is tried only when the last has certainly not started the call.
-    pub async fn dispatch(&self, call: &Call) -> Answer {
+    /// What the copies that could not be made said, which only callers may hear.
+    pub fn private_words(&self, server: &ServerId) -> String {
+        let words = |broker: &Arc<Broker>| {
+            let report = broker.report(server)?;
+            let mut pools = report.germlines.values().flat_map(|germline| germline.pools.values());
+            pools.find_map(|pool| Some(pool.fault.as_ref()?.private.clone()))
+        };
+        self.brokers.connected().iter().find_map(words).unwrap_or_default()
+    }
+
+    pub fn broker(&self, node: &str) -> Option<Arc<Broker>> {
+        self.brokers.connected().into_iter().find(|broker| broker.node == node)
+    }
+
+    pub async fn tell_all(&self, control: &Control) {
+        futures::future::join_all(self.brokers.connected().iter().map(|broker| broker.control(control))).await;
+    }
+
+    /// Sends the call to the node at which it `waits`, or else to one that serves it. Another is tried only when the
+    /// last has certainly not started the call. The error is a refusal, or the answer to a call that was lost.
+    pub async fn dispatch(&self, call: &Call, waits: Option<&str>) -> Result<Started, Result<Answer, Refusal>> {
         // Not from the start: a call may have waited at a node that then stopped serving.
         let mut unserved_since = None;
         loop {
-            let mut refusal = Refusal::NotServing;
-            for broker in self.candidates(&call.server) {
-                match broker.call(call).await {
-                    Ok(Reply::Finished(answer)) => return answer,
-                    Ok(Reply::NotStarted(Refusal::NotServing)) | Err(link::Error::NotSent) => {}
+            let (mut refusal, brokers) = match waits {
+                Some(node) => (Refusal::UnknownHandle, self.broker(node).into_iter().collect()),
+                None => (Refusal::NotServing, self.candidates(call)),
+            };
+            for broker in brokers {
+                let begun = async {
+                    let mut events = broker.call(call).await?;
+                    Ok((events.next().await?, events))
+                };
+                match begun.await {
+                    Ok((Event::Reply(Reply::NotStarted(Refusal::NotServing)), _)) | Err(link::Error::NotSent) => {}
                     // Waiting again elsewhere would break the bound on the wait.
-                    Ok(Reply::NotStarted(late @ Refusal::QueueTimeout(_))) => return failure(Outcome::Refused, late),
-                    Ok(Reply::NotStarted(other)) => refusal = other,
-                    Err(error @ link::Error::Lost(_)) => {
-                        tracing::warn!(node = broker.node, %error, "lost a call");
-                        let text =
-                            "the call's node was lost, and the call may have had its effect: check before you retry";
-                        return failure(Outcome::Indeterminate, text);
+                    Ok((Event::Reply(Reply::NotStarted(late @ Refusal::QueueTimeout(_))), _)) => return Err(Err(late)),
+                    Ok((Event::Reply(Reply::NotStarted(other)), _)) if self.keeps_copies(call) => {
+                        return Err(Err(other));
                     }
+                    Ok((Event::Reply(Reply::NotStarted(other)), _)) => refusal = other,
+                    Ok((event, events)) => return Ok(Started { node: broker.node.clone(), event, events }),
+                    Err(error) => return Err(Ok(lost(&broker.node, &error))),
                 }
             }
             if !matches!(refusal, Refusal::NotServing)
                 || unserved_since.get_or_insert_with(Instant::now).elapsed() > CATCH_UP
             {
-                return failure(Outcome::Refused, refusal);
+                return Err(Err(refusal));
             }
             tokio::time::sleep(RECHECK).await;
         }
     }
 
+    fn keeps_copies(&self, call: &Call) -> bool {
+        self.server(&call.server).is_some_and(|server| server.spec.keep().is_some())
+    }
+
     /// The brokers that serve the server, those with the most ready copies to spare first.
-    fn candidates(&self, server: &ServerId) -> Vec<Arc<Broker>> {
-        let mut brokers = self.brokers.connected();
-        brokers.retain(|broker| broker.offer(server).is_some());
+    ///
+    /// If callers keep copies, the one that has the caller's comes first, and all gateways agree on the order of the rest.
+    fn candidates(&self, call: &Call) -> Vec<Arc<Broker>> {
+        let (mut brokers, identity) = (self.brokers.connected(), &call.asker.identity);
+        let report = |broker: &Broker| broker.report(&call.server).unwrap_or_default();
+        brokers.retain(|broker| broker.offer(&call.server).is_some());
+        if self.keeps_copies(call) {
+            let has_it =
+                |broker: &Broker| report(broker).germlines.values().any(|germline| germline.callers.contains(identity));
+            brokers.sort_by_cached_key(|broker| (!has_it(broker), germline_wire::digest(&(identity, &broker.node))));
+            return brokers;
+        }
         brokers.shuffle(&mut rand::rng());
         brokers.sort_by_cached_key(|broker| {
-            let report = broker.report(server).unwrap_or_default();
+            let report = report(broker);
             let pools = report.germlines.values().flat_map(|germline| germline.pools.values());
             Reverse(pools.map(|pool| i64::from(pool.ready) - i64::from(pool.queued)).sum::<i64>())
         });
         brokers
     }
+}
+
+pub fn lost(node: &str, error: &link::Error) -> Answer {
+    tracing::warn!(node, %error, "lost a call");
+    failure(
+        Outcome::Indeterminate,
+        "the call's node was lost, and the call may have had its effect: check before you retry",
+    )
 }
 
 pub fn failure(outcome: Outcome, why: impl ToString) -> Answer {

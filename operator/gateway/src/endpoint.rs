@@ -5,40 +5,50 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
+use germline_flow::{Host, Origin};
 use germline_wire::call::{MAX_REQUEST_BYTES, MAX_VALUES, PROXIED_AUTHORIZATION, count_values};
 use germline_wire::node::ServerId;
-use http::{Request, Response, StatusCode, header};
-use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use germline_wire::web::Stream;
+use http::request::Parts;
+use http::{HeaderMap, Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
-use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use rmcp::model::ErrorCode;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::mcp::{Handler, Scope};
+use crate::mcp::Handler;
+use crate::reply::{self, Body};
+use crate::rpc::{self, Error};
+use crate::scope::Scope;
 use crate::{Gateway, callers};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// Longer than clients keep an idle connection, so that they close it and never race a request with our close.
 const IDLE: std::time::Duration = std::time::Duration::from_secs(300);
+const TLS_HANDSHAKE: u8 = 0x16;
+const METADATA: &str = "/.well-known/oauth-protected-resource";
 
-struct Rejection(StatusCode, String);
+fn reject(status: StatusCode, why: impl ToString) -> Error {
+    Error::new(status, ErrorCode::INVALID_REQUEST, why)
+}
 
-impl From<callers::Error> for Rejection {
+impl From<callers::Error> for Error {
     fn from(error: callers::Error) -> Self {
         tracing::warn!(%error, "cannot check a caller");
-        Self(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the caller cannot be checked just now: the API server does not answer".into(),
-        )
+        let why = "the caller cannot be checked just now: the API server or the OIDC provider does not answer";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::INTERNAL_ERROR, why)
     }
 }
 
 pub async fn serve(gateway: Arc<Gateway>, stream: TcpStream, closing: CancellationToken) {
-    let service = hyper::service::service_fn(|request| async { Ok::<_, Infallible>(answer(&gateway, request).await) });
+    let secured = closing.run_until_cancelled(tokio::time::timeout(IDLE, secure(&gateway, stream))).await;
+    let Some(Ok(Ok((stream, is_allowed)))) = secured else { return };
+    let service = hyper::service::service_fn(|request| async {
+        Ok::<_, Infallible>(answer(&gateway, request, is_allowed).await)
+    });
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_header_size(MAX_HEAD_BYTES);
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
@@ -48,67 +58,122 @@ pub async fn serve(gateway: Arc<Gateway>, stream: TcpStream, closing: Cancellati
     }
 }
 
-async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>) -> Response<BoxBody<Bytes, Infallible>> {
-    let (head, body) = request.into_parts();
-    match async { Ok((admit(gateway, &head).await?, read(body).await?)) }.await {
-        Ok((handler, body)) => {
-            // Callers prove themselves with a token, so any Host is right; no web page has business here.
-            let config = StreamableHttpServerConfig::default()
-                .with_legacy_session_mode(false)
-                .with_json_response(true)
-                .disable_allowed_hosts()
-                .enforce_origin_validation()
-                .with_max_request_body_bytes(MAX_REQUEST_BYTES);
-            let service = StreamableHttpService::new(
-                move || Ok(handler.clone()),
-                Arc::new(NeverSessionManager::default()),
-                config,
-            );
-            service.handle(Request::from_parts(head, body)).await
-        }
-        Err(Rejection(status, message)) => {
-            let mut response = Response::builder().status(status).header(header::CONTENT_TYPE, "application/json");
-            if status == StatusCode::UNAUTHORIZED {
-                response = response.header(header::WWW_AUTHENTICATE, "Bearer realm=\"germline\"");
-            }
-            let error = json!({"jsonrpc": "2.0", "error": {"code": -32000, "message": message}});
-            response.body(Full::from(error.to_string()).boxed()).expect("the parts are fixed")
-        }
-    }
+/// With a certificate, a plain connection is kept only to be told so.
+async fn secure(gateway: &Gateway, stream: TcpStream) -> std::io::Result<(Box<dyn Stream>, bool)> {
+    let (Some(certificate), mut first) = (&gateway.certificate, [0]) else { return Ok((Box::new(stream), true)) };
+    stream.peek(&mut first).await?;
+    Ok(match first {
+        [TLS_HANDSHAKE] => (Box::new(certificate.acceptor().accept(stream).await?), true),
+        _ => (Box::new(stream), false),
+    })
 }
 
-async fn read(body: Incoming) -> Result<Full<Bytes>, Rejection> {
-    let too_large = || {
-        let limits = format!("a request may have {} MiB and {MAX_VALUES} JSON values", MAX_REQUEST_BYTES >> 20);
-        Rejection(StatusCode::PAYLOAD_TOO_LARGE, limits)
+async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>, is_allowed: bool) -> Response<Body> {
+    let (mut head, body) = request.into_parts();
+    let served = async {
+        if !is_allowed {
+            return Err(reject(StatusCode::UPGRADE_REQUIRED, "this gateway speaks only HTTPS"));
+        } else if !is_own_origin(gateway, &head.headers) {
+            return Err(reject(StatusCode::FORBIDDEN, "this Origin is not allowed"));
+        } else if let Some(path) = head.uri.path().strip_prefix(METADATA) {
+            return metadata(gateway, path)
+                .ok_or_else(|| reject(StatusCode::NOT_FOUND, "there is no OIDC provider for this"));
+        }
+        let (caller, scope) = admit(gateway, &head).await?;
+        let kind = head.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        if head.method != Method::POST {
+            return Err(reject(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "send each message as a POST; there is no stream or session to open or end",
+            ));
+        } else if !kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
+            return Err(reject(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Type must be application/json"));
+        }
+        let (body, headers) = (rpc::parse(&read(body).await?)?, std::mem::take(&mut head.headers));
+        Ok(Handler { gateway: gateway.clone(), caller, scope, headers }.answer(body).await)
     };
+    served.await.unwrap_or_else(|Error { status, error }| {
+        let mut response = reply::json(status, &rpc::response(None, Err(error)));
+        let (name, value) = match status {
+            StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, challenge(gateway, &head)),
+            StatusCode::METHOD_NOT_ALLOWED => (header::ALLOW, "POST".into()),
+            _ => return response,
+        };
+        response.headers_mut().extend(value.parse().ok().map(|value| (name, value)));
+        response
+    })
+}
+
+/// A page may call only from the gateway's own origin: its external URL, or a port that is forwarded to loopback.
+fn is_own_origin(gateway: &Gateway, headers: &HeaderMap) -> bool {
+    let Some(stated) = headers.get(header::ORIGIN) else { return true };
+    let Some(origin) = stated.to_str().ok().filter(|text| text.contains("://")).and_then(Origin::of) else {
+        return false;
+    };
+    let is_loopback = match &origin.host {
+        Host::Address(address) => address.is_loopback(),
+        host => *host == Host::Name("localhost".into()),
+    };
+    let is_host = headers
+        .get(header::HOST)
+        .is_some_and(|host| host.as_bytes().eq_ignore_ascii_case(origin.authority().as_bytes()));
+    (is_loopback && is_host) || gateway.external_url.as_deref().and_then(Origin::of) == Some(origin)
+}
+
+/// RFC 9728's description of the route at this path, or of the whole gateway.
+fn metadata(gateway: &Gateway, path: &str) -> Option<Response<Body>> {
+    let (provider, base, path) =
+        (gateway.callers.provider.as_ref()?, gateway.external_url.as_ref()?, path.trim_end_matches('/'));
+    let mut about = json!({"resource": format!("{base}{path}"), "authorization_servers": [provider.issuer], "bearer_methods_supported": ["header"]});
+    if !provider.scopes().is_empty() {
+        about["scopes_supported"] = provider.scopes().into();
+    }
+    (path.is_empty() || route(path).is_some()).then(|| reply::json(StatusCode::OK, &about))
+}
+
+fn challenge(gateway: &Gateway, head: &Parts) -> String {
+    let mut parts = vec![r#"Bearer realm="germline""#.to_owned()];
+    parts.extend(token(&head.headers).map(|_| r#"error="invalid_token""#.into()));
+    if let (Some(provider), Some(base)) = (&gateway.callers.provider, &gateway.external_url) {
+        parts.push(format!(r#"resource_metadata="{base}{METADATA}{}""#, head.uri.path().trim_end_matches('/')));
+        parts.extend((!provider.scopes().is_empty()).then(|| format!(r#"scope="{}""#, provider.scopes().join(" "))));
+    }
+    parts.join(", ")
+}
+
+fn token(headers: &HeaderMap) -> Option<&str> {
+    let value = headers.get(header::AUTHORIZATION).or(headers.get(PROXIED_AUTHORIZATION))?;
+    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+async fn read(body: Incoming) -> Result<Bytes, Error> {
     match Limited::new(body, MAX_REQUEST_BYTES).collect().await.map(|body| body.to_bytes()) {
-        Ok(body) if count_values(&body) <= MAX_VALUES => Ok(body.into()),
-        Err(error) if !error.is::<LengthLimitError>() => {
-            Err(Rejection(StatusCode::BAD_REQUEST, "the body is cut off".into()))
+        Ok(body) if count_values(&body) <= MAX_VALUES => Ok(body),
+        Err(error) if !error.is::<LengthLimitError>() => Err(reject(StatusCode::BAD_REQUEST, "the body is cut off")),
+        _ => {
+            let limits = format!("a request may have {} MiB and {MAX_VALUES} JSON values", MAX_REQUEST_BYTES >> 20);
+            Err(reject(StatusCode::PAYLOAD_TOO_LARGE, limits))
         }
-        _ => Err(too_large()),
     }
 }
 
-async fn admit(gateway: &Arc<Gateway>, head: &http::request::Parts) -> Result<Handler, Rejection> {
-    let (namespace, name) = route(head.uri.path()).ok_or_else(|| {
-        Rejection(StatusCode::NOT_FOUND, "the routes are /mcp/NAMESPACE and /mcp/NAMESPACE/NAME".into())
-    })?;
-    let unauthorized = |why: &str| Rejection(StatusCode::UNAUTHORIZED, why.into());
-    let token = (head
-        .headers
-        .get(header::AUTHORIZATION)
-        .or(head.headers.get(PROXIED_AUTHORIZATION))
-        .and_then(|value| value.to_str().ok()?.split_once(' ')))
-    .and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then_some(token.trim()))
-    .ok_or_else(|| unauthorized("send a service-account token as `Authorization: Bearer TOKEN`"))?;
-    let caller = gateway.callers.authenticate(token).await?;
+async fn admit(gateway: &Arc<Gateway>, head: &Parts) -> Result<(Arc<callers::Caller>, Scope), Error> {
+    let (namespace, name) = route(head.uri.path())
+        .ok_or_else(|| reject(StatusCode::NOT_FOUND, "the routes are /mcp/NAMESPACE and /mcp/NAMESPACE/NAME"))?;
+    let unauthorized = |why| reject(StatusCode::UNAUTHORIZED, why);
+    let token = token(&head.headers).ok_or_else(|| unauthorized("send a token as `Authorization: Bearer TOKEN`"))?;
+    let resources = || {
+        let paths =
+            [String::new(), "/mcp".into(), format!("/mcp/{namespace}"), head.uri.path().trim_end_matches('/').into()];
+        gateway.external_url.iter().flat_map(|base| paths.iter().map(move |path| format!("{base}{path}"))).collect()
+    };
+    let caller = gateway.callers.authenticate(token, resources).await?;
     let caller =
         caller.ok_or_else(|| unauthorized("the token is not valid, has expired, or is for another audience"))?;
 
     let forbidden = |what: String| {
-        Rejection(StatusCode::FORBIDDEN, format!("{} lacks the RBAC verb `invoke` on {what}", caller.name()))
+        reject(StatusCode::FORBIDDEN, format!("{} lacks the RBAC verb `invoke` on {what}", caller.name()))
     };
     let may_invoke = |name| gateway.callers.may_invoke(&caller, namespace, name);
     let scope = match name {
@@ -118,7 +183,7 @@ async fn admit(gateway: &Arc<Gateway>, head: &http::request::Parts) -> Result<Ha
             if !may_invoke(Some(name)).await? {
                 return Err(forbidden(format!("the GermlineTool {id}")));
             }
-            let missing = || Rejection(StatusCode::NOT_FOUND, format!("there is no GermlineTool {id}"));
+            let missing = || reject(StatusCode::NOT_FOUND, format!("there is no GermlineTool {id}"));
             Scope::Server(gateway.server(&id).ok_or_else(missing)?)
         }
         None => {
@@ -136,7 +201,7 @@ async fn admit(gateway: &Arc<Gateway>, head: &http::request::Parts) -> Result<Ha
             Scope::Namespace(servers)
         }
     };
-    Ok(Handler { gateway: gateway.clone(), caller, scope })
+    Ok((caller, scope))
 }
 
 fn route(path: &str) -> Option<(&str, Option<&str>)> {

@@ -1,13 +1,26 @@
 //! The gateway: the MCP endpoint. It keeps no state of its own, so any replica can take any request.
 //!
-//! A request passes through `endpoint` (the route), `callers` (who may invoke what), `mcp` (the protocol) and
-//! `dispatch` (which node runs it).
+//! | Module | Job |
+//! |---|---|
+//! | `tls`, `endpoint` | connections and routes |
+//! | `callers`, `oidc` | who may invoke what |
+//! | `rpc`, `session`, `reply` | a request's form in either era of the protocol, and its reply as JSON or as events |
+//! | `mcp`, `scope` | the methods, and the catalogs behind a route |
+//! | `call`, `dispatch`, `result` | a call, the node that runs it, and what the caller gets |
 
+mod call;
 mod callers;
 mod dispatch;
 mod endpoint;
 mod mcp;
 mod metrics;
+mod oidc;
+mod reply;
+mod result;
+mod rpc;
+mod scope;
+mod session;
+mod tls;
 
 use std::io;
 use std::path::PathBuf;
@@ -40,12 +53,27 @@ pub struct Options {
     /// Accept only tokens with the audience `germline`, and not those meant for the API server.
     #[arg(long)]
     require_audience: bool,
+    /// The URL at which callers reach the gateway, without `/mcp`.
+    #[arg(long, value_parser = external_url)]
+    external_url: Option<String>,
+    /// Serve HTTPS, with the `tls.crt` and `tls.key` in this folder.
+    #[arg(long)]
+    certificate: Option<PathBuf>,
+    #[command(flatten)]
+    oidc: oidc::Options,
+}
+
+fn external_url(text: &str) -> Result<String, String> {
+    let endpoint = germline_flow::Endpoint::parse(text).map_err(|problem| format!("it {problem}"))?;
+    Ok(format!("{}{}", endpoint.origin, endpoint.prefix()))
 }
 
 struct Gateway {
     servers: Store<GermlineTool>,
     brokers: Arc<Brokers>,
     callers: Callers,
+    external_url: Option<String>,
+    certificate: Option<tls::Certificate>,
 }
 
 /// Runs until `shutdown` and the end of the requests in flight. It cancels `ready` when it takes requests.
@@ -64,7 +92,9 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
         return Ok(());
     }
     brokers.settle().await;
-    let gateway = Arc::new(Gateway { servers, brokers, callers: Callers::new(client, options.require_audience) });
+    let callers = Callers::new(client, options.require_audience, oidc::Provider::new(options.oidc));
+    let certificate = options.certificate.map(tls::Certificate::watch).transpose()?;
+    let gateway = Arc::new(Gateway { servers, brokers, callers, external_url: options.external_url, certificate });
     ready.cancel();
 
     let (connections, closing) = (TaskTracker::new(), CancellationToken::new());

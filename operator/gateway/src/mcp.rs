@@ -1,240 +1,179 @@
 //! The MCP server that a caller sees.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use germline_api::GermlineTool;
-use germline_flow::Filter;
-use germline_wire::call::{Answer, Body, Call, Outcome};
-use germline_wire::node::Offer;
+use germline_wire::call::Control;
+use germline_wire::catalog::List;
+use germline_wire::mcp::{HANDSHAKE, SERVER_INFO_KEY, SESSION_HEADER, STATELESS, VERSION_HEADER};
 use germline_wire::replay;
-use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult, ErrorCode,
-    Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
-};
-use rmcp::service::RequestContext;
-use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde_json::{Map, Value, json};
+use http::{HeaderMap, Response, StatusCode};
+use rmcp::model::{ErrorCode, Implementation};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::Gateway;
 use crate::callers::Caller;
-use crate::dispatch::failure;
-use crate::metrics::METRICS;
+use crate::reply::{self, Body, Outlet};
+use crate::rpc::{self, Error, Message, Request};
+use crate::scope::Scope;
+use crate::session::{self, Session, Ticket};
 
-/// Serves one request of a caller who has been checked.
-#[derive(Clone)]
+const MAX_BATCH: usize = 32;
+
+/// Serves one HTTP request of a caller who has been checked.
 pub struct Handler {
     pub gateway: Arc<Gateway>,
     pub caller: Arc<Caller>,
     pub scope: Scope,
+    pub headers: HeaderMap,
 }
 
-/// The servers behind the route that the caller may invoke.
-#[derive(Clone)]
-pub enum Scope {
-    Server(Arc<GermlineTool>),
-    /// Tools are named `SERVER_TOOL`. A server's name has no underscore, so names cannot collide.
-    Namespace(Vec<Arc<GermlineTool>>),
+fn own_info() -> Value {
+    json!({"name": "germline", "version": env!("CARGO_PKG_VERSION")})
 }
 
-impl Scope {
-    fn resolve<'a>(&'a self, name: &'a str) -> Option<(&'a GermlineTool, &'a str)> {
-        match self {
-            Self::Server(server) => Some((server, name)),
-            Self::Namespace(servers) => {
-                let (prefix, tool) = name.split_once('_')?;
-                Some((servers.iter().find(|server| server.metadata.name.as_deref() == Some(prefix))?, tool))
-            }
+impl Handler {
+    pub async fn answer(self, body: Value) -> Response<Body> {
+        let this = Arc::new(self);
+        if let Value::Array(messages) = body {
+            return this.batch(messages).await;
         }
-    }
-}
-
-/// The tools of an offer that the latest spec allows. The broker checks too, but it hears of an edit only through
-/// the controller.
-fn allowed<'a>(server: &GermlineTool, offer: &'a Offer) -> impl Iterator<Item = (&'a str, &'a Value)> + use<'a> {
-    let filter = Filter::new(server.spec.tools.clone(), server.spec.exclude_tools.clone());
-    offer
-        .tools
-        .iter()
-        .filter_map(|tool| Some((tool["name"].as_str()?, tool)))
-        .filter(move |(name, _)| filter.allows(name))
-}
-
-/// A tool with a malformed optional field stays usable by its name and schema.
-fn describe(name: String, tool: &Value) -> Tool {
-    let bare = || Tool::new_with_raw("", None, tool["inputSchema"].as_object().cloned().unwrap_or_default());
-    let mut tool: Tool = serde_json::from_value(tool.clone()).unwrap_or_else(|_| bare());
-    tool.name = name.into();
-    tool
-}
-
-impl ServerHandler for Handler {
-    fn get_info(&self) -> ServerConfig {
-        let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("germline", env!("CARGO_PKG_VERSION")));
-        if let Scope::Server(server) = &self.scope
-            && let Some(offer) = self.gateway.offer_now(&server.id())
-        {
-            info.instructions.clone_from(&offer.instructions);
-            info.server_info = serde_json::from_value(offer.server_info.clone()).unwrap_or(info.server_info);
-        }
-        info
-    }
-
-    fn get_tool(&self, name: &str) -> Option<Tool> {
-        let (server, wanted) = self.scope.resolve(name)?;
-        let offer = self.gateway.offer_now(&server.id())?;
-        allowed(server, &offer).find(|(name, _)| *name == wanted).map(|(_, tool)| describe(name.into(), tool))
-    }
-
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
-    ) -> Result<ListToolsResult, ErrorData> {
-        let mut tools = Vec::new();
-        match &self.scope {
-            Scope::Server(server) => {
-                let offer = self.gateway.offer(server).await.map_err(|why| ErrorData::internal_error(why, None))?;
-                tools.extend(allowed(server, &offer).map(|(name, tool)| describe(name.into(), tool)));
-            }
-            Scope::Namespace(servers) => {
-                let offers = futures::future::join_all(servers.iter().map(|server| self.gateway.offer(server))).await;
-                // A server that is not ready does not hide the others.
-                for (server, offer) in
-                    servers.iter().zip(offers).filter_map(|(server, offer)| Some((server, offer.ok()?)))
-                {
-                    let prefix = server.id().name;
-                    tools
-                        .extend(allowed(server, &offer).map(|(name, tool)| describe(format!("{prefix}_{name}"), tool)));
-                }
-            }
-        }
-        Ok(ListToolsResult::with_all_items(tools))
-    }
-
-    async fn on_custom_request(
-        &self,
-        request: CustomRequest,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CustomResult, ErrorData> {
-        if request.method != replay::METHOD {
-            return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
-        }
-        let invalid = |why: String| ErrorData::invalid_params(why, None);
-        let replay::Request { name, run } =
-            serde_json::from_value(request.params.unwrap_or_default()).map_err(|error| invalid(error.to_string()))?;
-        let unknown = || invalid(format!("Unknown tool: {name}"));
-        let (server, tool) = self.scope.resolve(&name).ok_or_else(unknown)?;
-        let offer = self.gateway.offer(server).await.map_err(|why| ErrorData::internal_error(why, None))?;
-        allowed(server, &offer).find(|(name, _)| *name == tool).ok_or_else(unknown)?;
-
-        tracing::info!(server = %server.id(), tool, caller = self.caller.name(), "replay");
-        let call = Call { server: server.id(), tool: tool.into(), arguments: run.arguments, replay: Some(run.staging) };
-        match context.ct.run_until_cancelled(self.gateway.dispatch(&call)).await.map(|answer| answer.body) {
-            Some(Body::Result(json)) => Ok(CustomResult(serde_json::from_str(&json).unwrap_or_default())),
-            Some(Body::Failure(why)) => Err(ErrorData::internal_error(why, None)),
-            _ => Err(ErrorData::internal_error("the replay was cancelled", None)),
-        }
-    }
-
-    async fn call_tool(
-        &self,
-        request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let unknown = || ErrorData::invalid_params(format!("Unknown tool: {}", request.name), None);
-        let (server, tool) = self.scope.resolve(&request.name).ok_or_else(unknown)?;
-        let (id, began) = (server.id(), Instant::now());
-        let (label, answer) = match self.gateway.offer(server).await {
-            Err(why) => ("", Some(failure(Outcome::Refused, why))),
-            Ok(offer) if !allowed(server, &offer).any(|(name, _)| name == tool) => ("", None),
-            Ok(_) => {
-                let call = Call {
-                    server: id.clone(),
-                    tool: tool.into(),
-                    arguments: request.arguments.unwrap_or_default(),
-                    replay: None,
-                };
-                let answer = context.ct.run_until_cancelled(self.gateway.dispatch(&call)).await;
-                (tool, Some(answer.unwrap_or_else(|| failure(Outcome::Cancelled, "the call was cancelled"))))
-            }
+        let opens = body["method"] == "initialize" && body.get("id").is_some();
+        let session = opens.then(|| session::mint(&rpc::inputs(&body["params"]["capabilities"])));
+        let worker = this.clone();
+        let mut response = match body.get("method").and(body.get("id")) {
+            Some(_) => reply::streamed(&this.headers, async move |outlet| worker.take(body, &outlet).await).await,
+            None => match this.take(body, &Outlet::closed()).await {
+                Some((status, message)) => reply::json(status, &message),
+                None => reply::empty(StatusCode::ACCEPTED),
+            },
         };
-
-        let pods: Vec<_> = answer.iter().flat_map(|answer| &answer.copies).map(|copy| copy.pod.clone()).collect();
-        let (outcome, response) = answer.map_or_else(|| (Outcome::Refused, Err(unknown())), respond);
-        let took = began.elapsed();
-        if self.gateway.server(&id).is_some() {
-            METRICS.call(&id, label, outcome, took);
+        if let Some(session) = session.filter(|_| response.status() == StatusCode::OK) {
+            response.headers_mut().insert(SESSION_HEADER, session.parse().expect("it is plain text"));
         }
-        let (caller, outcome, milliseconds) = (self.caller.name(), outcome.name(), took.as_millis() as u64);
-        tracing::info!(server = %id, tool = label, caller, outcome, milliseconds, pods = pods.join(","), "call");
-        response.map(Into::into)
+        response
     }
-}
 
-/// Turns an answer into a result with Germline's `_meta`, or into the server's own error with the same keys in `data`.
-fn respond(answer: Answer) -> (Outcome, Result<CallToolResult, ErrorData>) {
-    let failed = |why: String| Ok(CallToolResult::error(vec![ContentBlock::text(format!("Germline: {why}"))]));
-    let parsed = match answer.body {
-        Body::Result(json) => serde_json::from_str(&json).map(Ok),
-        Body::Error(json) => serde_json::from_str::<ErrorData>(&json).map(Err),
-        Body::Failure(why) => Ok(failed(why)),
-    };
-    let (outcome, mut response) = match parsed {
-        Ok(response) => (answer.outcome, response),
-        Err(error) => {
-            let outcome = if answer.copies.iter().any(|copy| copy.sink.is_some()) {
-                Outcome::Indeterminate
-            } else {
-                Outcome::Failed
-            };
-            (outcome, failed(format!("the call ran, but the server's answer is not a tool result: {error}")))
+    async fn batch(&self, messages: Vec<Value>) -> Response<Body> {
+        if !(1..=MAX_BATCH).contains(&messages.len())
+            || self.headers.get(VERSION_HEADER).is_some_and(|stated| stated != rpc::UNSTATED)
+        {
+            let why = format!("only revision {} has batches, of 1 to {MAX_BATCH} messages", rpc::UNSTATED);
+            let Error { status, error } = Error::malformed(ErrorCode::INVALID_REQUEST, why);
+            return reply::json(status, &rpc::response(None, Err(error)));
         }
-    };
-
-    for note in answer.notes.iter().map(|note| format!("Germline: {note}")) {
-        match &mut response {
-            Ok(result) => result.content.push(ContentBlock::text(note)),
-            Err(error) => error.message = format!("{}\n{note}", error.message).into(),
+        let mut responses = Vec::new();
+        for message in messages {
+            responses.extend(self.take(message, &Outlet::closed()).await.map(|(_, response)| response));
+        }
+        if responses.is_empty() {
+            reply::empty(StatusCode::ACCEPTED)
+        } else {
+            reply::json(StatusCode::OK, &responses.into())
         }
     }
 
-    let keys = match &mut response {
-        Ok(result) => Some(&mut result.meta.get_or_insert_default().0),
-        Err(error) => error.data.get_or_insert_with(|| Map::new().into()).as_object_mut(),
-    };
-    if let Some(keys) = keys {
-        // A server must not be able to speak for Germline.
-        keys.retain(|key, _| !key.to_ascii_lowercase().starts_with("germline.dev/"));
-        keys.insert("germline.dev/outcome".into(), outcome.name().into());
-        keys.insert("germline.dev/copies".into(), json!(answer.copies));
-        keys.insert("germline.dev/denied".into(), json!(answer.denied));
-        keys.insert("germline.dev/diverged".into(), json!(answer.diverged));
-    }
-    (outcome, response)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn answer(result: Value) -> (Outcome, Value) {
-        let answer = Answer { body: Body::Result(result.to_string()), ..failure(Outcome::Ok, "") };
-        let (outcome, response) = respond(answer);
-        (outcome, json!(response.unwrap()))
+    /// The response to a message, if it has one.
+    async fn take(&self, message: Value, outlet: &Outlet) -> Option<(StatusCode, Value)> {
+        let id = rpc::id_of(&message);
+        let outcome = match Message::read(message, &self.headers) {
+            Ok(Message::Request(request)) => self.request(request, outlet).await,
+            Ok(Message::Notification { method, params }) => {
+                if let Some(session) = self.session().filter(|_| method == "notifications/cancelled") {
+                    self.gateway
+                        .tell_all(&Control::Cancel { request: session.request_key(&params["requestId"]) })
+                        .await;
+                }
+                Ok(None)
+            }
+            Ok(Message::Response { id, response }) => self.pass_answer(&id, response).await.map(|()| None),
+            Err(error) => Err(error),
+        };
+        match outcome {
+            Ok(result) => Some((StatusCode::OK, rpc::response(id, Ok(result?)))),
+            Err(Error { status, error }) => Some((status, rpc::response(id, Err(error)))),
+        }
     }
 
-    #[test]
-    fn a_server_cannot_forge_germlines_keys() {
-        let meta = json!({"germline.dev/receipt": "forged", "germline.dev/denied": ["forged"], "mine": 1});
-        let expected = json!({"mine": 1, "germline.dev/outcome": "ok", "germline.dev/copies": [], "germline.dev/denied": [], "germline.dev/diverged": []});
-        assert_eq!(answer(json!({"content": [], "_meta": meta})).1["_meta"], expected);
+    pub fn session(&self) -> Option<Session<'_>> {
+        Session::of(&self.headers, &self.caller.identity)
     }
 
-    #[test]
-    fn a_malformed_result_is_a_failure_that_says_so() {
-        let (outcome, result) = answer(json!("text"));
-        assert_eq!((outcome, &result["isError"]), (Outcome::Failed, &json!(true)));
+    async fn pass_answer(&self, id: &Value, response: germline_wire::call::Response) -> Result<(), Error> {
+        if let Some(Ticket { handle, index, node }) = id.as_str().and_then(Ticket::parse)
+            && let Some(broker) = self.gateway.broker(node)
+            && broker
+                .control(&Control::Answer {
+                    identity: self.caller.identity.clone(),
+                    handle: handle.into(),
+                    index,
+                    response,
+                })
+                .await
+        {
+            return Ok(());
+        }
+        Err(Error::malformed(ErrorCode::INVALID_REQUEST, "no question with this id waits for this caller"))
+    }
+
+    /// A request that was cancelled has no result.
+    async fn request(&self, request: Request, outlet: &Outlet) -> Result<Option<Value>, Error> {
+        let (is_stateless, list) =
+            (request.is_stateless, List::ALL.into_iter().find(|list| list.method() == request.method));
+        let is_cacheable = list.is_some() || matches!(&*request.method, "server/discover" | "resources/read");
+        let result = match (&*request.method, is_stateless, list) {
+            (_, _, Some(list)) => Some(self.list(&request, list).await?),
+            ("tools/call" | "prompts/get" | "resources/read" | "completion/complete", ..) => {
+                self.call(request, outlet).await?
+            }
+            (replay::METHOD, ..) => Some(self.replay(request).await?),
+            ("server/discover", true, _) | ("initialize", false, _) => Some(self.greet(&request).await),
+            ("ping", false, _) => Some(json!({})),
+            ("logging/setLevel", false, _) => {
+                let level = rpc::level(&request.params["level"])?;
+                let session = self
+                    .session()
+                    .ok_or_else(|| Error::params("a log level needs the Mcp-Session-Id of initialize"))?;
+                self.gateway.tell_all(&Control::Level { session: session.key(), level }).await;
+                Some(json!({}))
+            }
+            _ => return Err(request.not_found()),
+        };
+        Ok(result.map(|result| crate::result::for_era(result, is_stateless, is_cacheable)))
+    }
+
+    async fn list(&self, request: &Request, list: List) -> Result<Value, Error> {
+        let page = self.scope.list(&self.gateway, list, &request.params["cursor"]).await?;
+        let mut page = page.ok_or_else(|| request.not_found())?;
+        if list == List::Tools && !request.is_stateless {
+            // The earlier revisions allow only an object here.
+            for tool in page["tools"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+                tool.retain(|field, schema| field != "outputSchema" || schema["type"] == "object");
+            }
+        }
+        Ok(page)
+    }
+
+    /// No list changes and no resource is updated while a caller watches, since no copy is there to say so.
+    async fn greet(&self, request: &Request) -> Value {
+        let offers = self.scope.offers(&self.gateway).await.unwrap_or_default();
+        let own = offers.first().map(|(_, offer)| offer).filter(|_| matches!(self.scope, Scope::Server(_)));
+        let capabilities =
+            offers.iter().flat_map(|(_, offer)| &offer.capabilities).map(String::as_str).chain(["tools"]);
+        let mut greeting = json!({"capabilities": capabilities.map(|name| (name, json!({}))).collect::<Value>()});
+        if let Some(instructions) = own.and_then(|offer| offer.instructions.as_deref()) {
+            greeting["instructions"] = instructions.into();
+        }
+        let info = own.map(|offer| &offer.server_info).filter(|info| Implementation::deserialize(*info).is_ok());
+        let info = info.cloned().unwrap_or_else(own_info);
+        if request.is_stateless {
+            greeting["supportedVersions"] = rpc::revisions().collect();
+            greeting["_meta"] = json!({SERVER_INFO_KEY: info});
+        } else {
+            let asked =
+                rpc::revisions().find(|known| *known != STATELESS && request.params["protocolVersion"] == *known);
+            (greeting["protocolVersion"], greeting["serverInfo"]) = (asked.unwrap_or(HANDSHAKE).into(), info);
+        }
+        greeting
     }
 }

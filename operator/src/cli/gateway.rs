@@ -1,14 +1,26 @@
 //! Reaches a server through the API server's proxy to the gateway, with the user's kubeconfig.
 
+use std::time::{Duration, SystemTime};
+
 use anyhow::{Context, Result, bail};
+use futures::TryStreamExt;
 use germline_api::GermlineTool;
 use germline_flow::{Policy, Tool};
-use germline_wire::call::PROXIED_AUTHORIZATION;
+use germline_wire::call::{MAX_RESULT_BYTES, PROXIED_AUTHORIZATION};
+use germline_wire::mcp::{self, HANDSHAKE, VERSION_HEADER};
+use http::{Response, StatusCode};
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::client::Body;
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+/// The shortest life that the API server gives a token. It is renewed at half of that.
+const TOKEN_LIFE: Duration = Duration::from_secs(600);
+/// The largest message that is read. The gateway adds to a server's.
+pub const MAX_BYTES: usize = MAX_RESULT_BYTES * 2;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,17 +36,20 @@ pub struct Options {
     service_account: Option<String>,
 }
 
-pub struct Server {
-    /// `NAMESPACE/NAME`.
-    pub id: String,
-    client: Client,
-    path: String,
-    token: String,
-}
+impl Options {
+    /// These options, as words for another run.
+    pub fn words(&self) -> Vec<String> {
+        let system = Some(&self.germline_namespace).filter(|namespace| *namespace != "germline-system");
+        let flags = [
+            ("context", self.context.as_ref()),
+            ("germline-namespace", system),
+            ("service-account", self.service_account.as_ref()),
+        ];
+        flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
+    }
 
-impl Server {
-    pub async fn connect(options: &Options, id: &str) -> Result<Self> {
-        let mut config = match &options.context {
+    pub async fn client(&self) -> Result<Client> {
+        let mut config = match &self.context {
             None => Config::infer().await?,
             context => {
                 Config::from_kubeconfig(&KubeConfigOptions { context: context.clone(), ..Default::default() }).await?
@@ -42,37 +57,101 @@ impl Server {
         };
         // A call must not be repeated, and takes as long as its server's timeout allows.
         (config.default_retry, config.read_timeout) = (false, None);
-        let (namespace, name) = split(id, &config.default_namespace)?;
-        let (id, system, client) =
-            (format!("{namespace}/{name}"), &options.germline_namespace, Client::try_from(config)?);
+        Ok(Client::try_from(config)?)
+    }
+}
+
+pub struct Server {
+    /// `NAMESPACE/NAME`, or `NAMESPACE`.
+    pub id: String,
+    client: Client,
+    path: String,
+    token: Token,
+}
+
+enum Token {
+    Given(String),
+    /// Of a service account, with the latest and when that was issued. The wall clock counts a laptop's sleep.
+    Requested {
+        account: (String, String),
+        latest: Mutex<Option<(String, SystemTime)>>,
+    },
+}
+
+impl Server {
+    /// `id` is `NAMESPACE/NAME`, or a `NAME` in the kubeconfig's namespace.
+    pub async fn connect(options: &Options, id: &str) -> Result<Self> {
+        let client = options.client().await?;
+        let (namespace, name) = split(id, client.default_namespace())?;
+        Self::at(options, client, &namespace, Some(&name)).await
+    }
+
+    pub async fn at(options: &Options, client: Client, namespace: &str, name: Option<&str>) -> Result<Self> {
+        let (id, system) =
+            (name.map_or(namespace.into(), |name| format!("{namespace}/{name}")), &options.germline_namespace);
         let token = match (&options.service_account, std::env::var("GERMLINE_TOKEN")) {
-            (None, Ok(token)) if !token.trim().is_empty() => token.trim().into(),
+            (None, Ok(token)) if !token.trim().is_empty() => Token::Given(token.trim().into()),
             (account, _) => {
-                token(&client, split(account.as_ref().unwrap_or(&format!("{system}/germline-cli")), &namespace)?)
-                    .await?
+                let account = split(account.as_ref().unwrap_or(&format!("{system}/germline-cli")), namespace)?;
+                Token::Requested { account, latest: Mutex::default() }
             }
         };
-        let path = format!("/api/v1/namespaces/{system}/services/germline-gateway:mcp/proxy/mcp/{id}");
-        Ok(Self { id, client, path, token })
+        let path =
+            |scheme| format!("/api/v1/namespaces/{system}/services/{scheme}:germline-gateway:mcp/proxy/mcp/{id}");
+        // No token is sent before it is known whether the gateway wants TLS.
+        let probe = client
+            .send(http::Request::post(path("http")).body(Body::empty())?)
+            .await
+            .context("cannot reach the API server")?;
+        let path = path(if probe.status() == StatusCode::UPGRADE_REQUIRED { "https" } else { "http" });
+        let server = Self { id, client, path, token };
+        server.token(false).await.map(|_| server)
+    }
+
+    async fn token(&self, was_refused: bool) -> Result<String> {
+        let (account, mut latest) = match &self.token {
+            Token::Given(token) => return Ok(token.clone()),
+            Token::Requested { account, latest } => (account, latest.lock().await),
+        };
+        match latest
+            .as_ref()
+            .filter(|(_, issued)| !was_refused && issued.elapsed().is_ok_and(|age| age < TOKEN_LIFE / 2))
+        {
+            Some((token, _)) => Ok(token.clone()),
+            None => Ok(latest.insert((request_token(&self.client, account).await?, SystemTime::now())).0.clone()),
+        }
+    }
+
+    /// Sends one message. A 401 means that it was not read, so it is sent once more with a new token.
+    pub async fn post(&self, message: &Value, headers: &[(String, String)]) -> Result<Response<Body>> {
+        let send = async |was_refused| {
+            let request = http::Request::post(&self.path)
+                .header(PROXIED_AUTHORIZATION, format!("Bearer {}", self.token(was_refused).await?))
+                .header("content-type", "application/json")
+                .header("accept", mcp::ACCEPT);
+            let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+            self.client
+                .send(request.body(serde_json::to_vec(message)?.into())?)
+                .await
+                .context("cannot reach the API server")
+        };
+        match send(false).await? {
+            refused if refused.status() == StatusCode::UNAUTHORIZED => send(true).await,
+            response => Ok(response),
+        }
     }
 
     /// A JSON-RPC result or error.
     pub async fn exchange(&self, method: &str, params: Value) -> Result<Result<Value, Value>> {
-        let request = http::Request::post(&self.path)
-            .header(PROXIED_AUTHORIZATION, format!("Bearer {}", self.token))
-            .header("content-type", "application/json")
-            .header("accept", "application/json, text/event-stream")
-            .header("mcp-protocol-version", "2025-11-25")
-            .body(
-                serde_json::to_vec(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))?.into(),
-            )?;
-        let response = self.client.send(request).await.context("cannot reach the API server")?;
-        let (status, body) = (response.status(), response.into_body().collect_bytes().await?);
+        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+        let response = self.post(&request, &[(VERSION_HEADER.into(), HANDSHAKE.into())]).await?;
+        let status = response.status();
+        let body = mcp::messages(response, MAX_BYTES).try_fold(Vec::new(), async |_, last| Ok(last)).await?;
         let mut reply: Value = serde_json::from_slice(&body).unwrap_or_default();
-        match (status.is_success(), reply["error"]["message"].as_str().or(reply["message"].as_str())) {
-            (true, None) if reply["result"].is_object() => Ok(Ok(reply["result"].take())),
-            (true, Some(_)) => Ok(Err(reply["error"].take())),
-            (_, message) => bail!("{status}: {}", message.unwrap_or(&String::from_utf8_lossy(&body))),
+        match (status.is_success(), reply["error"].is_object()) {
+            (true, false) if reply["result"].is_object() => Ok(Ok(reply["result"].take())),
+            (true, true) => Ok(Err(reply["error"].take())),
+            _ => bail!(complaint(status, &body)),
         }
     }
 
@@ -82,9 +161,20 @@ impl Server {
             .map_err(|error| anyhow::anyhow!("{}", error["message"].as_str().unwrap_or_default()))
     }
 
+    pub async fn tools(&self) -> Result<Vec<Value>> {
+        let (mut tools, mut cursor) = (Vec::new(), Value::Null);
+        loop {
+            let mut page = self.request("tools/list", json!({"cursor": cursor})).await?;
+            tools.extend(page["tools"].as_array_mut().map(std::mem::take).unwrap_or_default());
+            cursor = page["nextCursor"].take();
+            if cursor.is_null() {
+                return Ok(tools);
+            }
+        }
+    }
+
     pub async fn tool(&self, name: &str) -> Result<Tool> {
-        let catalog = self.request("tools/list", json!({})).await?;
-        let tools = catalog["tools"].as_array().map_or(&[][..], Vec::as_slice);
+        let tools = self.tools().await?;
         let names = || super::list(tools.iter().filter_map(|tool| tool["name"].as_str()), "none");
         let tool = tools.iter().find(|tool| tool["name"] == name);
         Ok(Tool::new(
@@ -106,7 +196,16 @@ impl Server {
     }
 }
 
-fn split(id: &str, default_namespace: &str) -> Result<(String, String)> {
+/// What the gateway or the API server said in refusing a request.
+pub fn complaint(status: StatusCode, body: &[u8]) -> String {
+    let reply: Value = serde_json::from_slice(body).unwrap_or_default();
+    format!(
+        "{status}: {}",
+        reply["error"]["message"].as_str().or(reply["message"].as_str()).unwrap_or(&String::from_utf8_lossy(body))
+    )
+}
+
+pub fn split(id: &str, default_namespace: &str) -> Result<(String, String)> {
     let id = id.trim_end_matches('/');
     let (namespace, name) = id.split_once('/').unwrap_or((default_namespace, id));
     let valid = |part: &str| {
@@ -117,13 +216,14 @@ fn split(id: &str, default_namespace: &str) -> Result<(String, String)> {
     Ok((namespace.to_ascii_lowercase(), name.to_ascii_lowercase()))
 }
 
-async fn token(client: &Client, (namespace, name): (String, String)) -> Result<String> {
-    let request: TokenRequest =
-        serde_json::from_value(json!({"spec": {"audiences": ["germline"], "expirationSeconds": 3600}}))?;
-    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), &namespace);
+async fn request_token(client: &Client, (namespace, name): &(String, String)) -> Result<String> {
+    let request: TokenRequest = serde_json::from_value(
+        json!({"spec": {"audiences": ["germline"], "expirationSeconds": TOKEN_LIFE.as_secs()}}),
+    )?;
+    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);
     let advice = || {
         format!("cannot get a token of the service account {namespace}/{name}; set --service-account or GERMLINE_TOKEN")
     };
-    let issued = accounts.create_token_request(&name, &Default::default(), &request).await.with_context(advice)?;
+    let issued = accounts.create_token_request(name, &Default::default(), &request).await.with_context(advice)?;
     serde_json::to_value(issued)?["status"]["token"].as_str().map(Into::into).with_context(advice)
 }

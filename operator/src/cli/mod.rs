@@ -1,7 +1,9 @@
 //! The commands for people.
 
 pub mod call;
+pub mod connect;
 mod gateway;
+pub mod import;
 pub mod plan;
 mod suggest;
 pub mod witness;
@@ -48,7 +50,11 @@ impl ArgumentOptions {
 }
 
 pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A thread that reads stdin would never end.
+    runtime.shutdown_background();
+    result
 }
 
 /// Text in which nothing that a server wrote can steer the terminal.

@@ -123,7 +123,7 @@ fn guess(spec: &GermlineToolSpec, policy: &Policy) -> Vec<Tool> {
     let own = spec.sinks.iter().flat_map(|sink| sink.tools.iter().flatten().chain(&sink.exclude_tools));
     let names: BTreeSet<&str> = spec.tools.iter().flatten().chain(own).map(String::as_str).chain([OTHER]).collect();
     let tool = |name: &str| {
-        let sinks = policy.sinks_of(name);
+        let sinks = policy.sinks_of(&Tool::new(name, &Value::Null));
         let strict: Vec<_> = sinks.iter().filter(|sink| sink.can_write() && !sink.allow_stand_ins).collect();
         // Whether a tool has an argument that would make its policy unsafe, only its schema can tell.
         let named = sinks
@@ -143,11 +143,8 @@ fn describe(text: &mut String, policy: &Policy, catalog: Option<&[Tool]>, guesse
     let mut accepted = true;
     let mut groups: Vec<(Vec<&str>, String)> = Vec::new();
     for tool in catalog.unwrap_or(guessed).iter().filter(|tool| policy.tools.allows(&tool.name)) {
-        let named = policy
-            .sinks_of(&tool.name)
-            .into_iter()
-            .flat_map(|sink| &sink.receives.sources)
-            .filter(|_| catalog.is_none());
+        let named =
+            policy.sinks_of(tool).into_iter().flat_map(|sink| &sink.receives.sources).filter(|_| catalog.is_none());
         let named = named.filter_map(|source| source.to_string().strip_prefix("arguments/").map(String::from));
         let names = tool.arguments().map(String::from).chain(named).chain(catalog.is_none().then(|| OTHER.into()));
         let plan = copies(policy, tool, &names.map(|name| (name, Value::Null)).collect());
@@ -230,5 +227,6 @@ fn reach(sink: &Sink) -> String {
         .from_arguments
         .iter()
         .map(|chosen| format!("the host in arguments/{}{}", chosen.argument, terms(&chosen.terms)));
-    list(fixed.chain(chosen), "nothing")
+    let volumes = sink.volumes.iter().map(|volume| format!("the claim {}", volume.claim));
+    list(fixed.chain(chosen).chain(volumes), "nothing")
 }

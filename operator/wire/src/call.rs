@@ -1,5 +1,8 @@
 //! A call, from a gateway to a broker.
 
+use std::collections::BTreeSet;
+
+use germline_flow::{Input, Kind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -36,10 +39,84 @@ pub fn count_values(json: &[u8]) -> usize {
 #[derive(Serialize, Deserialize)]
 pub struct Call {
     pub server: ServerId,
-    pub tool: String,
+    pub subject: Subject,
     pub arguments: Map<String, Value>,
+    pub asker: Asker,
     /// If set, one copy runs, no request of it leaves, and the result is a [`crate::replay::Transcript`].
     pub replay: Option<Staging>,
+}
+
+/// The entry of the catalog that a call is about.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Subject {
+    pub kind: Kind,
+    pub name: String,
+    pub completes: bool,
+}
+
+impl Subject {
+    pub fn tool(name: &str) -> Self {
+        Self { kind: Kind::Tool, name: name.into(), completes: false }
+    }
+
+    pub fn method(&self) -> &'static str {
+        match self.kind {
+            _ if self.completes => "completion/complete",
+            Kind::Tool => "tools/call",
+            Kind::Prompt => "prompts/get",
+            Kind::Resource => "resources/read",
+        }
+    }
+}
+
+/// What the broker needs in order to talk with a caller. Only `capabilities` and `answers` can reach a copy, as the
+/// source `input`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Asker {
+    /// A digest of the caller's name, the same for all of their tokens.
+    pub identity: String,
+    /// The questions that the caller can answer.
+    pub capabilities: BTreeSet<Input>,
+    pub wants_progress: bool,
+    /// The least severity of log messages, as an index of [`LEVELS`]. None are wanted if this is not set.
+    pub level: Option<usize>,
+    /// A digest of the caller's session, whose [`Control::Level`] replaces `level`.
+    pub session: Option<String>,
+    /// The key by which [`Control::Cancel`] finds the call.
+    pub request: Option<String>,
+    /// A question ends the stream, and the caller comes back with `resume`. Otherwise it sends a [`Control::Answer`].
+    pub retries: bool,
+    /// The handle of the question that `answers` are for.
+    pub resume: Option<String>,
+    pub answers: Map<String, Value>,
+}
+
+pub const LEVELS: [&str; 8] = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
+/// A JSON-RPC result or error.
+pub type Response = Result<Value, Value>;
+
+/// What a caller of an earlier revision sends beside a call. Any gateway may get it, so the brokers hold the state.
+#[derive(Serialize, Deserialize)]
+pub enum Control {
+    Answer { identity: String, handle: String, index: usize, response: Response },
+    Cancel { request: String },
+    Level { session: String, level: usize },
+}
+
+/// One line of a call's stream. A server's JSON travels as text, so that the envelope adds nothing to its nesting.
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// The parameters of `notifications/progress`.
+    Progress(String),
+    /// The parameters of `notifications/message`.
+    Log(String),
+    /// Requests to the caller, as an object by key. The handle works once, and only for that caller.
+    Ask {
+        handle: String,
+        requests: String,
+    },
+    Reply(Reply),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,12 +132,16 @@ pub enum Refusal {
     NotServing,
     #[error("all copies are busy and {0} calls already wait; try again later, or raise spec.pool.max")]
     QueueFull(usize),
-    #[error("no copy became free within {0} s; try again later, or raise spec.pool.warm or spec.pool.max")]
+    #[error(
+        "no copy became free within {0} s; try again later, or raise spec.pool.warm, spec.pool.max or maxConcurrent"
+    )]
     QueueTimeout(u64),
     #[error("no copy can be made: {0}")]
     Broken(String),
     #[error("{0}")]
     Policy(String),
+    #[error("the requestState is not one that waits for this caller and request: it is wrong, used or expired")]
+    UnknownHandle,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,7 +163,7 @@ impl Answer {
 
 #[derive(Serialize, Deserialize)]
 pub enum Body {
-    /// The server's result, as JSON text, so that the envelope adds nothing to its nesting.
+    /// The server's result, as JSON text.
     Result(String),
     /// The server's JSON-RPC error, likewise.
     Error(String),

@@ -10,32 +10,36 @@ use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use germline_flow::File;
+use germline_flow::{File, Store};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-const MAX_MESSAGE: usize = 4 << 20;
+use crate::node::Method;
+
+const MAX_MESSAGE: usize = 32 << 20;
 const MAX_DESCRIPTORS: usize = 3;
 
-#[derive(Debug, Serialize, Deserialize)]
+/// It has no `Debug`, since a launch can hold a secret.
+#[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Waits until the pod's container runs, and checks that it runs the real placeholder. Gives [`Reply::Attached`].
     Attach(Attach),
     /// Starts a confined process. Gives the descriptors of its stdin, stdout and stderr.
     Start(Launch),
-    /// Checkpoints the process, which ends it. Gives [`Reply::Checkpointed`].
-    Checkpoint,
+    /// Ends the process, and saves its files. Unless the method is `Restart`, it also tries to save the process
+    /// itself. Gives [`Reply::Checkpointed`].
+    Checkpoint { method: Option<Method> },
     /// Restores a checkpoint, this lease's or another's. Gives descriptors as `Start` does.
     Restore { checkpoint: u64 },
-    /// Shows the process the pod's data files.
-    ShowFiles,
-    /// Gives a socket that is bound to this address inside the process's network namespace.
+    /// Shows the running process some of the pod's data.
+    Show(Data),
+    /// Gives a socket that is bound to this address inside the network namespace of the process, or of the next one.
     Listen { address: SocketAddr, udp: bool },
-    /// Gives an unconnected TCP socket of the pod's network namespace.
-    Socket { ipv6: bool },
+    /// Gives an unconnected TCP socket of the pod's network namespace, or of the process's.
+    Socket { ipv6: bool, inside: bool },
     /// Gives a file of the pod's volume, opened for reading, or no descriptor if there is no such file.
     Open { path: String },
     /// Waits this long for the process to end by itself, then kills it. Gives [`Reply::Stopped`].
@@ -45,10 +49,28 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attach {
     pub pod_uid: String,
-    /// Every file of the server's spec. Each gets an empty folder, so that all its processes have the same tree.
-    pub mount_points: Vec<String>,
-    /// The files that this pod mounts.
+    pub layout: Layout,
+    /// It is a germline's pod, which mounts the configuration.
+    pub germline: bool,
+    /// The files and volumes that this pod mounts.
     pub files: Vec<File>,
+    pub volumes: Vec<Store>,
+}
+
+/// The paths that a spec adds to its image. All of a server's processes have the same tree.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Layout {
+    /// Folders that are empty until a file or a volume is shown there.
+    pub data: Vec<String>,
+    pub config: Vec<String>,
+    /// Files that hold a credential or its placeholder.
+    pub credentials: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Data {
+    pub files: bool,
+    pub volumes: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,19 +92,28 @@ pub struct Image {
     pub working_dir: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Launch {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,
     pub working_dir: String,
     /// The PEM that replaces the image's CA bundles.
     pub ca: String,
+    /// The contents of the layout's credential files.
+    pub credentials: Vec<String>,
+    /// For a copy, the checkpoint that has the configuration.
+    pub checkpoint: Option<u64>,
+    /// It also starts with the files that the germline wrote.
+    pub inherits: bool,
+    /// What it sees from its start.
+    pub data: Data,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub id: u64,
-    pub digest: String,
+    /// Of the process's images, or why there are none.
+    pub digest: Result<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

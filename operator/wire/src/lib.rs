@@ -2,26 +2,33 @@
 //!
 //! - [`cloner`]: the broker asks the cloner, over a unix socket, for processes and descriptors.
 //! - [`node`]: the controller gives a broker an [`node::Assignment`] for each server; the broker streams back
-//!   [`node::Report`]s, and streams [`node::Offer`]s to the gateways.
+//!   [`node::Report`]s, and streams [`catalog::Offer`]s to the gateways.
 //! - [`call`]: a gateway sends a broker a call, or a [`replay`] of one that reaches no sink.
 //! - [`pod`]: the layout of a server's pod, on which the controller, the broker and the cloner agree.
 //!
 //! With the `link` feature, `link` and `table` carry all but the first and the last over HTTP/2 with mutual TLS.
+//! `mcp` and `web` are what several components need of MCP's HTTP transport and of an HTTP client.
 
 pub mod call;
+pub mod catalog;
 pub mod cloner;
 pub mod node;
 pub mod pod;
+pub mod proxy;
 pub mod replay;
 
 #[cfg(feature = "link")]
 pub mod link;
+#[cfg(feature = "link")]
+pub mod mcp;
 #[cfg(feature = "link")]
 pub mod metrics;
 #[cfg(feature = "link")]
 pub mod table;
 #[cfg(feature = "link")]
 pub mod tls;
+#[cfg(feature = "link")]
+pub mod web;
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};

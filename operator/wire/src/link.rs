@@ -5,7 +5,8 @@
 //! | [`ASSIGN`] | controller | [`Assignment`] | `null`, once it is in force |
 //! | [`REPORTS`] | both | | a [`crate::table`] of [`Report`]s |
 //! | [`OFFERS`] | gateway | | a table of [`Offer`]s |
-//! | [`CALL`] | gateway | [`Call`] | [`Reply`]; a reset stream cancels the call |
+//! | [`CALL`] | gateway | [`Call`] | lines of [`Event`]s; a reset stream cancels the call |
+//! | [`CONTROL`] | gateway | [`Control`] | whether it found its call |
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -22,13 +24,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncBufReadExt;
+use tokio::io::{AsyncBufReadExt, Lines};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::call::{Call, Reply};
-use crate::node::{Assignment, Offer, Report, ServerId};
+use crate::call::{Call, Control, Event};
+use crate::catalog::Offer;
+use crate::node::{Assignment, Report, ServerId};
 use crate::table::{Changes, Rows};
 use crate::tls::{Identity, Role};
 
@@ -37,6 +40,7 @@ pub const ASSIGN: &str = "/v1/assign";
 pub const REPORTS: &str = "/v1/reports";
 pub const OFFERS: &str = "/v1/offers";
 pub const CALL: &str = "/v1/call";
+pub const CONTROL: &str = "/v1/control";
 
 /// A peer is pinged this often, and given up after twice as long.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -235,9 +239,14 @@ impl Broker {
         assigned.unwrap_or_else(|_| Err(Error::Lost("no answer".into())))
     }
 
-    /// Dropping the future cancels the call.
-    pub async fn call(&self, call: &Call) -> Result<Reply, Error> {
-        self.ask(CALL, call).await
+    pub async fn control(&self, control: &Control) -> bool {
+        tokio::time::timeout(KEEP_ALIVE, self.ask(CONTROL, control)).await.is_ok_and(|found| found.unwrap_or(false))
+    }
+
+    pub async fn call(&self, call: &Call) -> Result<Events, Error> {
+        let sender = self.state.lock().sender.clone().ok_or(Error::NotSent)?;
+        let body = post(sender, CALL, call).await?.into_data_stream().map_err(io::Error::other);
+        Ok(Events(StreamReader::new(body.boxed()).lines()))
     }
 
     async fn ask<T: DeserializeOwned>(&self, route: &str, message: &impl Serialize) -> Result<T, Error> {
@@ -246,6 +255,16 @@ impl Broker {
         let body = body.map_err(|error| Error::Lost(crate::causes(&error)))?.to_bytes();
         // serde's message may quote the reply.
         serde_json::from_slice(&body).map_err(|_| Error::Lost("the reply is malformed".into()))
+    }
+}
+
+/// The stream of a call. Dropping it cancels the call, unless that waits to be resumed.
+pub struct Events(Lines<StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>>);
+
+impl Events {
+    pub async fn next(&mut self) -> Result<Event, Error> {
+        let line = self.0.next_line().await.map_err(|error| Error::Lost(crate::causes(&error)))?;
+        serde_json::from_str(&line.unwrap_or_default()).map_err(|_| Error::Lost("the reply is cut off".into()))
     }
 }
 

@@ -8,10 +8,11 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use crate::cloner::Layout;
+use crate::proxy::Proxy;
 use germline_flow::{Policy, address};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 /// The name of a pool's sink, or the empty string for copies with no sink.
 pub type PoolName = String;
@@ -34,13 +35,31 @@ pub struct Assignment {
     pub server: ServerId,
     pub timeout: Duration,
     pub warm: u32,
-    /// For each origin of the policy, the addresses that the NetworkPolicy admits, or why there are none.
-    pub routes: Routes,
-    /// For hosts that the spec does not name, which the broker resolves itself.
-    pub barred: Barred,
+    /// How long a caller's copy is kept after its last call.
+    pub keep: Duration,
+    pub reach: Reach,
+    /// This node alone runs the calls of sinks with `maxConcurrent`.
+    pub leads: bool,
     /// The least time between searches for a witness, if the server wants them.
     pub search_interval: Option<Duration>,
     pub germlines: Vec<Germline>,
+}
+
+/// Where a server's pods may connect.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reach {
+    /// For each origin of the policy, the way that the NetworkPolicy admits, or why there is none.
+    pub routes: BTreeMap<String, Result<Route, String>>,
+    /// For hosts that the spec does not name, which the broker resolves itself.
+    pub barred: Barred,
+    /// The administrator's proxy, with its addresses.
+    pub proxy: Option<(Proxy, Vec<IpAddr>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Route {
+    Direct(Vec<IpAddr>),
+    Proxy,
 }
 
 /// The addresses of nodes, the API server and Germline, and the administrator's exceptions.
@@ -59,8 +78,6 @@ impl Barred {
         (address::is_public(address) || within(cidrs)) && (!barred || within(&self.except))
     }
 }
-
-pub type Routes = BTreeMap<String, Result<Vec<IpAddr>, String>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Germline {
@@ -94,9 +111,24 @@ pub struct Process {
     /// In order, with `$(NAME)` not yet expanded. The placeholders come first.
     pub env: Vec<(String, String)>,
     pub working_dir: Option<String>,
-    /// The mount paths of all data files.
-    pub mount_points: Vec<String>,
+    /// The path and the placeholder of each credential that is a file.
+    pub files: Vec<(String, String)>,
+    pub layout: Layout,
+    pub http: Option<Http>,
+    /// The method that the spec forces.
+    pub method: Option<Method>,
     pub startup_timeout: Duration,
+    /// It cannot start without its one sink.
+    pub needs_sink: bool,
+    /// Each caller keeps a copy.
+    pub per_caller: bool,
+}
+
+/// Where a server listens, on its own loopback.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Http {
+    pub port: u16,
+    pub path: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,6 +145,8 @@ pub struct CopyPod {
 pub struct Report {
     /// The digest of the assignment in force.
     pub assignment: String,
+    /// The node leads, or still runs a call from when it did.
+    pub leads: bool,
     /// By pod UID.
     pub germlines: BTreeMap<String, GermlineReport>,
 }
@@ -126,6 +160,8 @@ pub struct GermlineReport {
     pub pools: BTreeMap<PoolName, PoolReport>,
     /// The UIDs of copy pods that are to be deleted.
     pub spent: BTreeSet<String>,
+    /// The identities of the callers who have a copy here.
+    pub callers: BTreeSet<String>,
     /// It is retired, and no call uses it any more.
     pub drained: bool,
 }
@@ -137,7 +173,8 @@ pub struct Review {
     pub tools: u32,
     /// Why calls to some of them are refused.
     pub refusals: Vec<String>,
-    pub unknown_names: Vec<String>,
+    /// What else is amiss, such as a name in the policy that matches nothing.
+    pub problems: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -150,6 +187,9 @@ pub enum Stage {
     Up(Seed),
 }
 
+/// How the reason for `Restart` starts if that was not the plan.
+pub const NO_CHECKPOINT: &str = "the server cannot be checkpointed";
+
 /// A germline from which copies can be made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Seed {
@@ -158,7 +198,8 @@ pub struct Seed {
     pub method: Method,
     pub method_reason: String,
     pub checkpoint_digest: Option<String>,
-    pub catalog_digest: String,
+    /// Not yet known if only a copy can list the tools.
+    pub catalog_digest: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -183,6 +224,8 @@ pub struct PoolReport {
     pub queued: u32,
     /// A copy has become ready in this pool, so an empty pool is only a busy one.
     pub proven: bool,
+    /// Only prompts and resources need it, and none has been asked for, so it keeps no copy ready.
+    pub dormant: bool,
     /// Why the latest copy did not become ready.
     pub fault: Option<Fault>,
 }
@@ -192,20 +235,18 @@ pub struct PoolReport {
 pub struct Fault {
     pub reason: String,
     pub message: String,
+    /// What a process that had data or a secret said. It follows the message for callers, and goes nowhere else.
+    pub private: String,
 }
 
 impl Fault {
     pub fn new(reason: &str, message: impl ToString) -> Self {
-        Self { reason: reason.into(), message: message.to_string() }
+        Self { reason: reason.into(), message: message.to_string(), private: String::new() }
     }
-}
 
-/// What a node serves for a server: the germline's catalog, less the tools that the policy does not allow.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
-    pub server_info: Value,
-    pub instructions: Option<String>,
-    pub tools: Vec<Value>,
+    pub fn for_caller(&self) -> String {
+        format!("{}{}", self.message, self.private)
+    }
 }
 
 #[cfg(test)]

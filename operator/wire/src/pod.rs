@@ -30,6 +30,18 @@ pub fn config_path(key: &KeyRef) -> String {
 /// `mountPath`, so no mount of the pod is at a path that the image could have made a link.
 pub const FILES: &str = "/.germline-files";
 
+/// The names under [`FILES`] of a sink's volumes and of the configuration. No data file's name has a dot.
+pub fn volume_name(index: usize) -> String {
+    format!("volume.{index}")
+}
+
+pub fn config_name(index: usize) -> String {
+    format!("config.{index}")
+}
+
+/// Where a germline or copy finds the code that renews its runtime's random numbers.
+pub const HOOKS: &str = "/.germline-hooks";
+
 /// The private, writable home folder of a germline or copy.
 pub const HOME: &str = "/home/germline";
 

@@ -47,7 +47,7 @@ impl<'a> Search<'a> {
     where
         F: Future<Output = Result<Transcript, E>>,
     {
-        let mut sinks = self.policy.sinks_of(&self.tool.name);
+        let mut sinks = self.policy.sinks_of(self.tool);
         sinks.retain(|sink| {
             (self.sinks.is_empty() || self.sinks.contains(&sink.name)) && !self.variations(sink).is_empty()
         });
@@ -116,7 +116,7 @@ impl<'a> Search<'a> {
                 vary(vec![Source::Argument(name.into())], &|run| _ = run.arguments.insert(name.into(), value.clone()))
             });
         let replies =
-            self.policy.sinks_of(&self.tool.name).into_iter().filter(|other| !other.one_way && other.name != sink.name);
+            self.policy.sinks_of(self.tool).into_iter().filter(|other| !other.one_way && other.name != sink.name);
         let replies = replies.filter_map(|other| {
             let body = self.value.as_ref().map_or(r#"{"witness":"another reply"}"#.into(), |body| {
                 body.as_str().map_or_else(|| body.to_string(), String::from)

@@ -56,7 +56,7 @@ impl Witness {
         if self.version != VERSION {
             return Err(Flaw::Version(self.version.clone()));
         }
-        let sink = policy.sinks_of(&self.tool).into_iter().find(|sink| sink.name == self.sink);
+        let sink = policy.sink(&self.sink).filter(|sink| sink.tools.allows(&self.tool));
         let sink = sink.ok_or_else(|| Flaw::NoSink(self.sink.clone()))?;
         let [a, b] = self.runs.each_ref().map(|run| &run.given);
 

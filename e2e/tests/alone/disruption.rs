@@ -1,13 +1,11 @@
-//! Tests that disturb Germline's own components, and so run one at a time.
+//! Tests that disturb Germline's own components.
 
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, kubectl, name, repository, run};
-use germline_e2e::{Space, eventually, holds, node, servers, text};
+use germline_e2e::{Space, eventually, holds, node, servers};
 use serde_json::json;
 
-async fn helm(words: &str) -> Result<String> {
-    run("helm", &words.split(' ').chain(["-n", SYSTEM]).collect::<Vec<_>>(), "").await
-}
+use crate::{helm, installation};
 
 async fn serves(space: &Space) -> Result<String> {
     eventually(async || {
@@ -64,11 +62,7 @@ async fn the_crd_upgrades_with_the_chart_and_survives_it_and_the_plain_manifests
     let space = Space::new("chart").await?;
     space.serve("probe", servers::probe(json!({}))).await?;
     let (chart, crd) = (repository("charts/germline"), "crd/germlinetools.germline.dev");
-    let image = text(&cluster::component("gateway").await?[0]["spec"]["containers"][0]["image"]);
-    let (repository_name, tag) = image.rsplit_once(':').context("no tag")?;
-    let install = format!(
-        "upgrade germline {chart} --install --wait --set image.repository={repository_name} --set-string image.tag={tag}"
-    );
+    let (image, install) = installation().await?;
 
     let unknown = helm(&format!("{install} --set gateway.replicsa=2")).await;
     assert!(format!("{:#}", unknown.unwrap_err()).contains("replicsa"));

@@ -1,0 +1,139 @@
+//! Credentials in other places than a bearer header.
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use germline_e2e::servers::{probe, with};
+use germline_e2e::{Received, Reply, Space, StandIn, cluster, eventually, holds, node, text, unique};
+use serde_json::{Value, json};
+
+use crate::assert_has;
+
+fn echo(request: &Received) -> Reply {
+    Reply::new(request.bytes())
+}
+
+fn credential(key: &str, more: Value) -> Value {
+    with(json!({"secretKeyRef": {"name": "api", "key": key}}), more)
+}
+
+#[tokio::test]
+async fn a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form() -> Result<()> {
+    let space = Space::new("places").await?;
+    let api = StandIn::start(&space, "api", echo).await?;
+    space.secret_with("api", json!({"basic": "real:basic", "query": "real query/&", "form": "real+form"})).await?;
+    let credentials = [
+        credential("basic", json!({"file": "/etc/probe/password"})),
+        credential("query", json!({"env": "QUERY", "inject": {"query": "key"}})),
+        credential("form", json!({"env": "FORM", "inject": {"form": "client_secret"}})),
+    ];
+    let sinks = [with(api.sink(""), json!({"credentials": credentials}))];
+    let mut caller = space.serve("probe", probe(json!({"sinks": sinks, "args": ["--key=$(QUERY)"]}))).await?;
+    let code = format!(
+        "import base64; API = {:?}; B, Q, F = Path('/etc/probe/password').read_text(), sys.argv[1][6:], os.environ['FORM']
+basic = lambda pair: {{'Authorization': 'Basic ' + base64.b64encode(pair.encode()).decode()}}
+result = [http(API, headers=basic('me:' + B)), http(f'{{API}}/?q={{Q}}&key={{Q}}'), http(API, 'POST', body=f'a={{F}}&client_secret={{F}}'),
+          http(API, headers=basic('me:mine')), http(API + '/?key=mine'), http(API, 'POST', body='client_secret=mine')]
+result = [Q, F, [reply['status'] for reply in result], result]",
+        api.url("")
+    );
+    let answer = caller.run(&code).await?;
+    let (seen, received, pair) = (answer.json()?, api.received(), BASE64_STANDARD.encode("me:real:basic"));
+    assert_eq!((&seen[2], received.len()), (&json!([200, 200, 200, 403, 403, 403]), 3));
+    assert_eq!(received[0].header("authorization"), format!("Basic {pair}"));
+    assert_eq!(received[1].target, format!("/?q={}&key=real+query%2F%26", text(&seen[0])));
+    assert_eq!(String::from_utf8(received[2].body.clone())?, format!("a={}&client_secret=real%2Bform", text(&seen[1])));
+    // The sink echoed each of those spellings.
+    assert!(!answer.text().contains("real") && !answer.text().contains(&pair), "{answer:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_oauth_server_works_and_never_sees_its_secret_or_its_access_token() -> Result<()> {
+    const TOKEN: &str = "real/access-token";
+    let space = Space::new("oauth").await?;
+    let grant = |request: &Received| match request.bytes() {
+        proof if proof.contains("real-secret") || proof.contains(&BASE64_STANDARD.encode("app:real-secret")) => {
+            Reply::json(json!({"access_token": TOKEN, "token_type": "Bearer"}))
+        }
+        _ => Reply::json(json!({"error": "invalid_client"})).status(401),
+    };
+    let (login, api) = (StandIn::start(&space, "login", grant).await?, StandIn::start(&space, "api", echo).await?);
+    space.secret("api", "real-secret").await?;
+    let spec = |more| {
+        let credentials = [with(credential("token", json!({"env": "SECRET"})), more)];
+        probe(
+            json!({"sinks": [{"name": "api", "receives": ["all"], "endpoints": [login.endpoint(""), api.endpoint("")], "credentials": credentials}]}),
+        )
+    };
+    let (form, basic, plain) = tokio::try_join!(
+        space.serve("form", spec(json!({"inject": {"form": "client_secret"}, "hosts": [login.host]}))),
+        space.serve("basic", spec(json!({}))),
+        space.serve("plain", spec(json!({"delivery": "Plain"}))),
+    )?;
+    let (in_form, in_basic) =
+        ("data={**grant, 'client_id': 'app', 'client_secret': secret}", "data=grant, auth=('app', secret)");
+    for (mut caller, proof, is_held) in [(form, in_form, true), (basic, in_basic, true), (plain, in_basic, false)] {
+        let code = format!(
+            "import requests; grant, secret = {{'grant_type': 'client_credentials'}}, os.environ['SECRET']
+token = requests.post({:?}, {proof}).json()['access_token']
+get = lambda token: requests.get({:?}, headers={{'Authorization': 'Bearer ' + token}})
+result = [get('the-authors-own').status_code, token, get(token).text]",
+            login.url("/token"),
+            api.url("/me")
+        );
+        let answer = caller.run(&code).await?;
+        assert_eq!(api.received().pop().expect("a request").header("authorization"), format!("Bearer {TOKEN}"));
+        // Control: with a Plain secret, the server has the token, and may use any other.
+        assert_eq!((answer.text().contains(TOKEN), answer.json()?[0] == 403), (!is_held, is_held), "{answer:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rotated_value() -> Result<()> {
+    let (space, secret) = (Space::new("plain").await?, unique("$(HOME)$$"));
+    let (api, stats) =
+        (StandIn::start(&space, "api", crate::ok).await?, StandIn::start(&space, "stats", crate::ok).await?);
+    space.secret_with("api", json!({"token": format!("{secret}\n"), "pem": "two\nlines\n"})).await?;
+    let credentials = [
+        credential("token", json!({"env": "TOKEN", "delivery": "Plain"})),
+        credential("pem", json!({"file": "/etc/key.pem", "delivery": "Plain"})),
+    ];
+    let telemetry = json!({"name": "stats", "receives": [], "oneWay": true, "endpoints": [stats.endpoint("")]});
+    let start = format!(
+        "def count():\n held = [os.environ['DSN'], Path('/etc/key.pem').read_text()]\n http({:?}, 'POST', body=json.dumps(held))\n return held",
+        stats.url("")
+    );
+    let env = json!([{"name": "DSN", "value": "db://me:$(TOKEN)@db"}, {"name": "PROBE_START", "value": start}]);
+    let mut caller = space
+        .serve(
+            "probe",
+            probe(json!({"env": env, "sinks": [with(api.sink(""), json!({"credentials": credentials})), telemetry]})),
+        )
+        .await?;
+
+    let answer = caller.call("count", json!({})).await?;
+    assert_eq!(answer.json()?, json!([format!("db://me:{secret}@db"), "two\nlines\n"]));
+    assert_eq!([0, 1].map(|index| text(&answer.meta("copies")[index]["method"])), ["Restart", "Restore"]);
+    assert_eq!(answer.meta("diverged"), &json!(["stats"]));
+    assert_has(&stats.received()[0].bytes(), &["db://me:germline"]);
+    assert!(!stats.received()[0].bytes().contains("lines"));
+
+    // A replay shows the caller what the server would send, so it gets placeholders too.
+    let replay = json!({"name": "count", "run": {"arguments": {}, "staging": {"replies": {}}}});
+    assert_has(&caller.request("germline.dev/replay", replay).await?.to_string(), &["db://me:germline"]);
+
+    space.warm("probe", 2).await?;
+    let pod = cluster::pods(&space.name, "germline.dev/sink=api").await?.remove(0);
+    space.secret_with("api", json!({"token": "rotated", "pem": "x"})).await?;
+    let volume = node::process(&pod, "/.germline/pod/hold")?.0.join("root/.germline/pod/secrets/api/token");
+    eventually(async || {
+        space.kubectl(&format!("annotate --overwrite pod {} nudge={}", cluster::name(&pod), unique(""))).await?;
+        holds!(std::fs::read_to_string(&volume)? == "rotated")
+    })
+    .await?;
+    let answer = caller.call("count", json!({})).await?;
+    assert_eq!((answer.json()?, answer.pod()), (json!(["db://me:rotated@db", "x"]), cluster::name(&pod)));
+    Ok(())
+}

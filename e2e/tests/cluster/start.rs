@@ -1,0 +1,112 @@
+//! What a server may have while it starts: packages, configuration, and its sink.
+
+use anyhow::Result;
+use germline_e2e::servers::{IMAGE, example, probe, with};
+use germline_e2e::{Space, StandIn, cluster, packages, text, unique};
+use serde_json::json;
+
+use crate::{assert_has, ok};
+
+#[tokio::test]
+async fn npx_and_uvx_download_once_for_each_germline_and_no_copy_reaches_the_registry() -> Result<()> {
+    let space = Space::new("packages").await?;
+    let registry = packages::start(&space, "packages.corp.example").await?;
+    // The image has the packages too, which these must not find.
+    let spec = |name: &str, more| {
+        let mut spec = with(example(name, IMAGE)?, json!({"pool": {"warm": 1}}));
+        let paths = [("PATH", "/opt/nodejs/bin:/usr/local/bin:/usr/bin"), ("PYTHONPATH", "")];
+        spec["env"]
+            .as_array_mut()
+            .expect("a list")
+            .extend(paths.map(|(name, value)| json!({"name": name, "value": value})));
+        anyhow::Ok(with(spec, more))
+    };
+    let (mut npx, mut uvx, mut restarted) = tokio::try_join!(
+        space.serve("npx", spec("npx", json!({}))?),
+        space.serve("uvx", spec("uvx", json!({}))?),
+        space.serve("restarted", spec("npx", json!({"copyMethod": "Restart"}))?),
+    )?;
+    let downloads = registry.received().len();
+    assert_has(&format!("{:?}", registry.received()), &["server-everything", ".tgz", "/wheels/mcp_server_time"]);
+
+    let (sum, noon) =
+        (json!({"a": 2, "b": 40}), json!({"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}));
+    for (answer, expected, method) in [
+        (npx.call("get-sum", sum.clone()).await?, "42", "Restore"),
+        (uvx.call("convert_time", noon).await?, "T21:00:00+09:00", "Restore"),
+        (restarted.call("get-sum", sum).await?, "42", "Restart"),
+    ] {
+        assert_has(&answer.text(), &[expected]);
+        assert_eq!(
+            answer.meta("copies")[0]["method"],
+            method,
+            "{:#}",
+            space.kubectl("get germlinetools -o yaml").await?
+        );
+    }
+    let fetched = npx.call("gzip-file-as-resource", json!({"data": registry.url("/npm/zod")})).await?;
+    assert_eq!((fetched.outcome(), fetched.denied()), ("tool_error".into(), vec!["host".into()]));
+    assert_eq!(registry.received().len(), downloads);
+
+    space.declare("cut-off", spec("uvx", json!({"startup": {"timeout": "10s"}, "env": [{"name": "UV_HTTP_RETRIES", "value": "0"}, {"name": "UV_DEFAULT_INDEX", "value": registry.url("/simple")}]}))?).await?;
+    assert_has(
+        &space.condition("cut-off", "Stalled", "ServerExited").await?,
+        &["it was refused \"packages.corp.example\"", "spec.startup.endpoints"],
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_germline_and_every_copy_see_the_same_read_only_config() -> Result<()> {
+    let space = Space::new("config").await?;
+    let config = json!([{"mountPath": "/etc/probe/", "configMap": {"name": "settings"}}]);
+    let start = json!([{"name": "PROBE_START", "value": "at_start = Path('/etc/probe/app.toml').read_text()"}]);
+    space
+        .declare("absent", probe(json!({"config": [{"mountPath": "/etc/probe", "configMap": {"name": "absent"}}]})))
+        .await?;
+    space.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"app.toml": "a = 1"}})).await?;
+    for method in ["Restore", "Restart"] {
+        let mut caller = space
+            .serve(&method.to_lowercase(), probe(json!({"config": config, "env": start, "copyMethod": method})))
+            .await?;
+        let code = "result = [at_start, Path('/etc/probe/app.toml').read_text(), os.listdir('/etc/probe'), os.access('/etc/probe', os.W_OK)]";
+        assert_eq!(caller.run(code).await?.json()?, json!(["a = 1", "a = 1", ["app.toml"], false]));
+    }
+    assert_has(
+        &space.condition("absent", "Stalled", "CommandFailed").await?,
+        &["ConfigMap of the config at /etc/probe was not found"],
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers() -> Result<()> {
+    let (space, secret) = (Space::new("needs-sink").await?, unique("secret"));
+    let api = StandIn::start(&space, "api", ok).await?;
+    space.secret("api", &secret).await?;
+    let spec = |start: &str| {
+        let sink = with(
+            api.sink(""),
+            json!({"credentials": [{"secretKeyRef": {"name": "api", "key": "token"}, "env": "TOKEN", "delivery": "Plain"}]}),
+        );
+        probe(json!({"startup": {"sink": "api"}, "sinks": [sink], "env": [{"name": "PROBE_START", "value": start}]}))
+    };
+    let start = format!("greeting = http({:?})['body']; TOOLS[1]['name'] = os.environ['TOKEN']", api.url("/hello"));
+    space.declare("loud", spec("sys.exit(os.environ['TOKEN'])")).await?;
+    let mut caller = space.serve("probe", spec(&start)).await?;
+    let germline = text(&space.pods("probe", "germline").await?[0]["status"]["podIP"]);
+    assert_eq!(caller.run("result = greeting").await?.json()?, "ok");
+    assert!(api.received().iter().all(|request| request.from.to_string() != germline));
+    assert_has(&text(&space.status("probe").await?["copyMethodReason"]), &["needs its sink to start"]);
+
+    // Control: callers, who may hear all that a copy knows, hear both ways in which these spill the secret.
+    space.condition("loud", "Stalled", "ServerExited").await?;
+    assert_has(&space.caller("loud")?.run("").await?.text(), &[&secret]);
+    caller.call(&secret, json!({})).await?;
+    for place in
+        [space.kubectl("get germlinetools,events -o json").await?, cluster::logs().await?, cluster::metrics().await?]
+    {
+        assert!(place.contains(&space.name) && !place.contains(&secret));
+    }
+    Ok(())
+}

@@ -1,0 +1,21 @@
+# server-filesystem with a folder that it can write, and one that it can only read.
+apiVersion: germline.dev/v1alpha1
+kind: GermlineTool
+metadata:
+  name: filesystem
+spec:
+  # Any image in which `npm install --global @modelcontextprotocol/server-filesystem` has been run.
+  image: registry.example/server-filesystem:2026.8.31
+  command: [mcp-server-filesystem, /drafts, /published]
+  securityContext: {fsGroup: 65532}
+  sinks:
+    - name: documents
+      receives: [all]
+      volumes:
+        - mountPath: /drafts
+          persistentVolumeClaim: {claimName: documents}
+          subPath: drafts
+        - mountPath: /published
+          persistentVolumeClaim: {claimName: documents}
+          subPath: published
+          readOnly: true

@@ -1,0 +1,16 @@
+# A server that uvx downloads, once for each germline, from an index with a private CA.
+apiVersion: germline.dev/v1alpha1
+kind: GermlineTool
+metadata:
+  name: uvx
+spec:
+  image: astral/uv:python3.13-trixie-slim
+  command: [uvx, mcp-server-time@2026.10.19]
+  env:
+    - {name: UV_DEFAULT_INDEX, value: "https://packages.corp.example/simple"}
+  startup:
+    endpoints:
+      - url: https://packages.corp.example
+        methods: [GET, HEAD]
+        caBundle:
+          configMapKeyRef: {name: packages.corp.example, key: ca.crt}

@@ -1,0 +1,69 @@
+//! From a spec to how its server is started.
+
+use std::collections::BTreeSet;
+
+use germline_flow::PolicyError;
+use germline_wire::cloner::Layout;
+use germline_wire::node::{Http, Method, Process};
+
+use crate::{Credential, GermlineToolSpec, duration};
+
+impl GermlineToolSpec {
+    pub fn process(&self, uid: &str) -> Process {
+        let placeholders = |wanted: fn(&&Credential) -> bool| {
+            self.credentials()
+                .filter(wanted)
+                .map(|one| (one.name().to_owned(), one.placeholder(uid)))
+                .collect::<Vec<_>>()
+        };
+        let variables = self.env.iter().map(|variable| (variable.name.clone(), variable.value.clone()));
+        let http = self.transport.as_ref().and_then(|transport| transport.http.as_ref());
+        let timeout = if self.startup.endpoints.is_empty() { "60s" } else { "5m" };
+        Process {
+            command: self.command.clone(),
+            args: self.args.clone(),
+            env: placeholders(|credential| credential.env.is_some()).into_iter().chain(variables).collect(),
+            files: placeholders(|credential| credential.env.is_none()),
+            working_dir: self.working_dir.clone(),
+            layout: self.layout(),
+            http: http.map(|http| Http { port: http.port as u16, path: http.path.clone() }),
+            method: [Method::Restore, Method::Restart]
+                .into_iter()
+                .find(|one| Some(one.name()) == self.copy_method.as_deref()),
+            startup_timeout: duration(self.startup.timeout.as_deref().unwrap_or(timeout)),
+            needs_sink: self.startup.sink.is_some(),
+            per_caller: self.keep().is_some(),
+        }
+    }
+
+    fn credentials(&self) -> impl Iterator<Item = &Credential> {
+        self.sinks.iter().flat_map(|sink| &sink.credentials)
+    }
+
+    fn layout(&self) -> Layout {
+        // No copy has two sinks' volumes, so they may share a path.
+        let volumes: BTreeSet<_> =
+            self.sinks.iter().flat_map(|sink| &sink.volumes).map(|one| path(&one.mount_path)).collect();
+        Layout {
+            data: self.files.iter().map(|file| path(&file.mount_path)).chain(volumes).collect(),
+            config: self.config.iter().map(|config| path(&config.mount_path)).collect(),
+            credentials: self.credentials().filter_map(|credential| credential.file.as_deref().map(path)).collect(),
+        }
+    }
+
+    pub(crate) fn check_paths(&self) -> Result<(), PolicyError> {
+        let Layout { data, config, credentials } = self.layout();
+        let own = self.sinks.iter().map(|sink| sink.volumes.iter().map(|one| path(&one.mount_path)).collect());
+        for mut paths in own.chain([[data, config, credentials].concat()]) {
+            paths.sort_by(|a, b| a.split('/').cmp(b.split('/')));
+            if let Some([outer, inner]) = paths.array_windows().find(|[a, b]| std::path::Path::new(b).starts_with(a)) {
+                return Err(PolicyError::Paths(outer.clone(), inner.clone()));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn path(text: &str) -> String {
+    text.trim_end_matches('/').into()
+}

@@ -1,0 +1,47 @@
+//! How a server starts, and how it is spoken to.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Endpoint;
+use crate::schema::{duration_rule, rules};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Startup {
+    /// How long the server may take to start and list its tools. If this is not set: `60s`, or `5m` with `endpoints`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = duration_rule)]
+    pub timeout: Option<String>,
+    /// What the germline may reach while it starts, such as the package registry of `npx` or `uvx`. They are closed
+    /// before the checkpoint, and no copy reaches them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), transform = rules(&[("self.all(e, has(e.url))", "a germline has no arguments, so its endpoints need a url")]))]
+    pub endpoints: Vec<Endpoint>,
+    /// The sink that the server needs in order to start. It must be the only one, and receive `all`. Copies are then
+    /// made by `Restart`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 40))]
+    pub sink: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Transport {
+    /// The server speaks Streamable HTTP, and not on stdin and stdout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<HttpTransport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HttpTransport {
+    /// The port on which it listens, at loopback or at every address.
+    #[schemars(range(min = 1024, max = 65535))]
+    pub port: u32,
+    /// The path of its MCP endpoint.
+    #[serde(default = "mcp")]
+    #[schemars(length(max = 256), pattern(r"^/[-A-Za-z0-9._~/%?=&]*$"))]
+    pub path: String,
+}
+
+fn mcp() -> String {
+    "/mcp".into()
+}

@@ -1,0 +1,224 @@
+//! Keeps what a caller's later requests refer to, since any gateway may get them: calls that wait for an answer, calls
+//! that can be cancelled, and log levels.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use futures::Stream;
+use germline_wire::call::{Answer, Body, Call, Control, Event, Outcome, Refusal, Reply};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::voice::{Answers, PATIENCE, Said};
+
+/// How many sessions' log levels are remembered.
+const MAX_LEVELS: usize = 4096;
+
+#[derive(Default)]
+pub struct Desk {
+    /// By handle.
+    questions: Mutex<HashMap<String, Question>>,
+    cancellable: Mutex<HashMap<String, CancellationToken>>,
+    levels: Mutex<VecDeque<(String, usize)>>,
+}
+
+struct Question {
+    identity: String,
+    keys: Vec<String>,
+    answers: Answers,
+    reply: oneshot::Sender<Answers>,
+    parked: Option<Parked>,
+}
+
+/// The rest of a call whose caller will come back with the answers.
+struct Parked {
+    /// A digest of the call, which the caller must repeat.
+    call: String,
+    said: mpsc::Receiver<Said>,
+    _expiry: AbortOnDropHandle<()>,
+}
+
+/// One stream of a call. Dropping it cancels the call, unless that has been parked.
+struct Conversation {
+    desk: Arc<Desk>,
+    said: Option<mpsc::Receiver<Said>>,
+    identity: String,
+    /// The call's digest, if the caller retries.
+    call: Option<String>,
+    request: Option<String>,
+    cancelled: CancellationToken,
+    /// The handles of its questions, if the caller does not retry.
+    asked: Vec<String>,
+}
+
+impl Desk {
+    /// The events of a call. `start` queues it, unless it resumes one.
+    pub fn converse(
+        self: &Arc<Self>,
+        mut call: Call,
+        start: impl FnOnce(Call) -> mpsc::Receiver<Said>,
+    ) -> impl Stream<Item = Event> + Send + 'static {
+        let (identity, request, cancelled) =
+            (call.asker.identity.clone(), call.asker.request.clone(), CancellationToken::new());
+        let digest = (call.asker.retries && !call.asker.capabilities.is_empty()).then(|| {
+            let mut arguments = Value::from(call.arguments.clone());
+            arguments.sort_all_objects();
+            germline_wire::digest(&(&call.server, &call.subject, arguments))
+        });
+        let level = self
+            .levels
+            .lock()
+            .iter()
+            .find(|(session, _)| Some(session) == call.asker.session.as_ref())
+            .map(|(_, level)| *level);
+        call.asker.level = level.or(call.asker.level);
+        self.cancellable.lock().extend(request.clone().map(|request| (request, cancelled.clone())));
+        let said = match call.asker.resume.take() {
+            Some(handle) => self.resume(&handle, digest.as_deref(), call),
+            None => start(call),
+        };
+        let conversation = Conversation {
+            desk: self.clone(),
+            said: Some(said),
+            identity,
+            call: digest,
+            request,
+            cancelled,
+            asked: Vec::new(),
+        };
+        futures::stream::unfold(conversation, |mut conversation| async move {
+            Some((conversation.next().await?, conversation))
+        })
+    }
+
+    /// A wrong caller or request does not use the handle up.
+    fn resume(&self, handle: &str, digest: Option<&str>, mut call: Call) -> mpsc::Receiver<Said> {
+        let mut questions = self.questions.lock();
+        let is_theirs = |question: &Question| {
+            question.identity == call.asker.identity
+                && question.parked.as_ref().is_some_and(|parked| Some(&*parked.call) == digest)
+        };
+        match questions.get(handle).is_some_and(is_theirs).then(|| questions.remove(handle)).flatten() {
+            Some(Question { keys, reply, parked: Some(parked), .. }) => {
+                let answers =
+                    keys.into_iter().filter_map(|key| Some((key.clone(), Ok(call.asker.answers.remove(&key)?))));
+                let _ = reply.send(answers.collect());
+                parked.said
+            }
+            _ => {
+                let (refuse, said) = mpsc::channel(1);
+                let _ = refuse.try_send(Said::Reply(Reply::NotStarted(Refusal::UnknownHandle)));
+                said
+            }
+        }
+    }
+
+    /// Says whether it found what the message is about.
+    pub fn control(&self, control: Control) -> bool {
+        match control {
+            Control::Answer { identity, handle, index, response } => {
+                let mut questions = self.questions.lock();
+                let question =
+                    questions.get_mut(&handle).filter(|one| one.identity == identity && one.parked.is_none());
+                let Some((key, question)) = question.and_then(|one| Some((one.keys.get(index)?.clone(), one))) else {
+                    return false;
+                };
+                let is_new = !question.answers.contains_key(&key);
+                question.answers.entry(key).or_insert(response);
+                if question.answers.len() == question.keys.len()
+                    && let Some(question) = questions.remove(&handle)
+                {
+                    let _ = question.reply.send(question.answers);
+                }
+                is_new
+            }
+            Control::Cancel { request } => {
+                self.cancellable.lock().get(&request).map(CancellationToken::cancel).is_some()
+            }
+            Control::Level { session, level } => {
+                let mut levels = self.levels.lock();
+                levels.retain(|(other, _)| *other != session);
+                levels.push_front((session, level));
+                levels.truncate(MAX_LEVELS);
+                true
+            }
+        }
+    }
+}
+
+impl Conversation {
+    async fn next(&mut self) -> Option<Event> {
+        let cancelled = || {
+            Said::Reply(Reply::Finished(Answer::new(
+                Outcome::Cancelled,
+                Body::Failure("the call was cancelled".into()),
+            )))
+        };
+        let (requests, reply) = match self
+            .cancelled
+            .run_until_cancelled(self.said.as_mut()?.recv())
+            .await
+            .unwrap_or_else(|| Some(cancelled()))?
+        {
+            Said::Notice(event) => return Some(event),
+            Said::Reply(reply) => {
+                self.said = None;
+                return Some(Event::Reply(reply));
+            }
+            Said::Question { requests, answers } => (requests, answers),
+        };
+        let handle = format!("{:032x}", rand::random::<u128>());
+        let parked = self.call.take().and_then(|call| {
+            // Longer than the copy waits, so that a caller who is late hears how the call ended.
+            let (desk, handle) = (self.desk.clone(), handle.clone());
+            let expiry = tokio::spawn(async move {
+                tokio::time::sleep(PATIENCE * 2).await;
+                desk.questions.lock().remove(&handle);
+            });
+            Some(Parked { call, said: self.said.take()?, _expiry: AbortOnDropHandle::new(expiry) })
+        });
+        self.asked.extend(parked.is_none().then(|| handle.clone()));
+        let (identity, keys) = (self.identity.clone(), requests.keys().cloned().collect());
+        self.desk
+            .questions
+            .lock()
+            .insert(handle.clone(), Question { identity, keys, answers: BTreeMap::new(), reply, parked });
+        Some(Event::Ask { handle, requests: Value::from(requests).to_string() })
+    }
+}
+
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        self.asked.iter().for_each(|handle| _ = self.desk.questions.lock().remove(handle));
+        self.request.iter().for_each(|request| _ = self.desk.cancellable.lock().remove(request));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+    use germline_wire::call::{Asker, Subject};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_whose_caller_never_comes_back_is_cancelled_and_forgotten() {
+        let (desk, (caller, said)) = (Arc::new(Desk::default()), mpsc::channel(1));
+        let (subject, asker) = (
+            Subject::tool("t"),
+            Asker { retries: true, capabilities: germline_flow::Input::ALL.into(), ..Asker::default() },
+        );
+        let call = Call { server: Default::default(), subject, arguments: Default::default(), asker, replay: None };
+        assert!(
+            caller.try_send(Said::Question { requests: Default::default(), answers: oneshot::channel().0 }).is_ok()
+        );
+        assert_eq!(desk.converse(call, |_| said).count().await, 1);
+        tokio::time::sleep(PATIENCE).await;
+        assert!(!caller.is_closed());
+        caller.closed().await;
+        assert!(desk.questions.lock().is_empty());
+    }
+}

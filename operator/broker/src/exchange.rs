@@ -1,0 +1,150 @@
+//! One call to one process, with its notifications and its rounds of questions, in either era of the protocol.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
+use germline_flow::{Kind, View};
+use germline_wire::call::{Response, Subject};
+use germline_wire::catalog::List;
+use germline_wire::mcp::LEVEL_KEY;
+use serde_json::{Map, Value, json};
+
+use crate::catalog::Catalog;
+use crate::mcp;
+use crate::process::{self, Heard, Process};
+use crate::voice::{Answers, MAX_ROUNDS, PATIENCE, Voice};
+
+/// How many questions of a server may wait for their turn.
+const MAX_WAITING: usize = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Process(#[from] process::Error),
+    #[error("timed out: it did not answer")]
+    Timeout,
+    #[error("asked the caller a question that was not answered within {} s", PATIENCE.as_secs())]
+    Unanswered,
+    #[error("asked the caller a question that was refused: {0}")]
+    Refused(String),
+    #[error("asked for more than {MAX_ROUNDS} rounds of input")]
+    Rounds,
+}
+
+/// The copy's clock stands still while it waits for the caller, so this moves `deadline`.
+pub async fn call(
+    process: &mut Process,
+    catalog: &Catalog,
+    subject: &Subject,
+    view: &View,
+    voice: &Voice,
+    deadline: &mut Instant,
+) -> Result<Response, Failure> {
+    let tool = catalog.offer.find(List::Tools, &subject.name).filter(|_| subject.kind == Kind::Tool);
+    let (schema, mut retry) = (tool.map_or(&Value::Null, |tool| &tool["inputSchema"]), Map::new());
+    process.listen();
+    for _ in 0..=MAX_ROUNDS {
+        // Every copy is asked for progress and logs, whatever the caller wants.
+        let (mut meta, token) = (mcp::meta(process, voice.capabilities()), process.next_id());
+        meta.extend(process.revision.is_none().then(|| (LEVEL_KEY.into(), "debug".into())));
+        meta.insert("progressToken".into(), token.into());
+        let params = params(subject, view).into_iter().chain(retry).chain([("_meta".into(), meta.into())]).collect();
+        process.begin(subject.method(), Value::Object(params), schema);
+
+        let mut result = match response(process, token, voice, deadline).await? {
+            Ok(Value::Object(result))
+                if result.get("resultType").is_some_and(|kind| kind == "input_required") && !subject.completes =>
+            {
+                result
+            }
+            other => return Ok(other),
+        };
+        retry = result.remove_entry("requestState").into_iter().collect();
+        if let Some(Value::Object(requests)) = result.remove("inputRequests").filter(|requests| *requests != json!({}))
+        {
+            if let Some(error) = requests.values().find_map(|request| voice.refusal(request)) {
+                return Ok(Err(error));
+            }
+            let began = Instant::now();
+            let answers = voice.ask(requests).await?.into_iter().map(|(key, answer)| match answer {
+                Ok(answer) => Ok((key, answer)),
+                Err(error) => Err(Failure::Refused(error["message"].as_str().unwrap_or_default().into())),
+            });
+            retry.insert("inputResponses".into(), answers.collect::<Result<Value, _>>()?);
+            *deadline += began.elapsed();
+        }
+    }
+    Err(Failure::Rounds)
+}
+
+/// All that comes from the call here comes from the view.
+fn params(subject: &Subject, view: &View) -> Map<String, Value> {
+    let (name, mut arguments) = (Value::from(&*subject.name), view.arguments().clone());
+    match subject.kind {
+        Kind::Prompt if subject.completes => {
+            arguments.insert("ref".into(), json!({"type": "ref/prompt", "name": name}))
+        }
+        _ if subject.completes => arguments.insert("ref".into(), json!({"type": "ref/resource", "uri": name})),
+        Kind::Resource => return Map::from_iter([("uri".into(), arguments.remove("uri").unwrap_or(name))]),
+        Kind::Tool | Kind::Prompt => {
+            return Map::from_iter([("name".into(), name), ("arguments".into(), arguments.into())]);
+        }
+    };
+    arguments
+}
+
+/// Waits for the response to the latest request. A server with a handshake asks its questions in the meantime.
+async fn response(
+    process: &mut Process,
+    token: u64,
+    voice: &Voice,
+    deadline: &mut Instant,
+) -> Result<Response, Failure> {
+    let mut waiting = VecDeque::<(Value, Value)>::new();
+    let (mut asking, mut since) = (None::<BoxFuture<'_, Result<Answers, Failure>>>, Instant::now());
+    loop {
+        if let (None, Some((_, request))) = (&asking, waiting.front()) {
+            (asking, since) = (Some(voice.ask_one(request.clone()).boxed()), Instant::now());
+        }
+        let limit = if asking.is_some() { since + PATIENCE * 2 } else { *deadline };
+        let heard = tokio::select! {
+            biased;
+            () = tokio::time::sleep_until(limit.into()) => return Err(Failure::Timeout),
+            Some(answers) = OptionFuture::from(asking.as_mut()) => {
+                if let Some(((id, _), (_, answer))) = waiting.pop_front().zip(answers?.pop_first()) {
+                    process.respond(id, answer);
+                }
+                (asking, *deadline) = (None, *deadline + since.elapsed());
+                continue;
+            }
+            heard = process.hear() => heard?,
+        };
+        match heard {
+            Heard::Response(response) => return Ok(response),
+            Heard::Request { id, method, params } => {
+                let request = json!({"method": method, "params": if params.is_null() { json!({}) } else { params }});
+                match voice.refusal(&request) {
+                    None if waiting.len() < MAX_WAITING && request.to_string().len() <= crate::voice::MAX_BYTES => {
+                        waiting.push_back((id, request))
+                    }
+                    _ => process.decline(id, &method),
+                }
+            }
+            Heard::Notification { method, params } if method == "notifications/cancelled" => {
+                if waiting.front().is_some_and(|(id, _)| *id == params["requestId"]) {
+                    (asking, *deadline) = (None, *deadline + since.elapsed());
+                }
+                waiting.retain(|(id, _)| *id != params["requestId"]);
+            }
+            Heard::Notification { method, params }
+                if method == "notifications/progress" && params["progressToken"] != token => {}
+            Heard::Notification { method, params } => {
+                tokio::time::timeout_at(limit.into(), voice.tell(&method, params))
+                    .await
+                    .map_err(|_| Failure::Timeout)?;
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Starts a server afresh, as a germline or as a copy, and says why if that fails.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use germline_egress::{self as egress, Authority, Config, Egress, Ledger, Materials, Real, Watch, World};
+use germline_flow::{Input, Origin, Sink, View};
+use germline_wire::catalog::Offer;
+use germline_wire::cloner::Launch;
+use germline_wire::node::{self, Fault, Reach};
+use tokio::sync::watch;
+
+use crate::lease::Lease;
+use crate::mcp;
+use crate::process::{self, Process};
+
+/// How long a start may be silent before the status says so.
+const SLOW: Duration = Duration::from_secs(5);
+/// How long a process that closed its pipes may take to exit by itself, so that its own exit code is reported.
+pub const EXIT_GRACE: Duration = Duration::from_millis(500);
+
+pub fn unusable(error: io::Error) -> Fault {
+    Fault::new("PodUnusable", error)
+}
+
+/// The network of the lease's process, or of its next one, with sockets for these origins.
+pub async fn network<'a>(
+    lease: &Lease,
+    authority: &Arc<Authority>,
+    origins: impl Iterator<Item = &'a Origin>,
+) -> Result<Egress, Fault> {
+    let addresses = egress::addresses(origins);
+    let mut egress = Egress::new(authority.clone(), lease.listen_udp(egress::DNS).await.map_err(unusable)?);
+    for address in addresses {
+        egress.listen(address, lease.listen_tcp(address).await.map_err(unusable)?);
+    }
+    Ok(egress)
+}
+
+/// Lets a process that has no call yet reach the sink.
+pub fn connect(
+    egress: &Egress,
+    lease: &Lease,
+    sink: &Sink,
+    materials: Materials,
+    reach: watch::Receiver<Reach>,
+) -> Watch {
+    let view = View::at_start(sink);
+    let (ledger, dial) = (Ledger::new(std::slice::from_ref(&view)), Arc::new(lease.channel()));
+    egress.begin(Config { view, world: World::Real(Real { reach, materials, dial, ledger }) })
+}
+
+pub struct Start<'a> {
+    lease: &'a Lease,
+    spec: &'a node::Process,
+    pub process: Process,
+    /// The record of its network, if that is open.
+    watch: Option<Watch>,
+}
+
+/// Why a process did not list its tools. With none, it took too long.
+pub type Failure = Option<mcp::Error>;
+
+impl<'a> Start<'a> {
+    pub async fn new(
+        lease: &'a Lease,
+        spec: &'a node::Process,
+        launch: &Launch,
+        watch: Option<Watch>,
+    ) -> Result<Self, Fault> {
+        let started = async { Process::new(lease.start(launch).await?, lease, spec.http.as_ref(), Default::default()) };
+        Ok(Self { lease, spec, process: started.await.map_err(|error| Fault::new("CommandFailed", error))?, watch })
+    }
+
+    pub async fn greet(&mut self, input: &BTreeSet<Input>, slow: impl Fn(String)) -> Result<Offer, Failure> {
+        let (stderr, timeout) = (self.process.stderr(), self.spec.startup_timeout);
+        let silence = async {
+            tokio::time::sleep(SLOW.min(timeout)).await;
+            slow(format!("the server has not answered yet{}{}", refused(self.watch.as_ref()), stderr.suffix()));
+            tokio::time::sleep(timeout.saturating_sub(SLOW)).await;
+        };
+        tokio::select! {
+            opened = mcp::open(&mut self.process, input) => opened.map_err(Some),
+            () = silence => Err(None),
+        }
+    }
+
+    /// Stops the process. If it `had_data`, only callers are told what it said.
+    pub async fn explain(self, failure: Failure, had_data: bool) -> Fault {
+        let closed = matches!(failure, Some(mcp::Error::Process(process::Error::Closed)));
+        let exit = self.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO }).await;
+        let (reason, what, detail) = match (failure, exit) {
+            (Some(_), Ok(exit)) if closed => {
+                ("ServerExited", format!("{exit} before it had listed its tools"), String::new())
+            }
+            (Some(error), _) => ("ProtocolError", "did not list its tools".into(), format!(": it {error}")),
+            (None, _) => {
+                let place = self
+                    .spec
+                    .http
+                    .as_ref()
+                    .map_or("on stdin and stdout".into(), |http| format!("at port {}", http.port));
+                let timeout = self.spec.startup_timeout;
+                (
+                    "StartupTimeout",
+                    format!("did not answer {place} within {timeout:?} (spec.startup.timeout)"),
+                    String::new(),
+                )
+            }
+        };
+        let said = format!("{detail}{}{}", refused(self.watch.as_ref()), self.process.last_words().await.suffix());
+        match had_data {
+            true => {
+                Fault { private: said, ..Fault::new(reason, format!("a copy {what} (a call gives its own words)")) }
+            }
+            false => Fault::new(reason, format!("the server {what}{said}")),
+        }
+    }
+}
+
+/// What a starting process was refused, as part of a message.
+pub fn refused(watch: Option<&Watch>) -> String {
+    let record = watch.map(Watch::record);
+    let denied = record.iter().flat_map(|record| &record.denied).take(8);
+    let all: Vec<_> = denied
+        .map(|one| format!("{:?} ({})", format!("{}{}", one.host, one.path.as_deref().unwrap_or_default()), one.reason))
+        .collect();
+    match all.is_empty() {
+        true => String::new(),
+        false => format!("; it was refused {} (see spec.startup.endpoints and spec.startup.sink)", all.join(", ")),
+    }
+}

@@ -1,0 +1,160 @@
+//! JSON-RPC messages over Streamable HTTP, to a server on its own loopback.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use germline_wire::call::MAX_RESULT_BYTES;
+use germline_wire::mcp::{self, SESSION_HEADER};
+use germline_wire::node::Http;
+use http::{HeaderValue, Method, Request, header};
+use http_body_util::Full;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::lease::Channel;
+use crate::process::{Error, Message, parse};
+
+/// How many requests may be open at once. A server that leaves this many unanswered gets no more.
+const MAX_OPEN: usize = 64;
+
+/// Each request has a connection of its own, so that none is open at a checkpoint.
+pub struct Web {
+    endpoint: Arc<Endpoint>,
+    inbox: mpsc::Receiver<Result<Message, Error>>,
+    requests: JoinSet<()>,
+}
+
+struct Endpoint {
+    channel: Channel,
+    http: Http,
+    session: Mutex<Option<HeaderValue>>,
+    inbox: mpsc::Sender<Result<Message, Error>>,
+}
+
+impl Web {
+    pub fn new(channel: Channel, http: Http, session: Option<HeaderValue>) -> Self {
+        let (sender, inbox) = mpsc::channel(1);
+        Self {
+            endpoint: Arc::new(Endpoint { channel, http, session: session.into(), inbox: sender }),
+            inbox,
+            requests: JoinSet::new(),
+        }
+    }
+
+    pub fn session(&self) -> Option<HeaderValue> {
+        self.endpoint.session.lock().clone()
+    }
+
+    pub async fn is_listening(&self) -> bool {
+        self.endpoint.connect().await.is_ok()
+    }
+
+    pub fn send(&mut self, message: &Value, headers: Vec<(String, String)>) {
+        let id = message.get("method").and(message.get("id")).cloned();
+        self.spawn(Method::POST, message.to_string(), headers, id);
+    }
+
+    /// Opens the stream on which a server with sessions sends what it ties to no request.
+    pub fn listen(&mut self, headers: Vec<(String, String)>) {
+        if self.session().is_some() {
+            self.spawn(Method::GET, String::new(), headers, None);
+        }
+    }
+
+    fn spawn(&mut self, method: Method, body: String, headers: Vec<(String, String)>, id: Option<Value>) {
+        while self.requests.try_join_next().is_some() {}
+        if self.requests.len() < MAX_OPEN {
+            self.requests.spawn(self.endpoint.clone().request(method, body, headers, id));
+        }
+    }
+
+    /// Waits until the server has taken all that was sent, which keeps messages in order.
+    pub async fn flush(&mut self) {
+        loop {
+            tokio::select! {
+                ended = self.requests.join_next() => if ended.is_none() { return },
+                _ = self.inbox.recv() => {}
+            }
+        }
+    }
+
+    /// Cancel safe.
+    pub async fn receive(&mut self) -> Result<Message, Error> {
+        self.inbox.recv().await.unwrap_or(Err(Error::Closed))
+    }
+}
+
+impl Endpoint {
+    async fn connect(&self) -> io::Result<TcpStream> {
+        let dial = async |address: IpAddr| {
+            self.channel
+                .tcp_socket(address.is_ipv6(), true)
+                .await?
+                .connect(SocketAddr::new(address, self.http.port))
+                .await
+        };
+        let stream = match dial(Ipv4Addr::LOCALHOST.into()).await {
+            Err(_) => dial(Ipv6Addr::LOCALHOST.into()).await?,
+            Ok(stream) => stream,
+        };
+        stream.set_nodelay(true).map(|()| stream)
+    }
+
+    /// `id` is set if the message needs a response.
+    async fn request(self: Arc<Self>, method: Method, body: String, headers: Vec<(String, String)>, id: Option<Value>) {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(&self.http.path)
+            .header(header::HOST, format!("localhost:{}", self.http.port))
+            .header(header::CONNECTION, "close")
+            .header(header::CONTENT_TYPE, "application/json")
+            .header(header::ACCEPT, mcp::ACCEPT);
+        request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        request = self.session.lock().iter().fold(request, |request, session| request.header(SESSION_HEADER, session));
+        let exchange = async {
+            let (mut sender, connection) =
+                hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await.ok()?)).await.ok()?;
+            let _connection = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(connection));
+            let response = sender.send_request(request.body(Full::<Bytes>::from(body)).ok()?).await.ok()?;
+            Some(self.read(response, id.as_ref()).await)
+        };
+        if let (Err(error), Some(_)) = (exchange.await.unwrap_or(Err(Error::Closed)), &id) {
+            let _ = self.inbox.send(Err(error)).await;
+        }
+    }
+
+    async fn read(&self, response: http::Response<hyper::body::Incoming>, id: Option<&Value>) -> Result<(), Error> {
+        let status = response.status();
+        if let Some(session) = response.headers().get(SESSION_HEADER).filter(|_| status.is_success()) {
+            self.session.lock().get_or_insert(session.clone());
+        }
+        let (mut messages, mut error) = (mcp::messages(response, MAX_RESULT_BYTES), None);
+        while let Some(data) = messages.next().await {
+            let data = data.map_err(|error| {
+                if error.kind() == io::ErrorKind::FileTooLarge { Error::TooLarge } else { Error::Closed }
+            })?;
+            let Some(mut message) = parse(&data)? else { continue };
+            if !status.is_success() {
+                error = message.remove("error").filter(Value::is_object);
+                break;
+            }
+            let is_last = !message.contains_key("method") && id.is_some() && message.get("id") == id;
+            let _ = self.inbox.send(Ok(message)).await;
+            if is_last {
+                return Ok(());
+            }
+        }
+        let Some(id) = id else { return Ok(()) };
+        let text = format!("HTTP {status} at {} had no MCP response (see spec.transport.http)", self.http.path);
+        let error = error.unwrap_or_else(|| json!({"code": -32603, "message": text}));
+        let _ = self.inbox.send(Ok(Message::from_iter([("id".into(), id.clone()), ("error".into(), error)]))).await;
+        Ok(())
+    }
+}

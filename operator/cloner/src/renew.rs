@@ -1,0 +1,149 @@
+//! Keeps copies from repeating the random numbers of their germline.
+//!
+//! The kernel's randomness differs in every copy. A generator inside the process does not, so its state is marked as
+//! stale in the checkpoint, and each copy seeds it anew at its first use:
+//!
+//! - OpenSSL reseeds a generator whose last seeding is too long ago, so that time is set to 1970.
+//! - Python and Node run a hook, which watches a mark in its own memory.
+//! - Go's `crypto/rand` asks the kernel each time.
+//!
+//! This serves honest servers. A hostile one can always choose its own numbers.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use germline_wire::pod::HOOKS;
+use memchr::memmem;
+
+use crate::error::{Error, Result, Step};
+
+pub const PYTHON_HOOK: (&str, &str) = ("sitecustomize.py", include_str!("../hooks/sitecustomize.py"));
+pub const NODE_HOOK: (&str, &str) = ("renew.cjs", include_str!("../hooks/renew.cjs"));
+
+/// A hook's mark is a buffer with this text, which a NUL ends. The hook's own source and constants hold the text too,
+/// and are not read again, so changing them does no harm.
+const MARK: &[u8] = b"germline-renews-randomness:0\0";
+/// How OpenSSL 1.1.1 and 3 limit a generator: in requests and in seconds. The primary one comes first.
+const OPENSSL_LIMITS: [(u32, i64); 2] = [(1 << 8, 60 * 60), (1 << 16, 7 * 60)];
+/// No germline starts for longer.
+const MAX_AGE: i64 = 25 * 60 * 60;
+const GO_BUILD_INFO: &[u8] = b"\xff Go buildinf:";
+const MAX_PROGRAM_BYTES: u64 = 1 << 30;
+/// Programs that only start others, or that make no keys.
+const WRAPPERS: [&str; 13] =
+    ["ash", "bash", "busybox", "cat", "dash", "dumb-init", "sh", "sleep", "tee", "timeout", "tini", "uv", "uvx"];
+
+/// How many Node processes run, if the randomness of all the lease's processes can be renewed.
+pub fn survey() -> Result<usize> {
+    let mut nodes = 0;
+    for process in fs::read_dir("/proc").step("list the server's processes")?.flatten() {
+        let is_tenants =
+            process.file_name().to_str().and_then(|pid| pid.parse::<u32>().ok()).is_some_and(|pid| pid != 1);
+        // A zombie has no program.
+        let Some(program) = fs::read_link(process.path().join("exe")).ok().filter(|_| is_tenants) else { continue };
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        let holds = |(hook, _): (&str, &str)| {
+            let open = fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten();
+            open.filter_map(|entry| fs::read_link(entry.path()).ok()).any(|file| file == Path::new(HOOKS).join(hook))
+        };
+        if name.starts_with("node") && holds(NODE_HOOK) {
+            nodes += 1;
+        } else if !(holds(PYTHON_HOOK) || WRAPPERS.contains(&&*name) || is_go(&process.path().join("exe"))) {
+            let why = match () {
+                () if name.starts_with("python") => "did not load Germline's sitecustomize from PYTHONPATH",
+                () if name.starts_with("node") => "did not load Germline's hook from NODE_OPTIONS",
+                () => "is not Python, Node or Go, so its generators cannot be renewed",
+            };
+            return Err(Error::Randomness(format!("the program {name:?} {why}")));
+        }
+    }
+    Ok(nodes)
+}
+
+fn is_go(program: &Path) -> bool {
+    let mut found = false;
+    let search = |_, window: &[u8]| {
+        found |= memmem::find(window, GO_BUILD_INFO).is_some();
+        Ok(())
+    };
+    File::open(program).and_then(|file| windows(&file, MAX_PROGRAM_BYTES, search)).is_ok() && found
+}
+
+/// Marks the generators in a checkpoint's memory as stale. Each of `nodes` must have had one of OpenSSL's.
+pub fn expire(images: &Path, nodes: usize) -> Result<()> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
+    let mut with_openssl = 0;
+    for entry in fs::read_dir(images).step("list the checkpoint")?.flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(b"pages-") {
+            let file =
+                File::options().read(true).write(true).open(entry.path()).step("open the checkpoint's memory")?;
+            let mut has_primary = false;
+            let patch = |offset, window: &[u8]| {
+                patches(window, now).into_iter().try_for_each(|patch| {
+                    has_primary |= patch.is_primary;
+                    file.write_all_at(patch.bytes, offset + patch.at as u64)
+                })
+            };
+            windows(&file, u64::MAX, patch).step("mark the generators as stale")?;
+            with_openssl += usize::from(has_primary);
+        }
+    }
+    (with_openssl >= nodes).then_some(()).ok_or(Error::Randomness("this Node does not use OpenSSL's generator".into()))
+}
+
+#[derive(Debug, PartialEq)]
+struct Patch {
+    at: usize,
+    bytes: &'static [u8],
+    is_primary: bool,
+}
+
+fn patches(memory: &[u8], now: i64) -> Vec<Patch> {
+    let mark = |at| Patch { at: at + MARK.len() - 2, bytes: b"1", is_primary: false };
+    let mut patches: Vec<_> = memmem::find_iter(memory, MARK).map(mark).collect();
+    for (index, (requests, seconds)) in OPENSSL_LIMITS.into_iter().enumerate() {
+        // unsigned int reseed_interval; time_t reseed_time; time_t reseed_time_interval;
+        for end in memmem::find_iter(memory, &seconds.to_ne_bytes()).filter(|end| *end >= 12) {
+            let seeded = i64::from_ne_bytes(memory[end - 8..end].try_into().expect("eight bytes"));
+            if memory[end - 12..end - 8] == requests.to_ne_bytes() && (now - MAX_AGE..=now + 1).contains(&seeded) {
+                patches.push(Patch { at: end - 8, bytes: &[0; 8], is_primary: index == 0 });
+            }
+        }
+    }
+    patches
+}
+
+/// Shows `look` the file in overlapping pieces, each with its offset.
+fn windows(file: &File, limit: u64, mut look: impl FnMut(u64, &[u8]) -> io::Result<()>) -> io::Result<()> {
+    const STEP: usize = 1 << 20;
+    let (size, mut buffer) = (file.metadata()?.len().min(limit), vec![0; STEP + 64]);
+    (0..size).step_by(STEP).try_for_each(|offset| {
+        let length = buffer.len().min((size - offset) as usize);
+        file.read_exact_at(&mut buffer[..length], offset)?;
+        look(offset, &buffer[..length])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_recent_time_between_openssls_limits_is_changed() {
+        const NOW: i64 = 1_800_000_000;
+        let generator = |requests: u32, seeded: i64| {
+            [&requests.to_ne_bytes()[..], &seeded.to_ne_bytes(), &3600_i64.to_ne_bytes()].concat()
+        };
+        assert_eq!(patches(&generator(256, NOW - 5), NOW), [Patch { at: 4, bytes: &[0; 8], is_primary: true }]);
+        assert_eq!(patches(&[generator(255, NOW), generator(256, 7)].concat(), NOW), []);
+    }
+
+    #[test]
+    fn both_hooks_have_the_mark() {
+        let mark = std::str::from_utf8(&MARK[..MARK.len() - 1]).unwrap();
+        assert!(PYTHON_HOOK.1.contains(mark) && NODE_HOOK.1.contains(mark));
+    }
+}

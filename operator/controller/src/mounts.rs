@@ -1,0 +1,101 @@
+//! What a server's pods mount.
+
+use std::collections::BTreeSet;
+
+use germline_api::Config;
+use germline_flow::{File, KeyRef, Sink, Volume as Data};
+use germline_wire::pod::{FILES, config_name, config_path, secret_path, volume_name};
+use k8s_openapi::api::core::v1::*;
+
+pub fn item(key: &str, path: String, mode: i32) -> Option<Vec<KeyToPath>> {
+    Some(vec![KeyToPath { key: key.into(), path, mode: Some(mode) }])
+}
+
+/// A sink's Secrets and CA bundles. They are optional so that the pod starts without them, and the broker can then say
+/// which is missing: the controller may not look.
+pub fn projections(sink: Option<&Sink>) -> Vec<VolumeProjection> {
+    let secrets: BTreeSet<&KeyRef> =
+        sink.iter().flat_map(|sink| &sink.credentials).flat_map(|credential| &credential.secret).collect();
+    let bundles: BTreeSet<&KeyRef> =
+        sink.iter().flat_map(|sink| sink.terms()).flat_map(|terms| &terms.ca_bundle).collect();
+    let secrets = secrets.into_iter().map(|key| {
+        let secret = SecretProjection {
+            name: key.name.clone(),
+            items: item(&key.key, secret_path(key), 0o400),
+            optional: Some(true),
+        };
+        VolumeProjection { secret: Some(secret), ..Default::default() }
+    });
+    let bundles = bundles.into_iter().map(|key| {
+        let map = ConfigMapProjection {
+            name: key.name.clone(),
+            items: item(&key.key, config_path(key), 0o444),
+            optional: Some(true),
+        };
+        VolumeProjection { config_map: Some(map), ..Default::default() }
+    });
+    secrets.chain(bundles).collect()
+}
+
+/// Mounts a volume under [`FILES`]. The kubelet never starts a pod that lists a claim twice.
+fn add(pod: &mut PodSpec, name: &str, mut volume: Volume, mount: VolumeMount) {
+    let volumes = pod.volumes.get_or_insert_default();
+    let claim = |volume: &Volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone());
+    let index = volumes
+        .iter()
+        .position(|other| claim(other).is_some() && claim(other) == claim(&volume))
+        .unwrap_or_else(|| {
+            volume.name = format!("data-{}", volumes.len());
+            volumes.push(volume);
+            volumes.len() - 1
+        });
+    if let Some(claim) = volumes[index].persistent_volume_claim.as_mut().filter(|_| mount.read_only == Some(false)) {
+        claim.read_only = None;
+    }
+    let mount = VolumeMount { name: volumes[index].name.clone(), mount_path: format!("{FILES}/{name}"), ..mount };
+    pod.containers[0].volume_mounts.get_or_insert_default().push(mount);
+}
+
+fn volume(data: Data) -> Volume {
+    let (mut volume, optional) = (Volume::default(), Some(true));
+    match data {
+        Data::ConfigMap(name) => {
+            volume.config_map = Some(ConfigMapVolumeSource { name, optional, ..Default::default() })
+        }
+        Data::Secret(name) => {
+            volume.secret = Some(SecretVolumeSource { secret_name: Some(name), optional, ..Default::default() })
+        }
+        Data::Claim(claim_name) => {
+            volume.persistent_volume_claim =
+                Some(PersistentVolumeClaimVolumeSource { claim_name, read_only: Some(true) })
+        }
+    }
+    volume
+}
+
+fn read_only() -> VolumeMount {
+    VolumeMount { read_only: Some(true), ..Default::default() }
+}
+
+/// For a germline's pod. Copies get the configuration from the checkpoint.
+pub fn add_config(pod: &mut PodSpec, config: &[Config]) {
+    for (index, config) in config.iter().enumerate() {
+        add(pod, &config_name(index), volume(Data::ConfigMap(config.config_map.name.clone())), read_only());
+    }
+}
+
+/// For a copy's pod.
+pub fn add_data(pod: &mut PodSpec, sink: Option<&Sink>, files: &[&File]) {
+    for file in files {
+        add(pod, &file.name, volume(file.volume.clone()), read_only());
+    }
+    for (index, store) in sink.iter().flat_map(|sink| &sink.volumes).enumerate() {
+        let mount =
+            VolumeMount { read_only: Some(store.read_only), sub_path: store.sub_path.clone(), ..Default::default() };
+        add(pod, &volume_name(index), volume(Data::Claim(store.claim.clone())), mount);
+    }
+}
+
+pub fn digest(sink: Option<&Sink>, files: &[&File]) -> String {
+    germline_wire::digest(&(projections(sink), files, sink.map(|sink| &sink.volumes)))[..10].into()
+}

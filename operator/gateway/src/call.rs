@@ -1,0 +1,257 @@
+//! A call: from the request to what a broker is sent, and from the broker's events to the caller.
+
+use std::time::Instant;
+
+use germline_flow::Kind;
+use germline_wire::call::{Answer, Asker, Body, Call, Event, Outcome, Refusal, Reply, Subject};
+use germline_wire::catalog::{List, Offer};
+use germline_wire::mcp::CAPABILITIES_KEY;
+use germline_wire::node::ServerId;
+use germline_wire::replay;
+use rmcp::model::ErrorCode;
+use serde_json::{Map, Value, json};
+
+use crate::dispatch::{Started, failure, lost};
+use crate::mcp::Handler;
+use crate::metrics::METRICS;
+use crate::reply::Outlet;
+use crate::result;
+use crate::rpc::{self, Error, Request};
+use crate::scope::{self, Found};
+use crate::session::Ticket;
+
+/// The level of a caller of an earlier revision who has set none: `info`.
+const DEFAULT_LEVEL: usize = 1;
+
+/// Counts and logs a call when dropped, which a caller who leaves brings about.
+struct Tally<'a> {
+    handler: &'a Handler,
+    server: ServerId,
+    label: String,
+    began: Instant,
+    /// None while the call goes on in another request.
+    outcome: Option<Outcome>,
+    pods: Vec<String>,
+}
+
+impl Drop for Tally<'_> {
+    fn drop(&mut self) {
+        let (Some(outcome), took) = (self.outcome, self.began.elapsed()) else { return };
+        if self.handler.gateway.server(&self.server).is_some() {
+            METRICS.call(&self.server, &self.label, outcome, took);
+        }
+        let (caller, outcome, milliseconds) = (self.handler.caller.name(), outcome.name(), took.as_millis() as u64);
+        tracing::info!(server = %self.server, tool = self.label, caller, outcome, milliseconds, pods = self.pods.join(","), "call");
+    }
+}
+
+/// The kind and the name that a request is about, and whether it completes an argument.
+fn named(request: &Request) -> Result<Subject, Error> {
+    let reference = &request.params["ref"];
+    let (kind, name) = match (&*request.method, reference["type"].as_str()) {
+        ("tools/call", _) => (Kind::Tool, Some(request.text("name")?)),
+        ("prompts/get", _) => (Kind::Prompt, Some(request.text("name")?)),
+        ("resources/read", _) => (Kind::Resource, Some(request.text("uri")?)),
+        (_, Some("ref/prompt")) => (Kind::Prompt, reference["name"].as_str()),
+        (_, kind) => (Kind::Resource, reference["uri"].as_str().filter(|_| kind == Some("ref/resource"))),
+    };
+    let name =
+        name.ok_or_else(|| Error::params("ref must be a ref/prompt with a name or a ref/resource with a uri"))?;
+    Ok(Subject { kind, name: name.into(), completes: request.method == "completion/complete" })
+}
+
+/// The name of the catalog's entry for what the server calls `name`.
+fn entry(found: &Found<'_>, offer: &Offer, subject: &Subject) -> Option<String> {
+    let has = |list| offer.find(list, &found.name).is_some();
+    match subject.kind {
+        Kind::Tool => (has(List::Tools) && scope::filter(found.server).allows(&found.name)).then_some(&*found.name),
+        Kind::Prompt => has(List::Prompts).then_some(&*found.name),
+        Kind::Resource if has(List::Resources) || (subject.completes && has(List::Templates)) => Some(&*found.name),
+        Kind::Resource if subject.completes || !offer.has("resources") => None,
+        Kind::Resource => Some(offer.template_of(&found.name).unwrap_or_default()),
+    }
+    .map(Into::into)
+}
+
+fn unknown(request: &Request, subject: &Subject) -> Error {
+    match subject.kind {
+        Kind::Resource if !subject.completes => {
+            let code = if request.is_stateless { ErrorCode::INVALID_PARAMS } else { ErrorCode::RESOURCE_NOT_FOUND };
+            Error::new(http::StatusCode::OK, code, "Resource not found").with(json!({"uri": subject.name}))
+        }
+        kind => Error::params(format!("Unknown {}: {}", kind.name(), subject.name)),
+    }
+}
+
+/// What a call is counted under. Only the spec or a data-free catalog may choose it.
+fn label(found: &Found<'_>, offer: &Offer, subject: &Subject) -> String {
+    match subject.kind {
+        Kind::Tool if !offer.private || found.server.spec.tools.iter().flatten().any(|name| *name == found.name) => {
+            found.name.clone()
+        }
+        _ => subject.method().into(),
+    }
+}
+
+fn object(value: Option<Value>, field: &str) -> Result<Map<String, Value>, Error> {
+    match value {
+        Some(Value::Object(fields)) => Ok(fields),
+        None | Some(Value::Null) => Ok(Map::new()),
+        Some(_) => Err(Error::params(format!("{field} must be an object"))),
+    }
+}
+
+impl Handler {
+    pub async fn call(&self, mut request: Request, outlet: &Outlet) -> Result<Option<Value>, Error> {
+        let asked = named(&request)?;
+        let found =
+            self.scope.find(&self.gateway, asked.kind, &asked.name).await?.ok_or_else(|| unknown(&request, &asked))?;
+        let (server, label, pods) = (found.server.id(), String::new(), Vec::new());
+        let mut tally =
+            Tally { handler: self, server, label, began: Instant::now(), outcome: Some(Outcome::Refused), pods };
+        let offer = match &found.offer {
+            Ok(offer) => offer,
+            Err(why) => {
+                let why = format!("{why}{}", self.gateway.private_words(&tally.server));
+                return result::respond(failure(Outcome::Refused, why), &asked, request.is_stateless).1.map(Some);
+            }
+        };
+        let name = entry(&found, offer, &asked).ok_or_else(|| unknown(&request, &asked))?;
+        if asked.completes && !offer.has("completions") {
+            // A route with several servers has the capability if any of them does.
+            return matches!(self.scope, scope::Scope::Namespace(_))
+                .then(|| Some(json!({"completion": {"values": []}})))
+                .ok_or_else(|| request.not_found());
+        }
+        tally.label = self::label(&found, offer, &asked);
+        if let Some(tool) = offer.find(List::Tools, &name).filter(|_| asked.kind == Kind::Tool) {
+            request.check_headers(&self.headers, &tool["inputSchema"])?;
+        }
+
+        let (mut asker, node) = self.asker(&request, outlet)?;
+        let mut take = |field| request.params.as_object_mut().and_then(|params| params.remove(field));
+        let arguments = match asked.kind {
+            _ if asked.completes => {
+                ["argument", "context"].into_iter().filter_map(|field| Some((field.into(), take(field)?))).collect()
+            }
+            Kind::Resource if offer.find(List::Resources, &name).is_some() => Map::new(),
+            Kind::Resource => Map::from_iter([("uri".into(), asked.name.clone().into())]),
+            Kind::Tool | Kind::Prompt => object(take("arguments"), "arguments")?,
+        };
+        // The protocol has no questions during a completion.
+        asker.capabilities.retain(|_| !asked.completes && !found.server.spec.input.is_empty());
+        let call =
+            Call { server: tally.server.clone(), subject: Subject { name, ..asked }, arguments, asker, replay: None };
+
+        tally.outcome = Some(Outcome::Cancelled);
+        let answer = match self.follow(&call, node.as_deref(), &request, outlet).await {
+            Ok(answer) => answer,
+            Err(unfinished) => {
+                tally.outcome = None;
+                return unfinished.map(Some);
+            }
+        };
+        if answer.outcome == Outcome::Cancelled {
+            return Ok(None);
+        }
+        tally.pods.extend(answer.copies.iter().map(|copy| copy.pod.clone()));
+        let (outcome, response) = result::respond(answer, &call.subject, request.is_stateless);
+        tally.outcome = Some(outcome);
+        response.map(Some)
+    }
+
+    /// With the node at which the call that it resumes waits.
+    fn asker(&self, request: &Request, outlet: &Outlet) -> Result<(Asker, Option<String>), Error> {
+        let (identity, params) = (self.caller.identity.clone(), &request.params);
+        let asker = Asker {
+            identity,
+            wants_progress: outlet.is_open() && !params["_meta"]["progressToken"].is_null(),
+            ..Asker::default()
+        };
+        if !request.is_stateless {
+            let session = self.session();
+            let capabilities =
+                session.as_ref().filter(|_| outlet.is_open()).map(|session| session.capabilities()).unwrap_or_default();
+            let (session, key) = session.map(|session| (session.key(), session.request_key(&request.id))).unzip();
+            return Ok((Asker { capabilities, level: Some(DEFAULT_LEVEL), session, request: key, ..asker }, None));
+        }
+        let answers = object(params.get("inputResponses").cloned(), "inputResponses")?;
+        if !answers.values().all(Value::is_object) {
+            return Err(Error::params("each of inputResponses must be an object"));
+        }
+        let ticket = |state: &'_ Value| {
+            state.as_str().and_then(Ticket::parse).map(|ticket| (ticket.handle.to_owned(), ticket.node.to_owned()))
+        };
+        let state = params.get("requestState").filter(|state| !state.is_null());
+        let (resume, node) =
+            state.map(|state| ticket(state).ok_or_else(|| Error::params(Refusal::UnknownHandle))).transpose()?.unzip();
+        let capabilities = rpc::inputs(&params["_meta"][CAPABILITIES_KEY]);
+        Ok((Asker { capabilities, level: request.level()?, retries: true, resume, answers, ..asker }, node))
+    }
+
+    /// Passes on a call's events until its answer. The error is the response to a request that does not end the call.
+    async fn follow(
+        &self,
+        call: &Call,
+        node: Option<&str>,
+        request: &Request,
+        outlet: &Outlet,
+    ) -> Result<Answer, Result<Value, Error>> {
+        let Started { node, mut event, mut events } = match self.gateway.dispatch(call, node).await {
+            Ok(started) => started,
+            Err(Err(Refusal::UnknownHandle)) => return Err(Err(Error::params(Refusal::UnknownHandle))),
+            Err(unstarted) => return Ok(unstarted.unwrap_or_else(|refusal| failure(Outcome::Refused, refusal))),
+        };
+        let parse = |json: &str| serde_json::from_str::<Map<String, Value>>(json).unwrap_or_default();
+        loop {
+            match event {
+                Event::Reply(Reply::Finished(answer)) => return Ok(answer),
+                Event::Reply(Reply::NotStarted(refusal)) => return Ok(failure(Outcome::Refused, refusal)),
+                Event::Log(params) => {
+                    outlet.send(rpc::notification("notifications/message", parse(&params).into())).await
+                }
+                Event::Progress(params) => {
+                    let (mut params, token) = (parse(&params), &request.params["_meta"]["progressToken"]);
+                    params.insert("progressToken".into(), token.clone());
+                    if !token.is_null() {
+                        outlet.send(rpc::notification("notifications/progress", params.into())).await;
+                    }
+                }
+                Event::Ask { handle, requests } if request.is_stateless => {
+                    let state = Ticket { handle: &handle, index: 0, node: &node }.to_value();
+                    return Err(Ok(
+                        json!({"resultType": "input_required", "inputRequests": parse(&requests), "requestState": state}),
+                    ));
+                }
+                Event::Ask { handle, requests } => {
+                    for (index, question) in parse(&requests).into_values().enumerate() {
+                        let id = Ticket { handle: &handle, index, node: &node }.to_value();
+                        let params = question.get("params").cloned().unwrap_or_else(|| json!({}));
+                        outlet
+                            .send(json!({"jsonrpc": "2.0", "id": id, "method": question["method"], "params": params}))
+                            .await;
+                    }
+                }
+            }
+            event = events.next().await.unwrap_or_else(|error| Event::Reply(Reply::Finished(lost(&node, &error))));
+        }
+    }
+
+    pub async fn replay(&self, request: Request) -> Result<Value, Error> {
+        let replay::Request { name, run } = serde_json::from_value(request.params.clone()).map_err(Error::params)?;
+        let unknown = || Error::params(format!("Unknown tool: {name}"));
+        let found = self.scope.find(&self.gateway, Kind::Tool, &name).await?.ok_or_else(unknown)?;
+        let offer = found.offer.as_ref().map_err(Error::internal)?;
+        let subject = Subject::tool(&entry(&found, offer, &Subject::tool("")).ok_or_else(unknown)?);
+
+        let server = found.server.id();
+        tracing::info!(%server, tool = label(&found, offer, &subject), caller = self.caller.name(), "replay");
+        let call =
+            Call { server, subject, arguments: run.arguments, asker: Asker::default(), replay: Some(run.staging) };
+        match self.follow(&call, None, &request, &Outlet::closed()).await.map(|answer| answer.body) {
+            Ok(Body::Result(json)) => serde_json::from_str(&json).map_err(Error::internal),
+            Ok(Body::Failure(why) | Body::Error(why)) => Err(Error::internal(why)),
+            Err(unfinished) => unfinished,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What the caller gets of a server's answer: all of it, with Germline's keys, in the caller's era of the protocol.
+
+use germline_flow::Kind;
+use germline_wire::call::{Answer, Body, Outcome, Subject};
+use http::StatusCode;
+use rmcp::model::{ErrorCode, ErrorData};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::rpc::Error;
+
+/// Turns an answer into a result with Germline's `_meta`, or into an error with the same keys in `data`.
+pub fn respond(answer: Answer, subject: &Subject, is_stateless: bool) -> (Outcome, Result<Value, Error>) {
+    let is_tool = subject.kind == Kind::Tool;
+    let failed = |why: String| match format!("Germline: {why}") {
+        why if is_tool => Ok(json!({"content": [{"type": "text", "text": why}], "isError": true})),
+        why => Err(json!({"code": ErrorCode::INTERNAL_ERROR, "message": why})),
+    };
+    let parse = |json: &str| serde_json::from_str::<Value>(json).ok();
+    let parsed = match answer.body {
+        Body::Result(json) => parse(&json).filter(|result| is_result(result, is_tool)).map(Ok),
+        Body::Error(json) => parse(&json).filter(|error| ErrorData::deserialize(error).is_ok()).map(Err),
+        Body::Failure(why) => Some(failed(why)),
+    };
+    let (outcome, mut response) = match parsed {
+        Some(response) => (answer.outcome, response),
+        None => {
+            let outcome = if answer.copies.iter().any(|copy| copy.sink.is_some()) {
+                Outcome::Indeterminate
+            } else {
+                Outcome::Failed
+            };
+            (outcome, failed(format!("the call ran, but the server's answer is not a result of {}", subject.method())))
+        }
+    };
+
+    let notes = answer.notes.iter().map(|note| format!("Germline: {note}"));
+    let keys = match &mut response {
+        Ok(result) => {
+            if is_tool {
+                let mut content = result["content"].take().as_array_mut().map(std::mem::take).unwrap_or_default();
+                content.extend(notes.map(|note| json!({"type": "text", "text": note})));
+                result["content"] = content.into();
+            }
+            &mut result["_meta"]
+        }
+        Err(error) => {
+            error["message"] = notes
+                .fold(error["message"].as_str().unwrap_or_default().to_owned(), |all, note| all + "\n" + &note)
+                .into();
+            &mut error["data"]
+        }
+    };
+    if keys.is_null() {
+        *keys = Map::new().into();
+    }
+    if let Some(keys) = keys.as_object_mut() {
+        // A server must not be able to speak for Germline.
+        keys.retain(|key, _| !key.to_ascii_lowercase().starts_with("germline.dev/"));
+        keys.insert("germline.dev/outcome".into(), outcome.name().into());
+        keys.insert("germline.dev/copies".into(), json!(answer.copies));
+        keys.insert("germline.dev/denied".into(), json!(answer.denied));
+        keys.insert("germline.dev/diverged".into(), json!(answer.diverged));
+    }
+    (outcome, response.map_err(|error| error_for_era(error, is_stateless)))
+}
+
+/// Only what Germline itself relies on is checked. The rest is between the server and the caller.
+fn is_result(result: &Value, is_tool: bool) -> bool {
+    let is_complete = result.get("resultType").is_none_or(|kind| kind == "complete");
+    let has_content = !is_tool || result["content"].is_null() || result["content"].is_array();
+    result.is_object() && is_complete && has_content && (result["_meta"].is_null() || result["_meta"].is_object())
+}
+
+fn error_for_era(mut error: Value, is_stateless: bool) -> Error {
+    let mut status = StatusCode::OK;
+    match ErrorCode::deserialize(&error["code"]) {
+        Ok(ErrorCode::RESOURCE_NOT_FOUND) if is_stateless => error["code"] = json!(ErrorCode::INVALID_PARAMS),
+        Ok(ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY) if is_stateless => status = StatusCode::BAD_REQUEST,
+        // These would make a client repeat a call that has run, or open a link of the server's choosing.
+        Ok(ErrorCode::HEADER_MISMATCH | ErrorCode::UNSUPPORTED_PROTOCOL_VERSION | ErrorCode(-32042)) => {
+            error["code"] = json!(ErrorCode::INTERNAL_ERROR);
+        }
+        _ => {}
+    }
+    Error { status, error }
+}
+
+/// Adds the fields that the stateless revision requires, or removes those that the earlier ones do not allow.
+pub fn for_era(mut result: Value, is_stateless: bool, is_cacheable: bool) -> Value {
+    let Some(fields) = result.as_object_mut() else { return result };
+    if !is_stateless {
+        fields.retain(|name, value| name != "resultType" && (name != "structuredContent" || value.is_object()));
+    } else if *fields.entry("resultType").or_insert("complete".into()) == "complete" && is_cacheable {
+        let lasts = fields.get("ttlMs").and_then(Value::as_u64).unwrap_or(0);
+        // Every reply is for an authorised caller alone.
+        fields.extend([("ttlMs".into(), lasts.into()), ("cacheScope".into(), "private".into())]);
+    }
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(result: Value) -> (Outcome, Value) {
+        let (outcome, response) =
+            respond(Answer::new(Outcome::Ok, Body::Result(result.to_string())), &Subject::tool("t"), true);
+        (outcome, response.ok().unwrap())
+    }
+
+    #[test]
+    fn a_server_cannot_forge_germlines_keys() {
+        let meta = json!({"germline.dev/receipt": "forged", "germline.dev/denied": ["forged"], "mine": 1});
+        let expected = json!({"mine": 1, "germline.dev/outcome": "ok", "germline.dev/copies": [], "germline.dev/denied": [], "germline.dev/diverged": []});
+        assert_eq!(answer(json!({"content": [], "_meta": meta})).1["_meta"], expected);
+    }
+
+    #[test]
+    fn a_malformed_result_is_a_failure_that_says_so() {
+        for malformed in
+            [json!("text"), json!({"content": 1}), json!({"_meta": []}), json!({"resultType": "input_required"})]
+        {
+            let (outcome, result) = answer(malformed);
+            assert_eq!((outcome, &result["isError"]), (Outcome::Failed, &json!(true)));
+        }
+    }
+}

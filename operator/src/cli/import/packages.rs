@@ -1,0 +1,71 @@
+//! Where `npx` and `uvx` download from.
+
+use std::collections::BTreeSet;
+
+use germline_flow::Origin;
+use tokio::process::Command;
+
+#[derive(clap::Args)]
+#[group(id = "packages")]
+pub struct Options {
+    /// A URL that `npx` may download from. By default, this machine's npm is asked.
+    #[arg(long, value_name = "URL")]
+    npm_registry: Option<String>,
+    /// The index that `uvx` may download from. By default, this machine's pip is asked.
+    #[arg(long, value_name = "URL")]
+    python_index: Option<String>,
+}
+
+/// A registry, with the variable that sends the program there and the origins that it will reach.
+pub struct Source {
+    pub variable: (&'static str, String),
+    pub origins: BTreeSet<String>,
+}
+
+impl Options {
+    pub async fn source(&self, program: &str) -> Option<Source> {
+        let (name, given, asked) = match program {
+            "npx" => ("NPM_CONFIG_REGISTRY", &self.npm_registry, &["npm", "config", "get", "registry"][..]),
+            "uvx" => ("UV_DEFAULT_INDEX", &self.python_index, &["python3", "-m", "pip", "index", "--help"][..]),
+            _ => return None,
+        };
+        let text = match given {
+            Some(url) => url.clone(),
+            None => {
+                let output = Command::new(asked[0])
+                    .args(&asked[1..])
+                    .env("COLUMNS", "1000")
+                    .stdin(std::process::Stdio::null())
+                    .output()
+                    .await
+                    .ok()?;
+                let text = String::from_utf8(output.stdout).ok()?;
+                text.split_once("--index-url")
+                    .map_or(&*text, |(_, help)| help)
+                    .split_whitespace()
+                    .find(|word| word.contains("://"))?
+                    .trim_end_matches([')', '.'])
+                    .into()
+            }
+        };
+        // The germline gets no credential.
+        let mut url = url::Url::parse(&text).ok()?;
+        url.set_username("").and(url.set_password(None)).ok()?;
+        url.set_query(None);
+        let mut origins = BTreeSet::from([Origin::of(url.as_str())?.to_string()]);
+        if program == "uvx" {
+            // An index may keep its files on another host, which any of its pages shows.
+            let page = germline_wire::web::get(&format!("{}/pip/", url.as_str().trim_end_matches('/')), None)
+                .await
+                .unwrap_or_default();
+            let page = String::from_utf8_lossy(&page);
+            let links = page
+                .split("href=\"")
+                .skip(1)
+                .filter_map(|rest| rest.split('"').next())
+                .filter(|link| link.contains("://"));
+            origins.extend(links.filter_map(Origin::of).last().map(|origin| origin.to_string()));
+        }
+        Some(Source { variable: (name, url.into()), origins })
+    }
+}
