@@ -153,7 +153,7 @@ async fn a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_t
             .contains("private")
     );
     let read = Answer(caller.request("resources/read", json!({"uri": "test://static-text"})).await?);
-    assert_eq!(sinks(read), json!(["stats", null]));
+    assert_eq!(sinks(read), json!(["stats"]));
     assert!(!cluster::metrics().await?.contains("test://") && !cluster::logs().await?.contains("private/data"));
     Ok(())
 }

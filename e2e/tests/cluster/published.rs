@@ -76,7 +76,7 @@ async fn mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may()
     let space = Space::new("folders").await?;
     let (repository, documents) =
         (space.claim_as("repository", "ReadWriteOnce").await?, space.claim_as("documents", "ReadWriteOnce").await?);
-    let prepare = "cd $0 && git init -q && git config user.name a && git config user.email a@corp.example && echo hello >README \
+    let prepare = "cd $0 && chown 0 . && git init -q && git config user.name a && git config user.email a@corp.example && echo hello >README \
                    && mkdir $1/drafts $1/published && echo final >$1/published/a && chown -R 65532:65532 $0 $1";
     cluster::run("sh", &["-c", prepare, &repository.to_string_lossy(), &documents.to_string_lossy()], "").await?;
     let (mut git, mut files) =

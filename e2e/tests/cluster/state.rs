@@ -32,6 +32,10 @@ async fn each_caller_keeps_a_copy_of_their_own_until_it_is_idle() -> Result<()> 
     let bobs = count(&bob).await?;
     assert!(bobs.0 == 1 && bobs.1 != pod);
 
+    // The users of one account, as `germline connect` names them.
+    let shared = caller.again().token(&ada).with("germline-user", "guest").call("count", json!({})).await?;
+    assert_eq!(shared.json()?["memory"], 1);
+
     // A cancelled call leaves the state, and a crash takes only that caller's.
     let mut leaving = caller.again().token(&ada);
     let code = "print(json.dumps({'method': 'notifications/message', 'params': {'level': 'info'}}), flush=True); time.sleep(1)";
@@ -85,6 +89,7 @@ async fn calls_take_turns_over_all_germlines_and_a_server_that_starts_with_its_v
     let spec = |sink| probe(json!({"replicas": 2, "env": env, "startup": {"sink": "store"}, "sinks": [store(sink)]}));
     for (name, sink, expected) in [("turns", json!({}), "2"), ("control", json!({"maxConcurrent": 2}), "1")] {
         std::fs::write(folder.join("count"), "0")?;
+        std::os::unix::fs::chown(folder.join("count"), Some(65532), None)?;
         let caller = space.serve(name, spec(sink)).await?;
         eventually(async || holds!(space.status(name).await?["readyCopies"] == 2)).await?;
         // Each waits a while for the other to have begun.

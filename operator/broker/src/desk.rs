@@ -3,9 +3,11 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::Stream;
 use germline_wire::call::{Answer, Body, Call, Control, Event, Outcome, Refusal, Reply};
+use germline_wire::node::ServerId;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
@@ -16,6 +18,8 @@ use crate::voice::{Answers, PATIENCE, Said};
 
 /// How many sessions' log levels are remembered.
 const MAX_LEVELS: usize = 4096;
+/// How many calls of one server may keep their result for a caller who has not come back.
+const MAX_ENDED: usize = 8;
 
 #[derive(Default)]
 pub struct Desk {
@@ -37,6 +41,8 @@ struct Question {
 struct Parked {
     /// A digest of the call, which the caller must repeat.
     call: String,
+    server: ServerId,
+    since: Instant,
     said: mpsc::Receiver<Said>,
     _expiry: AbortOnDropHandle<()>,
 }
@@ -46,6 +52,7 @@ struct Conversation {
     desk: Arc<Desk>,
     said: Option<mpsc::Receiver<Said>>,
     identity: String,
+    server: ServerId,
     /// The call's digest, if the caller retries.
     call: Option<String>,
     request: Option<String>,
@@ -76,6 +83,7 @@ impl Desk {
             .map(|(_, level)| *level);
         call.asker.level = level.or(call.asker.level);
         self.cancellable.lock().extend(request.clone().map(|request| (request, cancelled.clone())));
+        let server = call.server.clone();
         let said = match call.asker.resume.take() {
             Some(handle) => self.resume(&handle, digest.as_deref(), call),
             None => start(call),
@@ -84,6 +92,7 @@ impl Desk {
             desk: self.clone(),
             said: Some(said),
             identity,
+            server,
             call: digest,
             request,
             cancelled,
@@ -114,6 +123,19 @@ impl Desk {
                 said
             }
         }
+    }
+
+    /// The pool bounds the parked calls that still run, and this bounds the others.
+    fn forget_ended(&self, server: &ServerId) {
+        let mut questions = self.questions.lock();
+        let ended = |(handle, question): (&String, &Question)| {
+            let parked =
+                question.parked.as_ref().filter(|parked| parked.server == *server && parked.said.is_closed())?;
+            Some((parked.since, handle.clone()))
+        };
+        let mut ended: Vec<_> = questions.iter().filter_map(ended).collect();
+        ended.sort();
+        ended.iter().rev().skip(MAX_ENDED).for_each(|(_, handle)| _ = questions.remove(handle));
     }
 
     /// Says whether it found what the message is about.
@@ -178,7 +200,14 @@ impl Conversation {
                 tokio::time::sleep(PATIENCE * 2).await;
                 desk.questions.lock().remove(&handle);
             });
-            Some(Parked { call, said: self.said.take()?, _expiry: AbortOnDropHandle::new(expiry) })
+            self.desk.forget_ended(&self.server);
+            Some(Parked {
+                call,
+                server: self.server.clone(),
+                since: Instant::now(),
+                said: self.said.take()?,
+                _expiry: AbortOnDropHandle::new(expiry),
+            })
         });
         self.asked.extend(parked.is_none().then(|| handle.clone()));
         let (identity, keys) = (self.identity.clone(), requests.keys().cloned().collect());

@@ -233,6 +233,8 @@ impl Process {
                 Transport::Stdio(stdio) => stdio.receive().await?,
                 Transport::Web { web, .. } => web.receive().await?,
             };
+            // A line of a JSON log may have an id too.
+            let is_response = message.contains_key("result") || message.contains_key("jsonrpc");
             let mut take = |key| message.remove(key).unwrap_or_default();
             return Ok(match (take("method"), take("id")) {
                 (Value::String(method), Value::Null) => Heard::Notification { method, params: take("params") },
@@ -240,7 +242,7 @@ impl Process {
                 (Value::String(method), id) if id.is_number() || id.as_str().is_some_and(|id| id.len() <= 256) => {
                     Heard::Request { id, method, params: take("params") }
                 }
-                (Value::Null, id) if id == self.last_id => Heard::Response(match take("error") {
+                (Value::Null, id) if is_response && id == self.last_id => Heard::Response(match take("error") {
                     Value::Null => Ok(take("result")),
                     error => Err(error),
                 }),

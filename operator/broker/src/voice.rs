@@ -92,8 +92,8 @@ impl Voice {
     /// The JSON-RPC error for the caller, if this may not be asked.
     pub fn refusal(&self, request: &Value) -> Option<Value> {
         let kind = request["method"].as_str().and_then(Input::of_method).filter(|kind| self.allowed.contains(kind));
-        // A link would take what the copy knows to a host that is no sink.
-        match kind.filter(|_| request["params"]["mode"] != "url") {
+        // A link would take what the copy knows to a host that is no sink. No server is told that it may offer tools.
+        match kind.filter(|_| request["params"]["mode"] != "url" && request["params"]["tools"].is_null()) {
             Some(kind) if self.capabilities.contains(&kind) => None,
             Some(kind) => Some(json!({
                 "code": -32021,

@@ -23,6 +23,8 @@ use crate::session::Ticket;
 /// The level of a caller of an earlier revision who has set none: `info`.
 const DEFAULT_LEVEL: usize = 1;
 
+const MAX_URI: usize = 8192;
+
 /// Counts and logs a call when dropped, which a caller who leaves brings about.
 struct Tally<'a> {
     handler: &'a Handler,
@@ -57,6 +59,9 @@ fn named(request: &Request) -> Result<Subject, Error> {
     };
     let name =
         name.ok_or_else(|| Error::params("ref must be a ref/prompt with a name or a ref/resource with a uri"))?;
+    if name.len() > MAX_URI {
+        return Err(Error::params(format!("a name or a URI may have {MAX_URI} bytes")));
+    }
     Ok(Subject { kind, name: name.into(), completes: request.method == "completion/complete" })
 }
 
@@ -91,6 +96,10 @@ fn label(found: &Found<'_>, offer: &Offer, subject: &Subject) -> String {
         }
         _ => subject.method().into(),
     }
+}
+
+fn is_wanted(log: &Map<String, Value>, level: Option<usize>) -> bool {
+    level.is_some() && log.get("level").and_then(|name| rpc::level(name).ok()) >= level
 }
 
 fn object(value: Option<Value>, field: &str) -> Result<Map<String, Value>, Error> {
@@ -162,7 +171,7 @@ impl Handler {
 
     /// With the node at which the call that it resumes waits.
     fn asker(&self, request: &Request, outlet: &Outlet) -> Result<(Asker, Option<String>), Error> {
-        let (identity, params) = (self.caller.identity.clone(), &request.params);
+        let (identity, params) = (self.identity.clone(), &request.params);
         let asker = Asker {
             identity,
             wants_progress: outlet.is_open() && !params["_meta"]["progressToken"].is_null(),
@@ -207,6 +216,8 @@ impl Handler {
             match event {
                 Event::Reply(Reply::Finished(answer)) => return Ok(answer),
                 Event::Reply(Reply::NotStarted(refusal)) => return Ok(failure(Outcome::Refused, refusal)),
+                // A request that resumes a call has its own level.
+                Event::Log(params) if call.asker.retries && !is_wanted(&parse(&params), call.asker.level) => {}
                 Event::Log(params) => {
                     outlet.send(rpc::notification("notifications/message", parse(&params).into())).await
                 }

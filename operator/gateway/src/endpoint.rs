@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use germline_flow::{Host, Origin};
-use germline_wire::call::{MAX_REQUEST_BYTES, MAX_VALUES, PROXIED_AUTHORIZATION, count_values};
+use germline_wire::call::{MAX_REQUEST_BYTES, MAX_VALUES, PROXIED_AUTHORIZATION, USER_HEADER, count_values};
 use germline_wire::node::ServerId;
 use germline_wire::web::Stream;
 use http::request::Parts;
@@ -90,7 +90,11 @@ async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>, is_allowed: 
             return Err(reject(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Type must be application/json"));
         }
         let (body, headers) = (rpc::parse(&read(body).await?)?, std::mem::take(&mut head.headers));
-        Ok(Handler { gateway: gateway.clone(), caller, scope, headers }.answer(body).await)
+        let identity = match headers.get(USER_HEADER) {
+            Some(user) => germline_wire::digest(&(&caller.identity, user.as_bytes())),
+            None => caller.identity.clone(),
+        };
+        Ok(Handler { gateway: gateway.clone(), caller, identity, scope, headers }.answer(body).await)
     };
     served.await.unwrap_or_else(|Error { status, error }| {
         let mut response = reply::json(status, &rpc::response(None, Err(error)));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use germline_wire::call::Control;
+use germline_wire::call::{Control, MAX_RESULT_BYTES};
 use germline_wire::catalog::List;
 use germline_wire::mcp::{HANDSHAKE, SERVER_INFO_KEY, SESSION_HEADER, STATELESS, VERSION_HEADER};
 use germline_wire::replay;
@@ -24,12 +24,10 @@ const MAX_BATCH: usize = 32;
 pub struct Handler {
     pub gateway: Arc<Gateway>,
     pub caller: Arc<Caller>,
+    /// Whose state and questions these are: the caller's, or those of one user of a shared account.
+    pub identity: String,
     pub scope: Scope,
     pub headers: HeaderMap,
-}
-
-fn own_info() -> Value {
-    json!({"name": "germline", "version": env!("CARGO_PKG_VERSION")})
 }
 
 impl Handler {
@@ -62,9 +60,14 @@ impl Handler {
             let Error { status, error } = Error::malformed(ErrorCode::INVALID_REQUEST, why);
             return reply::json(status, &rpc::response(None, Err(error)));
         }
-        let mut responses = Vec::new();
+        let (mut responses, mut bytes) = (Vec::new(), 0);
         for message in messages {
-            responses.extend(self.take(message, &Outlet::closed()).await.map(|(_, response)| response));
+            let response = match rpc::id_of(&message).filter(|_| bytes > MAX_RESULT_BYTES) {
+                None => self.take(message, &Outlet::closed()).await.map(|(_, response)| response),
+                id => Some(rpc::response(id, Err(Error::internal("not run: the batch's results are too large").error))),
+            };
+            bytes += response.as_ref().map_or(0, |response| response.to_string().len());
+            responses.extend(response);
         }
         if responses.is_empty() {
             reply::empty(StatusCode::ACCEPTED)
@@ -96,19 +99,14 @@ impl Handler {
     }
 
     pub fn session(&self) -> Option<Session<'_>> {
-        Session::of(&self.headers, &self.caller.identity)
+        Session::of(&self.headers, &self.identity)
     }
 
     async fn pass_answer(&self, id: &Value, response: germline_wire::call::Response) -> Result<(), Error> {
         if let Some(Ticket { handle, index, node }) = id.as_str().and_then(Ticket::parse)
             && let Some(broker) = self.gateway.broker(node)
             && broker
-                .control(&Control::Answer {
-                    identity: self.caller.identity.clone(),
-                    handle: handle.into(),
-                    index,
-                    response,
-                })
+                .control(&Control::Answer { identity: self.identity.clone(), handle: handle.into(), index, response })
                 .await
         {
             return Ok(());
@@ -128,6 +126,13 @@ impl Handler {
             }
             (replay::METHOD, ..) => Some(self.replay(request).await?),
             ("server/discover", true, _) | ("initialize", false, _) => Some(self.greet(&request).await),
+            ("subscriptions/listen", true, _) => {
+                // Nothing can be subscribed to, so the subscription is empty and ends at once.
+                let meta = json!({"io.modelcontextprotocol/subscriptionId": request.id});
+                let params = json!({"_meta": meta, "notifications": {}});
+                outlet.send(rpc::notification("notifications/subscriptions/acknowledged", params)).await;
+                Some(json!({"_meta": meta}))
+            }
             ("ping", false, _) => Some(json!({})),
             ("logging/setLevel", false, _) => {
                 let level = rpc::level(&request.params["level"])?;
@@ -139,7 +144,22 @@ impl Handler {
             }
             _ => return Err(request.not_found()),
         };
-        Ok(result.map(|result| crate::result::for_era(result, is_stateless, is_cacheable)))
+        let Some(mut result) = result else { return Ok(None) };
+        if is_stateless && result.is_object() && result["_meta"][SERVER_INFO_KEY].is_null() {
+            result["_meta"][SERVER_INFO_KEY] = self.info().await;
+        }
+        Ok(Some(crate::result::for_era(result, is_stateless, is_cacheable)))
+    }
+
+    /// The server's name and version on its own route, and otherwise Germline's.
+    async fn info(&self) -> Value {
+        let offer = match &self.scope {
+            Scope::Server(server) => self.gateway.offer(server).await.ok(),
+            Scope::Namespace(_) => None,
+        };
+        let info = offer.map(|offer| offer.server_info.clone());
+        info.filter(|info| info.is_object() && Implementation::deserialize(info).is_ok())
+            .unwrap_or_else(|| json!({"name": "germline", "version": env!("CARGO_PKG_VERSION")}))
     }
 
     async fn list(&self, request: &Request, list: List) -> Result<Value, Error> {
@@ -158,21 +178,22 @@ impl Handler {
     async fn greet(&self, request: &Request) -> Value {
         let offers = self.scope.offers(&self.gateway).await.unwrap_or_default();
         let own = offers.first().map(|(_, offer)| offer).filter(|_| matches!(self.scope, Scope::Server(_)));
-        let capabilities =
-            offers.iter().flat_map(|(_, offer)| &offer.capabilities).map(String::as_str).chain(["tools"]);
+        // A client asks only once, and a server that is not ready yet may turn out to have any.
+        let is_waiting = offers.len() < self.scope.servers().len();
+        let has = |name: &&str| is_waiting || *name == "tools" || offers.iter().any(|(_, offer)| offer.has(name));
+        let capabilities = ["tools", "prompts", "resources", "completions", "logging"].into_iter().filter(has);
         let mut greeting = json!({"capabilities": capabilities.map(|name| (name, json!({}))).collect::<Value>()});
         if let Some(instructions) = own.and_then(|offer| offer.instructions.as_deref()) {
             greeting["instructions"] = instructions.into();
         }
-        let info = own.map(|offer| &offer.server_info).filter(|info| Implementation::deserialize(*info).is_ok());
-        let info = info.cloned().unwrap_or_else(own_info);
+
         if request.is_stateless {
             greeting["supportedVersions"] = rpc::revisions().collect();
-            greeting["_meta"] = json!({SERVER_INFO_KEY: info});
         } else {
             let asked =
                 rpc::revisions().find(|known| *known != STATELESS && request.params["protocolVersion"] == *known);
-            (greeting["protocolVersion"], greeting["serverInfo"]) = (asked.unwrap_or(HANDSHAKE).into(), info);
+            (greeting["protocolVersion"], greeting["serverInfo"]) =
+                (asked.unwrap_or(HANDSHAKE).into(), self.info().await);
         }
         greeting
     }

@@ -18,6 +18,8 @@ const FRESH: Duration = Duration::from_secs(300);
 const STALE: Duration = Duration::from_secs(3600);
 /// The least time between two fetches, which anyone can ask for with an unknown key.
 const PAUSE: Duration = Duration::from_secs(5);
+/// Shorter than a review may take, so that older keys can still be used.
+const PATIENCE: Duration = Duration::from_secs(8);
 
 #[derive(clap::Args)]
 #[group(id = "oidc")]
@@ -106,9 +108,15 @@ impl Provider {
         if let Some(keys) = known(FRESH).filter(|keys| suffice(keys)) {
             return Ok(keys);
         }
-        let mut tried = self.tried.lock().await;
+        let mut tried = match (self.tried.try_lock(), known(STALE).filter(|keys| suffice(keys))) {
+            (Ok(tried), _) => tried,
+            (Err(_), Some(keys)) => return Ok(keys),
+            (Err(_), None) => self.tried.lock().await,
+        };
         if tried.is_none_or(|when| when.elapsed() >= PAUSE) {
-            match self.fetch().await {
+            // Also set first, since a caller who leaves drops the fetch.
+            *tried = Some(Instant::now());
+            match async { tokio::time::timeout(PATIENCE, self.fetch()).await? }.await {
                 Ok(keys) => *self.keys.lock() = Some((keys.into(), Instant::now())),
                 Err(error) => {
                     tracing::warn!(issuer = self.issuer, error = germline_wire::causes(&error), "cannot fetch the keys")

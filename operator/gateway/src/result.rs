@@ -19,7 +19,9 @@ pub fn respond(answer: Answer, subject: &Subject, is_stateless: bool) -> (Outcom
     let parse = |json: &str| serde_json::from_str::<Value>(json).ok();
     let parsed = match answer.body {
         Body::Result(json) => parse(&json).filter(|result| is_result(result, is_tool)).map(Ok),
-        Body::Error(json) => parse(&json).filter(|error| ErrorData::deserialize(error).is_ok()).map(Err),
+        Body::Error(json) => {
+            parse(&json).filter(|error| error.is_object() && ErrorData::deserialize(error).is_ok()).map(Err)
+        }
         Body::Failure(why) => Some(failed(why)),
     };
     let (outcome, mut response) = match parsed {
@@ -51,8 +53,9 @@ pub fn respond(answer: Answer, subject: &Subject, is_stateless: bool) -> (Outcom
             &mut error["data"]
         }
     };
-    if keys.is_null() {
-        *keys = Map::new().into();
+    if !keys.is_object() {
+        let own = Some(keys.take()).filter(|data| !data.is_null());
+        *keys = Map::from_iter(own.map(|data| ("value".into(), data))).into();
     }
     if let Some(keys) = keys.as_object_mut() {
         // A server must not be able to speak for Germline.
@@ -114,6 +117,15 @@ mod tests {
         let meta = json!({"germline.dev/receipt": "forged", "germline.dev/denied": ["forged"], "mine": 1});
         let expected = json!({"mine": 1, "germline.dev/outcome": "ok", "germline.dev/copies": [], "germline.dev/denied": [], "germline.dev/diverged": []});
         assert_eq!(answer(json!({"content": [], "_meta": meta})).1["_meta"], expected);
+    }
+
+    #[test]
+    fn no_form_of_error_escapes_germlines_keys() {
+        let respond =
+            |error: Value| respond(Answer::new(Outcome::Ok, Body::Error(error.to_string())), &Subject::tool("t"), true);
+        assert_eq!(respond(json!([1, "x", null])).0, Outcome::Failed);
+        let data = &respond(json!({"code": 1, "message": "x", "data": "own"})).1.err().unwrap().error["data"];
+        assert_eq!((&data["value"], &data["germline.dev/denied"]), (&json!("own"), &json!([])));
     }
 
     #[test]

@@ -36,6 +36,17 @@ pub fn filter(server: &GermlineTool) -> Filter {
 }
 
 impl Scope {
+    pub fn servers(&self) -> &[Arc<GermlineTool>] {
+        match self {
+            Self::Server(server) => std::slice::from_ref(server),
+            Self::Namespace(servers) => servers,
+        }
+    }
+
+    fn unready(&self, offers: &[(&GermlineTool, Arc<Offer>)]) -> Vec<String> {
+        let names = self.servers().iter().map(|server| server.id().name);
+        names.filter(|name| offers.iter().all(|(server, _)| server.metadata.name.as_ref() != Some(name))).collect()
+    }
     /// A server that is not ready does not hide the others.
     pub async fn offers(&self, gateway: &Gateway) -> Result<Vec<(&GermlineTool, Arc<Offer>)>, String> {
         match self {
@@ -61,15 +72,23 @@ impl Scope {
             for entry in offer.list(list).iter().filter(|entry| list != List::Tools || filter.allows(list.key(entry))) {
                 let own = list.key(entry);
                 let servers = owners.entry(own).or_default();
-                servers.extend((!is_named && !servers.contains(&server)).then(|| server.clone()));
+                if !is_named && servers.is_empty() {
+                    let claimants = offers.iter().filter(|(_, offer)| {
+                        !is_shared
+                            || offer.find(list, own).is_some()
+                            || (list == List::Resources && offer.template_of(own).is_some())
+                    });
+                    servers.extend(claimants.map(|(server, _)| server.id().name));
+                }
                 entries.push((if is_shared && is_named { format!("{server}_{own}") } else { own.into() }, entry));
             }
         }
-        let mut omitted = BTreeMap::new();
+        let unready = self.unready(&offers).into_iter().map(|name| (name, "this server is not ready".to_owned()));
+        let mut omitted: BTreeMap<_, _> = unready.collect();
         entries.retain(|(name, entry)| {
             let why = match &owners[list.key(entry)][..] {
                 _ if is_named && name.len() > MAX_NAME => format!("the name is longer than {MAX_NAME} bytes"),
-                servers @ [_, _, ..] => format!("the servers {} all list it", servers.join(", ")),
+                servers @ [_, _, ..] => format!("the servers {} all have it", servers.join(", ")),
                 _ => return true,
             };
             omitted.insert(name.clone(), why).is_some_and(|_| false)
@@ -123,7 +142,15 @@ impl Scope {
         let mut offers = self.offers(gateway).await.map_err(Error::internal)?;
         let is_listed =
             |offer: &Offer| [List::Resources, List::Templates].iter().any(|list| offer.find(*list, uri).is_some());
+        let unready = self.unready(&offers);
         offers.retain(|(_, offer)| is_listed(offer) || offer.template_of(uri).is_some());
+        if !unready.is_empty() && offers.iter().any(|(_, offer)| !is_listed(offer)) {
+            let why = format!(
+                "this resource may be one of {}, which is not ready; use a server's own route",
+                unready.join(", ")
+            );
+            return Err(Error::internal(why));
+        }
         if offers.len() > 1 {
             let names: Vec<_> = offers.iter().map(|(server, _)| server.id().name).collect();
             let why = format!("the servers {} all have this resource; use the route of one of them", names.join(", "));

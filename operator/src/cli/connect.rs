@@ -175,14 +175,17 @@ impl Bridge {
     }
 }
 
-/// A desktop client has neither the shell's PATH nor its KUBECONFIG, so both are spelt out.
+/// A desktop client has neither the shell's KUBECONFIG nor its PATH, where credential plugins are found.
 fn config(client: Client, options: &Options, namespace: &str, name: Option<&str>) -> Result<Value> {
     let route = name.map_or(namespace.into(), |name| format!("{namespace}/{name}"));
     let args = [vec!["connect".into(), route], options.gateway.words()].concat();
     let mut server = json!({"type": "stdio", "command": std::env::current_exe()?, "args": args});
     if let Some(paths) = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty()) {
         let paths = std::env::split_paths(&paths).filter_map(|path| std::path::absolute(path).ok());
-        server["env"] = json!({"KUBECONFIG": std::env::join_paths(paths)?.to_string_lossy()});
+        server["env"]["KUBECONFIG"] = std::env::join_paths(paths)?.to_string_lossy().into();
+    }
+    if let Ok(path) = std::env::var("PATH") {
+        server["env"]["PATH"] = path.into();
     }
     let field = if let Client::Vscode = client { "servers" } else { "mcpServers" };
     Ok(json!({field: {name.unwrap_or(namespace): server}}))

@@ -6,13 +6,13 @@ use anyhow::{Context, Result, bail};
 use futures::TryStreamExt;
 use germline_api::GermlineTool;
 use germline_flow::{Policy, Tool};
-use germline_wire::call::{MAX_RESULT_BYTES, PROXIED_AUTHORIZATION};
+use germline_wire::call::{MAX_RESULT_BYTES, PROXIED_AUTHORIZATION, USER_HEADER};
 use germline_wire::mcp::{self, HANDSHAKE, VERSION_HEADER};
 use http::{Response, StatusCode};
-use k8s_openapi::api::authentication::v1::TokenRequest;
+use k8s_openapi::api::authentication::v1::{SelfSubjectReview, TokenRequest};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::client::Body;
-use kube::config::KubeConfigOptions;
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -37,11 +37,12 @@ pub struct Options {
 }
 
 impl Options {
-    /// These options, as words for another run.
+    /// These options, as words for another run, which must not follow a change of the current context.
     pub fn words(&self) -> Vec<String> {
         let system = Some(&self.germline_namespace).filter(|namespace| *namespace != "germline-system");
+        let context = self.context.clone().or_else(|| Kubeconfig::read().ok()?.current_context);
         let flags = [
-            ("context", self.context.as_ref()),
+            ("context", context.as_ref()),
             ("germline-namespace", system),
             ("service-account", self.service_account.as_ref()),
         ];
@@ -67,6 +68,8 @@ pub struct Server {
     client: Client,
     path: String,
     token: Token,
+    /// A digest of the kubeconfig's user, since others may call as the same service account.
+    user: Option<String>,
 }
 
 enum Token {
@@ -103,8 +106,18 @@ impl Server {
             .send(http::Request::post(path("http")).body(Body::empty())?)
             .await
             .context("cannot reach the API server")?;
-        let path = path(if probe.status() == StatusCode::UPGRADE_REQUIRED { "https" } else { "http" });
-        let server = Self { id, client, path, token };
+        let path = path(match probe.status() {
+            StatusCode::UPGRADE_REQUIRED => "https",
+            StatusCode::UNAUTHORIZED => "http",
+            status => {
+                bail!("cannot reach the gateway: {}", complaint(status, &probe.into_body().collect_bytes().await?))
+            }
+        });
+        let user = match token {
+            Token::Given(_) => None,
+            Token::Requested { .. } => Some(whoami(&client).await?),
+        };
+        let server = Self { id, client, path, token, user };
         server.token(false).await.map(|_| server)
     }
 
@@ -129,6 +142,7 @@ impl Server {
                 .header(PROXIED_AUTHORIZATION, format!("Bearer {}", self.token(was_refused).await?))
                 .header("content-type", "application/json")
                 .header("accept", mcp::ACCEPT);
+            let request = self.user.iter().fold(request, |request, user| request.header(USER_HEADER, user));
             let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
             self.client
                 .send(request.body(serde_json::to_vec(message)?.into())?)
@@ -214,6 +228,12 @@ pub fn split(id: &str, default_namespace: &str) -> Result<(String, String)> {
     };
     anyhow::ensure!(valid(namespace) && valid(name), "{id:?} is not NAMESPACE/NAME");
     Ok((namespace.to_ascii_lowercase(), name.to_ascii_lowercase()))
+}
+
+async fn whoami(client: &Client) -> Result<String> {
+    let review = Api::all(client.clone()).create(&Default::default(), &SelfSubjectReview::default()).await;
+    let user = review.context("cannot ask who the kubeconfig's user is")?.status.and_then(|status| status.user_info);
+    Ok(germline_wire::sha256(user.and_then(|user| user.username).unwrap_or_default()))
 }
 
 async fn request_token(client: &Client, (namespace, name): &(String, String)) -> Result<String> {

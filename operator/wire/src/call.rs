@@ -11,6 +11,8 @@ use crate::replay::Staging;
 
 /// Stands for `Authorization` in a request that comes through the API server's proxy, which takes that header itself.
 pub const PROXIED_AUTHORIZATION: &str = "x-germline-authorization";
+/// Keeps the users of one account apart. It gives no right, so it needs no check.
+pub const USER_HEADER: &str = "germline-user";
 
 /// The most that a caller may send in one request.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;

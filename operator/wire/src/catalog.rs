@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use wildmatch::WildMatch;
 
 /// The longest name that MCP allows a tool.
 pub const MAX_NAME: usize = 128;
@@ -84,8 +83,13 @@ impl Offer {
     /// The first template that fits the URI, with each expression taken as any text.
     pub fn template_of(&self, uri: &str) -> Option<&str> {
         let fits = |template: &&str| {
-            let literals = template.split('{').map(|part| part.split_once('}').map_or(part, |(_, literal)| literal));
-            WildMatch::new(&literals.collect::<Vec<_>>().join("*")).matches(uri)
+            let mut literals =
+                template.split('{').map(|part| part.split_once('}').map_or(part, |(_, literal)| literal));
+            let (first, last) = (literals.next().unwrap_or_default(), literals.next_back());
+            let between = last.and_then(|last| uri.strip_prefix(first)?.strip_suffix(last));
+            let found =
+                between.and_then(|rest| literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1)));
+            found.is_some() || *template == uri
         };
         self.templates.iter().map(|entry| List::Templates.key(entry)).find(fits)
     }

@@ -3,9 +3,12 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-/// The flags of `docker run` that take no value.
-const SWITCHES: [&str; 11] =
-    ["-i", "-t", "-it", "-ti", "-q", "--rm", "--init", "--interactive", "--tty", "--read-only", "--privileged"];
+/// The flags of `docker run` that take no value, and those that take one.
+const SWITCHES: &str =
+    "-i -t -it -ti -d -q --rm --init --interactive --tty --detach --quiet --read-only --privileged --no-healthcheck";
+const OPTIONS: &str = "-e -v -p -u -w -l -m -h --env --env-file --entrypoint --volume --mount --name --network --net --publish --user \
+                       --workdir --label --memory --cpus --hostname --add-host --dns --platform --pull --cap-add --cap-drop \
+                       --security-opt --tmpfs --shm-size";
 
 pub struct Command {
     pub image: String,
@@ -27,10 +30,13 @@ impl Command {
             server["command"].as_str().filter(|command| !command.trim().is_empty()).context("it has no command")?;
         ensure!(server["args"].is_null() || server["args"].is_array(), "its args are not a list");
         ensure!(server["env"].is_null() || server["env"].is_object(), "its env is not an object");
-        let mut words: Vec<String> = match server["args"].as_array() {
-            Some(args) => [command.into()].into_iter().chain(args.iter().map(text)).collect(),
-            None => command.split_whitespace().map(Into::into).collect(),
-        };
+        // A path may have spaces, but a command that starts with a bare name is a whole line.
+        let is_path = command.split_whitespace().next().is_some_and(|first| first.contains(['/', '\\']))
+            && !command.contains(" -");
+        let mut words: Vec<String> =
+            if is_path { vec![command.into()] } else { command.split_whitespace().map(Into::into).collect() };
+        ensure!(!words[0].contains('='), "its command must be one program, with its variables in env");
+        words.extend(server["args"].as_array().into_iter().flatten().map(text));
         if words.len() > 2 && program(&words[0]) == "cmd" && words[1].eq_ignore_ascii_case("/c") {
             words.drain(..2);
         }
@@ -41,6 +47,9 @@ impl Command {
             .flatten()
             .map(|(name, value)| (name.clone(), (!value.is_null()).then(|| text(value))));
         let mut this = Self { image: String::new(), program: None, args, env: env.collect(), notes: Vec::new() };
+        if !server["envFile"].is_null() {
+            this.notes.push("Add the variables of its envFile.".into());
+        }
         this.image = match &*program {
             "docker" | "podman" => return this.docker_run(),
             "npx" => "node:24-slim".into(),
@@ -62,10 +71,11 @@ impl Command {
             let word = words.next().context("its `docker run` names no image")?;
             let (flag, value) = match word.split_once('=') {
                 _ if !word.starts_with('-') => break word,
-                _ if SWITCHES.contains(&&*word) => continue,
+                _ if SWITCHES.split(' ').any(|switch| switch == word) => continue,
                 _ if word.len() > 2 && word.starts_with("-e") => ("-e", word[2..].trim_start_matches('=').to_owned()),
                 Some((flag, value)) => (flag, value.to_owned()),
-                None => (&*word, words.next().unwrap_or_default()),
+                None if OPTIONS.split(' ').any(|option| option == word) => (&*word, words.next().unwrap_or_default()),
+                None => bail!("its `docker run` has a flag that is not understood; write it as --flag=value"),
             };
             match (flag, value.split_once('=')) {
                 ("-e" | "--env", Some((name, value))) => self.env.push((name.into(), Some(value.into()))),

@@ -104,13 +104,18 @@ async fn convert(options: &Options, name: &str, server: &Value) -> Result<Import
     if server["command"].is_null() && (server["url"].is_string() || server["serverUrl"].is_string()) {
         bail!("it is a remote server, and Germline runs only local ones");
     }
-    let Command { image, program, args, env, mut notes } = Command::read(server)?;
+    ensure!(server["disabled"] != true, "it is disabled");
+    let Command { image, program, args, mut env, mut notes } = Command::read(server)?;
     let mut spec = Map::from_iter([("image".to_owned(), image.into())]);
     let mut sorter = Sorter::new(env.iter().map(|(name, _)| name));
-    let (mut env, args) = (sorter.env(env), sorter.args(args));
+    let registry = env.extract_if(.., |(name, _)| packages::names_a_registry(name)).last().and_then(|(_, url)| url);
+    let (mut env, args) = (sorter.env(env), sorter.args(args, program.as_deref() == Some("npx")));
+    if args.iter().filter(|word| !word.starts_with('-') && !word.contains("$(")).count() > 1 {
+        notes.push("A password that looks like any other word cannot be recognised; check args.".into());
+    }
     if let Some(program) = &program {
         spec.insert("command".into(), json!([program]));
-        match options.packages.source(program).await {
+        match options.packages.source(program, registry).await {
             Some(packages::Source { variable: (name, value), origins }) => {
                 env.insert(0, json!({"name": name, "value": value}));
                 spec.insert("startup".into(), json!({"endpoints": endpoints(origins)}));
@@ -124,17 +129,20 @@ async fn convert(options: &Options, name: &str, server: &Value) -> Result<Import
     spec.extend(
         [("args".into(), json!(args)), ("env".into(), json!(env))].into_iter().filter(|(_, list)| *list != json!([])),
     );
-    if args.iter().any(|word| word.starts_with(['/', '~']) || word.starts_with("./") || word.contains(":\\")) {
+    if args.iter().any(|word| {
+        word.starts_with(['/', '~']) || word.starts_with("./") || word.contains("${") || word.contains(":\\")
+    }) {
         notes.push("Paths of your machine do not exist in the cluster; declare them as files or volumes.".into());
     }
 
     let (secrets, mut urls) = (sorter.found, sorter.urls);
     if !secrets.is_empty() || !urls.is_empty() {
-        // Germline cannot swap a placeholder in a protocol that it does not read.
-        let is_plain = urls.iter().any(|url| url.starts_with("tcp:"));
+        if secrets.iter().any(|(key, _)| sorter.plain.contains(key)) {
+            notes.push("The server sees each Plain credential, as a protocol other than HTTP needs.".into());
+        }
         let credential = |(key, _): &(String, _)| {
             let mut credential = json!({"secretKeyRef": {"name": name, "key": key}, "env": key});
-            is_plain.then(|| credential["delivery"] = "Plain".into());
+            sorter.plain.contains(key).then(|| credential["delivery"] = "Plain".into());
             credential
         };
         if urls.is_empty() {

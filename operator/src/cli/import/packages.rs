@@ -22,15 +22,20 @@ pub struct Source {
     pub origins: BTreeSet<String>,
 }
 
+pub fn names_a_registry(variable: &str) -> bool {
+    ["NPM_CONFIG_REGISTRY", "UV_DEFAULT_INDEX", "UV_INDEX_URL"].iter().any(|name| name.eq_ignore_ascii_case(variable))
+}
+
 impl Options {
-    pub async fn source(&self, program: &str) -> Option<Source> {
+    /// `own` is the registry that the server's variables name.
+    pub async fn source(&self, program: &str, own: Option<String>) -> Option<Source> {
         let (name, given, asked) = match program {
             "npx" => ("NPM_CONFIG_REGISTRY", &self.npm_registry, &["npm", "config", "get", "registry"][..]),
             "uvx" => ("UV_DEFAULT_INDEX", &self.python_index, &["python3", "-m", "pip", "index", "--help"][..]),
             _ => return None,
         };
-        let text = match given {
-            Some(url) => url.clone(),
+        let text = match given.clone().or(own) {
+            Some(url) => url,
             None => {
                 let output = Command::new(asked[0])
                     .args(&asked[1..])

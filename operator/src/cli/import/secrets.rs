@@ -6,38 +6,12 @@ use serde_json::{Value, json};
 use url::Url;
 
 /// Parts of the names of variables and flags that hold secrets.
-const SECRET: [&str; 14] = [
-    "auth", "bearer", "cookie", "cred", "header", "key", "pass", "pat", "private", "pw", "secret", "session", "token",
-    "webhook",
-];
+const SECRET: &str = "auth bearer conn cookie cred dsn header key pass pat private pw secret session token webhook";
 /// Last words of the names of variables that hold none.
-const PUBLIC: [&str; 25] = [
-    "database",
-    "db",
-    "dir",
-    "directory",
-    "domain",
-    "email",
-    "env",
-    "file",
-    "format",
-    "host",
-    "hostname",
-    "lang",
-    "level",
-    "locale",
-    "mode",
-    "model",
-    "name",
-    "path",
-    "port",
-    "region",
-    "timeout",
-    "timezone",
-    "transport",
-    "tz",
-    "user",
-];
+const PUBLIC: &str = "database db dir directory domain email env file format host hostname id ids lang level locale mode model \
+                      name partition path port pythonioencoding region timeout timezone toolsets transport tz user username";
+/// These are passwords and keys as often as not.
+const SHORT_FLAGS: [&str; 6] = ["-a", "-p", "-P", "-k", "-t", "-H"];
 const PORTS: [(&str, u16); 9] = [
     ("postgres", 5432),
     ("postgresql", 5432),
@@ -58,12 +32,14 @@ pub struct Sorter {
     pub found: Found,
     /// The endpoints that the values name.
     pub urls: BTreeSet<String>,
+    /// The secrets that go with a protocol which Germline does not read, so that no placeholder can stand for them.
+    pub plain: BTreeSet<String>,
     taken: BTreeSet<String>,
 }
 
 fn names_a_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace("path", "").replace("pattern", "");
-    SECRET.iter().any(|part| name.contains(part))
+    SECRET.split(' ').any(|part| name.contains(part))
 }
 
 /// Whether it has a run of characters that no word, name or version has.
@@ -75,7 +51,26 @@ fn looks_random(text: &str) -> bool {
 
 /// A reference to the client's own environment or prompts, as in `${env:TOKEN}`.
 fn is_reference(value: &str) -> bool {
-    value.starts_with("${") && value.ends_with('}')
+    value.contains("${")
+}
+
+/// Whether it has the form `user:password@`, `user/password@` or `;password=`, or is a user's name with more after it.
+fn has_a_login(name: &str, value: &str) -> bool {
+    let is_package = value.starts_with('@') || value.starts_with("npm:");
+    (!is_package && value.rsplit_once('@').is_some_and(|(login, _)| login.contains([':', '/'])))
+        || has_a_secret_pair(value)
+        || (value.contains(':') && (name == "-u" || name.to_ascii_lowercase().contains("user")))
+}
+
+fn has_a_secret_pair(text: &str) -> bool {
+    text.split([';', '&', ',', ' ', '?']).any(|pair| pair.split_once('=').is_some_and(|(name, _)| names_a_secret(name)))
+}
+
+/// Go's programs spell their options with one dash.
+fn is_long_option(word: &str) -> bool {
+    matches!(word, "-transport" | "-port" | "-path" | "-addr" | "-address" | "-timeout" | "-toolsets")
+        || names_a_secret(word.split('=').next().unwrap_or_default())
+            && word.bytes().all(|c| c.is_ascii_lowercase() || c == b'-')
 }
 
 /// As a spec's text, in which `$` has a meaning.
@@ -96,8 +91,29 @@ impl Sorter {
         let stem = if stem.is_empty() || looks_random(&stem) { "ARGUMENT".into() } else { stem.to_ascii_uppercase() };
         let mut names = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
         let name = names.find(|name| self.taken.insert(name.clone())).unwrap_or_default();
-        self.found.push((name.clone(), (!is_reference(value)).then(|| value.into())));
+        self.keep(&name, Some(value));
         format!("$({name})")
+    }
+
+    fn keep(&mut self, name: &str, value: Option<&str>) {
+        let scheme = value.and_then(|value| value.split_once("://")).map(|(scheme, _)| scheme.to_ascii_lowercase());
+        if scheme.is_some_and(|scheme| !scheme.contains("http") && !scheme.starts_with("ws")) {
+            self.plain.insert(name.into());
+        }
+        self.found.push((name.into(), value.filter(|value| !is_reference(value)).map(Into::into)));
+    }
+
+    /// The spec's text for a value in which only a bearer token is secret, such as a header or Notion's JSON of them.
+    fn bearer(&mut self, hint: &str, value: &str) -> Option<String> {
+        let (before, rest) = value.split_once("Bearer ")?;
+        let (token, after) = rest.split_at(rest.find('"').unwrap_or(rest.len()));
+        let is_known = |word: &str| {
+            matches!(word, "" | "Authorization" | "Notion" | "Version")
+                || (word.len() <= 4 && word.parse::<u16>().is_ok())
+        };
+        let is_bare =
+            [before, after].iter().flat_map(|text| text.split(['{', '}', '"', ':', ',', ' ', '-'])).all(is_known);
+        is_bare.then(|| format!("{before}Bearer {}{after}", self.hide(&format!("{hint}_token"), token)))
     }
 
     /// The spec's text for a URL, if all that is secret in it is its password. Either way its origin is noted.
@@ -106,7 +122,10 @@ impl Sorter {
         let port = url.port().or(PORTS.iter().find(|(scheme, _)| *scheme == url.scheme()).map(|(_, port)| *port));
         let is_web = matches!(url.scheme(), "http" | "https" | "ws" | "wss");
         // A password with a slash in it makes the user's name pass for the host.
-        if looks_random(url.host_str()?) || url[url::Position::BeforePath..].contains('@') {
+        if looks_random(url.host_str()?)
+            || url.host_str()?.contains([';', '=', ','])
+            || url[url::Position::BeforePath..].contains('@')
+        {
             return Some(None);
         }
         self.urls.extend(if is_web {
@@ -117,6 +136,9 @@ impl Sorter {
         let has_secret_query = url.query_pairs().any(|(name, _)| is_web || names_a_secret(&name));
         let is_lone_user = !url.username().is_empty() && (is_web || url.password().is_none());
         if has_secret_query
+            || has_a_secret_pair(url.path())
+            || is_reference(text)
+            || names_a_secret(hint) && is_web
             || is_lone_user
             || url.fragment().is_some()
             || looks_random(&url[url::Position::BeforePath..])
@@ -126,24 +148,38 @@ impl Sorter {
         }
         let Some(password) = url.password().map(String::from) else { return Some(Some(literal(text))) };
         url.set_password(Some("PASSWORD")).ok()?;
-        Some(Some(literal(url.as_str()).replacen(
-            ":PASSWORD@",
-            &format!(":{}@", self.hide(&format!("{hint}_password"), &password)),
-            1,
-        )))
+        let reference = self.hide(&format!("{hint}_password"), &password);
+        self.plain.extend(self.found.last().filter(|_| !is_web).map(|(name, _)| name.clone()));
+        Some(Some(literal(url.as_str()).replacen(":PASSWORD@", &format!(":{reference}@"), 1)))
     }
 
     /// The public variables.
     pub fn env(&mut self, variables: Vec<(String, Option<String>)>) -> Vec<Value> {
         let mut public = Vec::new();
+        let value_of =
+            |name: String| variables.iter().find(|(other, _)| *other == name).and_then(|(_, value)| value.clone());
+        // As in REDIS_HOST, REDIS_PORT and REDIS_PWD.
+        for stem in variables.iter().filter_map(|(name, _)| name.strip_suffix("HOST")).filter(|stem| !stem.is_empty()) {
+            let known = PORTS.iter().find(|(scheme, _)| {
+                stem.to_ascii_lowercase().starts_with(scheme) || (stem == "PG" && *scheme == "postgres")
+            });
+            if let (Some(host), Some((scheme, port))) = (value_of(format!("{stem}HOST")), known) {
+                self.url(
+                    "",
+                    &format!("{scheme}://{host}:{}", value_of(format!("{stem}PORT")).unwrap_or(port.to_string())),
+                );
+                self.plain.extend(variables.iter().map(|(name, _)| name.clone()).filter(|name| name.starts_with(stem)));
+            }
+        }
         for (name, value) in variables {
-            let value = value.filter(|value| !is_reference(value));
             let last = name.rsplit(['_', '.', '-']).next().unwrap_or_default().to_ascii_lowercase();
             let text = value.as_deref().and_then(|value| match self.url(&name, value) {
+                Some(url) => url,
+                _ if value.contains("Bearer ") => self.bearer(&name, value),
                 _ if ["", "true", "false", "0", "1"].contains(&&*value.to_ascii_lowercase()) => Some(value.into()),
                 _ if names_a_secret(&name) => None,
-                Some(url) => url,
-                None => (PUBLIC.contains(&&*last)
+                None => (PUBLIC.split(' ').any(|word| word == last)
+                    && !has_a_login(&name, value)
                     && !looks_random(value)
                     && !value.contains(['=', '{'])
                     && !value.contains("://"))
@@ -152,13 +188,13 @@ impl Sorter {
             match text {
                 Some(text) => public.push(json!({"name": name, "value": text})),
                 None if self.found.iter().any(|(other, _)| *other == name) => {}
-                None => self.found.push((name, value)),
+                None => self.keep(&name, value.as_deref()),
             }
         }
         public
     }
 
-    pub fn args(&mut self, words: Vec<String>) -> Vec<String> {
+    pub fn args(&mut self, words: Vec<String>, is_npx: bool) -> Vec<String> {
         let (mut flag, mut output) = (String::new(), Vec::new());
         for word in words {
             let is_flag = |name: &str| {
@@ -168,6 +204,12 @@ impl Sorter {
             };
             let (before, hint, value) = match word.split_once('=') {
                 Some((name, value)) if is_flag(name) => (format!("{name}="), name.to_owned(), value),
+                _ if word.len() > 2
+                    && SHORT_FLAGS.iter().any(|flag| word.starts_with(flag))
+                    && !is_long_option(&word) =>
+                {
+                    (word[..2].to_owned(), word[..2].to_owned(), &word[2..])
+                }
                 _ if is_flag(&word) && (word.starts_with("--") || !names_a_secret(&flag)) => {
                     flag.clone_from(&word);
                     output.push(word);
@@ -175,17 +217,19 @@ impl Sorter {
                 }
                 _ => (String::new(), flag.clone(), &*word),
             };
-            // `-p` and `-k` are passwords and keys as often as not.
-            let is_secret = names_a_secret(&hint)
-                || (matches!(&*hint, "-p" | "-k" | "-t" | "-H")
-                    && value.parse::<u16>().is_err()
-                    && !value.starts_with('@'));
+            let is_usual = value.parse::<u16>().is_ok()
+                || matches!(value, "stdio" | "sse" | "http" | "streamable-http")
+                // The package of `npx -p`.
+                || (hint == "-p" && before.is_empty() && is_npx && output.iter().all(|word: &String| word.starts_with('-')));
+            let is_secret = names_a_secret(&hint) || (SHORT_FLAGS.contains(&&*hint) && !is_usual);
             let has_a_label =
                 value.rsplit_once([':', '=']).is_some_and(|(label, _)| names_a_secret(label) || label.contains("://"));
             let text = match self.url(&hint, value) {
-                _ if is_secret || is_reference(value) => None,
                 Some(url) => url,
-                None => (!looks_random(value) && !has_a_label).then(|| literal(value)),
+                _ if value.contains("Bearer ") => self.bearer(&hint, value),
+                _ if value.starts_with("${workspaceFolder}") => Some(literal(value)),
+                _ if is_secret || is_reference(value) => None,
+                None => (!looks_random(value) && !has_a_label && !has_a_login(&hint, value)).then(|| literal(value)),
             };
             output.push(before + &text.unwrap_or_else(|| self.hide(&hint, value)));
             flag.clear();
@@ -204,12 +248,45 @@ mod tests {
                      postgres://me:p%40ss@db.example/shop Authorization:Bearer https://a.example/?sig=x cost$";
         let mut sorter = Sorter::default();
         assert_eq!(
-            sorter.args(given.split_whitespace().map(Into::into).collect()).join(" "),
+            sorter.args(given.split_whitespace().map(Into::into).collect(), true).join(" "),
             "-y @scope/server-name@2026.8.31 --port 80 --api-key $(API_KEY) --token=$(TOKEN) $(ARGUMENT) \
              postgres://me:$(PASSWORD)@db.example/shop $(ARGUMENT_2) $(ARGUMENT_3) cost$$"
         );
         assert_eq!(sorter.found[3], ("PASSWORD".into(), Some("p%40ss".into())));
         assert_eq!(Vec::from_iter(sorter.urls), ["https://a.example", "tcp://db.example:5432"]);
+    }
+
+    #[test]
+    fn no_form_of_login_is_printed() {
+        let given = "--dsn root:XYZ@tcp(db.example:3306)/shop jdbc:oracle:thin:scott/XYZ@db sqlserver://db.example/;password=XYZ;user=sa \
+                     sqlserver://db.example;password=XYZ -pXYZ -a XYZ -P XYZ -p XYZ --user admin:XYZ --header Bearer_XYZ";
+        let mut sorter = Sorter::default();
+        let args = sorter.args(given.split_whitespace().map(Into::into).collect(), true);
+        let env = [
+            ("MYSQL_DATABASE", "root:XYZ@tcp(db)/shop"),
+            ("API_USER", "admin:XYZ"),
+            ("H", r#"{"Authorization":"Bearer a","X-Id":"XYZ"}"#),
+        ];
+        let env = sorter.env(env.map(|(name, value)| (name.into(), Some(value.into()))).into());
+        let printed = format!("{args:?}{env:?}{:?}", sorter.urls);
+        assert!(!printed.contains("XYZ"), "{printed}");
+    }
+
+    #[test]
+    fn only_a_databases_secrets_are_plain_and_a_bearer_token_keeps_its_frame() {
+        let given = [
+            ("REDIS_HOST", "r.example"),
+            ("REDIS_PWD", "a"),
+            ("OTHER_KEY", "b"),
+            ("H", r#"{"Authorization": "Bearer c"}"#),
+        ];
+        let mut sorter = Sorter::default();
+        let public = sorter.env(given.map(|(name, value)| (name.into(), Some(value.into()))).into());
+        assert_eq!(public[1]["value"], r#"{"Authorization": "Bearer $(H_TOKEN)"}"#);
+        assert!(sorter.plain.contains("REDIS_PWD") && !sorter.plain.contains("OTHER_KEY"));
+        assert!(sorter.urls.contains("tcp://r.example:6379"));
+        let words = ["-y", "-p", "package", "server", "-t", "stdio"];
+        assert_eq!(sorter.args(words.map(Into::into).into(), true), words);
     }
 
     #[test]
