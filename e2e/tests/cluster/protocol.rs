@@ -109,7 +109,7 @@ async fn a_namespace_pages_its_lists_and_reports_collisions_and_long_names() -> 
     );
     assert_eq!(
         first["_meta"]["germline.dev/omitted"][1],
-        json!({"name": "test://static-text", "reason": "the servers many, web all list it"})
+        json!({"name": "test://static-text", "reason": "the servers many, web all have it"})
     );
     assert_has(
         &refusal(all.request("resources/read", json!({"uri": "test://static-text"})).await),
@@ -155,5 +155,36 @@ async fn a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_t
     let read = Answer(caller.request("resources/read", json!({"uri": "test://static-text"})).await?);
     assert_eq!(sinks(read), json!(["stats"]));
     assert!(!cluster::metrics().await?.contains("test://") && !cluster::logs().await?.contains("private/data"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_http_server_gets_a_new_session_when_its_own_has_ended_and_its_500_is_no_result() -> Result<()> {
+    let space = Space::new("session").await?;
+    let server = "import http.server, json
+class Handler(http.server.BaseHTTPRequestHandler):
+ sessions = 0
+ def do_POST(self):
+  message = json.loads(self.rfile.read(int(self.headers['content-length'])))
+  method, session = message['method'], self.headers['mcp-session-id']
+  Handler.sessions += method == 'initialize'
+  tools = [{'name': name, 'inputSchema': {'type': 'object'}} for name in ['session', 'fail']]
+  result = {'capabilities': {'tools': {}}, 'tools': tools, 'content': [{'type': 'text', 'text': session}]}
+  self.send_response(200 if method != 'tools/call' else 404 if session == '1' else 500 if message['params']['name'] == 'fail' else 200)
+  self.send_header('mcp-session-id', Handler.sessions); self.send_header('content-type', 'application/json'); self.end_headers()
+  self.wfile.write(json.dumps({'jsonrpc': '2.0', 'id': message.get('id'), 'result': result}).encode())
+http.server.HTTPServer(('127.0.0.1', 8000), Handler).serve_forever()";
+    let spec = json!({"command": ["python3", "-c", server], "transport": {"http": {"port": 8000}}});
+    let mut caller = space.serve("web", probe(spec)).await?;
+    assert_eq!(caller.call("session", json!({})).await?.text(), "2");
+    let failed = caller.call("fail", json!({})).await?;
+    assert_eq!((&*failed.outcome(), failed.text().contains("HTTP 500")), ("failed", true), "{failed:?}");
+
+    let listen = json!({"notifications": {"toolsListChanged": true}});
+    let messages = caller.stateless(json!({})).begin("subscriptions/listen", listen).await?.all().await?;
+    assert_eq!(
+        (&messages[0]["params"]["notifications"], &messages[1]["result"]["resultType"]),
+        (&json!({}), &json!("complete"))
+    );
     Ok(())
 }

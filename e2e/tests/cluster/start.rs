@@ -53,6 +53,9 @@ async fn npx_and_uvx_download_once_for_each_germline_and_no_copy_reaches_the_reg
         &space.condition("cut-off", "Stalled", "ServerExited").await?,
         &["it was refused \"packages.corp.example\"", "spec.startup.endpoints"],
     );
+    let sinks = json!([{"name": "api", "receives": ["all"], "endpoints": [registry.endpoint("")]}]);
+    space.declare("overlap", spec("npx", json!({"sinks": sinks}))?).await?;
+    assert_has(&space.condition("overlap", "Stalled", "InvalidSpec").await?, &["startup.endpoints and the sink api"]);
     Ok(())
 }
 

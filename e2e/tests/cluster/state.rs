@@ -69,6 +69,9 @@ def count():
         .request("germline.dev/replay", json!({"name": "count", "run": {"arguments": {}, "staging": {"replies": {}}}}))
         .await?;
     assert_eq!(std::fs::read_dir(&folder)?.count(), 2);
+    // A save that the server does not wait for is finished before the next call begins.
+    caller.run("import threading; threading.Timer(0.1, Path('/state/late').touch).start()").await?;
+    assert_eq!(caller.run("result = Path('/state/late').exists()").await?.json()?, true);
     assert_eq!(caller.run("os._exit(1)").await?.outcome(), "indeterminate");
 
     space.kubectl("scale germlinetool/probe --replicas=2").await?;

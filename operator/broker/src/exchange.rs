@@ -42,9 +42,28 @@ pub async fn call(
     voice: &Voice,
     deadline: &mut Instant,
 ) -> Result<Response, Failure> {
+    match rounds(process, catalog, subject, view, voice, deadline).await {
+        // The SDKs end a session that has been idle, as that of a waiting copy is. The request was not run.
+        Err(Failure::Process(process::Error::SessionEnded)) => {
+            let greeted = tokio::time::timeout_at((*deadline).into(), mcp::handshake(process, voice.allowed())).await;
+            greeted.map_err(|_| Failure::Timeout)??.map_err(|_| process::Error::SessionEnded)?;
+            rounds(process, catalog, subject, view, voice, deadline).await
+        }
+        ended => ended,
+    }
+}
+
+async fn rounds(
+    process: &mut Process,
+    catalog: &Catalog,
+    subject: &Subject,
+    view: &View,
+    voice: &Voice,
+    deadline: &mut Instant,
+) -> Result<Response, Failure> {
     let tool = catalog.offer.find(List::Tools, &subject.name).filter(|_| subject.kind == Kind::Tool);
     let (schema, mut retry) = (tool.map_or(&Value::Null, |tool| &tool["inputSchema"]), Map::new());
-    process.listen();
+    process.listen().await;
     for _ in 0..=MAX_ROUNDS {
         // Every copy is asked for progress and logs, whatever the caller wants.
         let (mut meta, token) = (mcp::meta(process, voice.capabilities()), process.next_id());

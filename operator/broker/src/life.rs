@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_egress::{Config, Ledger, Stage, Watch, World};
-use germline_flow::View;
+use germline_flow::{Sink, View};
 use germline_wire::call::{Body, CopyUsed, Outcome, Response, Subject};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -19,6 +19,8 @@ use crate::voice::Voice;
 
 /// How long a copy that lingers may still make requests after its result.
 const GRACE: Duration = Duration::from_millis(250);
+/// How long a copy that can write to a volume has to finish saving, once its stdin is closed.
+const SAVING: Duration = Duration::from_secs(1);
 
 /// What all copies of a call have in common, and all that ends one apart from its own result and limits.
 #[derive(Clone)]
@@ -49,6 +51,7 @@ impl Copy {
         let mut live = self.live.take().expect("the copy was made ready");
         let is_real = matches!(world, World::Real(_));
         let is_kept = self.recipe.germline.spec.per_caller;
+        let saves = is_real && view.sink().is_some_and(Sink::has_writable_volume);
         let grace = if (view.lingers() || !is_real) && !is_kept { GRACE } else { Duration::ZERO };
         let used = CopyUsed {
             sink: view.sink().map(|sink| sink.name.clone()),
@@ -70,6 +73,8 @@ impl Copy {
                 &mut deadline,
             );
             let ended = task.cancelled.run_until_cancelled(call).await;
+            // One that was cancelled could go on writing beside the next call.
+            let is_kept = is_kept && !(saves && ended.is_none());
             drop(voice);
             METRICS.phase(&germline.server, "run", began);
             let close = || {
@@ -101,6 +106,10 @@ impl Copy {
             let closed = close();
             match failure {
                 Some((failure, tell)) => _ = tell.send(explain(&self.lease, process, failure, task.timeout).await),
+                None if saves => {
+                    drop(process);
+                    let _ = self.lease.stop(SAVING).await;
+                }
                 None => {
                     // Tearing down an address space takes longer than the answer takes to leave.
                     tokio::time::sleep(Duration::from_millis(2)).await;

@@ -87,7 +87,9 @@ impl Line {
             .into_iter()
             .map(|sink| (sink.unwrap_or_default().into(), !awake.contains(&sink)))
             .collect();
-        self.stage = Stage::Up(Seed { catalog_digest: Some(catalog.digest.clone()), ..germline.seed.clone() });
+        // Guesses at what a copy put in its catalog could be tested against a digest.
+        let digest = if catalog.offer.private { "private" } else { &catalog.digest };
+        self.stage = Stage::Up(Seed { catalog_digest: Some(digest.into()), ..germline.seed.clone() });
     }
 
     /// A copy has supplied the catalog since the last review.

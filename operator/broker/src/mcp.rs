@@ -50,20 +50,30 @@ async fn request(process: &mut Process, method: &str, mut params: Value) -> Resu
     process.request(method, params).await
 }
 
+/// Begins a session with a server of a revision that has them.
+pub async fn handshake(process: &mut Process, input: &BTreeSet<Input>) -> Result<Response, process::Error> {
+    let hello = json!({"protocolVersion": HANDSHAKE, "capabilities": capabilities(input), "clientInfo": client()});
+    let response = process.request("initialize", hello).await?;
+    if let Ok(greeting) = &response {
+        let revision =
+            greeting["protocolVersion"].as_str().filter(|text| text.len() == HANDSHAKE.len() && text.is_ascii());
+        process.revision = Some(revision.unwrap_or(HANDSHAKE).into());
+        process.initialized().await;
+        if !greeting["capabilities"]["logging"].is_null() {
+            // The broker filters by each caller's level, so that no copy learns it.
+            let _ = process.request("logging/setLevel", json!({"level": "debug"})).await?;
+        }
+    }
+    Ok(response)
+}
+
 /// Greets a server that has just started, and reads its catalog. `input` is what it may ask during calls.
 pub async fn open(process: &mut Process, input: &BTreeSet<Input>) -> Result<Offer, Error> {
     process.reachable().await?;
     // The specification suggests probing with `server/discover`, which an older server may leave unanswered until a
     // timeout. A newer one refuses `initialize` at once.
-    let hello = json!({"protocolVersion": HANDSHAKE, "capabilities": capabilities(input), "clientInfo": client()});
-    let (server_info, greeting) = match process.request("initialize", hello).await? {
-        Ok(greeting) => {
-            let revision =
-                greeting["protocolVersion"].as_str().filter(|text| text.len() == HANDSHAKE.len() && text.is_ascii());
-            process.revision = Some(revision.unwrap_or(HANDSHAKE).into());
-            process.initialized().await;
-            (greeting["serverInfo"].clone(), greeting)
-        }
+    let (server_info, greeting) = match handshake(process, input).await? {
+        Ok(greeting) => (greeting["serverInfo"].clone(), greeting),
         Err(error) => {
             let greeting = request(process, "server/discover", json!({})).await?;
             let greeting = greeting.map_err(|_| refused("initialize")(error))?;
@@ -81,10 +91,7 @@ pub async fn open(process: &mut Process, input: &BTreeSet<Input>) -> Result<Offe
             .collect(),
         ..Offer::default()
     };
-    if offer.has("logging") && process.revision.is_some() {
-        // The broker filters by each caller's level, so that no copy learns it.
-        let _ = process.request("logging/setLevel", json!({"level": "debug"})).await?;
-    }
+
     let mut budget = (MAX_BYTES, MAX_VALUES);
     for list in List::ALL {
         let entries = if offer.has(list.capability()) { read(process, list, &mut budget).await? } else { Vec::new() };
@@ -125,5 +132,9 @@ async fn read(process: &mut Process, list: List, (bytes, values): &mut (usize, u
 
 /// Shows that a restored process works, and brings the pages of its request path into memory ahead of the call.
 pub async fn exercise(process: &mut Process) -> Result<(), process::Error> {
-    request(process, "tools/list", json!({})).await.map(drop)
+    match request(process, "tools/list", json!({})).await {
+        // The call will begin another.
+        Err(process::Error::SessionEnded) => Ok(()),
+        other => other.map(drop),
+    }
 }

@@ -80,6 +80,10 @@ pub enum Error {
     TooDeep,
     #[error("wrote a message of more than {MAX_VALUES} JSON values")]
     TooMany,
+    #[error("ended its HTTP session")]
+    SessionEnded,
+    #[error("sent HTTP {0} with no MCP response (see spec.transport.http)")]
+    NoResponse(http::StatusCode),
 }
 
 impl Stderr {
@@ -164,10 +168,10 @@ impl Process {
     }
 
     /// From now on, also hears what the process ties to no request.
-    pub fn listen(&mut self) {
+    pub async fn listen(&mut self) {
         let headers = self.headers(&Value::Null, &Value::Null);
         if let Transport::Web { web, is_listening: is_listening @ false, .. } = &mut self.transport {
-            web.listen(headers);
+            web.listen(headers).await;
             *is_listening = true;
         }
     }
@@ -191,13 +195,17 @@ impl Process {
     /// Ends the handshake.
     pub async fn initialized(&mut self) {
         self.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}), &Value::Null);
-        if let Transport::Web { web, .. } = &mut self.transport {
+        if let Transport::Web { web, is_listening, .. } = &mut self.transport {
             web.flush().await;
+            *is_listening = false;
         }
     }
 
     /// Asks the process to give up the latest request.
     pub fn cancel(&mut self) {
+        if let Transport::Web { web, .. } = &mut self.transport {
+            web.abandon();
+        }
         let params = json!({"requestId": self.last_id});
         self.send(&json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}), &Value::Null);
     }

@@ -149,10 +149,10 @@ impl Server {
                 }
             }
             Event::Released { germline, pod, kept } => {
-                _ = self
-                    .lines
-                    .entry(germline)
-                    .and_modify(|line| line.pools.release(&pod, kept.filter(|_| line.duty != Duty::Retire)))
+                _ = self.lines.entry(germline).and_modify(|line| {
+                    line.pools
+                        .release(&pod, kept.filter(|_| line.duty != Duty::Retire && !self.assignment.keep.is_zero()))
+                })
             }
             Event::Diverged { germline, call, terms, sinks } => self.search(germline, *call, terms, sinks),
             Event::Witness { germline, message } => {

@@ -76,6 +76,10 @@ impl Voice {
         &self.capabilities
     }
 
+    pub fn allowed(&self) -> &BTreeSet<Input> {
+        &self.allowed
+    }
+
     pub async fn tell(&self, method: &str, params: Value) {
         let Role::Answers { caller, wants_progress, level, .. } = &self.role else { return };
         let severity = LEVELS.iter().position(|name| params["level"] == *name);

@@ -3,32 +3,38 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
 use germline_wire::call::MAX_RESULT_BYTES;
 use germline_wire::mcp::{self, SESSION_HEADER};
 use germline_wire::node::Http;
-use http::{HeaderValue, Method, Request, header};
+use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::Full;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::lease::Channel;
 use crate::process::{Error, Message, parse};
 
 /// How many requests may be open at once. A server that leaves this many unanswered gets no more.
 const MAX_OPEN: usize = 64;
+const LISTEN_PATIENCE: Duration = Duration::from_millis(100);
 
 /// Each request has a connection of its own, so that none is open at a checkpoint.
 pub struct Web {
     endpoint: Arc<Endpoint>,
     inbox: mpsc::Receiver<Result<Message, Error>>,
     requests: JoinSet<()>,
+    /// The latest that needs a response.
+    latest: Option<AbortHandle>,
+    /// The GET.
+    stream: Option<AbortHandle>,
 }
 
 struct Endpoint {
@@ -36,15 +42,25 @@ struct Endpoint {
     http: Http,
     session: Mutex<Option<HeaderValue>>,
     inbox: mpsc::Sender<Result<Message, Error>>,
+    /// The GET has been answered.
+    opened: Notify,
 }
 
 impl Web {
     pub fn new(channel: Channel, http: Http, session: Option<HeaderValue>) -> Self {
         let (sender, inbox) = mpsc::channel(1);
         Self {
-            endpoint: Arc::new(Endpoint { channel, http, session: session.into(), inbox: sender }),
+            endpoint: Arc::new(Endpoint {
+                channel,
+                http,
+                session: session.into(),
+                inbox: sender,
+                opened: Notify::new(),
+            }),
             inbox,
             requests: JoinSet::new(),
+            latest: None,
+            stream: None,
         }
     }
 
@@ -57,26 +73,44 @@ impl Web {
     }
 
     pub fn send(&mut self, message: &Value, headers: Vec<(String, String)>) {
+        if message["method"] == "initialize" {
+            *self.endpoint.session.lock() = None;
+        }
         let id = message.get("method").and(message.get("id")).cloned();
-        self.spawn(Method::POST, message.to_string(), headers, id);
+        let (is_request, task) = (id.is_some(), self.spawn(Method::POST, message.to_string(), headers, id));
+        self.latest = task.filter(|_| is_request).or(self.latest.take());
     }
 
     /// Opens the stream on which a server with sessions sends what it ties to no request.
-    pub fn listen(&mut self, headers: Vec<(String, String)>) {
+    pub async fn listen(&mut self, headers: Vec<(String, String)>) {
         if self.session().is_some() {
-            self.spawn(Method::GET, String::new(), headers, None);
+            self.stream = self.spawn(Method::GET, String::new(), headers, None);
+            // A server may drop what it has to say while no stream is open.
+            let _ = tokio::time::timeout(LISTEN_PATIENCE, self.endpoint.opened.notified()).await;
         }
     }
 
-    fn spawn(&mut self, method: Method, body: String, headers: Vec<(String, String)>, id: Option<Value>) {
+    /// Closes the latest request, which cancels it at a server without sessions.
+    pub fn abandon(&mut self) {
+        self.latest.take().inspect(|request| request.abort());
+        while self.inbox.try_recv().is_ok() {}
+    }
+
+    fn spawn(
+        &mut self,
+        method: Method,
+        body: String,
+        headers: Vec<(String, String)>,
+        id: Option<Value>,
+    ) -> Option<AbortHandle> {
         while self.requests.try_join_next().is_some() {}
-        if self.requests.len() < MAX_OPEN {
-            self.requests.spawn(self.endpoint.clone().request(method, body, headers, id));
-        }
+        (self.requests.len() < MAX_OPEN)
+            .then(|| self.requests.spawn(self.endpoint.clone().request(method, body, headers, id)))
     }
 
     /// Waits until the server has taken all that was sent, which keeps messages in order.
     pub async fn flush(&mut self) {
+        self.stream.take().inspect(|stream| stream.abort());
         loop {
             tokio::select! {
                 ended = self.requests.join_next() => if ended.is_none() { return },
@@ -109,6 +143,7 @@ impl Endpoint {
 
     /// `id` is set if the message needs a response.
     async fn request(self: Arc<Self>, method: Method, body: String, headers: Vec<(String, String)>, id: Option<Value>) {
+        let is_stream = method == Method::GET;
         let mut request = Request::builder()
             .method(method)
             .uri(&self.http.path)
@@ -123,7 +158,8 @@ impl Endpoint {
                 hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await.ok()?)).await.ok()?;
             let _connection = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(connection));
             let response = sender.send_request(request.body(Full::<Bytes>::from(body)).ok()?).await.ok()?;
-            Some(self.read(response, id.as_ref()).await)
+            is_stream.then(|| self.opened.notify_one());
+            Some(if is_stream || id.is_some() { self.read(response, id.as_ref()).await } else { Ok(()) })
         };
         if let (Err(error), Some(_)) = (exchange.await.unwrap_or(Err(Error::Closed)), &id) {
             let _ = self.inbox.send(Err(error)).await;
@@ -132,6 +168,9 @@ impl Endpoint {
 
     async fn read(&self, response: http::Response<hyper::body::Incoming>, id: Option<&Value>) -> Result<(), Error> {
         let status = response.status();
+        if status == StatusCode::NOT_FOUND && id.is_some() && self.session.lock().is_some() {
+            return Err(Error::SessionEnded);
+        }
         if let Some(session) = response.headers().get(SESSION_HEADER).filter(|_| status.is_success()) {
             self.session.lock().get_or_insert(session.clone());
         }
@@ -152,6 +191,10 @@ impl Endpoint {
             }
         }
         let Some(id) = id else { return Ok(()) };
+        // Only a refusal shows that the request did not run.
+        if !status.is_client_error() && !status.is_redirection() {
+            return Err(Error::NoResponse(status));
+        }
         let text = format!("HTTP {status} at {} had no MCP response (see spec.transport.http)", self.http.path);
         let error = error.unwrap_or_else(|| json!({"code": -32603, "message": text}));
         let _ = self.inbox.send(Ok(Message::from_iter([("id".into(), id.clone()), ("error".into(), error)]))).await;

@@ -47,6 +47,9 @@ def setstate(self: random.Random, state: tuple[Any, ...]) -> None:
     if _MARK[-1] != _INTACT:
         _renew()
     _setstate(self, state)
+    # Libraries save and restore the shared generator, which must still be renewed. Any other is now a replica.
+    if self is not vars(random)["_inst"]:
+        _unseeded.pop(id(self), None)
 
 
 def next_float(self: random.Random) -> float:
@@ -64,6 +67,7 @@ def getrandbits(self: random.Random, k: int) -> int:
 def _install() -> None:
     shared = vars(random)["_inst"]
     for name, method in [("seed", seed), ("setstate", setstate), ("random", next_float), ("getrandbits", getrandbits)]:
+        method.__name__ = name
         setattr(random.Random, name, method)
         setattr(random, name, getattr(shared, name))
     shared.seed()

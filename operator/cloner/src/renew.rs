@@ -9,9 +9,10 @@
 //!
 //! This serves honest servers. A hostile one can always choose its own numbers.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -32,13 +33,14 @@ const OPENSSL_LIMITS: [(u32, i64); 2] = [(1 << 8, 60 * 60), (1 << 16, 7 * 60)];
 const MAX_AGE: i64 = 25 * 60 * 60;
 const GO_BUILD_INFO: &[u8] = b"\xff Go buildinf:";
 const MAX_PROGRAM_BYTES: u64 = 1 << 30;
+const MAX_PROGRAMS: usize = 8;
 /// Programs that only start others, or that make no keys.
 const WRAPPERS: [&str; 13] =
     ["ash", "bash", "busybox", "cat", "dash", "dumb-init", "sh", "sleep", "tee", "timeout", "tini", "uv", "uvx"];
 
 /// How many Node processes run, if the randomness of all the lease's processes can be renewed.
 pub fn survey() -> Result<usize> {
-    let mut nodes = 0;
+    let (mut nodes, mut in_go) = (0, HashSet::new());
     for process in fs::read_dir("/proc").step("list the server's processes")?.flatten() {
         let is_tenants =
             process.file_name().to_str().and_then(|pid| pid.parse::<u32>().ok()).is_some_and(|pid| pid != 1);
@@ -51,7 +53,8 @@ pub fn survey() -> Result<usize> {
         };
         if name.starts_with("node") && holds(NODE_HOOK) {
             nodes += 1;
-        } else if !(holds(PYTHON_HOOK) || WRAPPERS.contains(&&*name) || is_go(&process.path().join("exe"))) {
+        } else if !(holds(PYTHON_HOOK) || WRAPPERS.contains(&&*name) || is_go(&process.path().join("exe"), &mut in_go))
+        {
             let why = match () {
                 () if name.starts_with("python") => "did not load Germline's sitecustomize from PYTHONPATH",
                 () if name.starts_with("node") => "did not load Germline's hook from NODE_OPTIONS",
@@ -63,13 +66,20 @@ pub fn survey() -> Result<usize> {
     Ok(nodes)
 }
 
-fn is_go(program: &Path) -> bool {
+/// Each program is read once, and only a few are: the tenant chooses their number and size.
+fn is_go(program: &Path, known: &mut HashSet<(u64, u64)>) -> bool {
+    let Ok(file) = fs::metadata(program) else { return false };
+    if !known.insert((file.dev(), file.ino())) {
+        return true;
+    }
     let mut found = false;
     let search = |_, window: &[u8]| {
         found |= memmem::find(window, GO_BUILD_INFO).is_some();
         Ok(())
     };
-    File::open(program).and_then(|file| windows(&file, MAX_PROGRAM_BYTES, search)).is_ok() && found
+    known.len() <= MAX_PROGRAMS
+        && File::open(program).and_then(|file| windows(&file, MAX_PROGRAM_BYTES, search)).is_ok()
+        && found
 }
 
 /// Marks the generators in a checkpoint's memory as stale. Each of `nodes` must have had one of OpenSSL's.

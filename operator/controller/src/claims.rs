@@ -13,13 +13,21 @@ pub fn names(spec: &GermlineToolSpec) -> BTreeSet<&str> {
     volumes.chain(files).map(|claim| claim.claim_name.as_str()).collect()
 }
 
+pub fn is_written(spec: &GermlineToolSpec, claim: &str) -> bool {
+    let mut volumes = spec.sinks.iter().flat_map(|sink| &sink.volumes);
+    volumes.any(|volume| !volume.read_only && volume.persistent_volume_claim.claim_name == claim)
+}
+
 /// A claim that is missing is left to the scheduler, whose message names it.
 pub async fn check(claims: Api<PersistentVolumeClaim>, spec: &GermlineToolSpec) -> Result<Option<Fault>, kube::Error> {
     for name in names(spec) {
         let modes = claims.get_opt(name).await?.and_then(|claim| claim.spec?.access_modes).unwrap_or_default();
+        let has = |mode: &str| modes.iter().any(|own| own == mode);
+        let is_one_nodes =
+            has("ReadWriteOnce") && !has("ReadWriteMany") && (is_written(spec, name) || !has("ReadOnlyMany"));
         let advice = match modes.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["ReadWriteOncePod"] => "ReadWriteOncePod, but each copy is a pod of its own; use ReadWriteOnce",
-            ["ReadWriteOnce"] if spec.replicas > 1 => {
+            _ if spec.replicas > 1 && is_one_nodes => {
                 "ReadWriteOnce, so only one germline serves; set replicas: 1, or use a ReadWriteMany claim"
             }
             _ => continue,

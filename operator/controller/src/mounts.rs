@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use germline_api::Config;
+use germline_api::{Config, GermlineToolSpec};
 use germline_flow::{File, KeyRef, Sink, Volume as Data};
 use germline_wire::pod::{FILES, config_name, config_path, secret_path, volume_name};
 use k8s_openapi::api::core::v1::*;
+
+use crate::claims;
 
 pub fn item(key: &str, path: String, mode: i32) -> Option<Vec<KeyToPath>> {
     Some(vec![KeyToPath { key: key.into(), path, mode: Some(mode) }])
@@ -81,6 +83,19 @@ fn read_only() -> VolumeMount {
 pub fn add_config(pod: &mut PodSpec, config: &[Config]) {
     for (index, config) in config.iter().enumerate() {
         add(pod, &config_name(index), volume(Data::ConfigMap(config.config_map.name.clone())), read_only());
+    }
+}
+
+/// For a germline's pod, which mounts none of them, so that it is scheduled where its copies can.
+pub fn list_claims(pod: &mut PodSpec, spec: &GermlineToolSpec) {
+    for (index, name) in claims::names(spec).into_iter().enumerate() {
+        let claim = PersistentVolumeClaimVolumeSource {
+            claim_name: name.into(),
+            read_only: Some(!claims::is_written(spec, name)),
+        };
+        let volume =
+            Volume { name: format!("claim-{index}"), persistent_volume_claim: Some(claim), ..Default::default() };
+        pod.volumes.get_or_insert_default().push(volume);
     }
 }
 

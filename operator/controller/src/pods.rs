@@ -85,6 +85,7 @@ impl Hold {
             preferred.push(WeightedPodAffinityTerm { weight: 100, pod_affinity_term });
         }
         mounts::add_config(pod_spec, &spec.config);
+        mounts::list_claims(pod_spec, spec);
         pod_spec.containers[0].image = Some(spec.image.clone());
         pod_spec.containers[0].image_pull_policy.clone_from(&spec.image_pull_policy);
         pod

@@ -16,6 +16,7 @@ const MAX_BYTES: usize = 16 << 10;
 const MAX_WORD: usize = 16;
 /// How many tokens and encoded credentials one copy may come by.
 const MAX_VAULT: usize = 256;
+const MAX_VAULT_BYTES: usize = 256 << 10;
 
 /// A credential's value. It cannot be printed or serialised.
 pub struct Secret(Vec<u8>);
@@ -63,21 +64,25 @@ impl Vault {
         if let Some(known) = all.iter().find(|known| known.real == real) {
             return Some(known.placeholder.clone());
         }
-        let placeholder = Some(all.len()).filter(|count| *count < MAX_VAULT).map(placeholder)?;
+        let bytes = all.iter().map(|known| known.real.len()).sum::<usize>() + real.len();
+        let placeholder =
+            Some(all.len()).filter(|count| *count < MAX_VAULT && bytes <= MAX_VAULT_BYTES).map(placeholder)?;
         all.push(Derived { real: real.into(), placeholder: placeholder.clone(), is_token });
         Some(placeholder)
     }
 
-    /// The placeholder of a token. It depends only on how many came before.
-    pub fn hold(&self, token: &str) -> Option<String> {
-        self.keep(token, true, |count| format!("germlinetoken{}", &germline_wire::sha256(count.to_string())[..32]))
+    /// The placeholder of a token: `public`, and then what depends only on how many came before.
+    pub fn hold(&self, token: &str, public: &str) -> Option<String> {
+        self.keep(token, true, |count| {
+            format!("{public}germlinetoken{}", &germline_wire::sha256(count.to_string())[..31])
+        })
     }
 
-    /// Each secret with its placeholder.
-    pub fn pairs(&self, tokens_only: bool) -> Vec<(Vec<u8>, String)> {
+    /// The tokens, or else the `Basic` values, each with its placeholder.
+    pub fn pairs(&self, tokens: bool) -> Vec<(Vec<u8>, String)> {
         let all = self.0.lock();
         all.iter()
-            .filter(|one| one.is_token || !tokens_only)
+            .filter(|one| one.is_token == tokens)
             .map(|one| (one.real.clone().into(), one.placeholder.clone()))
             .collect()
     }
@@ -185,7 +190,7 @@ impl Swap<'_> {
             }
             let (name, value) = decode(field);
             let mut pairs = self.pairs(&place(name.clone()));
-            if is_grant && name == "refresh_token" && self.for_host().next().is_some() {
+            if name == "access_token" || (is_grant && name == "refresh_token" && self.for_host().next().is_some()) {
                 pairs.extend(self.vault.pairs(true));
             }
             fields.push(match pairs.iter().find(|(_, placeholder)| *placeholder == value) {

@@ -58,6 +58,8 @@ const STAND_IN: Ipv4Addr = Ipv4Addr::new(11, 11, 11, 11);
 
 /// How many connections of one copy are served at once. More wait to be accepted.
 const MAX_CONNECTIONS: usize = 64;
+/// How many of its forms are in memory at once.
+const MAX_FORMS: usize = 16;
 
 /// Makes unconnected sockets in the pod's network namespace.
 pub trait Dial: Send + Sync {
@@ -143,6 +145,7 @@ struct Shared {
     config: Config,
     record: Mutex<Record>,
     sealed: AtomicBool,
+    forms: Arc<Semaphore>,
     vault: Arc<credential::Vault>,
     stop: CancellationToken,
 }
@@ -168,7 +171,9 @@ impl Egress {
     /// Serves what comes from now on under this configuration, and with a new record. Open connections stay.
     pub fn begin(&self, config: Config) -> Watch {
         let (vault, stop) = (self.network.vault.clone(), self.network.stop.clone());
-        let shared = Arc::new(Shared { config, record: Mutex::default(), sealed: AtomicBool::new(false), vault, stop });
+        let forms = Arc::new(Semaphore::new(MAX_FORMS));
+        let shared =
+            Arc::new(Shared { config, forms, record: Mutex::default(), sealed: AtomicBool::new(false), vault, stop });
         self.network.current.send_replace(Some(shared.clone()));
         Watch(shared)
     }

@@ -24,6 +24,8 @@ pub(crate) struct Scrubber {
     /// Each secret with its placeholder, longest first.
     pairs: Vec<(Vec<u8>, Vec<u8>)>,
     held: Vec<u8>,
+    /// For tokens. A copy can choose one at a sink that echoes, so they must not be able to split a secret's match.
+    then: Option<Box<Self>>,
 }
 
 impl Scrubber {
@@ -34,23 +36,31 @@ impl Scrubber {
             let secret = real.materials.secrets.get(credential.secret.as_ref()?)?;
             Some((secret.expose().to_vec(), credential.placeholder.clone()))
         });
-        let spellings = own.chain(shared.vault.pairs(false)).flat_map(|(secret, placeholder)| {
+        let spellings = |(secret, placeholder): (Vec<u8>, String)| {
             let encoded = form_urlencoded::byte_serialize(&secret).collect::<String>().into_bytes();
             let other = Some(encoded).filter(|encoded| *encoded != secret);
             other.into_iter().chain([secret]).map(move |spelling| (spelling, placeholder.clone().into_bytes()))
-        });
-        Some(Self::from_pairs(spellings.collect())).filter(|scrubber| !scrubber.pairs.is_empty())
+        };
+        let some = |pairs: Vec<_>| (!pairs.is_empty()).then(|| Self::from_pairs(pairs));
+        let first = some(own.chain(shared.vault.pairs(false)).flat_map(spellings).collect())?;
+        Some(Self {
+            then: some(shared.vault.pairs(true).into_iter().flat_map(spellings).collect()).map(Box::new),
+            ..first
+        })
     }
 
     pub fn from_pairs(mut pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
         pairs.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
-        Self { pairs, held: Vec::new() }
+        Self { pairs, held: Vec::new(), then: None }
     }
 
     pub fn headers(&mut self, headers: &mut HeaderMap) {
         // Names arrive in lower case.
         let echoes = |name: &[u8]| {
-            self.pairs.iter().any(|(secret, _)| memmem::find(name, &secret.to_ascii_lowercase()).is_some())
+            self.pairs
+                .iter()
+                .chain(self.then.iter().flat_map(|then| &then.pairs))
+                .any(|(secret, _)| memmem::find(name, &secret.to_ascii_lowercase()).is_some())
         };
         for name in headers.keys().filter(|name| echoes(name.as_ref())).cloned().collect::<Vec<_>>() {
             headers.remove(name);
@@ -100,7 +110,10 @@ impl Scrubber {
         let released = decided.max(done);
         output.extend_from_slice(&input[done..released]);
         self.held = input[released..].into();
-        output
+        match &mut self.then {
+            Some(then) => then.push(&output, last),
+            None => output,
+        }
     }
 }
 
@@ -173,6 +186,12 @@ mod tests {
             output.extend(scrubber.push(b"", true));
             assert_eq!(String::from_utf8(output).unwrap(), "s3<a> x=<b>\n<a>3t-tw <a>", "chunks of {size}");
         }
+    }
+
+    #[test]
+    fn a_token_that_the_copy_chose_does_not_split_a_secret() {
+        let then = Some(Box::new(Scrubber::from_pairs(vec![(b"Bearer s".into(), b"<t>".into())])));
+        assert_eq!(Scrubber { then, ..scrubber() }.push(b"Bearer s3cr, Bearer so", true), b"Bearer <a>, <t>o");
     }
 
     #[test]

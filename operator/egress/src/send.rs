@@ -12,6 +12,7 @@ use http_body_util::{BodyExt, BodyStream, Limited};
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::upgrade::OnUpgrade;
 use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::credential::{Swap, is_grant};
 use crate::proxy::{Body, Failure, Lost, framed, remove_hop_by_hop, streamed, whole};
@@ -39,6 +40,7 @@ struct Swapped {
     injections: u64,
     /// It asks for an OAuth token.
     grant: bool,
+    _place: Option<OwnedSemaphorePermit>,
 }
 
 impl Outgoing<'_> {
@@ -75,7 +77,7 @@ impl Outgoing<'_> {
 
         let mut request = Request::new(counted(shared.clone(), body, hash));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (head.method, path.into(), head.headers);
-        let Swapped { request, injections, grant } = self.swap(request).await?;
+        let Swapped { request, injections, grant, _place } = self.swap(request).await?;
         let leaving = || {
             shared.note(|record| {
                 record.requests += 1;
@@ -105,10 +107,11 @@ impl Outgoing<'_> {
             let target = [head.uri.path().as_bytes(), &swap.fields(query.as_bytes(), Delivery::Query)?].join(&b'?');
             head.uri = target.try_into().map_err(|_| Reason::Credential)?;
         }
-        let is_small = body_length(&head.headers).is_some_and(|length| length <= MAX_FORM_BYTES);
-        if is_form(&head.headers) && (swap.guards_forms() || (swap.count > 0 && is_small)) {
+        let mut place = None;
+        if is_form(&head.headers) && (swap.guards_forms() || swap.count > 0) {
+            place = self.shared.forms.clone().acquire_owned().await.ok();
             let form = Limited::new(body, MAX_FORM_BYTES).collect().await.ok().map(|form| form.to_bytes());
-            let form = form.filter(|_| !swap.guards_forms() || !head.headers.contains_key(header::CONTENT_ENCODING));
+            let form = form.filter(|_| !head.headers.contains_key(header::CONTENT_ENCODING));
             let form = form
                 .ok_or_else(|| Failure::refused(Reason::Credential, "a form must be uncompressed and at most 1 MiB"))?;
             grant |= is_grant(&form);
@@ -117,7 +120,7 @@ impl Outgoing<'_> {
             head.headers.insert(header::CONTENT_LENGTH, form.len().into());
             body = whole(form);
         }
-        Ok(Swapped { request: Request::from_parts(head, body), injections: swap.count, grant })
+        Ok(Swapped { request: Request::from_parts(head, body), injections: swap.count.min(1), grant, _place: place })
     }
 
     /// Passes on a reply without its reason phrase. `grant` is set if the request had a credential.
@@ -167,10 +170,6 @@ impl Outgoing<'_> {
 fn mark_upgrade(headers: &mut HeaderMap) {
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
-}
-
-fn body_length(headers: &HeaderMap) -> Option<usize> {
-    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
 fn is_form(headers: &HeaderMap) -> bool {

@@ -31,7 +31,8 @@ pub(crate) async fn hold_back(vault: &Vault, mut body: Chunks, is_form: bool, gr
             serde_json::Deserializer::from_slice(&text[..text.len().min(MAX_BYTES)]).into_iter::<Map<String, Value>>();
         let may_go_on = match objects.next() {
             Some(Ok(object)) => {
-                held = Some(in_object(vault, object)?.map(|new| [&new, &text[objects.byte_offset()..]].concat()));
+                held =
+                    Some(in_object(vault, object, grant)?.map(|new| [&new, &text[objects.byte_offset()..]].concat()));
                 false
             }
             Some(Err(error)) if !error.is_eof() && (is_form || grant) && chunk.is_none() => {
@@ -54,22 +55,43 @@ pub(crate) async fn hold_back(vault: &Vault, mut body: Chunks, is_form: bool, gr
     Ok(futures::stream::iter([Ok(held.flatten().unwrap_or(start).into())]).chain(body).boxed())
 }
 
-/// The object with placeholders, if it had a token.
-fn in_object(vault: &Vault, mut object: Map<String, Value>) -> Result<Option<Vec<u8>>, Lost> {
+/// The object with placeholders, if it had a token. The reply to a `grant` must have one, at any depth, or an error.
+fn in_object(vault: &Vault, object: Map<String, Value>, grant: bool) -> Result<Option<Vec<u8>>, Lost> {
+    let mut object = Value::from(object);
+    match replace(vault, &mut object, grant)? {
+        false if grant && object["error"].is_null() => Err(Lost::Token),
+        found => Ok(found.then(|| object.to_string().into())),
+    }
+}
+
+fn replace(vault: &Vault, value: &mut Value, grant: bool) -> Result<bool, Lost> {
     let mut found = false;
-    for (_, value) in object.iter_mut().filter(|(name, _)| TOKENS.contains(&name.as_str())) {
-        if let Some(token) = value.as_str().filter(|token| !token.is_empty()) {
-            (*value, found) = (vault.hold(token).ok_or(Lost::Token)?.into(), true);
+    for (name, value) in value.as_object_mut().into_iter().flatten() {
+        let is_token =
+            TOKENS.iter().any(|own| own == name || (grant && own.replace('_', "").eq_ignore_ascii_case(name)));
+        match value.as_str().filter(|token| is_token && !token.is_empty()) {
+            Some(token) => (*value, found) = (vault.hold(token, public(name, token)).ok_or(Lost::Token)?.into(), true),
+            None => found |= grant && replace(vault, value, grant)?,
         }
     }
-    Ok(found.then(|| Value::from(object).to_string().into()))
+    for item in value.as_array_mut().into_iter().flatten() {
+        found |= replace(vault, item, grant)?;
+    }
+    Ok(found)
+}
+
+/// Clients read the claims of an ID token, which proves nothing without its signature.
+fn public<'a>(name: &str, token: &'a str) -> &'a str {
+    let signature =
+        token.rfind('.').filter(|at| name == "id_token" && at + 1 < token.len() && token.matches('.').count() == 2);
+    signature.map_or("", |at| &token[..=at])
 }
 
 fn in_form(vault: &Vault, form: &[u8]) -> Result<Option<Vec<u8>>, Lost> {
     let (mut found, mut output) = (false, form_urlencoded::Serializer::new(String::new()));
     for (name, mut value) in form_urlencoded::parse(form) {
         if TOKENS.contains(&&*name) && !value.is_empty() {
-            (value, found) = (vault.hold(&value).ok_or(Lost::Token)?.into(), true);
+            (value, found) = (vault.hold(&value, public(&name, &value)).ok_or(Lost::Token)?.into(), true);
         }
         output.append_pair(&name, &value);
     }
@@ -98,7 +120,12 @@ mod tests {
             r#"{"access_token":"<a/b>","x":1} tail"#
         );
         assert_eq!(pass("access_token=a%2Fb&scope=x", true).await.unwrap(), "access_token=<a/b>&scope=x");
-        for other in [r#"{ "page":  {"access_token": 1} }"#, "[1, 2]", "plain text", "{cut", ""] {
+        assert_eq!(
+            pass(r#"{"data": [{"accessToken": "a"}]}"#, true).await.unwrap(),
+            r#"{"data":[{"accessToken":"<a>"}]}"#
+        );
+        assert!(public("id_token", "a.b.signature") == "a.b." && public("access_token", "a.b.c").is_empty());
+        for other in [r#"{ "page":  {"access_token": "a"} }"#, "[1, 2]", "plain text", "{cut", ""] {
             assert_eq!(pass(other, false).await.unwrap(), other);
         }
     }
@@ -106,7 +133,7 @@ mod tests {
     #[tokio::test]
     async fn the_reply_to_a_grant_is_refused_if_it_cannot_be_read() {
         let padded = format!(r#"{{"scope": "{}", "access_token": "real"}}"#, "x".repeat(MAX_BYTES));
-        for reply in [&padded, "<OAuth><access_token>real</access_token></OAuth>"] {
+        for reply in [&padded, "<OAuth><access_token>real</access_token></OAuth>", r#"{"ticket": "real"}"#] {
             assert_eq!(pass(reply, true).await, Err(Lost::Token));
         }
     }

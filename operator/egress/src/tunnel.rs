@@ -2,13 +2,14 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use germline_flow::{Origin, Treatment};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_util::io::InspectReader;
 
 use crate::proxy::{Connection, Failure};
 use crate::scrub::Scrubber;
@@ -39,9 +40,14 @@ pub(crate) async fn tcp(network: &Network, shared: &Shared, origin: Origin, mut 
             return Ok(());
         }
     };
-    let ((from_copy, mut to_copy), (mut from_sink, to_sink)) = (inner.split(), tokio::io::split(outer));
-    let back = async { tokio::io::copy(&mut from_sink, &mut to_copy).await.and(to_copy.shutdown().await) };
-    tokio::try_join!(outward(network, from_copy, to_sink), back).map(drop)
+    let ((from_copy, mut to_copy), (from_sink, to_sink)) = (inner.split(), tokio::io::split(outer));
+    let waits = AtomicBool::new(false);
+    let back = async {
+        let ended = tokio::io::copy(&mut answering(from_sink, &waits), &mut to_copy).await;
+        hung_up(network, &waits).await;
+        ended.and(to_copy.shutdown().await)
+    };
+    tokio::try_join!(outward(network, from_copy, to_sink, &waits), back).map(drop)
 }
 
 pub(crate) async fn websocket(
@@ -52,15 +58,28 @@ pub(crate) async fn websocket(
 ) -> io::Result<()> {
     let (inner, outer) = tokio::try_join!(inner, outer).map_err(io::Error::other)?;
     let (from_copy, mut to_copy) = tokio::io::split(TokioIo::new(inner));
-    let (mut from_sink, to_sink) = tokio::io::split(TokioIo::new(outer));
+    let ((from_sink, to_sink), waits) = (tokio::io::split(TokioIo::new(outer)), AtomicBool::new(false));
+    let mut from_sink = answering(from_sink, &waits);
     let back = async {
         let ended = match scrubber {
             Some(scrubber) => reframe(from_sink, &mut to_copy, scrubber).await,
             None => tokio::io::copy(&mut from_sink, &mut to_copy).await.map(drop),
         };
+        hung_up(&connection.network, &waits).await;
         to_copy.shutdown().await.and(ended)
     };
-    tokio::try_join!(outward(&connection.network, from_copy, to_sink), back).map(drop)
+    tokio::try_join!(outward(&connection.network, from_copy, to_sink, &waits), back).map(drop)
+}
+
+/// `waits` says that the copy has written since the sink last did, and has not closed.
+fn answering(sink: impl AsyncRead + Unpin, waits: &AtomicBool) -> impl AsyncRead + Unpin {
+    InspectReader::new(sink, |bytes| _ = waits.fetch_and(bytes.is_empty(), Ordering::Relaxed))
+}
+
+async fn hung_up(network: &Network, waits: &AtomicBool) {
+    if waits.load(Ordering::Relaxed) {
+        network.current().await.note(|record| record.lost_a_reply = true);
+    }
 }
 
 /// Passes on what the copy writes. It counts for whichever call the copy has by then, as one that the sink may act on.
@@ -68,6 +87,7 @@ async fn outward(
     network: &Network,
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
+    waits: &AtomicBool,
 ) -> io::Result<()> {
     let mut chunk = vec![0; CHUNK];
     while let length @ 1.. = from.read(&mut chunk).await? {
@@ -78,9 +98,11 @@ async fn outward(
         if !is_open {
             break;
         }
+        waits.store(true, Ordering::Relaxed);
         to.write_all(&chunk[..length]).await?;
         to.flush().await?;
     }
+    waits.store(false, Ordering::Relaxed);
     to.shutdown().await
 }
 

@@ -37,6 +37,11 @@ pub enum PolicyError {
     SharedClaim { sink: String, claim: String, other: String },
     #[error("the paths {0} and {1} overlap; give each file, config, volume and credential a path of its own")]
     Paths(String, String),
+    #[error(
+        "startup.endpoints and the sink {sink} both admit requests to {origin}, so every copy would hold what the \
+         germline read there; give them different paths, or set startup.sink if the server needs its sink to start"
+    )]
+    StartupOverlap { sink: String, origin: String },
 }
 
 /// Why calls to one tool are refused. It never depends on a call's arguments.
@@ -69,6 +74,10 @@ impl Policy {
         self.sinks.iter().try_for_each(|sink| self.check_sink(sink))?;
         let secrets = || self.sinks.iter().flat_map(|sink| &sink.credentials).flat_map(|credential| &credential.secret);
         for sink in &self.sinks {
+            let fetched = || self.startup.iter().flat_map(|startup| &startup.endpoints);
+            if let Some(shared) = sink.endpoints.iter().find(|own| fetched().any(|other| own.and(other).is_some())) {
+                return Err(PolicyError::StartupOverlap { sink: sink.name.clone(), origin: shared.origin.to_string() });
+            }
             for claim in sink.volumes.iter().filter(|volume| !volume.read_only).map(|volume| &volume.claim) {
                 let uses =
                     |other: &&Sink| other.name != sink.name && other.volumes.iter().any(|own| own.claim == *claim);
