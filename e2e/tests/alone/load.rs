@@ -22,6 +22,7 @@ async fn fifty_concurrent_writes_to_server_memory_lose_none() -> Result<()> {
         }
     };
     futures::future::try_join_all((0..50).map(write)).await?;
-    assert_eq!(items(&caller.call("read_graph", json!({})).await?.json()?["entities"]).len(), 50);
+    let graph = caller.call("read_graph", json!({})).await?;
+    assert_eq!((items(&graph.json()?["entities"]).len(), &graph.meta("copies")[0]["method"]), (50, &json!("Restore")));
     Ok(())
 }
