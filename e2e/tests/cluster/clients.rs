@@ -141,7 +141,9 @@ async fn import_makes_servers_that_are_admitted_and_prints_no_secret() -> Result
         db["spec"]["args"],
         json!(["postgres-mcp", "postgres://me:$(PASSWORD)@db.example/shop", "--api-key", "$(API_KEY)"])
     );
-    assert_eq!(db["spec"]["sinks"][0]["endpoints"], json!([{"url": "tcp://db.example:5432"}]));
+    let sink = &db["spec"]["sinks"][0];
+    assert_eq!(sink["endpoints"], json!([{"url": "https://replace-me.invalid"}, {"url": "tcp://db.example:5432"}]));
+    assert_eq!([0, 1].map(|index| sink["credentials"][index]["delivery"] == "Plain"), [true, false]);
     assert_eq!(
         (text(&github["spec"]["image"]), &github["spec"]["args"]),
         ("registry.example/github:1".into(), &json!(["stdio"]))

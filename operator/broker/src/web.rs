@@ -197,7 +197,8 @@ impl Endpoint {
         }
         let text = format!("HTTP {status} at {} had no MCP response (see spec.transport.http)", self.http.path);
         let error = error.unwrap_or_else(|| json!({"code": -32603, "message": text}));
-        let _ = self.inbox.send(Ok(Message::from_iter([("id".into(), id.clone()), ("error".into(), error)]))).await;
+        let fields = [("jsonrpc", "2.0".into()), ("id", id.clone()), ("error", error)];
+        let _ = self.inbox.send(Ok(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())).await;
         Ok(())
     }
 }

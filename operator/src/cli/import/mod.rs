@@ -145,7 +145,8 @@ async fn convert(options: &Options, name: &str, server: &Value) -> Result<Import
             sorter.plain.contains(key).then(|| credential["delivery"] = "Plain".into());
             credential
         };
-        if urls.is_empty() {
+        let has_placeholders = secrets.iter().any(|(key, _)| !sorter.plain.contains(key));
+        if urls.is_empty() || (has_placeholders && urls.iter().all(|url| url.starts_with("tcp:"))) {
             notes.push(format!("Replace {UNKNOWN_HOST} with the API that the credentials are for."));
             urls.insert(UNKNOWN_HOST.into());
         } else if urls.iter().any(|url| {

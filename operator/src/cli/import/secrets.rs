@@ -138,7 +138,7 @@ impl Sorter {
         if has_secret_query
             || has_a_secret_pair(url.path())
             || is_reference(text)
-            || names_a_secret(hint) && is_web
+            || (names_a_secret(hint) && (is_web || port.is_none()))
             || is_lone_user
             || url.fragment().is_some()
             || looks_random(&url[url::Position::BeforePath..])
