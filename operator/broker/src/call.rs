@@ -40,6 +40,8 @@ pub struct Taken {
 ///
 /// `copies` come from the pools that the policy `needs`, in that order.
 pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Sender<Said>) -> Vec<String> {
+    // With its place kept, the reply never waits here for a caller who is away.
+    let Ok(place) = reply.reserve().await else { return Vec::new() };
     let cancelled = CancellationToken::new();
     let outcome = async {
         let plan = terms.policy.plan(&terms.germline.catalog().entries[&call.subject], &call.arguments);
@@ -61,7 +63,7 @@ pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Se
         }
     };
     let diverged = outcome.as_ref().map(|answer| answer.diverged.clone()).unwrap_or_default();
-    let _ = reply.send(Said::Reply(outcome.map_or_else(Reply::NotStarted, Reply::Finished))).await;
+    place.send(Said::Reply(outcome.map_or_else(Reply::NotStarted, Reply::Finished)));
     diverged
 }
 

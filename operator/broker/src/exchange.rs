@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
+use germline_egress::Watch;
 use germline_flow::{Kind, View};
 use germline_wire::call::{Response, Subject};
 use germline_wire::catalog::List;
@@ -38,13 +39,14 @@ pub async fn call(
     process: &mut Process,
     catalog: &Catalog,
     subject: &Subject,
-    view: &View,
+    watch: &Watch,
     voice: &Voice,
     deadline: &mut Instant,
 ) -> Result<Response, Failure> {
+    let view = watch.view();
     match rounds(process, catalog, subject, view, voice, deadline).await {
         // The SDKs end a session that has been idle, as that of a waiting copy is. The request was not run.
-        Err(Failure::Process(process::Error::SessionEnded)) => {
+        Err(Failure::Process(process::Error::SessionEnded)) if watch.record().requests == 0 => {
             let greeted = tokio::time::timeout_at((*deadline).into(), mcp::handshake(process, voice.allowed())).await;
             greeted.map_err(|_| Failure::Timeout)??.map_err(|_| process::Error::SessionEnded)?;
             rounds(process, catalog, subject, view, voice, deadline).await

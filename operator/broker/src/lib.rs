@@ -89,7 +89,7 @@ struct Broker {
 impl Broker {
     /// Queues a call. Dropping the receiver cancels it.
     fn call(&self, call: Call) -> mpsc::Receiver<Said> {
-        let (reply, said) = mpsc::channel(2);
+        let (reply, said) = mpsc::channel(3);
         match self.servers.lock().get(&call.server).filter(|_| !self.calls.is_closed()) {
             Some(server) => {
                 let waiter = queue::Waiter { call, reply, since: Instant::now(), tracked: self.calls.token() };

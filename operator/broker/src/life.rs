@@ -64,14 +64,8 @@ impl Copy {
         let life = async move {
             let (germline, pool, began) = (self.recipe.germline.clone(), watch.view().pool(), Instant::now());
             let mut deadline = began + task.timeout;
-            let call = exchange::call(
-                &mut live.process,
-                germline.catalog(),
-                &task.subject,
-                watch.view(),
-                &voice,
-                &mut deadline,
-            );
+            let call =
+                exchange::call(&mut live.process, germline.catalog(), &task.subject, &watch, &voice, &mut deadline);
             let ended = task.cancelled.run_until_cancelled(call).await;
             // One that was cancelled could go on writing beside the next call.
             let is_kept = is_kept && !(saves && ended.is_none());

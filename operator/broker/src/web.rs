@@ -180,7 +180,8 @@ impl Endpoint {
                 if error.kind() == io::ErrorKind::FileTooLarge { Error::TooLarge } else { Error::Closed }
             })?;
             let Some(mut message) = parse(&data)? else { continue };
-            if !status.is_success() {
+            let is_its_error = id.is_some() && message.get("id") == id && message.contains_key("error");
+            if !status.is_success() && !is_its_error {
                 error = message.remove("error").filter(Value::is_object);
                 break;
             }

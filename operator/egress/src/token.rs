@@ -93,6 +93,7 @@ fn in_form(vault: &Vault, form: &[u8]) -> Result<Option<Vec<u8>>, Lost> {
         if TOKENS.contains(&&*name) && !value.is_empty() {
             (value, found) = (vault.hold(&value, public(&name, &value)).ok_or(Lost::Token)?.into(), true);
         }
+        found |= name == "error";
         output.append_pair(&name, &value);
     }
     Ok(found.then(|| output.finish().into()))

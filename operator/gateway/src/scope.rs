@@ -12,6 +12,7 @@ use crate::Gateway;
 use crate::rpc::Error;
 
 const PAGE: usize = 500;
+const MAX_MATCHES: usize = 100_000;
 
 /// The servers behind the route that the caller may invoke.
 pub enum Scope {
@@ -72,15 +73,18 @@ impl Scope {
             for entry in offer.list(list).iter().filter(|entry| list != List::Tools || filter.allows(list.key(entry))) {
                 let own = list.key(entry);
                 let servers = owners.entry(own).or_default();
-                if !is_named && servers.is_empty() {
-                    let claimants = offers.iter().filter(|(_, offer)| {
-                        !is_shared
-                            || offer.find(list, own).is_some()
-                            || (list == List::Resources && offer.template_of(own).is_some())
-                    });
-                    servers.extend(claimants.map(|(server, _)| server.id().name));
-                }
+                servers.extend((!is_named && !servers.contains(&server)).then(|| server.clone()));
                 entries.push((if is_shared && is_named { format!("{server}_{own}") } else { own.into() }, entry));
+            }
+        }
+        for (server, offer) in offers.iter().filter(|_| is_shared && list == List::Resources) {
+            // Beyond this the list does not report a template's claim, but a read is still refused.
+            if offer.templates.len() * owners.len() <= MAX_MATCHES {
+                let server = server.id().name;
+                let claimed = owners
+                    .iter_mut()
+                    .filter(|(uri, servers)| !servers.contains(&server) && offer.template_of(uri).is_some());
+                claimed.for_each(|(_, servers)| servers.push(server.clone()));
             }
         }
         let unready = self.unready(&offers).into_iter().map(|name| (name, "this server is not ready".to_owned()));

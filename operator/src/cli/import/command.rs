@@ -32,7 +32,7 @@ impl Command {
         ensure!(server["env"].is_null() || server["env"].is_object(), "its env is not an object");
         // A path may have spaces, but a command that starts with a bare name is a whole line.
         let is_path = command.split_whitespace().next().is_some_and(|first| first.contains(['/', '\\']))
-            && !command.contains(" -");
+            && ![" -", "@", "://"].iter().any(|part| command.contains(part));
         let mut words: Vec<String> =
             if is_path { vec![command.into()] } else { command.split_whitespace().map(Into::into).collect() };
         ensure!(!words[0].contains('='), "its command must be one program, with its variables in env");
@@ -55,7 +55,8 @@ impl Command {
             "npx" => "node:24-slim".into(),
             "uvx" => "astral/uv:python3.13-trixie-slim".into(),
             other => {
-                ensure!(!other.contains([' ', '=']), "its command must be one program, with the rest in args");
+                let is_name = other.bytes().all(|c| c.is_ascii_alphanumeric() || b"._+-".contains(&c));
+                ensure!(is_name, "its command must be one program, with the rest in args");
                 this.notes.push(format!("Replace the image with one that has {other} and the server."));
                 "replace-me.invalid/image".into()
             }

@@ -108,7 +108,10 @@ async fn convert(options: &Options, name: &str, server: &Value) -> Result<Import
     let Command { image, program, args, mut env, mut notes } = Command::read(server)?;
     let mut spec = Map::from_iter([("image".to_owned(), image.into())]);
     let mut sorter = Sorter::new(env.iter().map(|(name, _)| name));
-    let registry = env.extract_if(.., |(name, _)| packages::names_a_registry(name)).last().and_then(|(_, url)| url);
+    let registry = env
+        .extract_if(.., |(name, _)| packages::names_a_registry(program.as_deref(), name))
+        .last()
+        .and_then(|(_, url)| url);
     let (mut env, args) = (sorter.env(env), sorter.args(args, program.as_deref() == Some("npx")));
     if args.iter().filter(|word| !word.starts_with('-') && !word.contains("$(")).count() > 1 {
         notes.push("A password that looks like any other word cannot be recognised; check args.".into());

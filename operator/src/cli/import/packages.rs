@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use germline_flow::Origin;
 use tokio::process::Command;
 
+use super::secrets::looks_random;
+
 #[derive(clap::Args)]
 #[group(id = "packages")]
 pub struct Options {
@@ -22,8 +24,11 @@ pub struct Source {
     pub origins: BTreeSet<String>,
 }
 
-pub fn names_a_registry(variable: &str) -> bool {
-    ["NPM_CONFIG_REGISTRY", "UV_DEFAULT_INDEX", "UV_INDEX_URL"].iter().any(|name| name.eq_ignore_ascii_case(variable))
+pub fn names_a_registry(program: Option<&str>, variable: &str) -> bool {
+    matches!(
+        (program, &*variable.to_ascii_uppercase()),
+        (Some("npx"), "NPM_CONFIG_REGISTRY") | (Some("uvx"), "UV_DEFAULT_INDEX" | "UV_INDEX_URL")
+    )
 }
 
 impl Options {
@@ -54,7 +59,7 @@ impl Options {
             }
         };
         // The germline gets no credential.
-        let mut url = url::Url::parse(&text).ok()?;
+        let mut url = url::Url::parse(&text).ok().filter(|url| !looks_random(url.path()))?;
         url.set_username("").and(url.set_password(None)).ok()?;
         url.set_query(None);
         let mut origins = BTreeSet::from([Origin::of(url.as_str())?.to_string()]);

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use url::Url;
 
 /// Parts of the names of variables and flags that hold secrets.
-const SECRET: &str = "auth bearer conn cookie cred dsn header key pass pat private pw secret session token webhook";
+const SECRET: &str = "auth bearer cookie cred dsn header key pass pat private pw secret session token webhook";
 /// Last words of the names of variables that hold none.
-const PUBLIC: &str = "database db dir directory domain email env file format host hostname id ids lang level locale mode model \
-                      name partition path port pythonioencoding region timeout timezone toolsets transport tz user username";
+const PUBLIC: &str = "database db dir directory domain email env file format host hostname lang level locale mode model \
+                      name partition path port pythonioencoding region timeout timezone toolsets transport tz user username \
+                      channel_ids org_id project_id team_id tenant_id";
 /// These are passwords and keys as often as not.
 const SHORT_FLAGS: [&str; 6] = ["-a", "-p", "-P", "-k", "-t", "-H"];
 const PORTS: [(&str, u16); 9] = [
@@ -43,7 +44,7 @@ fn names_a_secret(name: &str) -> bool {
 }
 
 /// Whether it has a run of characters that no word, name or version has.
-fn looks_random(text: &str) -> bool {
+pub fn looks_random(text: &str) -> bool {
     let is_odd = |run: &str| run.len() >= 24 || (run.len() >= 12 && run.bytes().any(|c| c.is_ascii_digit()));
     let is_key = |word: &str| word.len() >= 20 && word.bytes().filter(u8::is_ascii_digit).count() >= 6;
     text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_odd) || text.split(['/', '@', '.', '=', ':']).any(is_key)
@@ -68,9 +69,8 @@ fn has_a_secret_pair(text: &str) -> bool {
 
 /// Go's programs spell their options with one dash.
 fn is_long_option(word: &str) -> bool {
-    matches!(word, "-transport" | "-port" | "-path" | "-addr" | "-address" | "-timeout" | "-toolsets")
-        || names_a_secret(word.split('=').next().unwrap_or_default())
-            && word.bytes().all(|c| c.is_ascii_lowercase() || c == b'-')
+    let known = "addr address auth key pass password path port project timeout tls token toolsets transport";
+    word.starts_with("-api-") || known.split(' ').any(|option| option == &word[1..])
 }
 
 /// As a spec's text, in which `$` has a meaning.
@@ -172,13 +172,15 @@ impl Sorter {
             }
         }
         for (name, value) in variables {
-            let last = name.rsplit(['_', '.', '-']).next().unwrap_or_default().to_ascii_lowercase();
+            let lower = name.to_ascii_lowercase().replace(['.', '-'], "_");
             let text = value.as_deref().and_then(|value| match self.url(&name, value) {
                 Some(url) => url,
                 _ if value.contains("Bearer ") => self.bearer(&name, value),
                 _ if ["", "true", "false", "0", "1"].contains(&&*value.to_ascii_lowercase()) => Some(value.into()),
                 _ if names_a_secret(&name) => None,
-                None => (PUBLIC.split(' ').any(|word| word == last)
+                None => (PUBLIC
+                    .split(' ')
+                    .any(|word| lower == word || lower.strip_suffix(word).is_some_and(|rest| rest.ends_with('_')))
                     && !has_a_login(&name, value)
                     && !looks_random(value)
                     && !value.contains(['=', '{'])
@@ -221,10 +223,12 @@ impl Sorter {
                 || matches!(value, "stdio" | "sse" | "http" | "streamable-http")
                 // The package of `npx -p`.
                 || (hint == "-p" && before.is_empty() && is_npx && output.iter().all(|word: &String| word.starts_with('-')));
-            let is_secret = names_a_secret(&hint) || (SHORT_FLAGS.contains(&&*hint) && !is_usual);
+            let is_short = SHORT_FLAGS.contains(&&*hint) && !is_usual;
+            let is_secret = names_a_secret(&hint) || is_short;
             let has_a_label =
                 value.rsplit_once([':', '=']).is_some_and(|(label, _)| names_a_secret(label) || label.contains("://"));
             let text = match self.url(&hint, value) {
+                Some(_) if is_short => None,
                 Some(url) => url,
                 _ if value.contains("Bearer ") => self.bearer(&hint, value),
                 _ if value.starts_with("${workspaceFolder}") => Some(literal(value)),
@@ -259,12 +263,13 @@ mod tests {
     #[test]
     fn no_form_of_login_is_printed() {
         let given = "--dsn root:XYZ@tcp(db.example:3306)/shop jdbc:oracle:thin:scott/XYZ@db sqlserver://db.example/;password=XYZ;user=sa \
-                     sqlserver://db.example;password=XYZ -pXYZ -a XYZ -P XYZ -p XYZ --user admin:XYZ --header Bearer_XYZ";
+                     sqlserver://db.example;password=XYZ -pXYZ -a XYZ -P XYZ -p XYZ -pXYZpassword -k https://a.example/XYZ --user admin:XYZ --header Bearer_XYZ";
         let mut sorter = Sorter::default();
         let args = sorter.args(given.split_whitespace().map(Into::into).collect(), true);
         let env = [
             ("MYSQL_DATABASE", "root:XYZ@tcp(db)/shop"),
             ("API_USER", "admin:XYZ"),
+            ("APP_ID", "XYZ"),
             ("H", r#"{"Authorization":"Bearer a","X-Id":"XYZ"}"#),
         ];
         let env = sorter.env(env.map(|(name, value)| (name.into(), Some(value.into()))).into());
