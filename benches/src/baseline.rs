@@ -18,7 +18,7 @@ pub async fn start_and_call(pod: &Value, subject: &Subject) -> Result<Duration> 
     let environment = placeholder.read("environ");
     let began = Instant::now();
     let mut server = tokio::process::Command::new("nsenter")
-        .args(["--mount", "--target", &placeholder.field("status", "Pid")])
+        .args(["--mount", "--pid", "--target", &placeholder.field("status", "Pid")])
         .args(subject.command)
         .env_clear()
         .envs(environment.split('\0').filter_map(|variable| variable.split_once('=')))
@@ -43,7 +43,9 @@ pub async fn start_and_call(pod: &Value, subject: &Subject) -> Result<Duration> 
         }
     }
     let took = began.elapsed();
-    server.kill().await?;
+    // nsenter forks to enter the PID namespace, so killing it would leave the server.
+    drop(stdin);
+    tokio::time::timeout(Duration::from_secs(10), server.wait()).await.context("the server outlived its stdin")??;
     ensure!(reply["result"].to_string().contains(subject.expected), "a wrong answer: {reply}");
     Ok(took)
 }
