@@ -929,11 +929,10 @@ spec:
                 maxItems: 8
                 type: array
               copyMethod:
-                description: >-
-                  How copies are made. `Auto`, the default, restores a checkpoint where that is
-                  safe. `Restore` does so even if the runtime's random numbers would repeat.
+                description: "How copies are made. `Auto`, the default, takes the first of `Fork` (with `isolation: Process`), `Restore` and `Restart` that is safe. `Fork` and `Restore`, if set, are used even if the runtime's random numbers would repeat."
                 enum:
                 - Auto
+                - Fork
                 - Restore
                 - Restart
                 nullable: true
@@ -1091,10 +1090,13 @@ spec:
                 type: array
               isolation:
                 description: >-
-                  With `Pod`, the default, each call gets copies of its own. With `Caller`, each
-                  caller keeps one copy from call to call, for servers that hold state in memory.
+                  With `Pod`, the default, each call gets copies of its own, each in a pod of its
+                  own. With `Process` it gets them in its sinks' long-lived pods, which is much
+                  faster. With `Caller`, each caller keeps one copy from call to call, for servers
+                  that hold state in memory.
                 enum:
                 - Pod
+                - Process
                 - Caller
                 nullable: true
                 type: string
@@ -1141,10 +1143,12 @@ spec:
                     type: integer
                   warm:
                     default: 2
-                    description: How many copies are kept ready for calls.
+                    description: >-
+                      How many copies are kept ready for calls. More are made while calls wait, and
+                      go after 30 idle seconds.
                     format: int32
                     maximum: 256.0
-                    minimum: 1.0
+                    minimum: 0.0
                     type: integer
                 type: object
                 x-kubernetes-validations:
@@ -1164,9 +1168,7 @@ spec:
                 minimum: 0.0
                 type: integer
               resources:
-                description: >-
-                  Requests and limits of each of the server's pods. The limits bind the process
-                  that runs in it.
+                description: "Requests and limits of each of the server's pods. The limits bind the process that runs in it. With `isolation: Process` each copy has the memory limit (1 GiB if there is none), and a pod's copies share the CPU limit."
                 nullable: true
                 properties:
                   limits:
@@ -1607,6 +1609,27 @@ spec:
                 default: {}
                 description: How the germline starts.
                 properties:
+                  calls:
+                    description: >-
+                      Public calls that warm the server up before its checkpoint, with no network or
+                      data. They are made many times, and what they change in memory or in scratch is
+                      in every copy. Copies that are made by `Restart` get none.
+                    items:
+                      properties:
+                        arguments:
+                          additionalProperties: true
+                          description: Its arguments.
+                          type: object
+                        tool:
+                          description: The tool's name.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      required:
+                      - tool
+                      type: object
+                    maxItems: 16
+                    type: array
                   endpoints:
                     description: >-
                       What the germline may reach while it starts, such as the package registry of
@@ -1720,6 +1743,9 @@ spec:
                         self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                         duration('100ms') && duration(self) <= duration('24h')
                 type: object
+                x-kubernetes-validations:
+                - message: a server that needs its sink starts afresh in each copy; remove startup.calls
+                  rule: "!has(self.sink) || !has(self.calls)"
               timeout:
                 default: 60s
                 description: >-
@@ -1855,8 +1881,10 @@ spec:
               rule: "!has(self.isolation) || self.isolation != 'Caller' || !has(self.sinks) || (size(self.sinks) <= 1 && self.sinks.all(s, 'all' in s.receives && !has(s.tools) && !has(s.excludeTools) && s.endpoints.all(e, has(e.url))))"
             - message: "idleTimeout applies only with isolation: Caller"
               rule: "!has(self.idleTimeout) || (has(self.isolation) && self.isolation == 'Caller')"
-            - message: "startup.sink and Plain credentials need a fresh start; remove copyMethod: Restore"
-              rule: "!has(self.copyMethod) || self.copyMethod != 'Restore' || ((!has(self.startup) || !has(self.startup.sink)) && (!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || s.credentials.all(c, !has(c.delivery) || c.delivery != 'Plain'))))"
+            - message: startup.sink and Plain credentials need a fresh start; remove copyMethod
+              rule: "!has(self.copyMethod) || !(self.copyMethod in ['Fork', 'Restore']) || ((!has(self.startup) || !has(self.startup.sink)) && (!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || s.credentials.all(c, !has(c.delivery) || c.delivery != 'Plain'))))"
+            - message: "copyMethod: Fork needs isolation: Process"
+              rule: "!has(self.copyMethod) || self.copyMethod != 'Fork' || (has(self.isolation) && self.isolation == 'Process')"
           status:
             description: What the controller last saw.
             nullable: true
@@ -1921,7 +1949,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               copyMethod:
-                description: "How copies are made: `Restore` from a checkpoint, or `Restart` if those of any sink are fresh starts."
+                description: "How copies are made: `Fork` of a frozen process, `Restore` from a checkpoint, or `Restart` if those of any sink are fresh starts."
                 nullable: true
                 type: string
               copyMethodReason:

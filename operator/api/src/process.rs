@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use germline_flow::PolicyError;
 use germline_wire::cloner::Layout;
-use germline_wire::node::{Http, Method, Process};
+use germline_wire::node::{Http, Method, Process, PublicCall};
 
 use crate::{Credential, GermlineToolSpec, duration};
 
@@ -27,12 +27,19 @@ impl GermlineToolSpec {
             working_dir: self.working_dir.clone(),
             layout: self.layout(),
             http: http.map(|http| Http { port: http.port as u16, path: http.path.clone() }),
-            method: [Method::Restore, Method::Restart]
+            method: [Method::Fork, Method::Restore, Method::Restart]
                 .into_iter()
                 .find(|one| Some(one.name()) == self.copy_method.as_deref()),
             startup_timeout: duration(self.startup.timeout.as_deref().unwrap_or(timeout)),
             needs_sink: self.startup.sink.is_some(),
             per_caller: self.keep().is_some(),
+            per_pod: self.shares_pods().then_some(self.pool.max),
+            warm_up: self
+                .startup
+                .calls
+                .iter()
+                .map(|call| PublicCall { tool: call.tool.clone(), arguments: call.arguments.clone() })
+                .collect(),
         }
     }
 

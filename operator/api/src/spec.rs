@@ -65,9 +65,12 @@ use crate::{Config, File, GermlineToolStatus, Sink, Startup, Transport};
     "!has(self.idleTimeout) || (has(self.isolation) && self.isolation == 'Caller')",
     "idleTimeout applies only with isolation: Caller",
 ), (
-    "!has(self.copyMethod) || self.copyMethod != 'Restore' || ((!has(self.startup) || !has(self.startup.sink)) && \
+    "!has(self.copyMethod) || !(self.copyMethod in ['Fork', 'Restore']) || ((!has(self.startup) || !has(self.startup.sink)) && \
      (!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || s.credentials.all(c, !has(c.delivery) || c.delivery != 'Plain'))))",
-    "startup.sink and Plain credentials need a fresh start; remove copyMethod: Restore",
+    "startup.sink and Plain credentials need a fresh start; remove copyMethod",
+), (
+    "!has(self.copyMethod) || self.copyMethod != 'Fork' || (has(self.isolation) && self.isolation == 'Process')",
+    "copyMethod: Fork needs isolation: Process",
 )]))]
 pub struct GermlineToolSpec {
     /// The server's image, unmodified.
@@ -87,7 +90,8 @@ pub struct GermlineToolSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096), transform = rules(&[("self.startsWith('/')", "workingDir must be an absolute path")]))]
     pub working_dir: Option<String>,
-    /// Requests and limits of each of the server's pods. The limits bind the process that runs in it.
+    /// Requests and limits of each of the server's pods. The limits bind the process that runs in it. With
+    /// `isolation: Process` each copy has the memory limit (1 GiB if there is none), and a pod's copies share the CPU limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
     /// As in a pod, for the germline's pod. Copies run exactly the image that it got.
@@ -118,19 +122,20 @@ pub struct GermlineToolSpec {
     /// How the server speaks MCP. On stdin and stdout if this is not set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transport: Option<Transport>,
-    /// With `Pod`, the default, each call gets copies of its own. With `Caller`, each caller keeps one copy from call to
-    /// call, for servers that hold state in memory.
+    /// With `Pod`, the default, each call gets copies of its own, each in a pod of its own. With `Process` it gets them in
+    /// its sinks' long-lived pods, which is much faster. With `Caller`, each caller keeps one copy from call to call,
+    /// for servers that hold state in memory.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("enum" = ["Pod", "Caller"]))]
+    #[schemars(extend("enum" = ["Pod", "Process", "Caller"]))]
     pub isolation: Option<String>,
     /// With `isolation: Caller`, how long a caller's copy is kept after its last call. `10m` if this is not set.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = duration_rule)]
     pub idle_timeout: Option<String>,
-    /// How copies are made. `Auto`, the default, restores a checkpoint where that is safe. `Restore` does so even if
-    /// the runtime's random numbers would repeat.
+    /// How copies are made. `Auto`, the default, takes the first of `Fork` (with `isolation: Process`), `Restore` and
+    /// `Restart` that is safe. `Fork` and `Restore`, if set, are used even if the runtime's random numbers would repeat.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("enum" = ["Auto", "Restore", "Restart"]))]
+    #[schemars(extend("enum" = ["Auto", "Fork", "Restore", "Restart"]))]
     pub copy_method: Option<String>,
     /// How many germlines to run, each with its own pool. They are spread over nodes where possible.
     #[serde(default = "one")]
@@ -253,8 +258,8 @@ impl Default for SecurityContext {
 #[serde(default)]
 #[schemars(transform = rules(&[("self.warm <= self.max", "pool.warm must not be more than pool.max")]))]
 pub struct Pool {
-    /// How many copies are kept ready for calls.
-    #[schemars(range(min = 1, max = 256))]
+    /// How many copies are kept ready for calls. More are made while calls wait, and go after 30 idle seconds.
+    #[schemars(range(max = 256))]
     pub warm: u32,
     /// How many copies may exist at once, ready or busy. Further calls wait in a queue.
     #[schemars(range(min = 1, max = 256))]
@@ -308,11 +313,17 @@ impl GermlineToolSpec {
         (self.isolation.as_deref() == Some("Caller")).then(|| duration(self.idle_timeout.as_deref().unwrap_or("10m")))
     }
 
+    /// Whether a pod holds many copies.
+    pub fn shares_pods(&self) -> bool {
+        self.isolation.as_deref() == Some("Process")
+    }
+
     /// Names everything in the spec that takes a new germline to change.
     pub fn revision(&self) -> String {
         let lasting = Self {
             replicas: 0,
-            pool: Pool::default(),
+            // A pod's limits are made for its number of copies.
+            pool: if self.shares_pods() { Pool { warm: 0, max: self.pool.max } } else { Pool::default() },
             timeout: String::new(),
             idle_timeout: None,
             witness: None,

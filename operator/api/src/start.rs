@@ -2,11 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::Endpoint;
 use crate::schema::{duration_rule, rules};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = rules(&[("!has(self.sink) || !has(self.calls)", "a server that needs its sink starts afresh in each copy; remove startup.calls")]))]
 pub struct Startup {
     /// How long the server may take to start and list its tools. If this is not set: `60s`, or `5m` with `endpoints`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -17,11 +19,26 @@ pub struct Startup {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), transform = rules(&[("self.all(e, has(e.url))", "a germline has no arguments, so its endpoints need a url")]))]
     pub endpoints: Vec<Endpoint>,
+    /// Public calls that warm the server up before its checkpoint, with no network or data. They are made many times,
+    /// and what they change in memory or in scratch is in every copy. Copies that are made by `Restart` get none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub calls: Vec<StartupCall>,
     /// The sink that the server needs in order to start. It must be the only one, and receive `all`. Copies are then
     /// made by `Restart`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 40))]
     pub sink: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StartupCall {
+    /// The tool's name.
+    #[schemars(length(min = 1, max = 256))]
+    pub tool: String,
+    /// Its arguments.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub arguments: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

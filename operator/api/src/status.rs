@@ -36,7 +36,7 @@ pub struct GermlineToolStatus {
     /// A digest of the first germline's checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint_digest: Option<String>,
-    /// How copies are made: `Restore` from a checkpoint, or `Restart` if those of any sink are fresh starts.
+    /// How copies are made: `Fork` of a frozen process, `Restore` from a checkpoint, or `Restart` if those of any sink are fresh starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_method: Option<String>,
     /// Why that method is used.

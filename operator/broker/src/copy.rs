@@ -18,6 +18,7 @@ use crate::lease::Lease;
 use crate::materials::{self, Plain};
 use crate::metrics::METRICS;
 use crate::process::Process;
+use crate::site::Site;
 use crate::start::{self, Start, unusable};
 
 /// What a new copy is made from.
@@ -34,6 +35,8 @@ pub struct Copy {
     pub lease: Lease,
     /// Missing if the copy starts only once it has its call.
     pub live: Option<Live>,
+    /// A fork lives only as long as this.
+    _site: Option<Arc<Site>>,
 }
 
 pub struct Live {
@@ -49,6 +52,27 @@ impl Recipe {
         self.policy.sink(&self.pool)
     }
 
+    pub fn method(&self) -> Method {
+        self.germline.method(self.sink())
+    }
+
+    /// Waits until the pod runs.
+    pub async fn attach(&self, cloner: &Path, pod: &Pod) -> Result<Lease, Fault> {
+        let (spec, sink) = (&self.germline.spec, self.sink());
+        let attach = Attach {
+            pod_uid: pod.uid.clone(),
+            layout: spec.layout.clone(),
+            germline: false,
+            shares: spec.shares(),
+            files: self.policy.files_of(sink).into_iter().cloned().collect(),
+            volumes: sink.map(|sink| sink.volumes.clone()).unwrap_or_default(),
+        };
+        let (lease, image) = Lease::attach(cloner, attach).await.map_err(unusable)?;
+        (image.id == self.germline.image_id)
+            .then_some(lease)
+            .ok_or_else(|| Fault::new("PodUnusable", "a copy's pod does not run the germline's image"))
+    }
+
     /// A process that has read a volume while it started would miss what other calls write as it waits.
     fn starts_late(&self) -> bool {
         self.germline.spec.needs_sink && self.sink().is_some_and(Sink::has_writable_volume)
@@ -60,9 +84,11 @@ impl Recipe {
         start::network(lease, &self.germline.authority, origins.into_iter()).await
     }
 
-    async fn restore(&self, lease: &Lease) -> Result<Live, Fault> {
-        let process = self.germline.restore(lease).await?;
-        show(lease, Data { files: true, volumes: false }).await?;
+    /// Gives a restored or forked process its files and its network.
+    async fn furnish(&self, lease: &Lease, process: Process) -> Result<Live, Fault> {
+        if !self.policy.files_of(self.sink()).is_empty() {
+            show(lease, Data { files: true, volumes: false }).await?;
+        }
         Ok(Live { process, egress: self.network(lease).await?, plain: Plain::default(), has_volumes: false })
     }
 
@@ -93,36 +119,41 @@ impl Recipe {
 }
 
 impl Copy {
-    pub async fn make(cloner: &Path, pod: Pod, recipe: Recipe) -> Result<Self, Fault> {
-        let (germline, sink) = (&recipe.germline, recipe.sink());
-        let attach = Attach {
-            pod_uid: pod.uid.clone(),
-            layout: germline.spec.layout.clone(),
-            germline: false,
-            files: recipe.policy.files_of(sink).into_iter().cloned().collect(),
-            volumes: sink.map(|sink| sink.volumes.clone()).unwrap_or_default(),
+    /// Makes the one copy of a pod, or one more in a site.
+    pub async fn make(cloner: &Path, pod: Pod, site: Option<Arc<Site>>, recipe: Recipe) -> Result<Self, Fault> {
+        let (germline, sink, mut began) = (&recipe.germline, recipe.sink(), Instant::now());
+        let saved = germline.saved.as_ref().filter(|_| recipe.method() != Method::Restart);
+        let (lease, forked) = match site.as_ref().and_then(|site| site.stem.as_ref()).zip(saved) {
+            Some((stem, saved)) => {
+                let (lease, process) = stem.fork(saved).await.map_err(|error| Fault::new("ForkFailed", error))?;
+                (lease, Some(process))
+            }
+            None => {
+                let lease = recipe.attach(cloner, &pod).await?;
+                began = Instant::now();
+                (lease, None)
+            }
         };
-        let (lease, image) = Lease::attach(cloner, attach).await.map_err(unusable)?;
-        if image.id != germline.image_id {
-            return Err(Fault::new("PodUnusable", "a copy's pod does not run the germline's image"));
-        }
         // Also so that the status names a missing Secret before a call needs it.
         let (_, plain) = materials::read(&lease, sink).await?;
-        let began = Instant::now();
-        let mut live = match germline.method(sink) {
-            Method::Restore => Some(recipe.restore(&lease).await?),
-            Method::Restart if recipe.starts_late() && germline.catalog.get().is_some() => None,
-            Method::Restart => Some(recipe.restart(&lease, plain).await?),
+        let mut live = match (forked, saved) {
+            (Some(process), _) => Some(recipe.furnish(&lease, process).await?),
+            (_, Some(saved)) => {
+                let process = saved.wake(&lease).await.map_err(|error| Fault::new("RestoreFailed", error))?;
+                Some(recipe.furnish(&lease, process).await?)
+            }
+            _ if recipe.starts_late() && germline.catalog.get().is_some() => None,
+            _ => Some(recipe.restart(&lease, plain).await?),
         };
         if live.take_if(|_| recipe.starts_late()).is_some() {
             lease.stop(Duration::ZERO).await.map_err(unusable)?;
         }
         METRICS.phase(&germline.server, "clone", began);
-        Ok(Self { pod, recipe, lease, live })
+        Ok(Self { pod, recipe, lease, live, _site: site })
     }
 
     pub fn method(&self) -> Method {
-        self.recipe.germline.method(self.recipe.sink())
+        self.recipe.method()
     }
 
     pub fn is_alive(&self) -> bool {

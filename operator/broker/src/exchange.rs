@@ -9,7 +9,7 @@ use germline_egress::Watch;
 use germline_flow::{Kind, View};
 use germline_wire::call::{Response, Subject};
 use germline_wire::catalog::List;
-use germline_wire::mcp::LEVEL_KEY;
+
 use serde_json::{Map, Value, json};
 
 use crate::catalog::Catalog;
@@ -67,10 +67,7 @@ async fn rounds(
     let (schema, mut retry) = (tool.map_or(&Value::Null, |tool| &tool["inputSchema"]), Map::new());
     process.listen().await;
     for _ in 0..=MAX_ROUNDS {
-        // Every copy is asked for progress and logs, whatever the caller wants.
-        let (mut meta, token) = (mcp::meta(process, voice.capabilities()), process.next_id());
-        meta.extend(process.revision.is_none().then(|| (LEVEL_KEY.into(), "debug".into())));
-        meta.insert("progressToken".into(), token.into());
+        let (meta, token) = (mcp::call_meta(process, voice.capabilities()), process.next_id());
         let params = params(subject, view).into_iter().chain(retry).chain([("_meta".into(), meta.into())]).collect();
         process.begin(subject.method(), Value::Object(params), schema);
 

@@ -1,6 +1,5 @@
 //! Starts a server with no data, reads its catalog, and checkpoints it.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -10,19 +9,18 @@ use base64::prelude::BASE64_STANDARD;
 use germline_egress::{Authority, Watch};
 use germline_flow::{Host, Policy, Sink};
 use germline_wire::catalog::Offer;
-use germline_wire::cloner::{Attach, Checkpoint, Launch};
-use germline_wire::node::{self, Fault, Method, NO_CHECKPOINT, Reach, Seed, ServerId, Stage};
+use germline_wire::cloner::{Attach, Launch};
+use germline_wire::node::{self, Fault, Method, NO_CHECKPOINT, NO_FORK, Reach, Seed, ServerId, Stage};
 use tokio::sync::watch;
 
 use crate::catalog::Catalog;
 use crate::lease::Lease;
 use crate::metrics::METRICS;
-use crate::process::{Memory, Process};
+use crate::saved::Saved;
+use crate::site::Stem;
 use crate::start::{self, Start, unusable};
-use crate::{launch, materials, mcp};
+use crate::{launch, materials};
 
-/// How long a restored process may take over its first answer.
-const WAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a process gets to close its ends of connections, which a checkpoint cannot hold.
 const SETTLE: Duration = Duration::from_millis(300);
 
@@ -40,7 +38,9 @@ pub struct Germline {
     /// What a germline that could not start without its sink said, as the end of a message.
     pub remark: String,
     /// Present if the checkpoint can be restored.
-    restorable: Option<(Checkpoint, Memory)>,
+    pub saved: Option<Saved>,
+    /// How the copies of sinks with no `Plain` credential are made.
+    method: Method,
     /// The checkpoint lasts as long as this does.
     _lease: Lease,
 }
@@ -85,9 +85,15 @@ impl Germline {
         slow: impl Fn(String),
     ) -> Result<Self, Fault> {
         let (spec, policy, (files, volumes)) = (&assigned.process, &assigned.policy, Default::default());
-        let attach =
-            Attach { pod_uid: assigned.pod.uid.clone(), layout: spec.layout.clone(), germline: true, files, volumes };
-        let (lease, image) = Lease::attach(cloner, attach).await.map_err(unusable)?;
+        let attach = Attach {
+            pod_uid: assigned.pod.uid.clone(),
+            layout: spec.layout.clone(),
+            germline: true,
+            shares: None,
+            files,
+            volumes,
+        };
+        let (lease, image) = Lease::attach(cloner, attach.clone()).await.map_err(unusable)?;
         let authority = Arc::new(Authority::generate());
         let launch = launch::launch(spec, &image, trust(&authority, policy))
             .map_err(|error| Fault::new("CommandFailed", error))?;
@@ -108,6 +114,9 @@ impl Germline {
             Err(failure) => return Err(start.explain(failure, false).await),
         };
         drop(egress);
+        if let Some(offer) = offer.as_ref().filter(|_| spec.method != Some(Method::Restart)) {
+            start.warm_up(offer).await?;
+        }
         let stderr = start.process.stderr().text();
         if !stderr.is_empty() {
             tracing::info!(%server, stderr, "the germline wrote to stderr");
@@ -119,24 +128,24 @@ impl Germline {
         let (began, memory) = (Instant::now(), start.process.memory());
         let method = if spec.needs_sink { Some(Method::Restart) } else { spec.method };
         let checkpoint = lease.checkpoint(method).await.map_err(|error| Fault::new("CheckpointFailed", error))?;
-        let mut digest = checkpoint.digest.clone();
+        let saved = Saved { checkpoint, memory, spec: spec.clone() };
+        let mut digest = saved.checkpoint.digest.clone();
         if digest.is_ok() {
             METRICS.phase(server, "checkpoint", began);
-            digest = wake(&lease, spec, &checkpoint, &memory).await.map_err(|error| error.to_string()).and(digest);
+            digest = saved.wake(&lease).await.map_err(|error| error.to_string()).and(digest);
             let _ = lease.stop(Duration::ZERO).await;
         }
-        let plain = policy.sinks.iter().find(|sink| sink.plain().next().is_some());
-        let (method, method_reason) = match (&digest, method, plain) {
-            (Err(why), Some(Method::Restore), _) => {
-                return Err(Fault::new("CheckpointFailed", format!("{NO_CHECKPOINT}: {why}")));
-            }
-            _ if spec.needs_sink => (Method::Restart, "the server needs its sink to start (spec.startup.sink)".into()),
-            (_, Some(Method::Restart), _) => (Method::Restart, "spec.copyMethod asks for it".into()),
-            (Err(why), ..) => (Method::Restart, format!("{NO_CHECKPOINT}: {why}")),
-            (_, _, Some(sink)) => {
+        let mut forked = None;
+        if digest.is_ok() && spec.per_pod.is_some() && method != Some(Method::Restore) {
+            let (lease, _) = Lease::attach(cloner, Attach { shares: Some(1), ..attach }).await.map_err(unusable)?;
+            forked = Some(Stem::grow(lease, &saved).await.map(drop).map_err(|error| error.to_string()));
+        }
+        let (method, reason) = choose(spec, digest.as_ref().err(), forked)?;
+        let (shown, method_reason) = match policy.sinks.iter().find(|sink| sink.plain().next().is_some()) {
+            Some(sink) if method != Method::Restart => {
                 (Method::Restart, format!("the copies of the sink {} start with a Plain credential", sink.name))
             }
-            _ => (Method::Restore, "the server was checkpointed, and a trial restore answered".into()),
+            _ => (method, reason),
         };
         let (id, checkpoint_digest) = (format!("{:016x}", rand::random::<u64>()), digest.ok());
         Ok(Self {
@@ -145,14 +154,15 @@ impl Germline {
             authority,
             spec: spec.clone(),
             image_id: image.id,
-            launch: launch::for_copies(launch, checkpoint.id, policy.startup.is_some()),
+            launch: launch::for_copies(launch, saved.checkpoint.id, policy.startup.is_some()),
             remark: if spec.needs_sink && !stderr.is_empty() {
                 format!("; without its sink it wrote:\n{stderr}")
             } else {
                 String::new()
             },
-            restorable: checkpoint_digest.is_some().then_some((checkpoint, memory)),
-            seed: Seed { id, method, method_reason, checkpoint_digest, catalog_digest: None },
+            saved: checkpoint_digest.is_some().then_some(saved),
+            method,
+            seed: Seed { id, method: shown, method_reason, checkpoint_digest, catalog_digest: None },
             _lease: lease,
         })
     }
@@ -164,14 +174,26 @@ impl Germline {
 
     pub fn method(&self, sink: Option<&Sink>) -> Method {
         let is_plain = sink.is_some_and(|sink| sink.plain().next().is_some());
-        if self.restorable.is_some() && !is_plain { Method::Restore } else { Method::Restart }
+        if is_plain { Method::Restart } else { self.method }
     }
+}
 
-    /// Makes a data-free process like the germline in another pod, if [`Self::method`] is `Restore`.
-    pub async fn restore(&self, lease: &Lease) -> Result<Process, Fault> {
-        let (checkpoint, memory) = self.restorable.as_ref().expect("the method is Restore");
-        wake(lease, &self.spec, checkpoint, memory).await.map_err(|error| Fault::new("RestoreFailed", error))
-    }
+/// The fastest method that the spec allows and that has worked, with the reason. `forked` is the outcome of the trial.
+fn choose(
+    spec: &node::Process,
+    unsaved: Option<&String>,
+    forked: Option<Result<(), String>>,
+) -> Result<(Method, String), Fault> {
+    Ok(match (spec.method, unsaved, forked) {
+        _ if spec.needs_sink => (Method::Restart, "the server needs its sink to start (spec.startup.sink)".into()),
+        (Some(Method::Restart), ..) => (Method::Restart, "spec.copyMethod asks for it".into()),
+        (Some(_), Some(why), _) => return Err(Fault::new("CheckpointFailed", format!("{NO_CHECKPOINT}: {why}"))),
+        (None, Some(why), _) => (Method::Restart, format!("{NO_CHECKPOINT}: {why}")),
+        (Some(_), _, Some(Err(why))) => return Err(Fault::new("ForkFailed", format!("{NO_FORK}: {why}"))),
+        (None, _, Some(Err(why))) => (Method::Restore, format!("{NO_FORK}: {why}")),
+        (_, _, Some(Ok(()))) => (Method::Fork, "the server was frozen, and a trial fork answered".into()),
+        (_, _, None) => (Method::Restore, "the server was checkpointed, and a trial restore answered".into()),
+    })
 }
 
 /// The CAs that the server trusts. TLS over plain TCP ends at the sink, so it needs the public ones.
@@ -207,14 +229,4 @@ async fn download(
     let has_fetched =
         record.replies > 0 && !record.lost_a_reply && record.denied.iter().all(|denied| is_sinks(&denied.host));
     greeted.or_else(|failure| if has_fetched && failure.is_some() { Ok(()) } else { Err(failure) })
-}
-
-async fn wake(lease: &Lease, spec: &node::Process, checkpoint: &Checkpoint, memory: &Memory) -> io::Result<Process> {
-    let mut process = Process::new(lease.restore(checkpoint).await?, lease, spec.http.as_ref(), memory.clone())?;
-    let what = match tokio::time::timeout(WAKE_TIMEOUT, mcp::exercise(&mut process)).await {
-        Ok(Ok(())) => return Ok(process),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "did not answer".into(),
-    };
-    Err(io::Error::other(format!("the restored server {what}{}", process.stderr().suffix())))
 }

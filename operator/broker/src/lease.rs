@@ -11,8 +11,9 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use germline_wire::cloner::{self, Attach, Checkpoint, Data, Exit, Image, Launch, Reply, Request};
 use germline_wire::node::Method;
-use parking_lot::Mutex;
+
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
+use tokio::sync::Mutex;
 
 /// Dropping it kills the process in the pod, and removes the lease's checkpoint.
 pub struct Lease(Channel);
@@ -24,7 +25,7 @@ pub struct Channel(Arc<Connection>);
 struct Connection {
     socket: UnixStream,
     /// Held for a whole exchange by a thread that finishes it, so a dropped future cannot put replies out of step.
-    turn: Mutex<()>,
+    turn: Arc<Mutex<()>>,
 }
 
 impl Drop for Lease {
@@ -35,9 +36,9 @@ impl Drop for Lease {
 
 impl Channel {
     async fn ask(&self, request: Request) -> io::Result<(Reply, Vec<OwnedFd>)> {
-        let connection = self.0.clone();
+        let (connection, turn) = (self.0.clone(), self.0.turn.clone().lock_owned().await);
         let exchange = move || {
-            let _turn = connection.turn.lock();
+            let _turn = turn;
             cloner::send(&connection.socket, &request, &[])?;
             cloner::receive(&connection.socket)
         };
@@ -76,10 +77,14 @@ impl Lease {
         let socket = socket.into_std()?;
         socket.set_nonblocking(false)?;
         match cloner::receive(&socket)?.0 {
-            Reply::Attached(image) => Ok((Self(Channel(Arc::new(Connection { socket, turn: Mutex::new(()) }))), image)),
+            Reply::Attached(image) => Ok((Self::new(socket), image)),
             Reply::Failed(why) => Err(io::Error::other(why)),
             _ => Err(unexpected()),
         }
+    }
+
+    fn new(socket: UnixStream) -> Self {
+        Self(Channel(Arc::new(Connection { socket, turn: Arc::default() })))
     }
 
     pub fn channel(&self) -> Channel {
@@ -99,6 +104,19 @@ impl Lease {
 
     pub async fn restore(&self, checkpoint: &Checkpoint) -> io::Result<[OwnedFd; 3]> {
         self.0.descriptors(Request::Restore { checkpoint: checkpoint.id }).await
+    }
+
+    pub async fn freeze(&self) -> io::Result<()> {
+        self.0.ask(Request::Freeze).await.map(drop)
+    }
+
+    pub async fn fork(&self) -> io::Result<(Self, [OwnedFd; 3])> {
+        let [connection, stdio @ ..] = self.0.descriptors::<4>(Request::Fork).await?;
+        Ok((Self::new(connection.into()), stdio))
+    }
+
+    pub async fn teach(&self) -> io::Result<()> {
+        self.0.ask(Request::Teach).await.map(drop)
     }
 
     pub async fn show(&self, data: Data) -> io::Result<()> {

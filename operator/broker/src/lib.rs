@@ -7,8 +7,8 @@
 //! |---|---|
 //! | `service` | the routes that the controller and the gateways call |
 //! | `server`, `line`, `pool`, `queue` | which pod is in which state, and which call gets which copies |
-//! | `germline`, `launch`, `start`, `catalog` | start the server, read its catalog, checkpoint it |
-//! | `copy`, `materials`, `life` | make a copy in a pod, and spend it on one call |
+//! | `germline`, `launch`, `start`, `catalog`, `saved` | start the server, read its catalog, checkpoint it |
+//! | `copy`, `site`, `materials`, `life` | make a copy in a pod, and spend it on one call |
 //! | `call`, `search` | run a call's copies together; look for a witness if they diverged |
 //! | `process`, `stdio`, `web`, `mcp`, `exchange` | talk to a confined process |
 //! | `voice`, `desk` | talk to the caller while a call runs |
@@ -30,9 +30,11 @@ mod metrics;
 mod pool;
 mod process;
 mod queue;
+mod saved;
 mod search;
 mod server;
 mod service;
+mod site;
 mod start;
 mod stdio;
 mod voice;

@@ -107,6 +107,11 @@ impl Line {
         self.germline.as_ref().filter(|germline| germline.spec.per_caller).map(|_| &*call.asker.identity)
     }
 
+    /// How many copies each of its pods may hold, if more than one. Known once it is up.
+    pub fn per_pod(&self) -> Option<u32> {
+        self.germline.as_ref()?.spec.per_pod
+    }
+
     /// The pools whose sinks have `maxConcurrent`, with that.
     pub fn limits(&self) -> impl Iterator<Item = (&PoolName, u32)> {
         self.policy.sinks.iter().filter_map(|sink| Some((&sink.name, sink.max_concurrent?)))

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use germline_flow::Input;
 use germline_wire::call::{MAX_VALUES, Response, count_values};
 use germline_wire::catalog::{List, Offer};
-use germline_wire::mcp::{CAPABILITIES_KEY, HANDSHAKE, SERVER_INFO_KEY, STATELESS, VERSION_KEY};
+use germline_wire::mcp::{CAPABILITIES_KEY, HANDSHAKE, LEVEL_KEY, SERVER_INFO_KEY, STATELESS, VERSION_KEY};
+use germline_wire::node::PublicCall;
 use serde_json::{Map, Value, json};
 
 use crate::catalog::{self, MAX_BYTES};
@@ -34,13 +35,22 @@ fn refused(method: &'static str) -> impl FnOnce(Value) -> Error {
 }
 
 /// The `_meta` of a request. A server that had no handshake wants to be told about its client each time.
-pub fn meta(process: &Process, input: &BTreeSet<Input>) -> Map<String, Value> {
+fn meta(process: &Process, input: &BTreeSet<Input>) -> Map<String, Value> {
     let about = [
         (VERSION_KEY, STATELESS.into()),
         ("io.modelcontextprotocol/clientInfo", client()),
         (CAPABILITIES_KEY, capabilities(input)),
     ];
     about.into_iter().filter(|_| process.revision.is_none()).map(|(key, value)| (key.into(), value)).collect()
+}
+
+/// The `_meta` of the next request, if that is a call. Every copy is asked for progress and logs, whatever the caller
+/// wants.
+pub fn call_meta(process: &Process, input: &BTreeSet<Input>) -> Map<String, Value> {
+    let mut meta = meta(process, input);
+    meta.extend(process.revision.is_none().then(|| (LEVEL_KEY.into(), "debug".into())));
+    meta.insert("progressToken".into(), process.next_id().into());
+    meta
 }
 
 async fn request(process: &mut Process, method: &str, mut params: Value) -> Result<Response, process::Error> {
@@ -130,11 +140,21 @@ async fn read(process: &mut Process, list: List, (bytes, values): &mut (usize, u
     }
 }
 
-/// Shows that a restored process works, and brings the pages of its request path into memory ahead of the call.
-pub async fn exercise(process: &mut Process) -> Result<(), process::Error> {
-    match request(process, "tools/list", json!({})).await {
+/// Makes the public calls, as a caller's are made, or else lists the tools. With no network many fail, which is no fault.
+pub async fn exercise(process: &mut Process, calls: &[PublicCall]) -> Result<(), process::Error> {
+    let all = async {
+        if calls.is_empty() {
+            let _ = request(process, "tools/list", json!({})).await?;
+        }
+        for PublicCall { tool, arguments } in calls {
+            let meta = call_meta(process, &BTreeSet::new());
+            let _ = process.request("tools/call", json!({"name": tool, "arguments": arguments, "_meta": meta})).await?;
+        }
+        Ok(())
+    };
+    match all.await {
         // The call will begin another.
         Err(process::Error::SessionEnded) => Ok(()),
-        other => other.map(drop),
+        other => other,
     }
 }

@@ -1,7 +1,10 @@
-//! The copy pods of one germline.
+//! The copies of one germline, and their pods.
 //!
 //! A pod only ever moves forward: `Making`, `Ready`, `Busy`, `Spent`, or `Making`, `Failed`, `Spent`. So it holds at
 //! most one copy in its life. With `isolation: Caller` it goes back and forth between `Busy` and `Kept`, for one caller.
+//!
+//! With `isolation: Process` a pod is a `Site` in place of `Ready`. Each copy in it has a slot of its own, which moves
+//! forward in the same way and is then forgotten.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,6 +15,7 @@ use germline_wire::node::{CopyPod, Fault, PoolName, PoolReport};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::copy::Copy;
+use crate::site::Site;
 
 /// How long copies beyond `pool.warm` are kept after a burst.
 const SURPLUS_IDLE: Duration = Duration::from_secs(30);
@@ -22,8 +26,9 @@ const INFANCY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Pools {
-    /// By pod UID.
+    /// By pod UID, or by a number for a copy in a site.
     slots: BTreeMap<String, Slot>,
+    last_number: u64,
     health: BTreeMap<PoolName, Health>,
 }
 
@@ -32,6 +37,8 @@ struct Slot {
     state: State,
     since: Instant,
     assigned: bool,
+    /// The UID of the site that the copy is in.
+    site: Option<String>,
     /// The identity of the caller whose state it holds.
     caller: Option<String>,
 }
@@ -41,11 +48,17 @@ enum State {
         _task: AbortOnDropHandle<()>,
     },
     Ready(Box<Copy>),
+    Site(Arc<Site>),
     Busy,
     Kept(Box<Copy>),
     /// Held for this long, so that the controller does not replace failing pods in a tight loop.
     Failed(Duration),
     Spent,
+}
+
+pub enum Made {
+    Copy(Box<Copy>),
+    Site(Arc<Site>),
 }
 
 #[derive(Default)]
@@ -58,6 +71,10 @@ struct Health {
 }
 
 impl Slot {
+    fn new(pool: &str, site: Option<String>, state: State) -> Self {
+        Self { pool: pool.into(), state, since: Instant::now(), assigned: true, site, caller: None }
+    }
+
     fn set(&mut self, state: State) -> State {
         self.since = Instant::now();
         std::mem::replace(&mut self.state, state)
@@ -75,7 +92,7 @@ impl Pools {
     /// Follows the controller's list of pods. `make` starts to make a copy in a new one, or declines it.
     pub fn assign(&mut self, pods: &[CopyPod], mut make: impl FnMut(&CopyPod) -> Option<AbortOnDropHandle<()>>) {
         for (uid, slot) in &mut self.slots {
-            let pod = pods.iter().find(|pod| pod.pod.uid == *uid);
+            let pod = pods.iter().find(|pod| pod.pod.uid == *slot.site.as_ref().unwrap_or(uid));
             if slot.assigned && pod.is_none() {
                 slot.since = Instant::now();
             }
@@ -87,9 +104,38 @@ impl Pools {
         for pod in pods {
             self.slots.entry(pod.pod.uid.clone()).or_insert_with(|| {
                 let task = if pod.outdated { None } else { make(pod) };
-                let state = task.map_or(State::Spent, |_task| State::Making { _task });
-                Slot { pool: pod.pool.clone(), state, since: Instant::now(), assigned: true, caller: None }
+                Slot::new(&pod.pool, None, task.map_or(State::Spent, |_task| State::Making { _task }))
             });
+        }
+    }
+
+    /// Does for sites what the controller does for pools of pods: it keeps `warm` copies, and one for each call that is
+    /// `queued`, within `max`. `make` starts to make one, for the slot with this key.
+    pub fn refill(
+        &mut self,
+        (warm, max): (u32, u32),
+        queued: impl Fn(&str) -> u32,
+        make: impl Fn(&str, &str, &Arc<Site>) -> AbortOnDropHandle<()>,
+    ) {
+        let open = |(uid, slot): (&String, &Slot)| match &slot.state {
+            State::Site(site) => Some((slot.pool.clone(), (uid.clone(), site.clone()))),
+            _ => None,
+        };
+        let sites: BTreeMap<_, _> = self.slots.iter().filter_map(open).collect();
+        self.slots.retain(|_, slot| match (&slot.site, &slot.state) {
+            (None, _) | (_, State::Busy) => true,
+            (_, State::Spent) => false,
+            (Some(site), _) => sites.values().any(|(uid, _)| uid == site),
+        });
+        for (pool, (uid, site)) in sites {
+            let warm = warm.max((!self.health.get(&pool).is_some_and(|health| health.proven)).into());
+            let have = self.slots.values().filter(|slot| slot.pool == pool && slot.site.is_some()).count() as u32;
+            for _ in have..(warm + self.busy(&pool) + queued(&pool)).min(max) {
+                self.last_number += 1;
+                let key = self.last_number.to_string();
+                let state = State::Making { _task: make(&key, &pool, &site) };
+                self.slots.insert(key, Slot::new(&pool, Some(uid.clone()), state));
+            }
         }
     }
 
@@ -97,17 +143,28 @@ impl Pools {
         self.slots.values_mut().for_each(Slot::give_up);
     }
 
-    pub fn made(&mut self, uid: &str, copy: Result<Box<Copy>, Fault>) {
-        let Some(slot) = self.slots.get_mut(uid).filter(|slot| matches!(slot.state, State::Making { .. })) else {
+    pub fn made(&mut self, key: &str, made: Result<Made, Fault>) {
+        let Some(slot) = self.slots.get_mut(key).filter(|slot| matches!(slot.state, State::Making { .. })) else {
             return;
         };
-        let health = self.health.entry(slot.pool.clone()).or_default();
-        match copy {
-            Ok(copy) => {
+        match made {
+            Ok(Made::Copy(copy)) => {
+                let health = self.health.entry(slot.pool.clone()).or_default();
                 (health.proven, health.fault) = (true, None);
                 slot.set(State::Ready(copy));
             }
-            Err(fault) => _ = slot.set(health.fail(fault)),
+            Ok(Made::Site(site)) => _ = slot.set(State::Site(site)),
+            Err(fault) => self.fail(key, fault),
+        }
+    }
+
+    /// A site is replaced with the first of its copies that fails, just as the pod of a single copy is.
+    fn fail(&mut self, key: &str, fault: Fault) {
+        let Some(slot) = self.slots.get_mut(key) else { return };
+        slot.give_up();
+        let (pod, is_own) = (slot.site.clone().unwrap_or_else(|| key.into()), slot.site.is_none());
+        if let Some(pod) = self.slots.get_mut(&pod).filter(|pod| is_own || matches!(pod.state, State::Site(_))) {
+            pod.set(self.health.entry(pod.pool.clone()).or_default().fail(fault));
         }
     }
 
@@ -117,20 +174,21 @@ impl Pools {
         self.slots.values().filter(ready).count() as u32
     }
 
-    /// Takes the live copy that has waited longest, from a pool that [`Self::alive`] has just found one in.
+    /// Takes the live copy that has waited longest, with its key, from a pool that [`Self::alive`] has just found one in.
     ///
     /// A `caller` who keeps copies gets their own, if it is free.
-    pub fn take(&mut self, pool: &str, caller: Option<&str>) -> Box<Copy> {
+    pub fn take(&mut self, pool: &str, caller: Option<&str>) -> (String, Box<Copy>) {
         self.health.entry(pool.into()).or_default().failures = 0;
         let rank = |slot: &Slot| match &slot.state {
             State::Kept(copy) if slot.caller.as_deref() == caller => Some((!copy.is_alive(), false, slot.since)),
             State::Ready(copy) if slot.pool == pool => Some((!copy.is_alive(), true, slot.since)),
             _ => None,
         };
-        let best = self.slots.values_mut().filter_map(|slot| Some((rank(slot)?, slot))).min_by_key(|(rank, _)| *rank);
-        let taken = best.map(|(_, slot)| (slot.caller = caller.map(Into::into), slot.set(State::Busy)).1);
-        let Some(State::Ready(copy) | State::Kept(copy)) = taken else { unreachable!("the pool has a ready copy") };
-        copy
+        let ranked = self.slots.iter_mut().filter_map(|(key, slot)| Some((rank(slot)?, key, slot)));
+        let (_, key, slot) = ranked.min_by_key(|(rank, ..)| *rank).expect("the pool has a ready copy");
+        slot.caller = caller.map(Into::into);
+        let (State::Ready(copy) | State::Kept(copy)) = slot.set(State::Busy) else { unreachable!("it was ranked") };
+        (key.clone(), copy)
     }
 
     /// Whether the caller's own copy is free, if they have one.
@@ -156,8 +214,8 @@ impl Pools {
     }
 
     /// The call has ended, and the copy is dead unless it is `kept`.
-    pub fn release(&mut self, uid: &str, kept: Option<Box<Copy>>) {
-        if let Some(slot) = self.slots.get_mut(uid) {
+    pub fn release(&mut self, key: &str, kept: Option<Box<Copy>>) {
+        if let Some(slot) = self.slots.get_mut(key) {
             slot.set(kept.filter(|_| slot.assigned).map_or(State::Spent, State::Kept));
         }
     }
@@ -178,14 +236,11 @@ impl Pools {
     pub fn tick(&mut self, warm: u32, keep: Duration) {
         self.slots
             .retain(|_, slot| slot.assigned || matches!(slot.state, State::Busy) || slot.since.elapsed() < MEMORY);
-        let mut ready = BTreeMap::<PoolName, u32>::new();
-        for slot in self.slots.values_mut() {
+        let (mut ready, mut stillborn) = (BTreeMap::<PoolName, u32>::new(), Vec::new());
+        for (key, slot) in &mut self.slots {
             let age = slot.since.elapsed();
             match &slot.state {
-                State::Ready(copy) if !copy.is_alive() && age < INFANCY => {
-                    let fault = Fault::new("ServerExited", "a copy ended by itself while it waited for a call");
-                    slot.set(self.health.entry(slot.pool.clone()).or_default().fail(fault));
-                }
+                State::Ready(copy) if !copy.is_alive() && age < INFANCY => stillborn.push(key.clone()),
                 State::Ready(copy) => {
                     let count = ready.entry(slot.pool.clone()).or_default();
                     if !copy.is_alive() || (*count >= warm && age > SURPLUS_IDLE) {
@@ -198,6 +253,9 @@ impl Pools {
                 State::Failed(pause) if age > *pause => slot.give_up(),
                 _ => {}
             }
+        }
+        for key in stillborn {
+            self.fail(&key, Fault::new("ServerExited", "a copy ended by itself while it waited for a call"));
         }
     }
 
@@ -218,7 +276,10 @@ impl Pools {
 
     pub fn spent(&self) -> BTreeSet<String> {
         let spent = self.slots.iter().filter(|(_, slot)| slot.assigned && matches!(slot.state, State::Spent));
-        spent.map(|(uid, _)| uid.clone()).collect()
+        let is_used = |uid: &String| {
+            self.slots.values().any(|slot| slot.site.as_ref() == Some(uid) && matches!(slot.state, State::Busy))
+        };
+        spent.filter(|(uid, slot)| slot.site.is_none() && !is_used(uid)).map(|(uid, _)| uid.clone()).collect()
     }
 
     pub fn is_idle(&self) -> bool {

@@ -23,8 +23,8 @@ pub struct Waiter {
     pub tracked: TaskTrackerToken,
 }
 
-/// A call with its copies, and the UID of their germline's pod.
-pub type Admitted = (Waiter, String, Vec<Box<Copy>>);
+/// A call, the UID of its germline's pod, and its copies with the keys of their slots.
+pub type Admitted = (Waiter, String, Vec<(String, Box<Copy>)>);
 
 #[derive(Default)]
 pub struct Queue {

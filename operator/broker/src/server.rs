@@ -15,7 +15,9 @@ use crate::copy::{Copy, Recipe};
 use crate::germline::{self, Progress};
 use crate::line::Line;
 use crate::metrics::METRICS;
+use crate::pool::Made;
 use crate::queue::{Admitted, Queue, Waiter};
+use crate::site::Site;
 use crate::{Broker, search};
 
 /// Also the longest that a taken copy goes unreported. Its replacement is then made after a short call and not during
@@ -24,13 +26,13 @@ const TICK: Duration = Duration::from_millis(250);
 
 pub type Handle = mpsc::UnboundedSender<Event>;
 
-/// `germline` is the UID of a germline's pod, and `pod` that of a copy's.
+/// `germline` is the UID of a germline's pod, and `slot` a key in its pools.
 pub enum Event {
     Assign(Box<Assignment>, oneshot::Sender<()>),
     Call(Box<Waiter>),
     Germline { germline: String, progress: Progress },
-    Made { germline: String, pod: String, copy: Result<Box<Copy>, Fault> },
-    Released { germline: String, pod: String, kept: Option<Box<Copy>> },
+    Made { germline: String, slot: String, made: Result<Made, Fault> },
+    Released { germline: String, slot: String, kept: Option<Box<Copy>> },
     Diverged { germline: String, call: Box<Call>, terms: Terms, sinks: Vec<String> },
     Witness { germline: String, message: String },
 }
@@ -53,7 +55,7 @@ pub struct Release {
     kept: Option<Box<Copy>>,
     handle: Handle,
     germline: String,
-    pod: String,
+    slot: String,
     _tracked: TaskTrackerToken,
 }
 
@@ -68,7 +70,7 @@ impl Drop for Release {
     fn drop(&mut self) {
         let _ = self.handle.send(Event::Released {
             germline: self.germline.clone(),
-            pod: self.pod.clone(),
+            slot: self.slot.clone(),
             kept: self.kept.take(),
         });
     }
@@ -93,6 +95,9 @@ impl Server {
                 _ = ticks.tick() => None,
             };
             let is_call = matches!(event, Some(Event::Call(_)));
+            // Nobody waits for news of the copies in a site, and there can be hundreds a second.
+            let is_routine = matches!(event, Some(Event::Call(_) | Event::Made { .. } | Event::Released { .. }))
+                && self.lines.values().all(|line| line.per_pod().is_some());
             match event {
                 Some(event) => self.handle(event),
                 None => {
@@ -110,7 +115,10 @@ impl Server {
                 return;
             }
             if !is_call || !self.queue.is_empty() {
-                self.publish();
+                self.refill();
+                if !is_routine {
+                    self.publish();
+                }
             }
         }
     }
@@ -137,21 +145,21 @@ impl Server {
                 self.lines.entry(germline).and_modify(|line| line.progress(progress));
                 self.publish_offer();
             }
-            Event::Made { germline, pod, copy } => {
-                if let Err(Fault { reason, message, .. }) = &copy {
+            Event::Made { germline, slot, made } => {
+                if let Err(Fault { reason, message, .. }) = &made {
                     tracing::warn!(server = %self.assignment.server, reason, detail = message, "a copy could not be made");
                 }
                 let Some(line) = self.lines.get_mut(&germline) else { return };
-                line.pools.made(&pod, copy);
+                line.pools.made(&slot, made);
                 if line.has_new_catalog() {
                     line.review();
                     self.publish_offer();
                 }
             }
-            Event::Released { germline, pod, kept } => {
+            Event::Released { germline, slot, kept } => {
                 _ = self.lines.entry(germline).and_modify(|line| {
                     line.pools
-                        .release(&pod, kept.filter(|_| line.duty != Duty::Retire && !self.assignment.keep.is_zero()))
+                        .release(&slot, kept.filter(|_| line.duty != Duty::Retire && !self.assignment.keep.is_zero()))
                 })
             }
             Event::Diverged { germline, call, terms, sinks } => self.search(germline, *call, terms, sinks),
@@ -199,14 +207,44 @@ impl Server {
 
     /// Declines a pod that was made for an earlier start of the germline: its history is unknown.
     fn make(&self, germline: &str, line: &Line, pod: &node::CopyPod) -> Option<AbortOnDropHandle<()>> {
-        let up = line.germline.clone().filter(|germline| germline.seed.id == pod.seed)?;
-        let (broker, handle, germline) = (self.broker.clone(), self.handle.clone(), germline.to_owned());
-        let node::CopyPod { pod, pool, .. } = pod.clone();
-        let recipe = Recipe { germline: up, policy: line.policy.clone(), pool, reach: self.reach.subscribe() };
-        Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let copy = Copy::make(&broker.options.cloner_socket, pod.clone(), recipe).await.map(Box::new);
-            let _ = handle.send(Event::Made { germline, pod: pod.uid, copy });
-        })))
+        line.germline.as_ref().filter(|germline| germline.seed.id == pod.seed)?;
+        Some(self.spawn_making(germline, line, &pod.pod.uid, &pod.pool, pod.pod.clone(), None))
+    }
+
+    fn refill(&mut self) {
+        let sizes = |(uid, line): (&String, &Line)| Some((uid.clone(), (self.assignment.warm, line.per_pod()?)));
+        for (uid, sizes) in self.lines.iter().filter_map(sizes).collect::<Vec<_>>() {
+            let mut pools = std::mem::take(&mut self.lines.get_mut(&uid).expect("it was just listed").pools);
+            let make = |slot: &str, pool: &str, site: &Arc<Site>| {
+                self.spawn_making(&uid, &self.lines[&uid], slot, pool, site.pod.clone(), Some(site.clone()))
+            };
+            pools.refill(sizes, |pool| self.queue.demand(&uid, pool), make);
+            self.lines.entry(uid).and_modify(|line| line.pools = pools);
+        }
+    }
+
+    /// Makes what belongs in a slot of a germline that is up: a site, a copy in one, or the only copy of a pod.
+    fn spawn_making(
+        &self,
+        germline: &str,
+        line: &Line,
+        slot: &str,
+        pool: &str,
+        pod: node::Pod,
+        site: Option<Arc<Site>>,
+    ) -> AbortOnDropHandle<()> {
+        let (broker, handle, germline, slot) = (self.broker.clone(), self.handle.clone(), germline.into(), slot.into());
+        let (up, opens) = (line.germline.clone().expect("it is up"), line.per_pod().is_some() && site.is_none());
+        let recipe =
+            Recipe { germline: up, policy: line.policy.clone(), pool: pool.into(), reach: self.reach.subscribe() };
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let cloner = &broker.options.cloner_socket;
+            let made = match opens {
+                true => Site::open(cloner, pod, recipe).await.map(|site| Made::Site(site.into())),
+                false => Copy::make(cloner, pod, site, recipe).await.map(|copy| Made::Copy(copy.into())),
+            };
+            let _ = handle.send(Event::Made { germline, slot, made });
+        }))
     }
 
     fn start(&self, (waiter, germline, copies): Admitted) {
@@ -218,9 +256,9 @@ impl Server {
 
             timeout: assignment.timeout,
         };
-        let take = |copy: Box<Copy>| {
-            let (handle, germline, pod) = (handle.clone(), germline.clone(), copy.pod.uid.clone());
-            Taken { copy, release: Release { kept: None, handle, germline, pod, _tracked: waiter.tracked.clone() } }
+        let take = |(slot, copy)| {
+            let (handle, germline) = (handle.clone(), germline.clone());
+            Taken { copy, release: Release { kept: None, handle, germline, slot, _tracked: waiter.tracked.clone() } }
         };
         let copies = copies.into_iter().map(take).collect();
         tokio::spawn(async move {

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use germline_egress::{self as egress, Authority, Config, Egress, Ledger, Materials, Real, Watch, World};
 use germline_flow::{Input, Origin, Sink, View};
-use germline_wire::catalog::Offer;
+use germline_wire::catalog::{List, Offer};
 use germline_wire::cloner::Launch;
 use germline_wire::node::{self, Fault, Reach};
 use tokio::sync::watch;
@@ -20,6 +20,9 @@ use crate::process::{self, Process};
 const SLOW: Duration = Duration::from_secs(5);
 /// How long a process that closed its pipes may take to exit by itself, so that its own exit code is reported.
 pub const EXIT_GRACE: Duration = Duration::from_millis(500);
+/// Runtimes compile and specialise code only after it has run many times. No round begins after this time.
+const WARM_UP_ROUNDS: u32 = 200;
+const WARM_UP_TIME: Duration = Duration::from_secs(1);
 
 pub fn unusable(error: io::Error) -> Fault {
     Fault::new("PodUnusable", error)
@@ -85,6 +88,28 @@ impl<'a> Start<'a> {
             opened = mcp::open(&mut self.process, input) => opened.map_err(Some),
             () = silence => Err(None),
         }
+    }
+
+    /// Makes the spec's public calls, so that a checkpoint holds the code that they load and compile.
+    pub async fn warm_up(&mut self, offer: &Offer) -> Result<(), Fault> {
+        let (calls, timeout) = (&self.spec.warm_up, self.spec.startup_timeout);
+        let fault = |what: String| Fault::new("StartupCallFailed", format!("spec.startup.calls: the server {what}"));
+        if let Some(unknown) = calls.iter().find(|call| offer.find(List::Tools, &call.tool).is_none()) {
+            return Err(fault(format!("has no tool {:?}", unknown.tool)));
+        }
+        let rounds = async {
+            let began = Instant::now();
+            for _ in (0..WARM_UP_ROUNDS).take_while(|_| !calls.is_empty() && began.elapsed() < WARM_UP_TIME) {
+                mcp::exercise(&mut self.process, calls).await?;
+            }
+            Ok::<_, process::Error>(())
+        };
+        let what = match tokio::time::timeout(timeout, rounds).await {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("did not answer within {timeout:?} (spec.startup.timeout)"),
+        };
+        Err(fault(format!("{what}{}", self.process.stderr().suffix())))
     }
 
     /// Stops the process. If it `had_data`, only callers are told what it said.

@@ -1,4 +1,4 @@
-//! The cgroups of a pod's container, on either cgroup version.
+//! The cgroups of a pod's container, and those of a copy that shares its pod, on either cgroup version.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -6,38 +6,110 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result, Step};
 
+/// A share of a pod that has no memory limit.
+const DEFAULT_MEMORY: u64 = 1 << 30;
+/// The most processes and threads in a share.
+const MAX_TASKS: u64 = 512;
+const MEMORY: [&str; 2] = ["memory.max", "memory.limit_in_bytes"];
+const TASKS: [&str; 1] = ["pids.max"];
+const CPU: [&str; 2] = ["cpu.weight", "cpu.shares"];
+/// Version 1 writes "no limit" as a huge number.
+const UNLIMITED: u64 = 1 << 60;
+
 pub struct Cgroups {
-    /// Each hierarchy's `cgroup.procs`.
-    members: Vec<File>,
-    /// The file that counts the memory cgroup's OOM kills.
-    memory_events: PathBuf,
+    /// The container's folders, in the hierarchies in which these cgroups have none of their own.
+    borrowed: Vec<PathBuf>,
+    /// They are removed on drop.
+    own: Vec<PathBuf>,
 }
 
 impl Cgroups {
-    /// Opens the cgroups in `table`, the text of a `/proc/PID/cgroup`.
+    /// Finds the cgroups in `table`, the text of a `/proc/PID/cgroup`.
     pub fn open(mounted: &Path, table: &str) -> Result<Self> {
-        let unified = mounted.join("cgroup.controllers").exists();
-        let folders = folders(mounted, unified, table)?;
-        let events = if unified { "memory.events" } else { "memory.oom_control" };
-        let memory_events = (folders.iter().map(|(_, folder)| folder.join(events)).find(|file| file.exists()))
-            .ok_or_else(|| Error::Pod("it has no memory cgroup".into()))?;
-        let members = (folders.iter().filter(|(hierarchy, _)| hierarchy.exists()))
-            .map(|(_, folder)| File::options().write(true).open(folder.join("cgroup.procs")))
-            .collect::<io::Result<_>>()
-            .step("open the pod's cgroups")?;
-        Ok(Self { members, memory_events })
+        let folders = folders(mounted, mounted.join("cgroup.controllers").exists(), table)?.into_iter();
+        let borrowed = folders.filter(|(hierarchy, _)| hierarchy.exists()).map(|(_, folder)| folder).collect();
+        let cgroups = Self { borrowed, own: Vec::new() };
+        cgroups.file(&MEMORY).map(|_| cgroups)
     }
 
-    /// Moves the calling process in.
+    /// Makes cgroups with one of `shares` equal parts of the pod's memory and tasks, and an equal claim on its CPU.
+    ///
+    /// They lie beside the container's, in the pod's, because version 2 gives no limits to the children of a cgroup
+    /// that has processes. The kubelet removes with the pod any that a crash has left.
+    pub fn share(&self, shares: u32) -> Result<Self> {
+        let (mut share, mut name) = (Self { borrowed: Vec::new(), own: Vec::new() }, [0; 8]);
+        // A copy can read the name, so it must not count anything.
+        rustix::rand::getrandom(&mut name, rustix::rand::GetRandomFlags::empty()).step("name a cgroup")?;
+        for folder in self.all() {
+            if [&MEMORY[..], &TASKS, &CPU].concat().iter().any(|file| folder.join(file).exists()) {
+                let own = folder.with_file_name(format!("germline-{}", hex::encode(name)));
+                fs::create_dir(&own).step("make a copy's cgroup")?;
+                share.own.push(own);
+            } else {
+                share.borrowed.push(folder.clone());
+            }
+        }
+        let part = |file: &Path| {
+            let pods = file.parent()?.with_file_name(file.file_name()?);
+            let limit: u64 = fs::read_to_string(pods).ok()?.trim().parse().ok()?;
+            (limit < UNLIMITED).then(|| limit / u64::from(shares))
+        };
+        let (memory, tasks) = (share.file(&MEMORY)?, share.file(&TASKS)?);
+        fs::write(&memory, part(&memory).unwrap_or(DEFAULT_MEMORY).to_string()).step("limit a copy's memory")?;
+        fs::write(&tasks, part(&tasks).unwrap_or(MAX_TASKS).min(MAX_TASKS).to_string()).step("limit a copy's tasks")?;
+        Ok(share)
+    }
+
+    /// Leaves a share with only the pod's limits.
+    pub fn lift(&self) -> Result<()> {
+        fs::write(self.file(&MEMORY)?, UNLIMITED.to_string())
+            .and(fs::write(self.file(&TASKS)?, "max"))
+            .step("lift a cgroup's limits")
+    }
+
+    /// Moves the calling process in. It must have one thread.
     pub fn join(&self) -> io::Result<()> {
-        self.members.iter().try_for_each(|mut members| members.write_all(b"0"))
+        self.all().try_for_each(|folder| door(folder)?.write_all(b"0"))
+    }
+
+    /// The files to which a process of another share writes "0" to move to this one.
+    pub fn doors(&self) -> Result<Vec<File>> {
+        self.own.iter().map(|folder| door(folder)).collect::<io::Result<_>>().step("open a copy's cgroups")
+    }
+
+    /// How many processes and threads there are, counted at one instant.
+    pub fn tasks(&self) -> Result<usize> {
+        let count = fs::read_to_string(self.file(&["pids.current"])?).step("count a cgroup's tasks")?;
+        count.trim().parse().map_err(io::Error::other).step("count a cgroup's tasks")
     }
 
     /// How many processes the OOM killer has ended here, or `None` once the cgroup is gone.
     pub fn oom_kills(&self) -> Option<u64> {
-        let events = fs::read_to_string(&self.memory_events).ok()?;
+        let events = fs::read_to_string(self.file(&["memory.oom_control", "memory.events"]).ok()?).ok()?;
         events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
+
+    fn all(&self) -> impl Iterator<Item = &PathBuf> {
+        self.own.iter().chain(&self.borrowed)
+    }
+
+    /// The control file that has one of these names.
+    fn file(&self, names: &[&str]) -> Result<PathBuf> {
+        let mut files = self.all().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+        files.find(|file| file.exists()).ok_or_else(|| Error::Pod(format!("its cgroup has no {}", names[0])))
+    }
+}
+
+impl Drop for Cgroups {
+    fn drop(&mut self) {
+        self.own.iter().for_each(|folder| _ = fs::remove_dir(folder));
+    }
+}
+
+/// Version 1 can move a lone thread, which spares it a lock that takes milliseconds.
+fn door(folder: &Path) -> io::Result<File> {
+    let open = |name| File::options().write(true).open(folder.join(name));
+    open("tasks").or_else(|_| open("cgroup.procs"))
 }
 
 /// Each hierarchy's mount point, with the cgroup's folder in it.

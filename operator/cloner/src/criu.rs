@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result, Step};
-use crate::lease::readable;
 use crate::mounts::{Mounts, ROOT};
+use crate::place::readable;
 use crate::pod::{Label, Pod, enter};
 use crate::scratch;
 

@@ -22,10 +22,12 @@ pub enum Error {
     EmptyFile(String),
     #[error("the ConfigMap of the config at {0} was not found, or has no keys")]
     EmptyConfig(String),
-    #[error("copies would repeat random numbers: {0}; spec.copyMethod: Restore accepts that")]
+    #[error("copies would repeat random numbers: {0}; spec.copyMethod: Restore or Fork accepts that")]
     Randomness(String),
     #[error("{0}")]
     Start(String),
+    #[error("it {0}")]
+    Unforkable(String),
     #[error("CRIU's {action} failed: {log}")]
     Criu { action: &'static str, log: String },
     #[error("the request is out of order: {0}")]

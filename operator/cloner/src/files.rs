@@ -1,7 +1,7 @@
 //! The configuration, data files and volumes that a pod mounts. No checkpoint knows the last two.
 
 use std::collections::BTreeSet;
-use std::ffi::CString;
+
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use rustix::mount::{MountFlags, MoveMountFlags};
 use rustix::process::Pid;
 
 use crate::error::{Error, Result, Step};
-use crate::mounts::{self, Mounts};
+use crate::mounts::{self, Mounts, overlay};
 use crate::pod::{Pod, beneath, clone_mount, within};
 use crate::scratch;
 
@@ -63,10 +63,11 @@ impl Trees {
         };
         for file in attach.files.iter().filter(|_| data.files) {
             let place = stage(pod, &file.name)?;
-            if let Volume::Claim(_) = file.volume {
-                overlay(&place)?;
-            } else if keys(&place)?.is_empty() {
+            let is_claim = matches!(file.volume, Volume::Claim(_));
+            if !is_claim && keys(&place)?.is_empty() {
                 return Err(Error::EmptyFile(file.name.clone()));
+            } else if is_claim || attach.shares.is_some() {
+                overlay(&place)?;
             }
             add(&place, MountFlags::RDONLY, &file.mount_path)?;
         }
@@ -99,15 +100,6 @@ fn stage(pod: &Pod, name: &str) -> Result<String> {
     let place = format!("{STAGE}/{name}");
     fs::create_dir_all(&place).step("make a staging folder")?;
     mounts::attach(&pod.mount(&format!("{FILES}/{name}"))?, &place).map(|()| place)
-}
-
-/// Other pods have a claim's inodes too, and a lock or a watch on one would be a channel. An overlay has its own.
-fn overlay(place: &str) -> Result<()> {
-    let empty = format!("{STAGE}/.empty");
-    fs::create_dir_all(&empty).step("make a staging folder")?;
-    let layers = CString::new(format!("lowerdir={place}:{empty}")).step("name the layers")?;
-    rustix::mount::mount("files", place, "overlay", MountFlags::RDONLY, layers.as_c_str())
-        .step("put an overlay on a claim")
 }
 
 /// The keys of a ConfigMap's or Secret's volume. The kubelet's own entries start with two dots.

@@ -8,28 +8,22 @@ use std::time::{Duration, Instant};
 
 use germline_wire::cloner::{self, Attach, Checkpoint, Exit, Launch, Reply, Request};
 use germline_wire::node::Method;
-use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use crate::criu::{self, Manifest};
 use crate::error::{Error, Result, Step};
 use crate::files::Trees;
 use crate::mounts::{self, Mounts};
+use crate::place::{self, Answer, POD_CHECK, Place, readable};
 use crate::pod::Pod;
 use crate::start::Surroundings;
 use crate::stdio::Stdio;
-use crate::{Options, cri, files, network, renew, scratch, start};
-
-/// The runtime does not kill what it did not start, and cannot remove a cgroup that is in use. So a lease looks this
-/// often for the end of its pod.
-const POD_CHECK: Duration = Duration::from_millis(250);
+use crate::{Options, cri, files, fork, network, renew, scratch, start};
 
 struct Lease<'a> {
     options: &'a Options,
     id: u64,
-    pod: Pod,
-    mounts: Mounts,
-    attach: Attach,
+    place: Place,
     /// The network namespace of the process, or of the next one. No two processes have the same.
     network: Option<OwnedFd>,
     process: Option<Process>,
@@ -38,8 +32,15 @@ struct Lease<'a> {
 struct Process {
     pid: Pid,
     oom_kills_before: Option<u64>,
-    /// Present only for a germline that was started afresh. No other process is ever checkpointed.
-    manifest: Option<Manifest>,
+    origin: Origin,
+}
+
+enum Origin {
+    /// It was started afresh in a germline's pod. No other process is ever checkpointed.
+    Germline(Manifest),
+    /// It was restored with these pipes, and has been shown no data. No other process is ever frozen.
+    Checkpoint(Vec<String>),
+    Other,
 }
 
 /// Serves the connection on stdin until the broker closes it.
@@ -57,20 +58,24 @@ pub fn serve(options: &Options, id: u64) -> Result<()> {
         }
     };
 
-    let (mut reply, mut descriptors) = (Reply::Attached(lease.pod.image.clone()), Vec::<OwnedFd>::new());
-    loop {
-        if cloner::send(&broker, &reply, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>()).is_err() {
-            return Ok(());
-        }
-        descriptors.clear();
+    let mut answer = Ok((Reply::Attached(lease.place.pod.image.clone()), vec![]));
+    while place::reply(&broker, answer) {
         while !readable(&broker, POD_CHECK)? {
-            if let Some(process) = lease.process.as_ref().filter(|_| !lease.pod.is_alive()) {
+            if let Some(process) = lease.process.as_ref().filter(|_| !lease.place.pod.is_alive()) {
                 let _ = rustix::process::kill_process(process.pid, Signal::KILL);
             }
         }
-        let Ok((request, _)) = cloner::receive(&broker) else { return Ok(()) };
-        (reply, descriptors) = lease.answer(request).unwrap_or_else(|error| (Reply::Failed(error.to_string()), vec![]));
+        let Ok((request, _)) = cloner::receive(&broker) else { break };
+        if let (Request::Freeze, Some(Process { pid, origin: Origin::Checkpoint(pipes), .. })) =
+            (&request, &lease.process)
+        {
+            return fork::serve(&lease.place, *pid, pipes, &broker);
+        }
+        answer = lease.answer(request);
     }
+    // Its cgroups can be removed only once they are empty.
+    let _ = lease.stop(Duration::ZERO);
+    Ok(())
 }
 
 /// Waits for the pod's container, or for the broker to give up.
@@ -89,31 +94,31 @@ fn attach<'a>(options: &'a Options, id: u64, broker: &UnixStream, request: Attac
     drop(runtime);
     rustix::process::umask(0o022.into());
     mounts::isolate()?;
-    let pod = Pod::open(options, container)?;
+    let mut pod = Pod::open(options, container)?;
     files::check(&pod, &request)?;
     let mounts = Mounts::stage(&pod, &request.layout)?;
-    Ok(Some(Lease { options, id, pod, mounts, attach: request, network: None, process: None }))
+    if let Some(shares) = request.shares {
+        pod.cgroups = pod.cgroups.share(shares)?;
+        mounts::overlay(mounts::ROOT)?;
+    }
+    Ok(Some(Lease { options, id, place: Place { pod, mounts, attach: request }, network: None, process: None }))
 }
 
 impl Lease<'_> {
-    fn answer(&mut self, request: Request) -> Result<(Reply, Vec<OwnedFd>)> {
-        let descriptors = match request {
-            Request::Attach(_) => return Err(Error::Order("a lease has one pod")),
-            Request::Start(launch) => self.start(&launch)?.into(),
-            Request::Checkpoint { method } => return Ok((Reply::Checkpointed(self.checkpoint(method)?), vec![])),
-            Request::Restore { checkpoint } => self.restore(checkpoint)?.into(),
-            Request::Show(data) => Trees::clone_from(&self.pod, &self.mounts, &self.attach, data)?
-                .show(self.process()?.pid)
-                .map(|()| vec![])?,
-            Request::Listen { address, udp } => vec![network::listen(&self.network()?, address, udp)?],
-            Request::Socket { ipv6, inside: true } => vec![network::socket(&self.network()?, ipv6)?],
-            Request::Socket { ipv6, inside: false } => vec![network::socket(&self.pod.network, ipv6)?],
-            Request::Open { path } => self.pod.file(&path)?.into_iter().collect(),
-            Request::Stop { grace_ms } => {
-                return Ok((Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]));
+    fn answer(&mut self, request: Request) -> Answer {
+        if let (Request::Show(_), Some(process)) = (&request, &mut self.process) {
+            process.origin = Origin::Other;
+        }
+        Ok(match request {
+            Request::Start(launch) => (Reply::Descriptors, self.start(&launch)?.into()),
+            Request::Checkpoint { method } => (Reply::Checkpointed(self.checkpoint(method)?), vec![]),
+            Request::Restore { checkpoint } => (Reply::Descriptors, self.restore(checkpoint)?.into()),
+            Request::Stop { grace_ms } => (Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]),
+            other => {
+                let network = self.network()?;
+                self.place.answer(other, self.process().map(|process| process.pid), &network)?
             }
-        };
-        Ok((Reply::Descriptors, descriptors))
+        })
     }
 
     fn process(&self) -> Result<&Process> {
@@ -134,43 +139,47 @@ impl Lease<'_> {
         if self.process.is_some() {
             return Err(Error::Order("a process already runs"));
         }
-        scratch::renew(&self.pod.user, ca)?;
-        Ok((self.network()?, Stdio::new(&self.pod.user)?))
+        scratch::renew(&self.place.pod.user, ca)?;
+        Ok((self.network()?, Stdio::new(&self.place.pod.user)?))
     }
 
     fn start(&mut self, launch: &Launch) -> Result<[OwnedFd; 3]> {
         let (network, stdio) = self.surroundings(&launch.ca)?;
-        let manifest = Manifest { image_id: self.pod.image.id.clone(), pipes: stdio.names()?, ca: launch.ca.clone() };
+        let manifest =
+            Manifest { image_id: self.place.pod.image.id.clone(), pipes: stdio.names()?, ca: launch.ca.clone() };
         let (pod, mounts, saved) =
-            (&self.pod, &self.mounts, launch.checkpoint.map(|id| self.folder(id).join("scratch")));
-        if self.attach.germline {
-            files::copy_config(pod, &self.attach)?;
+            (&self.place.pod, &self.place.mounts, launch.checkpoint.map(|id| self.folder(id).join("scratch")));
+        if self.place.attach.germline {
+            files::copy_config(pod, &self.place.attach)?;
         }
         let (trees, oom_kills_before) =
-            (Trees::clone_from(pod, mounts, &self.attach, launch.data)?, pod.cgroups.oom_kills());
+            (Trees::clone_from(pod, mounts, &self.place.attach, launch.data)?, pod.cgroups.oom_kills());
         let pid = start::start(
             &Surroundings { pod, mounts, trees, network: &network, stdio: &stdio.process, saved },
             launch,
         )?;
-        self.process = Some(Process { pid, oom_kills_before, manifest: self.attach.germline.then_some(manifest) });
+        let origin = if self.place.attach.germline { Origin::Germline(manifest) } else { Origin::Other };
+        self.process = Some(Process { pid, oom_kills_before, origin });
         Ok(stdio.broker)
     }
 
     /// The process is gone afterwards, even if the checkpoint failed.
     fn checkpoint(&mut self, method: Option<Method>) -> Result<Checkpoint> {
         let (network, folder) = (self.network()?, self.folder(self.id));
-        let Process { pid, manifest, .. } = self.process()?;
-        let manifest = manifest.clone().ok_or(Error::Order("only a germline can be checkpointed"))?;
+        let Process { pid, origin: Origin::Germline(manifest), .. } = self.process()? else {
+            return Err(Error::Order("only a germline can be checkpointed"));
+        };
+        let manifest = manifest.clone();
         let _ = std::fs::remove_dir_all(&folder);
         let images = folder.join("images");
         let dump = |nodes| {
-            criu::dump(&self.pod, &self.mounts, &network, *pid, &folder)?;
+            criu::dump(&self.place.pod, &self.place.mounts, &network, *pid, &folder)?;
             renew::expire(&images, nodes)?;
             criu::digest(&images).step("hash the checkpoint")
         };
         let digest = match method {
             None => renew::survey().and_then(dump).map_err(|error| error.to_string()),
-            Some(Method::Restore) => dump(0).map_err(|error| error.to_string()),
+            Some(Method::Restore | Method::Fork) => dump(0).map_err(|error| error.to_string()),
             Some(Method::Restart) => Err("a restart was asked for".into()),
         };
         self.stop(Duration::ZERO)?;
@@ -183,13 +192,13 @@ impl Lease<'_> {
     fn restore(&mut self, checkpoint: u64) -> Result<[OwnedFd; 3]> {
         let folder = self.folder(checkpoint);
         let manifest = Manifest::read(&folder)?;
-        if manifest.image_id != self.pod.image.id {
+        if manifest.image_id != self.place.pod.image.id {
             return Err(Error::Pod("its image is not the germline's".into()));
         }
         let (network, stdio) = self.surroundings(&manifest.ca)?;
-        let oom_kills_before = self.pod.cgroups.oom_kills();
-        let pid = criu::restore(&self.pod, &self.mounts, &network, &stdio.process, &folder, &manifest)?;
-        self.process = Some(Process { pid, oom_kills_before, manifest: None });
+        let oom_kills_before = self.place.pod.cgroups.oom_kills();
+        let pid = criu::restore(&self.place.pod, &self.place.mounts, &network, &stdio.process, &folder, &manifest)?;
+        self.process = Some(Process { pid, oom_kills_before, origin: Origin::Checkpoint(stdio.names()?) });
         Ok(stdio.broker)
     }
 
@@ -201,17 +210,7 @@ impl Lease<'_> {
         let status = rustix::process::waitpid(Some(pid), WaitOptions::empty()).step("reap the process")?;
         self.network = None;
         let before = self.process.take().and_then(|process| process.oom_kills_before);
-        Ok(match status.map(|(_, status)| (status.exit_status(), status.terminating_signal())) {
-            _ if self.pod.cgroups.oom_kills() > before => Exit::OutOfMemory,
-            Some((Some(code), _)) => Exit::Code(code),
-            Some((_, Some(signal))) if ended || signal != libc::SIGKILL => Exit::Signal(signal),
-            _ => Exit::Killed,
-        })
+        let out_of_memory = self.place.pod.cgroups.oom_kills() > before;
+        Ok(place::exit(status.map_or(libc::SIGKILL, |(_, status)| status.as_raw()), ended, out_of_memory))
     }
-}
-
-pub fn readable(descriptor: &impl AsFd, timeout: Duration) -> Result<bool> {
-    let timeout = timeout.try_into().expect("timeouts are short");
-    let mut watched = [PollFd::new(descriptor, PollFlags::IN)];
-    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, Some(&timeout))).step("wait")? > 0)
 }

@@ -1,17 +1,18 @@
 //! The cloner: Germline's only privileged code.
 //!
 //! The first process accepts connections from the broker and gives each to a *lease*: a new process that is the first
-//! of its own PID namespace. A lease serves one pod, has one thread, and needs no clean-up code, because the kernel
+//! of its own PID namespace. A lease serves one pod, and has one thread unless it serves forks. The kernel
 //! kills its descendants and drops its mounts when it exits. The same holds one level up: when the cloner's container
 //! ends, so does every copy on the node.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `lease` | answers the broker's requests |
+//! | `lease`, `place` | answer the broker's requests |
 //! | `cri`, `pod`, `cgroup` | find a pod and borrow its root filesystem, user, network and cgroups |
 //! | `mounts`, `scratch`, `files`, `network` | what a process can see |
 //! | `start`, `seccomp` | start a confined process |
 //! | `criu` | checkpoint and restore one |
+//! | `fork` | freeze a restored one, and make copy-on-write copies of it |
 //! | `renew` | keep copies from repeating their germline's random numbers |
 
 #![allow(unsafe_code)]
@@ -21,9 +22,12 @@ mod cri;
 mod criu;
 mod error;
 mod files;
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_fork.rs")]
+mod fork;
 mod lease;
 mod mounts;
 mod network;
+mod place;
 mod pod;
 mod renew;
 mod scratch;

@@ -3,6 +3,7 @@
 //! Everything is staged in the lease's own mount namespace. A started process binds it into place itself; for a
 //! restored one, CRIU does.
 
+use std::ffi::CString;
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use germline_wire::cloner::Layout;
 use germline_wire::pod::{CA_BUNDLE, HOME, HOOKS};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags};
+use rustix::mount::{FsMountFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 
 use crate::error::{Error, Result, Step};
@@ -20,6 +21,8 @@ use crate::scratch;
 
 /// Where the pod's root is staged.
 pub const ROOT: &str = "/tmp/root";
+/// An overlay needs two layers.
+pub const EMPTY: &str = "/tmp/empty";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -67,7 +70,7 @@ pub fn isolate() -> Result<()> {
         .step("make the lease's mounts private")?;
     rustix::mount::mount("proc", "/proc", "proc", MountFlags::empty(), None).step("mount the lease's /proc")?;
     rustix::mount::mount("stage", "/tmp", "tmpfs", MountFlags::empty(), c"mode=755").step("mount the lease's /tmp")?;
-    [ROOT, scratch::PATH].into_iter().try_for_each(fs::create_dir).step("make the staging folders")
+    [ROOT, EMPTY, scratch::PATH].into_iter().try_for_each(fs::create_dir).step("make the staging folders")
 }
 
 pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
@@ -81,7 +84,7 @@ impl Mounts {
     pub fn stage(pod: &Pod, layout: &Layout) -> Result<Self> {
         let root = pod.mount("/")?;
         attach(&root, ROOT)?;
-        // Only this mount becomes writable, and no tenant process runs yet.
+        // Only this mount becomes writable, and no tenant process has it.
         remount(ROOT, MountFlags::NODEV)?;
         let mut mounts: Vec<Mount> = Vec::new();
         let data = layout.data.iter().map(|path| (&**path, Kind::Data, path.clone()));
@@ -129,15 +132,13 @@ impl Mounts {
             .map(|mount| (mount.target.as_path(), Path::new(scratch::PATH).join(&mount.part)))
     }
 
-    /// Makes these the only mounts of the calling process, which must have its own mount and PID namespaces.
-    pub fn pivot(&self) -> Result<()> {
+    /// Puts these mounts in place under [`ROOT`]. `proc` is the process's, from [`proc`].
+    pub fn assemble(&self, proc: &OwnedFd) -> Result<()> {
         for Mount { target, kind, part } in &self.0 {
             let place = format!("{ROOT}{}", target.display());
             let flags = match kind {
                 Kind::Proc => {
-                    // Without the node's counters and settings.
-                    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-                    rustix::mount::mount("proc", &place, "proc", flags, c"subset=pid").step("mount /proc")?;
+                    attach(proc, &place)?;
                     continue;
                 }
                 Kind::Data => continue,
@@ -151,11 +152,34 @@ impl Mounts {
                 .step(format_args!("mount {}", target.display()))?;
             remount(&place, flags)?;
         }
-        rustix::process::chdir(ROOT).step("enter the pod's root")?;
-        rustix::process::pivot_root(".", ".").step("pivot to the pod's root")?;
-        rustix::mount::unmount(".", UnmountFlags::DETACH).step("drop the cloner's mounts")?;
-        rustix::process::chdir("/").step("enter the new root")
+        Ok(())
     }
+}
+
+/// Makes this mount, with those under it, all of the caller's mount namespace.
+pub fn pivot(root: &str) -> Result<()> {
+    rustix::process::chdir(root).step("enter the new root")?;
+    rustix::process::pivot_root(".", ".").step("pivot to the new root")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).step("drop the old root")?;
+    rustix::process::chdir("/").step("enter the new root")
+}
+
+/// A detached `/proc` without the node's counters and settings. It shows the PID namespace of whoever opened `context`.
+pub fn proc(context: &OwnedFd) -> Result<OwnedFd> {
+    let flags =
+        MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    rustix::mount::fsconfig_set_string(context, "subset", "pid")
+        .and_then(|()| rustix::mount::fsconfig_create(context))
+        .and_then(|()| rustix::mount::fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, flags))
+        .step("make /proc")
+}
+
+/// Covers a mount with a read-only likeness that has inodes of its own. A lock or a watch on an inode that other copies
+/// have too would be a channel.
+pub fn overlay(place: &str) -> Result<()> {
+    let layers = CString::new(format!("lowerdir={place}:{EMPTY}")).step("name the layers")?;
+    let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+    rustix::mount::mount("files", place, "overlay", flags, layers.as_c_str()).step("mount an overlay")
 }
 
 /// Attaches a detached mount in the lease's namespace, cut off from its origin.
@@ -181,13 +205,13 @@ fn resolve(root: &OwnedFd, path: &str, kind: Kind) -> std::io::Result<PathBuf> {
         walked = format!("{walked}/{name}");
         place = match open(&walked) {
             Err(Errno::NOENT) if kind != Kind::FileIfPresent => {
-                // Neither call follows a link: a dangling one gives EEXIST.
-                if walked == path && wanted == FileType::RegularFile {
-                    rustix::fs::mknodat(&place, name, wanted, Mode::from(0o644), 0)?;
+                // Neither call follows a link: a dangling one gives EEXIST. So does another lease on the same pod.
+                let made = if walked == path && wanted == FileType::RegularFile {
+                    rustix::fs::mknodat(&place, name, wanted, Mode::from(0o644), 0)
                 } else {
-                    rustix::fs::mkdirat(&place, name, Mode::from(0o755))?;
-                }
-                open(&walked)?
+                    rustix::fs::mkdirat(&place, name, Mode::from(0o755))
+                };
+                open(&walked).map_err(|error| made.err().unwrap_or(error))?
             }
             other => other?,
         };

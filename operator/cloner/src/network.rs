@@ -19,12 +19,17 @@ pub fn empty() -> Result<OwnedFd> {
     let here = File::open("/proc/self/ns/net").step("open the lease's network namespace")?;
     within("net", &here, || {
         unshare(UnshareFlags::NEWNET)?;
-        // struct ifinfomsg: family and type, index, flags, mask of the flags to change.
-        let up = libc::IFF_UP as u32;
-        let link = [0, LOOPBACK_INDEX, up, up].map(u32::to_ne_bytes).concat();
-        netlink(libc::RTM_NEWLINK, 0, &link).step("bring loopback up")?;
+        loopback_up()?;
         Ok(File::open("/proc/self/ns/net").step("open the new network namespace")?.into())
     })
+}
+
+/// Brings up loopback in the caller's namespace.
+pub fn loopback_up() -> Result<()> {
+    // struct ifinfomsg: family and type, index, flags, mask of the flags to change.
+    let up = libc::IFF_UP as u32;
+    let link = [0, LOOPBACK_INDEX, up, up].map(u32::to_ne_bytes).concat();
+    netlink(libc::RTM_NEWLINK, 0, &link).step("bring loopback up")
 }
 
 /// Binds a socket in `namespace`, first giving loopback the address.

@@ -11,6 +11,7 @@ use germline_wire::pod::{HOLD, VOLUME};
 use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, ResolveFlags, StatVfsMountFlags, Uid};
 use rustix::io::Errno;
 use rustix::mount::OpenTreeFlags;
+use rustix::thread::UnshareFlags;
 
 use crate::Options;
 use crate::cgroup::Cgroups;
@@ -108,7 +109,11 @@ pub fn clone_mount(path: &str) -> Result<OwnedFd> {
 
 /// Runs `work` in another namespace of this kind, and returns to the present one.
 pub fn within<T>(kind: &str, namespace: &impl AsFd, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let here = File::open(format!("/proc/self/ns/{kind}")).step("open the lease's namespace")?;
+    let here = File::open(format!("/proc/thread-self/ns/{kind}")).step("open the lease's namespace")?;
+    if kind == "mnt" {
+        // Threads that share a root cannot part.
+        crate::mounts::unshare(UnshareFlags::FS)?;
+    }
     enter(namespace).step(format_args!("enter a {kind} namespace"))?;
     let result = work();
     enter(&here).expect("a lease must not go on in a tenant's namespace");

@@ -1,7 +1,7 @@
 //! Keeps copies from repeating the random numbers of their germline.
 //!
 //! The kernel's randomness differs in every copy. A generator inside the process does not, so its state is marked as
-//! stale in the checkpoint, and each copy seeds it anew at its first use:
+//! stale in the checkpoint and in a stem, and each copy seeds it anew at its first use:
 //!
 //! - OpenSSL reseeds a generator whose last seeding is too long ago, so that time is set to 1970.
 //! - Python and Node run a hook, which watches a mark in its own memory.
@@ -12,6 +12,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::SystemTime;
@@ -78,30 +79,36 @@ fn is_go(program: &Path, known: &mut HashSet<(u64, u64)>) -> bool {
         Ok(())
     };
     known.len() <= MAX_PROGRAMS
-        && File::open(program).and_then(|file| windows(&file, MAX_PROGRAM_BYTES, search)).is_ok()
+        && File::open(program)
+            .and_then(|program| windows(&program, 0..file.len().min(MAX_PROGRAM_BYTES), search))
+            .is_ok()
         && found
 }
 
 /// Marks the generators in a checkpoint's memory as stale. Each of `nodes` must have had one of OpenSSL's.
 pub fn expire(images: &Path, nodes: usize) -> Result<()> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
     let mut with_openssl = 0;
     for entry in fs::read_dir(images).step("list the checkpoint")?.flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(b"pages-") {
             let file =
                 File::options().read(true).write(true).open(entry.path()).step("open the checkpoint's memory")?;
-            let mut has_primary = false;
-            let patch = |offset, window: &[u8]| {
-                patches(window, now).into_iter().try_for_each(|patch| {
-                    has_primary |= patch.is_primary;
-                    file.write_all_at(patch.bytes, offset + patch.at as u64)
-                })
-            };
-            windows(&file, u64::MAX, patch).step("mark the generators as stale")?;
-            with_openssl += usize::from(has_primary);
+            let size = file.metadata().step("measure the checkpoint")?.len();
+            with_openssl += usize::from(expire_in(&file, 0..size)?);
         }
     }
     (with_openssl >= nodes).then_some(()).ok_or(Error::Randomness("this Node does not use OpenSSL's generator".into()))
+}
+
+/// Marks the generators in a part of some memory as stale, and says whether OpenSSL's primary one was among them.
+pub fn expire_in(memory: &File, part: Range<u64>) -> Result<bool> {
+    let (now, mut has_primary) = (SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64), false);
+    let patch = |offset, window: &[u8]| {
+        patches(window, now).into_iter().try_for_each(|patch| {
+            has_primary |= patch.is_primary;
+            memory.write_all_at(patch.bytes, offset + patch.at as u64)
+        })
+    };
+    windows(memory, part, patch).step("mark the generators as stale").map(|()| has_primary)
 }
 
 #[derive(Debug, PartialEq)]
@@ -126,12 +133,12 @@ fn patches(memory: &[u8], now: i64) -> Vec<Patch> {
     patches
 }
 
-/// Shows `look` the file in overlapping pieces, each with its offset.
-fn windows(file: &File, limit: u64, mut look: impl FnMut(u64, &[u8]) -> io::Result<()>) -> io::Result<()> {
+/// Shows `look` a part of the file in overlapping pieces, each with its offset.
+fn windows(file: &File, part: Range<u64>, mut look: impl FnMut(u64, &[u8]) -> io::Result<()>) -> io::Result<()> {
     const STEP: usize = 1 << 20;
-    let (size, mut buffer) = (file.metadata()?.len().min(limit), vec![0; STEP + 64]);
-    (0..size).step_by(STEP).try_for_each(|offset| {
-        let length = buffer.len().min((size - offset) as usize);
+    let mut buffer = vec![0; (STEP + 64).min((part.end - part.start) as usize)];
+    part.clone().step_by(STEP).try_for_each(|offset| {
+        let length = buffer.len().min((part.end - offset) as usize);
         file.read_exact_at(&mut buffer[..length], offset)?;
         look(offset, &buffer[..length])
     })

@@ -29,9 +29,14 @@ const DEVICES: [(&str, u32); 5] = [("null", 3), ("zero", 5), ("full", 7), ("rand
 pub fn renew(user: &User, ca: &str) -> Result<()> {
     // There is none the first time.
     let _ = rustix::mount::unmount(PATH, UnmountFlags::DETACH);
-    let options = std::ffi::CString::new(format!("mode=755,size={MAX_BYTES},nr_inodes={MAX_FILES}")).expect("no NUL");
-    rustix::mount::mount("scratch", PATH, "tmpfs", MountFlags::NOSUID, options.as_c_str()).step("mount the scratch")?;
+    mount(PATH)?;
     fill(Path::new(PATH), user, ca).step("fill the scratch")
+}
+
+/// Mounts an empty filesystem with a scratch's limits.
+pub fn mount(place: &str) -> Result<()> {
+    let options = std::ffi::CString::new(format!("mode=755,size={MAX_BYTES},nr_inodes={MAX_FILES}")).expect("no NUL");
+    rustix::mount::mount("scratch", place, "tmpfs", MountFlags::NOSUID, options.as_c_str()).step("mount the scratch")
 }
 
 fn fill(scratch: &Path, user: &User, ca: &str) -> io::Result<()> {

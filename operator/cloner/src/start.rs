@@ -10,12 +10,13 @@ use std::process::Command;
 
 use germline_wire::cloner::Launch;
 use rustix::io::Errno;
+use rustix::mount::FsOpenFlags;
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use crate::error::{Error, Result, Step};
 use crate::files::Trees;
-use crate::mounts::{Mounts, unshare};
+use crate::mounts::{self, Mounts, unshare};
 use crate::pod::{Label, Pod, User, enter, within};
 use crate::{scratch, seccomp};
 
@@ -79,7 +80,8 @@ fn confine_and_execute(surroundings: &Surroundings<'_>, launch: &Launch, report:
     enter(network).step("enter the empty network namespace")?;
     unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)?;
     rustix::system::sethostname(scratch::HOSTNAME.as_bytes()).step("set the host name")?;
-    mounts.pivot()?;
+    mounts.assemble(&mounts::proc(&rustix::mount::fsopen("proc", FsOpenFlags::FSOPEN_CLOEXEC).step("open proc")?)?)?;
+    mounts::pivot(mounts::ROOT)?;
     trees.mount()?;
     rustix::process::setsid().step("start a session")?;
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })

@@ -134,8 +134,12 @@ impl<'a> Germline<'a> {
         let mut missing = Vec::new();
         for sink in self.pools() {
             let pool = self.report?.pools.get(pool_name(sink))?;
-            let warm = if pool.dormant { 0 } else { server.spec.pool.warm };
-            let wanted = (warm + pool.busy + pool.queued).min(server.spec.pool.max) as usize;
+            // Even with `warm: 0`, one copy shows that the pool works.
+            let warm = if pool.dormant { 0 } else { server.spec.pool.warm.max((!pool.proven).into()) };
+            let wanted = match self.spec.shares_pods() {
+                true => usize::from(!pool.dormant),
+                false => (warm + pool.busy + pool.queued).min(server.spec.pool.max) as usize,
+            };
             let have =
                 self.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink) && !self.is_spent(copy));
             missing.extend(

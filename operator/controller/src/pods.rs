@@ -111,6 +111,11 @@ impl Hold {
         let pod_spec = pod.spec.as_mut().expect("it was just made");
         pod_spec.affinity = Some(Affinity { node_affinity, ..Default::default() });
         mounts::add_data(pod_spec, sink, files);
+        if let Some((resources, shares)) =
+            pod_spec.containers[0].resources.as_mut().zip(parent.spec.process("").shares())
+        {
+            multiply_memory(resources, shares);
+        }
         pod_spec.containers[0].image = Some(parent.image.into());
         pod_spec.containers[0].image_pull_policy = Some("IfNotPresent".into());
         pod
@@ -185,6 +190,17 @@ impl Hold {
     }
 }
 
+/// Raises the memory limit, and leaves the request as it was.
+fn multiply_memory(resources: &mut ResourceRequirements, shares: u32) {
+    let Some(limit) = resources.limits.as_mut().and_then(|limits| limits.get_mut("memory")) else { return };
+    resources.requests.get_or_insert_default().entry("memory".into()).or_insert_with(|| limit.clone());
+    let (number, unit) = limit.0.split_at(limit.0.find(char::is_alphabetic).unwrap_or(limit.0.len()));
+    // The API server names what is wrong with any other.
+    if let Ok(number) = number.parse::<f64>() {
+        limit.0 = format!("{}{unit}", number * f64::from(shares));
+    }
+}
+
 /// The metadata of anything that is made for a server.
 pub fn metadata(server: &GermlineTool, name: String) -> ObjectMeta {
     ObjectMeta {
@@ -237,4 +253,23 @@ pub fn fault(pod: &Pod) -> Option<Fault> {
         reason,
         format!("the pod {} of the image {image} does not run: {}", pod.name_any(), detail.join(": ")),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_memory_limit_is_multiplied_in_any_spelling() {
+        for (limit, expected) in [("96Mi", "288Mi"), ("0.5Gi", "1.5Gi"), ("1e9", "3e9"), ("1000", "3000")] {
+            let mut resources = serde_json::from_value(json!({"limits": {"memory": limit, "cpu": "1"}})).unwrap();
+            multiply_memory(&mut resources, 3);
+            assert_eq!(
+                json!(resources),
+                json!({"limits": {"cpu": "1", "memory": expected}, "requests": {"memory": limit}})
+            );
+        }
+    }
 }

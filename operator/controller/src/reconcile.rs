@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::{FutureExt, StreamExt};
 use germline_api::{DEGRADED, GermlineTool, GermlineToolStatus, LEAK_PROVEN, READY, STALLED, labels};
 use germline_flow::{Origin, Policy};
-use germline_wire::node::{Assignment, Fault, NO_CHECKPOINT, ServerId};
+use germline_wire::node::{Assignment, Fault, NO_CHECKPOINT, NO_FORK, ServerId};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -363,7 +363,7 @@ fn refusal(error: &Error) -> Fault {
     }
 }
 
-/// An event for each condition whose reason has changed, and for a fall back to Restart.
+/// An event for each condition whose reason has changed, and for a fall back to a slower method.
 fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> {
     let event = |warning: bool, reason: &str, note: &str| Event {
         type_: if warning { EventType::Warning } else { EventType::Normal },
@@ -376,17 +376,16 @@ fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> {
     let holds = |kind| new.condition(kind).is_some_and(|condition| condition.status == "True");
     let changed =
         |kind| new.condition(kind).filter(|now| old.condition(kind).is_none_or(|before| before.reason != now.reason));
-    let restarts = |status: &GermlineToolStatus| {
-        status.copy_method_reason.as_ref().is_some_and(|why| why.starts_with(NO_CHECKPOINT))
+    let fell_back = |start: &str, reason| {
+        let why = |status: &GermlineToolStatus| status.copy_method_reason.clone().filter(|why| why.starts_with(start));
+        why(new).filter(|_| why(old).is_none()).map(|why| event(true, reason, &why))
     };
     let events = [
         changed(READY).map(|ready| event(holds(STALLED), &ready.reason, &ready.message)),
         changed(LEAK_PROVEN).map(|proven| event(true, &proven.reason, &proven.message)),
         changed(DEGRADED).filter(|_| holds(DEGRADED)).map(|degraded| event(true, &degraded.reason, &degraded.message)),
-        new.copy_method_reason
-            .as_ref()
-            .filter(|_| restarts(new) && !restarts(old))
-            .map(|why| event(true, "CheckpointFailed", why)),
+        fell_back(NO_CHECKPOINT, "CheckpointFailed"),
+        fell_back(NO_FORK, "ForkFailed"),
     ];
     events.into_iter().flatten().collect()
 }

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::node::Method;
 
 const MAX_MESSAGE: usize = 32 << 20;
-const MAX_DESCRIPTORS: usize = 3;
+const MAX_DESCRIPTORS: usize = 4;
 
 /// It has no `Debug`, since a launch can hold a secret.
 #[derive(Serialize, Deserialize)]
@@ -34,6 +34,13 @@ pub enum Request {
     Checkpoint { method: Option<Method> },
     /// Restores a checkpoint, this lease's or another's. Gives descriptors as `Start` does.
     Restore { checkpoint: u64 },
+    /// Stops a restored process for good. From then on the lease takes only `Fork`.
+    Freeze,
+    /// Makes a running copy of the frozen process. Gives a connection that is like a lease with that process, and then
+    /// descriptors as `Start` does.
+    Fork,
+    /// Has later forks fault in the pages that this one has used. Only the first fork can teach.
+    Teach,
     /// Shows the running process some of the pod's data.
     Show(Data),
     /// Gives a socket that is bound to this address inside the network namespace of the process, or of the next one.
@@ -46,12 +53,14 @@ pub enum Request {
     Stop { grace_ms: u32 },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attach {
     pub pod_uid: String,
     pub layout: Layout,
     /// It is a germline's pod, which mounts the configuration.
     pub germline: bool,
+    /// The pod holds up to this many processes at once, and each has an equal part of its limits.
+    pub shares: Option<u32>,
     /// The files and volumes that this pod mounts.
     pub files: Vec<File>,
     pub volumes: Vec<Store>,

@@ -122,6 +122,23 @@ pub struct Process {
     pub needs_sink: bool,
     /// Each caller keeps a copy.
     pub per_caller: bool,
+    /// With `isolation: Process`, how many copies a pod holds at most.
+    pub per_pod: Option<u32>,
+    pub warm_up: Vec<PublicCall>,
+}
+
+impl Process {
+    /// Into how many equal parts the limits of a pod with many copies are divided. One is for the frozen process.
+    pub fn shares(&self) -> Option<u32> {
+        self.per_pod.map(|copies| copies + 1)
+    }
+}
+
+/// A call that is in the spec, and so holds no data.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PublicCall {
+    pub tool: String,
+    pub arguments: serde_json::Map<String, serde_json::Value>,
 }
 
 /// Where a server listens, on its own loopback.
@@ -190,6 +207,9 @@ pub enum Stage {
 /// How the reason for `Restart` starts if that was not the plan.
 pub const NO_CHECKPOINT: &str = "the server cannot be checkpointed";
 
+/// How the reason for another method starts if `Fork` was the plan.
+pub const NO_FORK: &str = "the server cannot be forked";
+
 /// A germline from which copies can be made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Seed {
@@ -204,6 +224,7 @@ pub struct Seed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Method {
+    Fork,
     Restore,
     Restart,
 }
@@ -211,6 +232,7 @@ pub enum Method {
 impl Method {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Fork => "Fork",
             Self::Restore => "Restore",
             Self::Restart => "Restart",
         }

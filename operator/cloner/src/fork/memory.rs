@@ -1,0 +1,176 @@
+//! A process's mappings: which of them a fork would share, and which pages a call will touch.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use libc::*;
+use rustix::process::Pid;
+
+use super::refuse;
+use super::script::{Call, call};
+use crate::error::{Result, Step};
+use crate::renew;
+
+pub const PAGE: u64 = 4096;
+/// Every page of it is looked at, whether it exists or not.
+const MAX_MAPPED: u64 = 64 << 30;
+/// How much a waiting copy may have of its own, and in how many pieces it is faulted in.
+const MAX_AHEAD: u64 = 32 << 20;
+const MAX_PIECES: usize = 8192;
+
+// The bits of an entry in /proc/PID/pagemap.
+const PRESENT: u64 = 1 << 63;
+const SWAPPED: u64 = 1 << 62;
+const FILE: u64 = 1 << 61;
+const EXCLUSIVE: u64 = 1 << 56;
+
+#[derive(Debug, PartialEq)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub protection: c_int,
+    pub offset: u64,
+    pub name: String,
+    /// Another process that has it could see a write, now or after an `mprotect`.
+    is_shared: bool,
+    is_left_out_of_forks: bool,
+}
+
+pub struct Mappings(pub Vec<Mapping>);
+
+pub fn open(process: Pid) -> Result<File> {
+    File::options().read(true).write(true).open(format!("/proc/{process}/mem")).step("open the server's memory")
+}
+
+pub fn map(length: u64, protection: c_int) -> Call {
+    call!(SYS_mmap, 0, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, u64::MAX, 0)
+}
+
+fn parse(smaps: &str) -> Vec<Mapping> {
+    let mut heading = "";
+    let mapping = |line| {
+        let Some(flags) = str::strip_prefix(line, "VmFlags:") else {
+            heading = if line.starts_with(|first: char| first.is_ascii_uppercase()) { heading } else { line };
+            return None;
+        };
+        let has = |flag: &str| flags.split(' ').any(|other| other == flag);
+        let (fields, number) = (heading.splitn(6, ' ').collect::<Vec<_>>(), |text| u64::from_str_radix(text, 16).ok());
+        let (start, end) = fields[0].split_once('-')?;
+        let rights = [("rd", PROT_READ), ("wr", PROT_WRITE), ("ex", PROT_EXEC)];
+        Some(Mapping {
+            range: number(start)?..number(end)?,
+            protection: rights.into_iter().filter(|(flag, _)| has(flag)).map(|(_, right)| right).sum(),
+            offset: number(fields.get(2)?)?,
+            name: fields.get(5).map_or("", |name| name.trim_start()).into(),
+            is_shared: has("sh"),
+            is_left_out_of_forks: has("dc"),
+        })
+    };
+    smaps.lines().filter_map(mapping).collect()
+}
+
+impl Mapping {
+    /// The runs of its pages whose entries in a process's page map are `wanted`.
+    fn pages(&self, map: &File, wanted: impl Fn(u64) -> bool) -> Result<Vec<Range<u64>>> {
+        const STEP: u64 = 64 << 20;
+        let mut runs: Vec<Range<u64>> = Vec::new();
+        for start in self.range.clone().step_by(STEP as usize) {
+            let mut entries = vec![0; ((self.range.end - start).min(STEP) / PAGE * 8) as usize];
+            map.read_exact_at(&mut entries, start / PAGE * 8).step("read the server's page map")?;
+            let pages = (start..).step_by(PAGE as usize).zip(entries.as_chunks().0);
+            for (page, _) in pages.filter(|(_, entry)| wanted(u64::from_ne_bytes(**entry))) {
+                match runs.last_mut() {
+                    Some(run) if run.end == page => run.end += PAGE,
+                    _ => runs.push(page..page + PAGE),
+                }
+            }
+        }
+        Ok(runs)
+    }
+
+    /// The pages that do not come from a file.
+    pub fn written(&self, process: Pid) -> Result<Vec<Range<u64>>> {
+        self.pages(&page_map(process)?, |entry| entry & (PRESENT | SWAPPED) != 0 && entry & FILE == 0)
+    }
+}
+
+fn page_map(process: Pid) -> Result<File> {
+    File::open(format!("/proc/{process}/pagemap")).step("open the server's page map")
+}
+
+impl Mappings {
+    /// Refuses a process whose forks would have memory in common.
+    pub fn survey(process: Pid) -> Result<Self> {
+        let smaps = fs::read(format!("/proc/{process}/smaps")).step("list the server's mappings")?;
+        let all = Self(parse(&String::from_utf8_lossy(&smaps)));
+        if let Some(shared) = all.0.iter().find(|mapping| mapping.is_shared) {
+            refuse(format!("has shared writable memory ({:?})", shared.name))
+        } else if all.with(PROT_READ | PROT_WRITE).map(|mapping| mapping.range.end - mapping.range.start).sum::<u64>()
+            > MAX_MAPPED
+        {
+            refuse(format!("maps more than {} GiB", MAX_MAPPED >> 30))
+        } else {
+            Ok(all)
+        }
+    }
+
+    fn with(&self, any_of: c_int) -> impl Iterator<Item = &Mapping> {
+        // The kernel's own, such as [vvar] and [vsyscall], cannot all be read or filled.
+        self.0.iter().filter(move |mapping| mapping.protection & any_of != 0 && !mapping.name.starts_with("[v"))
+    }
+
+    /// The calls after which a fork inherits everything. V8 marks its heap as not to be.
+    pub fn include(&self) -> impl Iterator<Item = Call> {
+        self.0.iter().filter(|mapping| mapping.is_left_out_of_forks).map(|mapping| advise(&mapping.range, MADV_DOFORK))
+    }
+
+    /// The process has run since it was restored, and may have seeded its generators again.
+    pub fn expire_generators(&self, process: Pid, memory: &File) -> Result<()> {
+        let mut runs: Vec<Range<u64>> = Vec::new();
+        for mapping in self.with(PROT_WRITE) {
+            for run in mapping.written(process)? {
+                match runs.last_mut() {
+                    Some(last) if last.end == run.start => last.end = run.end,
+                    _ => runs.push(run),
+                }
+            }
+        }
+        runs.into_iter().try_for_each(|run| renew::expire_in(memory, run).map(drop))
+    }
+
+    /// The calls that fault in the pages which this fork has written, and the pages of files which it has read.
+    pub fn learn(&self, fork: Pid) -> Result<Vec<Call>> {
+        let (map, mut calls, mut own) = (page_map(fork)?, Vec::new(), 0);
+        for mapping in self.with(PROT_WRITE) {
+            for run in mapping.pages(&map, |entry| entry & (PRESENT | EXCLUSIVE | FILE) == PRESENT | EXCLUSIVE)? {
+                own += run.end - run.start;
+                calls.extend((own <= MAX_AHEAD).then(|| advise(&run, MADV_POPULATE_WRITE)));
+            }
+        }
+        for mapping in self.with(PROT_READ).filter(|mapping| mapping.name.starts_with('/')) {
+            let runs = mapping.pages(&map, |entry| entry & (PRESENT | FILE) == PRESENT | FILE)?;
+            calls.extend(runs.iter().map(|run| advise(run, MADV_POPULATE_READ)));
+        }
+        // Linux before 5.14 lacks this advice, and the fork may have changed its mappings.
+        Ok(calls.into_iter().take(MAX_PIECES).map(|call| Call { may_fail: true, ..call }).collect())
+    }
+}
+
+fn advise(range: &Range<u64>, advice: c_int) -> Call {
+    call!(SYS_madvise, range.start, range.end - range.start, advice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_only_view_of_shared_memory_is_still_shared() {
+        let smaps = "7f00-8f00 r--s 00001000 00:01 7     /memfd:a b (deleted)\nSize: 4 kB\nVmFlags: rd sh mr mw ms \n\
+                     a000-b000 rw-p 00000000 00:00 0 \nVmFlags: rd wr dc \n";
+        let [shared, heap] = &parse(smaps)[..] else { panic!("there are two") };
+        assert_eq!((shared.is_shared, &*shared.name, shared.offset), (true, "/memfd:a b (deleted)", 0x1000));
+        assert_eq!((heap.is_shared, heap.is_left_out_of_forks, &heap.range), (false, true, &(0xa000..0xb000)));
+        assert_eq!(heap.protection, PROT_READ | PROT_WRITE);
+    }
+}

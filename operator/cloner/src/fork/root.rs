@@ -1,0 +1,55 @@
+//! A fork's files: the same tree as any copy's, on overlays, so that it has no inode in common with another.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+
+use rustix::mount::MountFlags;
+use rustix::process::Pid;
+
+use crate::error::{Result, Step};
+use crate::mounts::{self, EMPTY, ROOT};
+use crate::place::Place;
+use crate::pod::{clone_mount, within};
+use crate::scratch;
+
+/// Where a fork's changes to its scratch go.
+const CHANGES: &str = "/tmp/changes";
+
+fn namespace(process: Pid) -> Result<File> {
+    File::open(format!("/proc/{process}/ns/mnt")).step("open a fork's mount namespace")
+}
+
+/// Leaves in the stem's mount namespace only the two lower layers, where a lease stages them.
+pub fn stage(place: &Place, stem: Pid) -> Result<()> {
+    let layers = [(place.pod.mount("/")?, ROOT), (clone_mount(scratch::PATH)?, scratch::PATH)];
+    within("mnt", &namespace(stem)?, || {
+        rustix::mount::mount("stage", "/tmp", "tmpfs", MountFlags::empty(), c"mode=755")
+            .step("mount the stem's root")?;
+        mounts::pivot("/tmp")?;
+        [ROOT, scratch::PATH, EMPTY, CHANGES]
+            .into_iter()
+            .try_for_each(fs::create_dir_all)
+            .step("make the staging folders")?;
+        layers.iter().try_for_each(|(layer, place)| {
+            mounts::attach(layer, place).and_then(|()| mounts::remount(place, MountFlags::RDONLY))
+        })
+    })
+}
+
+/// Builds a fork's tree on top of its root, where `/..` reaches it. `proc` is the fork's.
+pub fn build(place: &Place, fork: Pid, proc: &OwnedFd) -> Result<()> {
+    within("mnt", &namespace(fork)?, || {
+        mounts::overlay(ROOT)?;
+        scratch::mount(CHANGES)?;
+        let (upper, work) = (format!("{CHANGES}/upper"), format!("{CHANGES}/work"));
+        [&upper, &work].into_iter().try_for_each(fs::create_dir).step("make the scratch's layers")?;
+        // Without `redirect_dir`, a folder that the germline made could not be renamed.
+        let layers = format!("lowerdir={},upperdir={upper},workdir={work},redirect_dir=on", scratch::PATH);
+        let layers = CString::new(layers).step("name the layers")?;
+        rustix::mount::mount("scratch", scratch::PATH, "overlay", MountFlags::NOSUID, layers.as_c_str())
+            .step("mount the scratch")?;
+        place.mounts.assemble(proc)?;
+        rustix::mount::mount_move(ROOT, "/").step("cover the stem's root")
+    })
+}

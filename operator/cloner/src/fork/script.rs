@@ -1,0 +1,128 @@
+//! Tables of system calls, and the few instructions that run them inside a stem or its child.
+//!
+//! A trip through ptrace for each call would double the cost of a fork. The tables are written to the stem once, so all
+//! copies inherit the same bytes, which say nothing of any other copy.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use crate::error::{Error, Result, Step};
+
+/// The room for tables and their data. Only the pages that are written exist.
+pub const ROOM: u64 = 4 << 20;
+/// An entry is a call's number, its six arguments, and whether it may fail.
+const ENTRY: u64 = 8 * 8;
+
+// Runs the table at rbx until a negative number or a failure, and leaves rbx there and the last result in rax. It uses
+// no stack. It starts after a lone `syscall`, for single calls.
+std::arch::global_asm!(
+    ".pushsection .rodata",
+    ".globl GERMLINE_RUNNER",
+    "GERMLINE_RUNNER:",
+    "   syscall",
+    "2: cmp qword ptr [rbx], 0",
+    "   jl 4f",
+    "   mov rax, [rbx]",
+    "   mov rdi, [rbx + 8]",
+    "   mov rsi, [rbx + 16]",
+    "   mov rdx, [rbx + 24]",
+    "   mov r10, [rbx + 32]",
+    "   mov r8, [rbx + 40]",
+    "   mov r9, [rbx + 48]",
+    "   syscall",
+    "   cmp rax, -4095",
+    "   jb 3f",
+    "   cmp qword ptr [rbx + 56], 0",
+    "   je 4f",
+    "3: add rbx, 64",
+    "   jmp 2b",
+    "4: .fill 128, 1, 0xcc",
+    ".popsection",
+);
+
+// SAFETY: the symbol above is constant, and has at least this many bytes, the last of them `int3`.
+unsafe extern "C" {
+    safe static GERMLINE_RUNNER: [u8; 128];
+}
+
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub name: &'static str,
+    pub number: u64,
+    pub arguments: [u64; 6],
+    pub may_fail: bool,
+}
+
+/// `call!(SYS_close, 3)`
+macro_rules! call {
+    ($name:ident $(, $argument:expr)* $(,)?) => {
+        $crate::fork::script::Call::new(stringify!($name), libc::$name, &[$($argument as u64),*])
+    };
+}
+pub(super) use call;
+
+impl Call {
+    pub fn new(name: &'static str, number: libc::c_long, given: &[u64]) -> Self {
+        let arguments = std::array::from_fn(|index| given.get(index).copied().unwrap_or_default());
+        Self { name, number: number as u64, arguments, may_fail: false }
+    }
+}
+
+pub struct Table {
+    pub runner: u64,
+    pub address: u64,
+    names: Vec<&'static str>,
+}
+
+impl Table {
+    pub fn call_at(&self, address: u64) -> Option<&'static str> {
+        self.names.get((address.wrapping_sub(self.address) / ENTRY) as usize).copied()
+    }
+}
+
+/// The memory that Germline has added to a stem.
+pub struct Script {
+    /// The address of a `syscall` instruction, which the runner follows.
+    pub instruction: u64,
+    room: u64,
+    bytes: Vec<u8>,
+}
+
+impl Script {
+    /// `code` is an executable page of the process, and `room` is [`ROOM`] writable bytes.
+    pub fn new(memory: &File, code: u64, room: u64) -> Result<Self> {
+        memory.write_all_at(&GERMLINE_RUNNER, code).step("write to the stem")?;
+        Ok(Self { instruction: code, room, bytes: Vec::new() })
+    }
+
+    /// Gives the address that these bytes will have. A NUL follows them.
+    pub fn bytes(&mut self, bytes: &[u8]) -> u64 {
+        let offset = self.bytes.len();
+        self.bytes.extend(bytes);
+        self.bytes.resize((self.bytes.len() + 1).next_multiple_of(8), 0);
+        self.room + offset as u64
+    }
+
+    pub fn text(&mut self, text: impl AsRef<OsStr>) -> u64 {
+        self.bytes(text.as_ref().as_encoded_bytes())
+    }
+
+    pub fn words(&mut self, words: &[u64]) -> u64 {
+        self.bytes(&words.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>())
+    }
+
+    pub fn table(&mut self, calls: &[Call]) -> Table {
+        let entry = |call: &Call| [&[call.number][..], &call.arguments, &[call.may_fail.into()]].concat();
+        let address = self.words(&calls.iter().flat_map(entry).chain([u64::MAX]).collect::<Vec<_>>());
+        Table { runner: self.instruction + 2, address, names: calls.iter().map(|call| call.name).collect() }
+    }
+
+    /// Writes all that has been added to the process.
+    pub fn store(&self, memory: &File) -> Result<()> {
+        if self.bytes.len() as u64 > ROOM {
+            return Err(Error::Unforkable(format!("takes more than {} MiB to describe", ROOM >> 20)));
+        }
+        memory.write_all_at(&self.bytes, self.room).step("write to the stem")
+    }
+}

@@ -1,0 +1,216 @@
+//! Has a stopped thread make system calls, through ptrace.
+//!
+//! Seccomp is suspended for a traced thread, so it must never run the server's code. [`Tracer::call`] checks each call
+//! as it enters the kernel, and is safe whatever state the server left. [`Tracer::run`] checks nothing, and is only for a
+//! stem and its children, which have no `rseq` area, signal or other thread that could divert them.
+
+use std::collections::HashMap;
+use std::io;
+use std::mem::zeroed;
+
+use libc::{c_int, c_uint, user_regs_struct};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use super::script::{Call, Table};
+use crate::error::{Error, Result, Step};
+
+const NT_X86_XSTATE: usize = 0x202;
+const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
+/// A forced signal that is blocked loses its handler, and a table ends with SIGTRAP.
+const ALL_BUT_SIGTRAP: u64 = !(1 << (libc::SIGTRAP - 1));
+
+/// All that ptrace can read and write of a thread.
+#[derive(Clone)]
+pub struct State {
+    pub registers: user_regs_struct,
+    extended: Vec<u8>,
+    blocked: u64,
+}
+
+#[derive(Default)]
+pub struct Tracer {
+    /// What happened to threads while another was waited for.
+    early: HashMap<Pid, c_int>,
+    /// The thread or process that was cloned last.
+    pub cloned: Option<Pid>,
+}
+
+fn ptrace(request: c_uint, thread: Pid, address: usize, data: usize) -> io::Result<()> {
+    // SAFETY: where this module passes a pointer, it is to a live value of the size and type that the request takes.
+    match unsafe { libc::ptrace(request, thread.as_raw_pid(), address, data) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+fn read<T: Copy>(request: c_uint, thread: Pid) -> io::Result<T> {
+    // SAFETY: this is used only for the kernel's structures of plain numbers.
+    let mut value: T = unsafe { zeroed() };
+    ptrace(request, thread, size_of::<T>(), &raw mut value as usize).map(|()| value)
+}
+
+fn write<T>(request: c_uint, thread: Pid, value: &T) -> io::Result<()> {
+    ptrace(request, thread, size_of::<T>(), std::ptr::from_ref(value) as usize)
+}
+
+/// Registers that owe nothing to the server.
+fn at(address: u64) -> user_regs_struct {
+    // SAFETY: it is a structure of plain numbers.
+    user_regs_struct { rip: address, cs: 0x33, ss: 0x2b, eflags: 0x202, orig_rax: u64::MAX, ..unsafe { zeroed() } }
+}
+
+fn result(value: u64) -> io::Result<u64> {
+    match value as i64 {
+        error @ -4095..0 => Err(io::Error::from_raw_os_error(-error as i32)),
+        _ => Ok(value),
+    }
+}
+
+fn diverted() -> io::Error {
+    io::Error::other("the process was killed or diverted (is the memory limit too low?)")
+}
+
+impl State {
+    /// Reads a stopped thread's state, and prepares the thread for [`Tracer::call`].
+    pub fn take(thread: Pid) -> io::Result<Self> {
+        let mut extended = vec![0_u8; 16 << 10];
+        let mut part = libc::iovec { iov_base: extended.as_mut_ptr().cast(), iov_len: extended.len() };
+        ptrace(libc::PTRACE_GETREGSET, thread, NT_X86_XSTATE, &raw mut part as usize)?;
+        extended.truncate(part.iov_len);
+        let (registers, blocked) = (read(libc::PTRACE_GETREGS, thread)?, read(libc::PTRACE_GETSIGMASK, thread)?);
+        write(libc::PTRACE_SETSIGMASK, thread, &ALL_BUT_SIGTRAP)?;
+        let options = libc::PTRACE_O_EXITKILL
+            | libc::PTRACE_O_SUSPEND_SECCOMP
+            | libc::PTRACE_O_TRACECLONE
+            | libc::PTRACE_O_TRACESYSGOOD;
+        ptrace(libc::PTRACE_SETOPTIONS, thread, 0, options as usize)?;
+        Ok(Self { registers, extended, blocked })
+    }
+
+    pub fn give(&self, thread: Pid) -> io::Result<()> {
+        let part = libc::iovec { iov_base: self.extended.as_ptr().cast_mut().cast(), iov_len: self.extended.len() };
+        ptrace(libc::PTRACE_SETREGSET, thread, NT_X86_XSTATE, &raw const part as usize)?;
+        write(libc::PTRACE_SETREGS, thread, &self.registers)?;
+        write(libc::PTRACE_SETSIGMASK, thread, &self.blocked)
+    }
+}
+
+pub fn rseq(thread: Pid) -> io::Result<libc::ptrace_rseq_configuration> {
+    read(libc::PTRACE_GET_RSEQ_CONFIGURATION, thread)
+}
+
+/// Lets the thread run, under its seccomp filter.
+pub fn release(thread: Pid) -> io::Result<()> {
+    ptrace(libc::PTRACE_DETACH, thread, 0, 0)
+}
+
+/// Waits for any child or traced thread. A process's first thread is reported dead only after the others were.
+fn any() -> rustix::io::Result<(Pid, c_int)> {
+    let (thread, status) =
+        rustix::process::wait(WaitOptions::from_bits_retain(libc::__WALL as u32))?.ok_or(Errno::CHILD)?;
+    Ok((thread, status.as_raw()))
+}
+
+/// Kills a child or a traced process, and waits until it is neither.
+pub fn kill(process: Pid) {
+    let _ = rustix::process::kill_process(process, Signal::KILL);
+    let is_ours = || {
+        // SAFETY: it is a structure of plain numbers, which the call fills.
+        unsafe {
+            let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+            libc::waitid(libc::P_PID, process.as_raw_pid() as u32, &mut zeroed(), options) == 0
+        }
+    };
+    while is_ours() && any().is_ok() {}
+}
+
+impl Tracer {
+    /// Stops a running thread. Says whether it still existed.
+    pub fn stop(&mut self, thread: Pid) -> io::Result<bool> {
+        if ptrace(libc::PTRACE_SEIZE, thread, 0, libc::PTRACE_O_EXITKILL as usize).is_err() {
+            return Ok(false);
+        }
+        loop {
+            let _ = ptrace(libc::PTRACE_INTERRUPT, thread, 0, 0);
+            match self.wait(thread)? {
+                status if !libc::WIFSTOPPED(status) => return Ok(false),
+                status if status >> 16 == libc::PTRACE_EVENT_STOP => return Ok(true),
+                status => ptrace(libc::PTRACE_CONT, thread, 0, libc::WSTOPSIG(status) as usize)?,
+            }
+        }
+    }
+
+    fn wait(&mut self, thread: Pid) -> io::Result<c_int> {
+        loop {
+            if let Some(status) = self.early.remove(&thread) {
+                return Ok(status);
+            }
+            self.early.extend([any()?]);
+        }
+    }
+
+    /// Forgets the threads of a fork that failed, whose ids will be used again.
+    pub fn forget(&mut self) {
+        (self.early, self.cloned) = Default::default();
+    }
+
+    /// Lets the thread go on until it stops with this signal. What it clones on the way is left stopped.
+    fn resume(&mut self, request: c_uint, thread: Pid, signal: c_int) -> io::Result<()> {
+        loop {
+            ptrace(request, thread, 0, 0)?;
+            let status = self.wait(thread)?;
+            match status >> 16 {
+                _ if !libc::WIFSTOPPED(status) => return Err(diverted()),
+                libc::PTRACE_EVENT_CLONE => {
+                    let new = read::<u64>(libc::PTRACE_GETEVENTMSG, thread)?;
+                    let new = Pid::from_raw(new as i32).ok_or_else(diverted)?;
+                    self.cloned = Some(new);
+                    self.wait(new)?;
+                }
+                libc::PTRACE_EVENT_STOP => {}
+                _ if libc::WSTOPSIG(status) == signal => return Ok(()),
+                _ => return Err(diverted()),
+            }
+        }
+    }
+
+    /// Makes one call, with the `syscall` instruction at this address.
+    pub fn call(&mut self, thread: Pid, instruction: u64, call: Call) -> Result<u64> {
+        let mut attempt = || {
+            let [rdi, rsi, rdx, r10, r8, r9] = call.arguments;
+            let registers = user_regs_struct { rax: call.number, rdi, rsi, rdx, r10, r8, r9, ..at(instruction) };
+            write(libc::PTRACE_SETREGS, thread, &registers)?;
+            self.resume(libc::PTRACE_SYSCALL, thread, SYSCALL_STOP)?;
+            let info: libc::ptrace_syscall_info = read(libc::PTRACE_GET_SYSCALL_INFO, thread)?;
+            // SAFETY: every member of the union is plain numbers.
+            let entry = unsafe { info.u.entry };
+            if (info.op, info.arch, entry.nr, entry.args)
+                != (libc::PTRACE_SYSCALL_INFO_ENTRY, AUDIT_ARCH_X86_64, call.number, call.arguments)
+            {
+                return Err(diverted());
+            }
+            self.resume(libc::PTRACE_SYSCALL, thread, SYSCALL_STOP)?;
+            result(read::<user_regs_struct>(libc::PTRACE_GETREGS, thread)?.rax)
+        };
+        attempt().map_err(|error| failed(call.name, error))
+    }
+
+    /// Runs a table to its end or its first failure, and gives the last result.
+    pub fn run(&mut self, thread: Pid, table: &Table) -> Result<u64> {
+        let registers: user_regs_struct =
+            write(libc::PTRACE_SETREGS, thread, &user_regs_struct { rbx: table.address, ..at(table.runner) })
+                .and_then(|()| self.resume(libc::PTRACE_CONT, thread, libc::SIGTRAP))
+                .and_then(|()| read(libc::PTRACE_GETREGS, thread))
+                .step("prepare a fork")?;
+        match table.call_at(registers.rbx) {
+            None => Ok(registers.rax),
+            Some(name) => Err(failed(name, result(registers.rax).err().unwrap_or_else(diverted))),
+        }
+    }
+}
+
+fn failed(name: &str, source: io::Error) -> Error {
+    Error::System { step: format!("have the server call {}", name.trim_start_matches("SYS_")), source }
+}

@@ -1,0 +1,68 @@
+//! What every connection from the broker has, whether its process was started, restored or forked.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use germline_wire::cloner::{self, Attach, Exit, Reply, Request};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::Pid;
+
+use crate::error::{Error, Result, Step};
+use crate::files::Trees;
+use crate::mounts::Mounts;
+use crate::network;
+use crate::pod::Pod;
+
+/// The runtime does not kill what it did not start, and cannot remove a cgroup that is in use. So a lease looks this
+/// often for the end of its pod.
+pub const POD_CHECK: Duration = Duration::from_millis(250);
+
+pub type Answer = Result<(Reply, Vec<OwnedFd>)>;
+
+/// A pod that is ready for processes.
+pub struct Place {
+    pub pod: Pod,
+    pub mounts: Mounts,
+    pub attach: Attach,
+}
+
+impl Place {
+    /// Answers a request that neither makes nor ends a process. `network` is that of the process, or of the next one.
+    pub fn answer(&self, request: Request, process: Result<Pid>, network: &OwnedFd) -> Answer {
+        let descriptors = match request {
+            Request::Show(data) => {
+                Trees::clone_from(&self.pod, &self.mounts, &self.attach, data)?.show(process?).map(|()| vec![])?
+            }
+            Request::Listen { address, udp } => vec![network::listen(network, address, udp)?],
+            Request::Socket { ipv6, inside } => {
+                vec![network::socket(if inside { network } else { &self.pod.network }, ipv6)?]
+            }
+            Request::Open { path } => self.pod.file(&path)?.into_iter().collect(),
+            _ => return Err(Error::Order("this connection does not take it")),
+        };
+        Ok((Reply::Descriptors, descriptors))
+    }
+}
+
+/// Says whether the broker is still there.
+pub fn reply(broker: &UnixStream, answer: Answer) -> bool {
+    let (reply, descriptors) = answer.unwrap_or_else(|error| (Reply::Failed(error.to_string()), vec![]));
+    cloner::send(broker, &reply, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>()).is_ok()
+}
+
+/// Reads a wait status. `by_itself` says that the process had ended before it was killed.
+pub fn exit(status: i32, by_itself: bool, out_of_memory: bool) -> Exit {
+    match libc::WTERMSIG(status) {
+        _ if out_of_memory => Exit::OutOfMemory,
+        0 => Exit::Code(libc::WEXITSTATUS(status)),
+        libc::SIGKILL if !by_itself => Exit::Killed,
+        signal => Exit::Signal(signal),
+    }
+}
+
+pub fn readable(descriptor: &impl AsFd, timeout: Duration) -> Result<bool> {
+    let timeout = timeout.try_into().expect("timeouts are short");
+    let mut watched = [PollFd::new(descriptor, PollFlags::IN)];
+    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, Some(&timeout))).step("wait")? > 0)
+}
