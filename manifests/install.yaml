@@ -1886,9 +1886,9 @@ spec:
                 properties:
                   calls:
                     description: Public calls that warm the server up before its checkpoint,
-                      with no network or data. They are made many times, and what
-                      they change in memory or in scratch is in every copy. Copies
-                      that are made by `Restart` get none.
+                      with no data. Their requests to sinks fail unsent. They are
+                      made many times, and what they change in memory or in scratch
+                      is in every copy. Copies that are made by `Restart` get none.
                     items:
                       properties:
                         arguments:

@@ -81,15 +81,15 @@ impl Recipe {
     async fn network(&self, lease: &Lease) -> Result<Egress, Fault> {
         let endpoints = self.policy.sinks.iter().flat_map(|sink| &sink.endpoints);
         let origins: Vec<_> = endpoints.map(|endpoint| &endpoint.origin).collect();
-        start::network(lease, &self.germline.authority, origins.into_iter()).await
+        start::network(lease, &self.germline.authority, origins.into_iter()).await.map_err(unusable)
     }
 
-    /// Gives a restored or forked process its files and its network.
-    async fn furnish(&self, lease: &Lease, process: Process) -> Result<Live, Fault> {
+    /// Gives a restored or forked process its files.
+    async fn furnish(&self, lease: &Lease, (process, egress): (Process, Egress)) -> Result<Live, Fault> {
         if !self.policy.files_of(self.sink()).is_empty() {
             show(lease, Data { files: true, volumes: false }).await?;
         }
-        Ok(Live { process, egress: self.network(lease).await?, plain: Plain::default(), has_volumes: false })
+        Ok(Live { process, egress, plain: Plain::default(), has_volumes: false })
     }
 
     async fn restart(&self, lease: &Lease, plain: Plain) -> Result<Live, Fault> {
@@ -125,8 +125,8 @@ impl Copy {
         let saved = germline.saved.as_ref().filter(|_| recipe.method() != Method::Restart);
         let (lease, forked) = match site.as_ref().and_then(|site| site.stem.as_ref()).zip(saved) {
             Some((stem, saved)) => {
-                let (lease, process) = stem.fork(saved).await.map_err(|error| Fault::new("ForkFailed", error))?;
-                (lease, Some(process))
+                let (lease, forked) = stem.fork(saved).await.map_err(|error| Fault::new("ForkFailed", error))?;
+                (lease, Some(forked))
             }
             None => {
                 let lease = recipe.attach(cloner, &pod).await?;
@@ -137,10 +137,10 @@ impl Copy {
         // Also so that the status names a missing Secret before a call needs it.
         let (_, plain) = materials::read(&lease, sink).await?;
         let mut live = match (forked, saved) {
-            (Some(process), _) => Some(recipe.furnish(&lease, process).await?),
+            (Some(forked), _) => Some(recipe.furnish(&lease, forked).await?),
             (_, Some(saved)) => {
-                let process = saved.wake(&lease).await.map_err(|error| Fault::new("RestoreFailed", error))?;
-                Some(recipe.furnish(&lease, process).await?)
+                let restored = saved.wake(&lease).await.map_err(|error| Fault::new("RestoreFailed", error))?;
+                Some(recipe.furnish(&lease, restored).await?)
             }
             _ if recipe.starts_late() && germline.catalog.get().is_some() => None,
             _ => Some(recipe.restart(&lease, plain).await?),

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use germline_egress::{Authority, Watch};
-use germline_flow::{Host, Policy, Sink};
+use germline_egress::{Authority, Config, Watch, World};
+use germline_flow::{Host, Policy, Sink, View};
 use germline_wire::catalog::Offer;
 use germline_wire::cloner::{Attach, Launch};
 use germline_wire::node::{self, Fault, Method, NO_CHECKPOINT, NO_FORK, Reach, Seed, ServerId, Stage};
@@ -100,8 +100,8 @@ impl Germline {
 
         // With no endpoints, this only notes what the server tries to reach.
         let startup = policy.startup.clone().unwrap_or_default();
-        let egress =
-            start::network(&lease, &authority, startup.endpoints.iter().map(|endpoint| &endpoint.origin)).await?;
+        let origins = startup.endpoints.iter().map(|endpoint| &endpoint.origin);
+        let mut egress = start::network(&lease, &authority, origins).await.map_err(unusable)?;
         let watch = start::connect(&egress, &lease, &startup, materials::read(&lease, Some(&startup)).await?.0, reach);
         let mut start = Start::new(&lease, spec, &launch, Some(watch.clone())).await?;
         let offer = match spec.needs_sink {
@@ -113,22 +113,26 @@ impl Germline {
             Ok(offer) => offer,
             Err(failure) => return Err(start.explain(failure, false).await),
         };
-        drop(egress);
-        if let Some(offer) = offer.as_ref().filter(|_| spec.method != Some(Method::Restart)) {
+        let public = View::public(policy);
+        if let Some(offer) = offer.as_ref().filter(|_| !spec.warm_up.is_empty() && spec.method != Some(Method::Restart))
+        {
+            egress.begin(Config { view: public.clone(), world: World::Closed });
+            start::widen(&mut egress, &lease, public.origins()).await.map_err(unusable)?;
             start.warm_up(offer).await?;
         }
+        drop(egress);
         let stderr = start.process.stderr().text();
         if !stderr.is_empty() {
             tracing::info!(%server, stderr, "the germline wrote to stderr");
         }
-        if policy.startup.is_some() || spec.http.is_some() {
+        if policy.startup.is_some() || spec.http.is_some() || !spec.warm_up.is_empty() {
             tokio::time::sleep(SETTLE).await;
         }
 
         let (began, memory) = (Instant::now(), start.process.memory());
         let method = if spec.needs_sink { Some(Method::Restart) } else { spec.method };
         let checkpoint = lease.checkpoint(method).await.map_err(|error| Fault::new("CheckpointFailed", error))?;
-        let saved = Saved { checkpoint, memory, spec: spec.clone() };
+        let saved = Saved { checkpoint, memory, spec: spec.clone(), authority: authority.clone(), public };
         let mut digest = saved.checkpoint.digest.clone();
         if digest.is_ok() {
             METRICS.phase(server, "checkpoint", began);

@@ -71,20 +71,23 @@ impl Lease {
     pub async fn attach(cloner: &Path, request: Attach) -> io::Result<(Self, Image)> {
         let socket = tokio::net::UnixStream::connect(cloner).await?.into_std()?;
         cloner::send(&socket, &Request::Attach(request), &[])?;
-        // The wait can be long, so it must not hold a thread.
+        match Self::first_reply(socket).await? {
+            (lease, Reply::Attached(image)) => Ok((lease, image)),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// The wait can be long, so it must not hold a thread.
+    async fn first_reply(socket: UnixStream) -> io::Result<(Self, Reply)> {
+        socket.set_nonblocking(true)?;
         let socket = tokio::net::UnixStream::from_std(socket)?;
         socket.readable().await?;
         let socket = socket.into_std()?;
         socket.set_nonblocking(false)?;
         match cloner::receive(&socket)?.0 {
-            Reply::Attached(image) => Ok((Self::new(socket), image)),
             Reply::Failed(why) => Err(io::Error::other(why)),
-            _ => Err(unexpected()),
+            reply => Ok((Self(Channel(Arc::new(Connection { socket, turn: Arc::default() }))), reply)),
         }
-    }
-
-    fn new(socket: UnixStream) -> Self {
-        Self(Channel(Arc::new(Connection { socket, turn: Arc::default() })))
     }
 
     pub fn channel(&self) -> Channel {
@@ -112,7 +115,7 @@ impl Lease {
 
     pub async fn fork(&self) -> io::Result<(Self, [OwnedFd; 3])> {
         let [connection, stdio @ ..] = self.0.descriptors::<4>(Request::Fork).await?;
-        Ok((Self::new(connection.into()), stdio))
+        Ok((Self::first_reply(connection.into()).await?.0, stdio))
     }
 
     pub async fn teach(&self) -> io::Result<()> {

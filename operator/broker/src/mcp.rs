@@ -90,11 +90,11 @@ pub async fn open(process: &mut Process, input: &BTreeSet<Input>) -> Result<Offe
             (greeting["_meta"][SERVER_INFO_KEY].clone(), greeting)
         }
     };
-    let capabilities = ["tools", "prompts", "resources", "completions", "logging"];
+
     let mut offer = Offer {
         server_info,
         instructions: greeting["instructions"].as_str().map(Into::into),
-        capabilities: capabilities
+        capabilities: Offer::CAPABILITIES
             .into_iter()
             .filter(|name| !greeting["capabilities"][name].is_null())
             .map(Into::into)

@@ -174,14 +174,18 @@ impl Pools {
         self.slots.values().filter(ready).count() as u32
     }
 
-    /// Takes the live copy that has waited longest, with its key, from a pool that [`Self::alive`] has just found one in.
+    /// Takes a live copy, with its key, from a pool that [`Self::alive`] has just found one in: the one that has waited
+    /// longest or, in a site, the newest, whose memory is still in the processor's caches.
     ///
     /// A `caller` who keeps copies gets their own, if it is free.
     pub fn take(&mut self, pool: &str, caller: Option<&str>) -> (String, Box<Copy>) {
         self.health.entry(pool.into()).or_default().failures = 0;
+        let now = Instant::now();
+        let turn =
+            |slot: &Slot| if slot.site.is_some() { now - slot.since } else { Duration::MAX - (now - slot.since) };
         let rank = |slot: &Slot| match &slot.state {
-            State::Kept(copy) if slot.caller.as_deref() == caller => Some((!copy.is_alive(), false, slot.since)),
-            State::Ready(copy) if slot.pool == pool => Some((!copy.is_alive(), true, slot.since)),
+            State::Kept(copy) if slot.caller.as_deref() == caller => Some((!copy.is_alive(), false, turn(slot))),
+            State::Ready(copy) if slot.pool == pool => Some((!copy.is_alive(), true, turn(slot))),
             _ => None,
         };
         let ranked = self.slots.iter_mut().filter_map(|(key, slot)| Some((rank(slot)?, key, slot)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use germline_wire::call::Call;
+use germline_wire::call::{self, Call};
 use germline_wire::link::{self, KEEP_ALIVE};
 use germline_wire::node::Assignment;
 use germline_wire::tls::{Identity, Role};
@@ -60,7 +60,12 @@ async fn route(broker: &Arc<Broker>, role: Role, request: Request<Incoming>) -> 
         (Role::Gateway, link::OFFERS) => Ok(lines(broker.offers.lines())),
         (Role::Gateway, link::CALL) => {
             let call: Call = read(request).await?;
-            Ok(lines(broker.desk.converse(call, |call| broker.call(call)).map(|event| line(&event))))
+            let mut events = broker.desk.converse(call, |call| broker.call(call)).boxed();
+            // Most calls have one event. Their whole response then wakes the gateway once.
+            Ok(match events.next().await {
+                Some(reply @ call::Event::Reply(_)) => json(&reply),
+                first => lines(futures::stream::iter(first).chain(events).map(|event| line(&event))),
+            })
         }
         (Role::Gateway, link::CONTROL) => Ok(json(&broker.desk.control(read(request).await?))),
         _ => Err(StatusCode::FORBIDDEN),

@@ -2,13 +2,15 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
+use germline_egress::Egress;
 use germline_wire::node::{Fault, Method, Pod};
 
 use crate::copy::Recipe;
 use crate::lease::Lease;
 use crate::process::{Memory, Process};
-use crate::saved::{Saved, rehearse};
+use crate::saved::Saved;
 
 pub struct Site {
     pub pod: Pod,
@@ -36,18 +38,23 @@ impl Stem {
     /// Restores the germline and freezes it. A first fork, which gets only the public calls, shows that forks work and
     /// which pages they will need.
     pub async fn grow(lease: Lease, saved: &Saved) -> io::Result<Self> {
-        let process = saved.wake(&lease).await?;
+        let (process, egress) = saved.wake(&lease).await?;
+        drop(egress);
         lease.freeze().await?;
         let stem = Self { lease, memory: process.memory() };
-        let (lease, mut first) = stem.fork(saved).await?;
-        rehearse(&mut first, &saved.spec, "forked").await?;
+        let (lease, (mut first, egress)) = stem.fork(saved).await?;
+        // Without public calls its network would hold every request.
+        let _kept = Some(egress).filter(|_| !saved.spec.warm_up.is_empty());
+        // This stands in for its call.
+        saved.rehearse(&mut first, "forked").await?;
         lease.teach().await?;
-        lease.stop(Default::default()).await.map(|_| stem)
+        lease.stop(Duration::ZERO).await.map(|_| stem)
     }
 
-    pub async fn fork(&self, saved: &Saved) -> io::Result<(Lease, Process)> {
+    pub async fn fork(&self, saved: &Saved) -> io::Result<(Lease, (Process, Egress))> {
         let (lease, stdio) = self.lease.fork().await?;
-        let process = Process::new(stdio, &lease, saved.spec.http.as_ref(), self.memory.clone())?;
-        Ok((lease, process))
+        let mut process = Process::new(stdio, &lease, saved.spec.http.as_ref(), self.memory.clone())?;
+        let egress = saved.prepare(&lease, &mut process, "forked").await?;
+        Ok((lease, (process, egress)))
     }
 }

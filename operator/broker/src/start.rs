@@ -20,9 +20,10 @@ use crate::process::{self, Process};
 const SLOW: Duration = Duration::from_secs(5);
 /// How long a process that closed its pipes may take to exit by itself, so that its own exit code is reported.
 pub const EXIT_GRACE: Duration = Duration::from_millis(500);
-/// Runtimes compile and specialise code only after it has run many times. No round begins after this time.
-const WARM_UP_ROUNDS: u32 = 200;
-const WARM_UP_TIME: Duration = Duration::from_secs(1);
+/// Runtimes compile and specialise code only after it has run many times. So the public calls are made in
+/// this many rounds, or in as many as begin in this time.
+const WARM_UP_ROUNDS: u32 = 1000;
+const WARM_UP_TIME: Duration = Duration::from_secs(2);
 
 pub fn unusable(error: io::Error) -> Fault {
     Fault::new("PodUnusable", error)
@@ -33,13 +34,23 @@ pub async fn network<'a>(
     lease: &Lease,
     authority: &Arc<Authority>,
     origins: impl Iterator<Item = &'a Origin>,
-) -> Result<Egress, Fault> {
-    let addresses = egress::addresses(origins);
-    let mut egress = Egress::new(authority.clone(), lease.listen_udp(egress::DNS).await.map_err(unusable)?);
-    for address in addresses {
-        egress.listen(address, lease.listen_tcp(address).await.map_err(unusable)?);
+) -> io::Result<Egress> {
+    let mut egress = Egress::new(authority.clone(), lease.listen_udp(egress::DNS).await?);
+    widen(&mut egress, lease, origins).await.map(|()| egress)
+}
+
+/// Adds the sockets that it lacks for these origins.
+pub async fn widen<'a>(
+    egress: &mut Egress,
+    lease: &Lease,
+    origins: impl Iterator<Item = &'a Origin>,
+) -> io::Result<()> {
+    for address in egress::addresses(origins) {
+        if !egress.listens_on(address) {
+            egress.listen(address, lease.listen_tcp(address).await?);
+        }
     }
-    Ok(egress)
+    Ok(())
 }
 
 /// Lets a process that has no call yet reach the sink.
@@ -99,7 +110,7 @@ impl<'a> Start<'a> {
         }
         let rounds = async {
             let began = Instant::now();
-            for _ in (0..WARM_UP_ROUNDS).take_while(|_| !calls.is_empty() && began.elapsed() < WARM_UP_TIME) {
+            for _ in (0..WARM_UP_ROUNDS).take_while(|_| began.elapsed() < WARM_UP_TIME) {
                 mcp::exercise(&mut self.process, calls).await?;
             }
             Ok::<_, process::Error>(())

@@ -78,8 +78,20 @@ impl Vault {
         })
     }
 
-    /// The tokens, or else the `Basic` values, each with its placeholder.
-    pub fn pairs(&self, tokens: bool) -> Vec<(Vec<u8>, String)> {
+    /// Each with its placeholder.
+    pub fn tokens(&self) -> Vec<(Vec<u8>, String)> {
+        self.pairs(true)
+    }
+
+    pub fn basic_values(&self) -> Vec<(Vec<u8>, String)> {
+        self.pairs(false)
+    }
+
+    pub fn has_tokens(&self) -> bool {
+        self.0.lock().iter().any(|one| one.is_token)
+    }
+
+    fn pairs(&self, tokens: bool) -> Vec<(Vec<u8>, String)> {
         let all = self.0.lock();
         all.iter()
             .filter(|one| one.is_token == tokens)
@@ -123,7 +135,7 @@ impl Swap<'_> {
             // A secret in a form buys a token, which any host of the sink takes in this header.
             let mut forms = self.credentials.iter().filter(|own| matches!(own.delivery, Delivery::Form(_))).peekable();
             let takes_tokens = name == header::AUTHORIZATION && !self.credentials.is_empty();
-            pairs.extend(takes_tokens.then(|| self.vault.pairs(true)).into_iter().flatten());
+            pairs.extend(takes_tokens.then(|| self.vault.tokens()).into_iter().flatten());
 
             let text = value.to_str().unwrap_or_default();
             let framed = |(real, placeholder): &(Vec<u8>, String)| Some(frame(text, placeholder)?.join(&real[..]));
@@ -191,7 +203,7 @@ impl Swap<'_> {
             let (name, value) = decode(field);
             let mut pairs = self.pairs(&place(name.clone()));
             if name == "access_token" || (is_grant && name == "refresh_token" && self.for_host().next().is_some()) {
-                pairs.extend(self.vault.pairs(true));
+                pairs.extend(self.vault.tokens());
             }
             fields.push(match pairs.iter().find(|(_, placeholder)| *placeholder == value) {
                 Some((real, _)) => {

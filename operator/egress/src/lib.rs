@@ -103,6 +103,9 @@ pub struct Config {
 
 pub enum World {
     Real(Real),
+    /// Nothing leaves, and each request gets a fixed failure that ends its connection. The server still runs its code
+    /// for DNS, TLS and HTTP.
+    Closed,
     /// Nothing leaves. Each sink answers with its text here, or with an empty JSON object. The placeholders are kept
     /// out of the record, because they differ between installations.
     Staged {

@@ -105,6 +105,15 @@ impl Connection {
         let ((head, body), sink) = (request.into_parts(), found.sink);
         let real = match &shared.config.world {
             World::Real(real) => real,
+            World::Closed => {
+                let _ = body.map_frame(|_| Frame::data(Bytes::new())).collect().await;
+                let mut refusal = plain(
+                    StatusCode::FAILED_DEPENDENCY,
+                    "Germline did not send this request: it is from startup.calls\n".into(),
+                );
+                refusal.headers_mut().insert(header::CONNECTION, header::HeaderValue::from_static("close"));
+                return refusal;
+            }
             World::Staged { replies, placeholders } => {
                 swallow(shared, sink, Fingerprint::new(&origin, &head, Some(placeholders)), body).await;
                 return success(replies.get(sink).map_or("{}", String::as_str));

@@ -42,9 +42,9 @@ impl Scrubber {
             other.into_iter().chain([secret]).map(move |spelling| (spelling, placeholder.clone().into_bytes()))
         };
         let some = |pairs: Vec<_>| (!pairs.is_empty()).then(|| Self::from_pairs(pairs));
-        let first = some(own.chain(shared.vault.pairs(false)).flat_map(spellings).collect())?;
+        let first = some(own.chain(shared.vault.basic_values()).flat_map(spellings).collect())?;
         Some(Self {
-            then: some(shared.vault.pairs(true).into_iter().flat_map(spellings).collect()).map(Box::new),
+            then: some(shared.vault.tokens().into_iter().flat_map(spellings).collect()).map(Box::new),
             ..first
         })
     }

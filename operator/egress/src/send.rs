@@ -108,7 +108,7 @@ impl Outgoing<'_> {
             head.uri = target.try_into().map_err(|_| Reason::Credential)?;
         }
         let mut place = None;
-        if is_form(&head.headers) && (swap.guards_forms() || swap.count > 0 || !swap.vault.pairs(true).is_empty()) {
+        if is_form(&head.headers) && (swap.guards_forms() || swap.count > 0 || swap.vault.has_tokens()) {
             place = self.shared.forms.clone().acquire_owned().await.ok();
             let form = Limited::new(body, MAX_FORM_BYTES).collect().await.ok().map(|form| form.to_bytes());
             let form = form.filter(|_| !head.headers.contains_key(header::CONTENT_ENCODING));

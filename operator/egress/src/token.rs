@@ -109,7 +109,7 @@ mod tests {
         let body = hold_back(&vault, futures::stream::iter(chunks.collect::<Vec<_>>()).boxed(), false, grant).await?;
         let text = String::from_utf8(body.try_collect::<Vec<_>>().await.unwrap().concat()).unwrap();
         Ok(vault
-            .pairs(true)
+            .tokens()
             .iter()
             .fold(text, |text, (real, placeholder)| text.replace(placeholder, &format!("<{}>", real.escape_ascii()))))
     }

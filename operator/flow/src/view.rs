@@ -106,6 +106,18 @@ impl View {
         Self { sink: Some(sink.clone()), arguments, files, routes: vec![route], foreign, lingers: false }
     }
 
+    /// The view of a public call. The fixed endpoints of all sinks exist in it, and every request to one fails.
+    pub fn public(policy: &Policy) -> Self {
+        let route = |sink: &Sink| Route {
+            sink: sink.name.clone(),
+            treatment: Treatment::Fail,
+            fixed: sink.endpoints.clone(),
+            chosen: vec![],
+        };
+        let (arguments, files, foreign) = Default::default();
+        Self { sink: None, arguments, files, routes: policy.sinks.iter().map(route).collect(), foreign, lingers: false }
+    }
+
     pub fn sink(&self) -> Option<&Sink> {
         self.sink.as_ref()
     }

@@ -1,5 +1,6 @@
 //! A call: from the request to what a broker is sent, and from the broker's events to the caller.
 
+use std::mem::take;
 use std::time::Instant;
 
 use germline_flow::Kind;
@@ -42,8 +43,13 @@ impl Drop for Tally<'_> {
         if self.handler.gateway.server(&self.server).is_some() {
             METRICS.call(&self.server, &self.label, outcome, took);
         }
-        let (caller, outcome, milliseconds) = (self.handler.caller.name(), outcome.name(), took.as_millis() as u64);
-        tracing::info!(server = %self.server, tool = self.label, caller, outcome, milliseconds, pods = self.pods.join(","), "call");
+        let (server, tool, pods, caller) =
+            (take(&mut self.server), take(&mut self.label), take(&mut self.pods), self.handler.caller.clone());
+        // After the answer has left, since the line wakes the runtime's log reader.
+        tokio::spawn(async move {
+            let (caller, outcome, milliseconds) = (caller.name(), outcome.name(), took.as_millis() as u64);
+            tracing::info!(%server, tool, caller, outcome, milliseconds, pods = pods.join(","), "call");
+        });
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use germline_wire::call::{Control, MAX_RESULT_BYTES};
-use germline_wire::catalog::List;
+use germline_wire::catalog::{List, Offer};
 use germline_wire::mcp::{HANDSHAKE, SERVER_INFO_KEY, SESSION_HEADER, STATELESS, VERSION_HEADER};
 use germline_wire::replay;
 use http::{HeaderMap, Response, StatusCode};
@@ -181,7 +181,7 @@ impl Handler {
         // A client asks only once, and a server that is not ready yet may turn out to have any.
         let is_waiting = offers.len() < self.scope.servers().len();
         let has = |name: &&str| is_waiting || *name == "tools" || offers.iter().any(|(_, offer)| offer.has(name));
-        let capabilities = ["tools", "prompts", "resources", "completions", "logging"].into_iter().filter(has);
+        let capabilities = Offer::CAPABILITIES.into_iter().filter(has);
         let mut greeting = json!({"capabilities": capabilities.map(|name| (name, json!({}))).collect::<Value>()});
         if let Some(instructions) = own.and_then(|offer| offer.instructions.as_deref()) {
             greeting["instructions"] = instructions.into();

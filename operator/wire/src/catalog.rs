@@ -63,6 +63,8 @@ impl List {
 }
 
 impl Offer {
+    /// Those of a server that Germline passes on.
+    pub const CAPABILITIES: [&str; 5] = ["tools", "prompts", "resources", "completions", "logging"];
     pub fn has(&self, capability: &str) -> bool {
         self.capabilities.iter().any(|own| own == capability)
     }

@@ -36,8 +36,8 @@ pub enum Request {
     Restore { checkpoint: u64 },
     /// Stops a restored process for good. From then on the lease takes only `Fork`.
     Freeze,
-    /// Makes a running copy of the frozen process. Gives a connection that is like a lease with that process, and then
-    /// descriptors as `Start` does.
+    /// Makes a copy of the frozen process. Gives a connection, and then descriptors as `Start` does. The connection has
+    /// one reply unasked, once the copy runs, and is then like a lease with that process.
     Fork,
     /// Has later forks fault in the pages that this one has used. Only the first fork can teach.
     Teach,

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use libc::*;
 use rustix::fs::FileType;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrAny, sockopt};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use rustix::process::Pid;
 
 use super::refuse;
 use super::script::{Call, Script, call};
@@ -102,19 +102,19 @@ impl Descriptors {
         if numbers.len() > MAX_DESCRIPTORS {
             return refuse(format!("has more than {MAX_DESCRIPTORS} descriptors"));
         }
-        let handle = rustix::process::pidfd_open(process, PidfdFlags::empty()).step("open the server's process")?;
-        let inspect = |number| -> io::Result<Open> {
+        let handle = super::open(process)?;
+        let inspect = |number, file| -> io::Result<Open> {
             Ok(Open {
                 numbers: Vec::new(),
                 flags: 0,
                 link: fs::read_link(format!("/proc/{process}/fd/{number}"))?,
                 info: fs::read_to_string(format!("/proc/{process}/fdinfo/{number}"))?,
-                file: rustix::process::pidfd_getfd(&handle, number, PidfdGetfdFlags::empty())?,
+                file,
             })
         };
         let (mut all, id) = (Vec::<Open>::new(), process.as_raw_pid());
         for number in numbers {
-            let open = inspect(number).step("inspect the server's descriptors")?;
+            let open = inspect(number, super::take(&handle, number)?).step("inspect the server's descriptors")?;
             let flags = open.field("flags", 8).unwrap_or_default() as c_int;
             let name = (number, flags & O_CLOEXEC != 0);
             // SAFETY: the call takes only numbers.

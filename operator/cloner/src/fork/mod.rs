@@ -7,14 +7,17 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | this one | answers the broker: the lease's first thread forks, and each copy has a thread for its connection |
-//! | `stem` | the order of all steps |
+//! | this one, `copy` | answer the broker: the lease's first thread forks, and each copy has a thread for the rest |
+//! | `stem`, `raise` | the steps that are taken once, and those for each copy |
 //! | `trace`, `script` | have a process make system calls |
-//! | `threads`, `memory`, `descriptors`, `program`, `root` | what a fork would lose or share, and its replacement |
+//! | `threads`, `memory`, `descriptors`, `program`, `root`, `clock` | what a fork would lose or share, and its replacement |
 
+mod clock;
+mod copy;
 mod descriptors;
 mod memory;
 mod program;
+mod raise;
 mod root;
 mod script;
 mod stem;
@@ -23,21 +26,21 @@ mod trace;
 
 use std::io;
 use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 use std::thread::Scope;
-use std::time::Duration;
 
-use germline_wire::cloner::{self, Exit, Reply, Request};
-use rustix::process::{Pid, Resource, Rlimit, Signal};
-use rustix::thread::UnshareFlags;
+use germline_wire::cloner::{self, Reply, Request};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit};
 
+use self::copy::Copy;
 use self::memory::Mappings;
 use self::script::Call;
-use self::stem::{Fork, Stem};
+use self::stem::Stem;
 use crate::cgroup::Cgroups;
 use crate::error::{Error, Result, Step};
-use crate::mounts::unshare;
+
 use crate::place::{self, Answer, POD_CHECK, Place, readable};
 use crate::stdio::Stdio;
 
@@ -56,6 +59,15 @@ enum News {
 
 fn refuse<T>(why: impl Into<String>) -> Result<T> {
     Err(Error::Unforkable(why.into()))
+}
+
+fn open(process: Pid) -> Result<OwnedFd> {
+    rustix::process::pidfd_open(process, PidfdFlags::empty()).step("open the server's process")
+}
+
+/// A duplicate of one of a process's descriptors.
+fn take(process: &OwnedFd, number: i32) -> Result<OwnedFd> {
+    rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).step("take the server's descriptor")
 }
 
 /// The fields of a thread's `stat`, from the third on. Those before it are the server's to choose.
@@ -110,7 +122,7 @@ fn impatiently<T>(work: impl FnOnce() -> T) -> T {
 
 struct Nursery<'a> {
     place: &'a Place,
-    stem: Stem<'a>,
+    stem: Stem,
     shares: u32,
     /// Empty cgroups. The kernel is slow to free a removed one, and a copy can read nothing of its own.
     spare: Vec<Cgroups>,
@@ -163,66 +175,5 @@ impl<'a> Nursery<'a> {
             .spawn_scoped(scope, move || copy.serve(&here))
             .step("start a thread")?;
         Ok((Reply::Descriptors, [there.into()].into_iter().chain(stdio.broker).collect()))
-    }
-}
-
-/// Dropping it kills the copy.
-struct Copy<'a> {
-    place: &'a Place,
-    fork: Fork,
-    /// Present until it has been stopped.
-    cgroups: Option<Cgroups>,
-    oom_kills_before: Option<u64>,
-    teaches: Option<&'a Mappings>,
-    tell: mpsc::Sender<News>,
-}
-
-impl Copy<'_> {
-    fn serve(mut self, broker: &UnixStream) {
-        while let Ok((request, _)) = cloner::receive(broker)
-            && place::reply(broker, self.answer(request))
-        {}
-    }
-
-    fn answer(&mut self, request: Request) -> Answer {
-        // Any other request may give it something that is not public.
-        let teaches = self.teaches.take();
-        let process = self.cgroups.as_ref().map(|_| self.fork.pid).ok_or(Error::Order("no process runs"));
-        match request {
-            Request::Stop { grace_ms } => {
-                Ok((Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]))
-            }
-            Request::Teach => {
-                let mappings = teaches.ok_or(Error::Order("only the first fork teaches, before all else"))?;
-                let _ = self.tell.send(News::Lesson(mappings.learn(process?)?));
-                Ok((Reply::Descriptors, vec![]))
-            }
-            other => {
-                if let Request::Show(_) = other {
-                    // What it stages is then gone with this thread.
-                    unshare(UnshareFlags::FS | UnshareFlags::NEWNS)?;
-                }
-                self.place.answer(other, process, &self.fork.network)
-            }
-        }
-    }
-
-    /// The copy is the first of its PID namespace, so once it has ended, all that it started has too.
-    fn stop(&mut self, grace: Duration) -> Result<Exit> {
-        let cgroups = self.cgroups.take().ok_or(Error::Order("no process runs"))?;
-        let by_itself = readable(&self.fork.handle, grace);
-        let _ = rustix::process::pidfd_send_signal(&self.fork.handle, Signal::KILL);
-        while !readable(&self.fork.handle, POD_CHECK)? {}
-        let status = stat(self.fork.pid).ok().and_then(|fields| fields.get(52 - 3)?.parse().ok());
-        let exit =
-            place::exit(status.unwrap_or(libc::SIGKILL), by_itself?, cgroups.oom_kills() > self.oom_kills_before);
-        let _ = self.tell.send(News::Ended { child: self.fork.child, cgroups });
-        Ok(exit)
-    }
-}
-
-impl Drop for Copy<'_> {
-    fn drop(&mut self) {
-        let _ = self.stop(Duration::ZERO);
     }
 }

@@ -13,14 +13,18 @@ use crate::error::{Error, Result, Step};
 pub const ROOM: u64 = 4 << 20;
 /// An entry is a call's number, its six arguments, and whether it may fail.
 const ENTRY: u64 = 8 * 8;
+const RUNNER: u64 = 16;
 
 // Runs the table at rbx until a negative number or a failure, and leaves rbx there and the last result in rax. It uses
-// no stack. It starts after a lone `syscall`, for single calls.
+// no stack. It starts after a loop that only pauses, whose `syscall` also serves single calls.
 std::arch::global_asm!(
     ".pushsection .rodata",
     ".globl GERMLINE_RUNNER",
     "GERMLINE_RUNNER:",
-    "   syscall",
+    "5: syscall",
+    "   mov eax, {pause}",
+    "   jmp 5b",
+    ".org GERMLINE_RUNNER + {runner}, 0xcc",
     "2: cmp qword ptr [rbx], 0",
     "   jl 4f",
     "   mov rax, [rbx]",
@@ -39,6 +43,8 @@ std::arch::global_asm!(
     "   jmp 2b",
     "4: .fill 128, 1, 0xcc",
     ".popsection",
+    pause = const libc::SYS_pause,
+    runner = const RUNNER,
 );
 
 // SAFETY: the symbol above is constant, and has at least this many bytes, the last of them `int3`.
@@ -83,7 +89,7 @@ impl Table {
 
 /// The memory that Germline has added to a stem.
 pub struct Script {
-    /// The address of a `syscall` instruction, which the runner follows.
+    /// The address of a `syscall` instruction. A thread that goes on from there pauses for ever.
     pub instruction: u64,
     room: u64,
     bytes: Vec<u8>,
@@ -115,7 +121,7 @@ impl Script {
     pub fn table(&mut self, calls: &[Call]) -> Table {
         let entry = |call: &Call| [&[call.number][..], &call.arguments, &[call.may_fail.into()]].concat();
         let address = self.words(&calls.iter().flat_map(entry).chain([u64::MAX]).collect::<Vec<_>>());
-        Table { runner: self.instruction + 2, address, names: calls.iter().map(|call| call.name).collect() }
+        Table { runner: self.instruction + RUNNER, address, names: calls.iter().map(|call| call.name).collect() }
     }
 
     /// Writes all that has been added to the process.

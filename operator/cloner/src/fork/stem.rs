@@ -1,70 +1,55 @@
-//! Makes a stem from a restored process, and copies from the stem.
+//! Makes a stem from a restored process, writes the tables for its children, and has it fork.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Instant;
+use std::sync::Arc;
 
 use libc::*;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use rustix::process::Pid;
 
+use super::clock::Clocks;
 use super::descriptors::Descriptors;
 use super::memory::{self, Mappings, PAGE};
 use super::program::Program;
+use super::raise::{Fork, Steps};
 use super::script::{self, Call, Script, Table, call};
 use super::threads::{self, Thread};
 use super::trace::{self, Tracer};
-use super::{refuse, root};
+use super::{open, refuse, root, take};
 use crate::cgroup::Cgroups;
 use crate::error::{Result, Step};
 use crate::place::Place;
-use crate::pod::{User, within};
+use crate::pod::User;
 use crate::stdio::Stdio;
-use crate::{mounts, network};
 
 /// A copy is handed its three pipes and at most three cgroups.
 const MAX_HANDED: usize = 6;
 
-pub struct Stem<'a> {
-    place: &'a Place,
+pub struct Stem {
     pid: Pid,
-    tracer: Tracer,
     memory: File,
     script: Script,
     /// The lease's end of the socket on which a copy is handed descriptors, and the stem's.
     hatch: [OwnedFd; 2],
-    frozen_at: Instant,
-    /// The stem's table: a new process, which is the first of its PID namespace.
+    /// Its own table: a new process, which is the first of its PID namespace.
     clone: Table,
-    /// A copy's tables, in order: cgroups and namespaces, then root, clock and descriptors, then pages.
-    leave: Table,
-    settle: Table,
-    fault_in: Option<Table>,
-    /// The descriptor of its `/proc` to be, after `leave`.
-    proc: c_int,
-    /// Each with the table with which the first thread makes it, and its own.
-    threads: Vec<(Thread, Option<Table>, Table)>,
+    /// A copy's first table: what it is handed.
+    receive: Table,
+    steps: Arc<Steps>,
+    fault_in: Option<Arc<Table>>,
 }
 
-/// A copy that runs.
-pub struct Fork {
-    pub pid: Pid,
-    /// Its PID as the stem, its parent, knows it.
-    pub child: u64,
-    pub handle: OwnedFd,
-    pub network: OwnedFd,
-}
-
-impl<'a> Stem<'a> {
+impl Stem {
     /// `pipes` are the names of the process's stdin, stdout and stderr. The process never runs again.
-    pub fn new(place: &'a Place, process: Pid, pipes: &[String]) -> Result<(Self, Mappings)> {
+    pub fn new(place: &Place, process: Pid, pipes: &[String]) -> Result<(Self, Mappings)> {
         let mut tracer = Tracer::default();
         let (threads, instruction) = threads::freeze(&mut tracer, process, &place.pod.cgroups)?;
-        let (frozen_at, mappings, descriptors) =
-            (Instant::now(), Mappings::survey(process)?, Descriptors::survey(process)?);
+        let clocks = Clocks::stop(process).step("read the server's clocks")?;
+        let (mappings, descriptors) = (Mappings::survey(process)?, Descriptors::survey(process)?);
         let folder = fs::read_link(format!("/proc/{process}/cwd")).step("find the server's working folder")?;
         // What the stem spends on its children must not count against one copy's part.
         place.pod.cgroups.lift()?;
@@ -72,7 +57,7 @@ impl<'a> Stem<'a> {
         if let Err(error) = tracer.call(process, instruction, call!(SYS_clone, CLONE_NEWUSER | CLONE_NEWNS)) {
             return refuse(format!("may not make a user namespace on this node: {error}"));
         }
-        let pid = tracer.cloned.take().ok_or(io::ErrorKind::NotFound).step("find the stem")?;
+        let pid = tracer.new_one()?;
         map_ids(pid, &place.pod.user).step("map the stem's user")?;
 
         let memory = memory::open(pid)?;
@@ -103,7 +88,7 @@ impl<'a> Stem<'a> {
         let mut free = (1..).filter(|number| !used.contains(number));
         let handed: Vec<_> = free.by_ref().take(3 + place.pod.cgroups.doors()?.len()).collect();
         let [proc, first, second] = std::array::from_fn(|_| free.next().expect("numbers do not run out"));
-        let leave = leave(&mut script, &handed[3..]);
+        let (receive, leave) = (receive(&mut script), leave(&mut script, &handed[3..]));
 
         let mut settle = vec![
             call!(SYS_chroot, script.text("/..")),
@@ -127,38 +112,30 @@ impl<'a> Stem<'a> {
         // With no signal at its end, a child stays until it is reaped, whatever the server did to SIGCHLD.
         let (clone, settle) = (script.table(&[call!(SYS_clone, CLONE_NEWPID)]), script.table(&settle));
         script.store(&memory)?;
-        let stem = Self {
-            place,
-            pid,
-            tracer,
-            memory,
-            script,
-            hatch,
-            frozen_at,
-            clone,
-            leave,
-            settle,
-            fault_in: None,
-            proc,
-            threads,
-        };
-        Ok((stem, mappings))
+        let steps = Arc::new(Steps { instruction: code, leave, proc, clocks, settle, threads });
+        Ok((Self { pid, memory, script, hatch, clone, receive, steps, fault_in: None }, mappings))
     }
 
     /// Has later copies make these calls too.
     pub fn learn(&mut self, calls: &[Call]) -> Result<()> {
         let table = self.script.table(calls);
-        self.script.store(&self.memory).map(|()| self.fault_in = Some(table))
+        self.script.store(&self.memory).map(|()| self.fault_in = Some(table.into()))
     }
 
+    /// Does only what needs the stem, so that many copies can be raised at once.
     pub fn fork(&mut self, cgroups: &Cgroups, stdio: &Stdio) -> Result<Fork> {
-        let doors = cgroups.doors()?;
+        let (doors, mut tracer) = (cgroups.doors()?, Tracer::default());
         self.hand(&stdio.process.iter().map(AsFd::as_fd).chain(doors.iter().map(AsFd::as_fd)).collect::<Vec<_>>())
             .step("hand a fork its descriptors")?;
-        self.tracer.forget();
-        let child = self.tracer.run(self.pid, &self.clone)?;
-        let pid = self.tracer.cloned.take().ok_or(io::ErrorKind::NotFound).step("find the fork")?;
-        self.raise(pid, child).inspect_err(|_| {
+        let child = tracer.run(self.pid, &self.clone)?;
+        let pid = tracer.new_one()?;
+        let mut prepare = || {
+            tracer.run(pid, &self.receive)?;
+            let (handle, steps, fault_in) = (open(pid)?, self.steps.clone(), self.fault_in.clone());
+            trace::park(pid, steps.instruction).step("let go of a fork")?;
+            Ok(Fork { pid, child, handle, steps, fault_in })
+        };
+        prepare().inspect_err(|_| {
             trace::kill(pid);
             self.reap(child);
         })
@@ -166,7 +143,7 @@ impl<'a> Stem<'a> {
 
     /// Frees the PID of a copy that has ended.
     pub fn reap(&mut self, child: u64) {
-        let _ = self.tracer.call(self.pid, self.script.instruction, call!(SYS_wait4, child, 0, WNOHANG | __WALL));
+        let _ = Tracer::default().call(self.pid, self.script.instruction, call!(SYS_wait4, child, 0, WNOHANG | __WALL));
     }
 
     fn hand(&self, descriptors: &[BorrowedFd<'_>]) -> rustix::io::Result<usize> {
@@ -177,45 +154,20 @@ impl<'a> Stem<'a> {
         control.push(SendAncillaryMessage::ScmRights(descriptors));
         rustix::net::sendmsg(&self.hatch[0], &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
     }
-
-    /// Turns a new child of the stem into a copy. None of the server's code runs until the last step.
-    fn raise(&mut self, pid: Pid, child: u64) -> Result<Fork> {
-        let handle = open(pid)?;
-        self.tracer.run(pid, &self.leave)?;
-        root::build(self.place, pid, &mounts::proc(&take(&handle, self.proc)?)?)?;
-        let network = File::open(format!("/proc/{pid}/ns/net")).step("open the fork's network namespace")?.into();
-        within("net", &network, network::loopback_up)?;
-        // Its clock goes on from the freeze. Otherwise every timer that came due since would fire in every copy.
-        let behind = -(self.frozen_at.elapsed().as_nanos() as i64);
-        let offset = format!("{} {}", behind.div_euclid(1_000_000_000), behind.rem_euclid(1_000_000_000));
-        fs::write(format!("/proc/{pid}/timens_offsets"), format!("monotonic {offset}\nboottime {offset}\n"))
-            .step("set the fork's clock")?;
-        [&self.settle].into_iter().chain(&self.fault_in).try_for_each(|table| self.tracer.run(pid, table).map(drop))?;
-
-        let mut ids = vec![pid];
-        for spawn in self.threads.iter().filter_map(|(_, spawn, _)| spawn.as_ref()) {
-            self.tracer.run(pid, spawn)?;
-            ids.push(self.tracer.cloned.take().ok_or(io::ErrorKind::NotFound).step("find the fork's thread")?);
-        }
-        for (id, (thread, _, finish)) in ids.iter().zip(&self.threads) {
-            self.tracer.run(*id, finish)?;
-            thread.rseq().map(|call| self.tracer.call(*id, self.script.instruction, call)).transpose()?;
-            thread.state.give(*id).step("restore a thread")?;
-        }
-        // The first thread is the last, so that it is still traced if this fails.
-        ids.iter().rev().try_for_each(|id| trace::release(*id)).step("let the fork run")?;
-        Ok(Fork { pid, child, handle, network })
-    }
 }
 
-/// A copy's first table. It takes what it is handed, joins its cgroups, and only then makes what they should pay for.
-fn leave(script: &mut Script, doors: &[c_int]) -> Table {
+fn receive(script: &mut Script) -> Table {
     let space = [0; rustix::cmsg_space!(ScmRights(MAX_HANDED))];
     let (byte, control) = (script.bytes(&[0]), script.bytes(&space));
     // struct msghdr: no name, one struct iovec, the room for descriptors, and flags.
     let message = [0, 0, script.words(&[byte, 1]), 1, control, space.len() as u64, 0];
-    let mut calls = vec![call!(SYS_recvmsg, 0, script.words(&message), MSG_DONTWAIT)];
-    calls.extend(doors.iter().map(|door| call!(SYS_write, *door, script.text("0"), 1)));
+    let call = call!(SYS_recvmsg, 0, script.words(&message), MSG_DONTWAIT);
+    script.table(&[call])
+}
+
+/// A copy joins its cgroups, and only then makes what they should pay for.
+fn leave(script: &mut Script, doors: &[c_int]) -> Table {
+    let mut calls: Vec<_> = doors.iter().map(|door| call!(SYS_write, *door, script.text("0"), 1)).collect();
     let namespaces = CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWTIME | CLONE_NEWUTS;
     calls.extend([call!(SYS_unshare, namespaces), call!(SYS_fsopen, script.text("proc"), 0)]);
     script.table(&calls)
@@ -236,12 +188,4 @@ fn unknown(error: crate::error::Error) -> Result<()> {
         crate::error::Error::System { source, .. } if source.raw_os_error() == Some(EINVAL) => Ok(()),
         _ => Err(error),
     }
-}
-
-fn open(process: Pid) -> Result<OwnedFd> {
-    rustix::process::pidfd_open(process, PidfdFlags::empty()).step("open a fork's process")
-}
-
-fn take(process: &OwnedFd, number: c_int) -> Result<OwnedFd> {
-    rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).step("take a fork's descriptor")
 }

@@ -17,6 +17,7 @@ use crate::error::{Error, Result, Step};
 
 const NT_X86_XSTATE: usize = 0x202;
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+const OWN: c_int = libc::__WALL | libc::__WNOTHREAD;
 const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
 /// A forced signal that is blocked loses its handler, and a table ends with SIGTRAP.
 const ALL_BUT_SIGTRAP: u64 = !(1 << (libc::SIGTRAP - 1));
@@ -34,7 +35,7 @@ pub struct Tracer {
     /// What happened to threads while another was waited for.
     early: HashMap<Pid, c_int>,
     /// The thread or process that was cloned last.
-    pub cloned: Option<Pid>,
+    cloned: Option<Pid>,
 }
 
 fn ptrace(request: c_uint, thread: Pid, address: usize, data: usize) -> io::Result<()> {
@@ -80,13 +81,7 @@ impl State {
         ptrace(libc::PTRACE_GETREGSET, thread, NT_X86_XSTATE, &raw mut part as usize)?;
         extended.truncate(part.iov_len);
         let (registers, blocked) = (read(libc::PTRACE_GETREGS, thread)?, read(libc::PTRACE_GETSIGMASK, thread)?);
-        write(libc::PTRACE_SETSIGMASK, thread, &ALL_BUT_SIGTRAP)?;
-        let options = libc::PTRACE_O_EXITKILL
-            | libc::PTRACE_O_SUSPEND_SECCOMP
-            | libc::PTRACE_O_TRACECLONE
-            | libc::PTRACE_O_TRACESYSGOOD;
-        ptrace(libc::PTRACE_SETOPTIONS, thread, 0, options as usize)?;
-        Ok(Self { registers, extended, blocked })
+        master(thread).map(|()| Self { registers, extended, blocked })
     }
 
     pub fn give(&self, thread: Pid) -> io::Result<()> {
@@ -95,6 +90,24 @@ impl State {
         write(libc::PTRACE_SETREGS, thread, &self.registers)?;
         write(libc::PTRACE_SETSIGMASK, thread, &self.blocked)
     }
+}
+
+/// Prepares a stopped thread for calls.
+pub fn master(thread: Pid) -> io::Result<()> {
+    write(libc::PTRACE_SETSIGMASK, thread, &ALL_BUT_SIGTRAP)?;
+    let options = libc::PTRACE_O_EXITKILL
+        | libc::PTRACE_O_SUSPEND_SECCOMP
+        | libc::PTRACE_O_TRACECLONE
+        | libc::PTRACE_O_TRACESYSGOOD;
+    ptrace(libc::PTRACE_SETOPTIONS, thread, 0, options as usize)
+}
+
+/// Lets go of a stem's child, so that another of the lease's threads can trace it. It pauses in a loop at this
+/// instruction, with every signal blocked.
+pub fn park(thread: Pid, instruction: u64) -> io::Result<()> {
+    write(libc::PTRACE_SETSIGMASK, thread, &u64::MAX)?;
+    write(libc::PTRACE_SETREGS, thread, &user_regs_struct { rax: libc::SYS_pause as u64, ..at(instruction) })?;
+    release(thread)
 }
 
 pub fn rseq(thread: Pid) -> io::Result<libc::ptrace_rseq_configuration> {
@@ -106,10 +119,9 @@ pub fn release(thread: Pid) -> io::Result<()> {
     ptrace(libc::PTRACE_DETACH, thread, 0, 0)
 }
 
-/// Waits for any child or traced thread. A process's first thread is reported dead only after the others were.
+/// Waits for anything that the calling thread has started or traces. A process's first thread is reported dead only after the others were.
 fn any() -> rustix::io::Result<(Pid, c_int)> {
-    let (thread, status) =
-        rustix::process::wait(WaitOptions::from_bits_retain(libc::__WALL as u32))?.ok_or(Errno::CHILD)?;
+    let (thread, status) = rustix::process::wait(WaitOptions::from_bits_retain(OWN as u32))?.ok_or(Errno::CHILD)?;
     Ok((thread, status.as_raw()))
 }
 
@@ -119,7 +131,7 @@ pub fn kill(process: Pid) {
     let is_ours = || {
         // SAFETY: it is a structure of plain numbers, which the call fills.
         unsafe {
-            let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+            let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | OWN;
             libc::waitid(libc::P_PID, process.as_raw_pid() as u32, &mut zeroed(), options) == 0
         }
     };
@@ -151,9 +163,9 @@ impl Tracer {
         }
     }
 
-    /// Forgets the threads of a fork that failed, whose ids will be used again.
-    pub fn forget(&mut self) {
-        (self.early, self.cloned) = Default::default();
+    /// What the latest call or table has cloned.
+    pub fn new_one(&mut self) -> Result<Pid> {
+        self.cloned.take().ok_or_else(diverted).step("find a new thread or process")
     }
 
     /// Lets the thread go on until it stops with this signal. What it clones on the way is left stopped.

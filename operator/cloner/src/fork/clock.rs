@@ -1,0 +1,36 @@
+//! A fork's monotonic clocks, which go on from the freeze. Otherwise every timer that has come due since would fire in
+//! every copy.
+
+use std::time::Instant;
+use std::{fs, io};
+
+use rustix::process::Pid;
+
+const NANOSECONDS: i64 = 1_000_000_000;
+
+pub struct Clocks {
+    stopped: Instant,
+    /// Each clock's name, and how far it was from the node's. A restored process has a time namespace too.
+    offsets: Vec<(String, i64)>,
+}
+
+impl Clocks {
+    pub fn stop(process: Pid) -> io::Result<Self> {
+        let offset = |line: &str| {
+            let [clock, seconds, rest] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+            Some((clock.into(), seconds.parse::<i64>().ok()? * NANOSECONDS + rest.parse::<i64>().ok()?))
+        };
+        let offsets =
+            fs::read_to_string(format!("/proc/{process}/timens_offsets"))?.lines().filter_map(offset).collect();
+        Ok(Self { stopped: Instant::now(), offsets })
+    }
+
+    /// Sets the time namespace that the fork has made and not yet entered.
+    pub fn resume(&self, fork: Pid) -> io::Result<()> {
+        let line = |(clock, offset): &(String, i64)| {
+            let offset = offset - self.stopped.elapsed().as_nanos() as i64;
+            format!("{clock} {} {}\n", offset.div_euclid(NANOSECONDS), offset.rem_euclid(NANOSECONDS))
+        };
+        fs::write(format!("/proc/{fork}/timens_offsets"), self.offsets.iter().map(line).collect::<String>())
+    }
+}

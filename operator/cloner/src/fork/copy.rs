@@ -1,0 +1,89 @@
+//! Answers the broker's requests about one fork, in a thread of its own.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use germline_wire::cloner::{self, Exit, Reply, Request};
+use rustix::process::Signal;
+use rustix::thread::UnshareFlags;
+
+use super::memory::Mappings;
+use super::raise::Fork;
+use super::{News, stat};
+use crate::cgroup::Cgroups;
+use crate::error::{Error, Result};
+use crate::mounts::unshare;
+use crate::place::{self, Answer, POD_CHECK, Place, readable};
+
+/// Dropping it kills the copy.
+pub struct Copy<'a> {
+    pub place: &'a Place,
+    pub fork: Fork,
+    /// Present until it has been stopped.
+    pub cgroups: Option<Cgroups>,
+    pub oom_kills_before: Option<u64>,
+    pub teaches: Option<&'a Mappings>,
+    pub tell: mpsc::Sender<News>,
+}
+
+impl Copy<'_> {
+    pub fn serve(mut self, broker: &UnixStream) {
+        let network = match self.fork.raise(self.place) {
+            Ok(network) => network,
+            Err(error) => {
+                place::reply(broker, Err(error));
+                return;
+            }
+        };
+        let mut answer = Ok((Reply::Descriptors, vec![]));
+        while place::reply(broker, answer)
+            && let Ok((request, _)) = cloner::receive(broker)
+        {
+            answer = self.answer(request, &network);
+        }
+    }
+
+    fn answer(&mut self, request: Request, network: &OwnedFd) -> Answer {
+        // Any other request may lead to something that is not public.
+        let teaches = self.teaches.take_if(|_| !matches!(request, Request::Listen { .. }));
+        let process = self.cgroups.as_ref().map(|_| self.fork.pid).ok_or(Error::Order("no process runs"));
+        match request {
+            Request::Stop { grace_ms } => {
+                Ok((Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]))
+            }
+            Request::Teach => {
+                let mappings = teaches.ok_or(Error::Order("only the first fork teaches, before all else"))?;
+                let _ = self.tell.send(News::Lesson(mappings.learn(process?)?));
+                Ok((Reply::Descriptors, vec![]))
+            }
+            other => {
+                if let Request::Show(_) = other {
+                    // What it stages is then gone with this thread.
+                    unshare(UnshareFlags::FS | UnshareFlags::NEWNS)?;
+                }
+                self.place.answer(other, process, network)
+            }
+        }
+    }
+
+    /// The copy is the first of its PID namespace, so once it has ended, all that it started has too.
+    fn stop(&mut self, grace: Duration) -> Result<Exit> {
+        let cgroups = self.cgroups.take().ok_or(Error::Order("no process runs"))?;
+        let by_itself = readable(&self.fork.handle, grace);
+        let _ = rustix::process::pidfd_send_signal(&self.fork.handle, Signal::KILL);
+        while !readable(&self.fork.handle, POD_CHECK)? {}
+        let status = stat(self.fork.pid).ok().and_then(|fields| fields.get(52 - 3)?.parse().ok());
+        let exit =
+            place::exit(status.unwrap_or(libc::SIGKILL), by_itself?, cgroups.oom_kills() > self.oom_kills_before);
+        let _ = self.tell.send(News::Ended { child: self.fork.child, cgroups });
+        Ok(exit)
+    }
+}
+
+impl Drop for Copy<'_> {
+    fn drop(&mut self) {
+        let _ = self.stop(Duration::ZERO);
+    }
+}

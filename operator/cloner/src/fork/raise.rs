@@ -1,0 +1,74 @@
+//! Turns a new child of the stem into a copy. None of the server's code runs until the last step.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustix::process::Pid;
+
+use super::clock::Clocks;
+use super::script::Table;
+use super::threads::Thread;
+use super::trace::{self, Tracer};
+use super::{root, take};
+use crate::error::{Result, Step};
+use crate::place::Place;
+use crate::pod::within;
+use crate::{mounts, network};
+
+/// What is the same for all children of a stem, in the order of its use.
+pub struct Steps {
+    pub instruction: u64,
+    /// Cgroups and namespaces.
+    pub leave: Table,
+    /// The descriptor that `leave` opens for the copy's `/proc`.
+    pub proc: i32,
+    pub clocks: Clocks,
+    /// Root, clocks, program and descriptors.
+    pub settle: Table,
+    /// Each with the table with which the first thread makes it, and its own.
+    pub threads: Vec<(Thread, Option<Table>, Table)>,
+}
+
+pub struct Fork {
+    pub pid: Pid,
+    /// Its PID as the stem, its parent, knows it.
+    pub child: u64,
+    pub handle: OwnedFd,
+    pub steps: Arc<Steps>,
+    pub fault_in: Option<Arc<Table>>,
+}
+
+impl Fork {
+    /// Gives the copy's network namespace. If this fails, the fork is dead.
+    pub fn raise(&self, place: &Place) -> Result<OwnedFd> {
+        self.try_to_raise(place).inspect_err(|_| trace::kill(self.pid))
+    }
+
+    fn try_to_raise(&self, place: &Place) -> Result<OwnedFd> {
+        let (pid, steps, mut tracer) = (self.pid, &self.steps, Tracer::default());
+        tracer.stop(pid).and_then(|_| trace::master(pid)).step("take over a fork")?;
+        tracer.run(pid, &steps.leave)?;
+        root::build(place, pid, &mounts::proc(&take(&self.handle, steps.proc)?)?)?;
+        let network = File::open(format!("/proc/{pid}/ns/net")).step("open the fork's network namespace")?.into();
+        within("net", &network, network::loopback_up)?;
+        steps.clocks.resume(pid).step("set the fork's clocks")?;
+        [&steps.settle]
+            .into_iter()
+            .chain(self.fault_in.as_deref())
+            .try_for_each(|table| tracer.run(pid, table).map(drop))?;
+
+        let mut ids = vec![pid];
+        for spawn in steps.threads.iter().filter_map(|(_, spawn, _)| spawn.as_ref()) {
+            tracer.run(pid, spawn)?;
+            ids.push(tracer.new_one()?);
+        }
+        for (id, (thread, _, finish)) in ids.iter().zip(&steps.threads) {
+            tracer.run(*id, finish)?;
+            thread.rseq().map(|call| tracer.call(*id, steps.instruction, call)).transpose()?;
+            thread.state.give(*id).step("restore a thread")?;
+        }
+        // The first thread is the last, so that it is still traced if this fails.
+        ids.iter().rev().try_for_each(|id| trace::release(*id)).step("let the fork run").map(|()| network)
+    }
+}
