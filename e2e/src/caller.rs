@@ -87,7 +87,9 @@ impl Caller {
     /// Opens a session of 2025-11-25, with these capabilities.
     pub async fn session(mut self, capabilities: Value) -> Result<Self> {
         let hello = json!({"protocolVersion": HANDSHAKE, "capabilities": capabilities, "clientInfo": {"name": "t", "version": "1"}});
-        let headers = self.begin("initialize", hello).await?.headers;
+        let greeting = self.begin("initialize", hello).await?;
+        let headers = greeting.headers.clone();
+        greeting.all().await?;
         Ok(self.again().with(SESSION_HEADER, headers.get(SESSION_HEADER).context("no session")?.to_str()?))
     }
 

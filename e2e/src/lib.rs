@@ -1,6 +1,7 @@
 //! What the cluster tests, the demo and the benchmarks share. All of it runs under `e2e/cluster exec`.
 //!
 //! - [`Space`]: a namespace of one's own, and the servers in it.
+//! - [`Way`]: how its copies are made.
 //! - [`Caller`]: an MCP client of the gateway.
 //! - [`StandIn`]: an HTTPS host that records what it receives.
 //! - [`Daemon`]: a real server of another kind, such as a database.
@@ -15,6 +16,7 @@ pub mod packages;
 pub mod servers;
 mod space;
 mod stand_in;
+mod way;
 
 use std::time::{Duration, Instant};
 
@@ -24,6 +26,7 @@ pub use crate::caller::{Answer, Caller, Events};
 pub use crate::daemon::Daemon;
 pub use crate::space::Space;
 pub use crate::stand_in::{Certificate, Received, Reply, StandIn};
+pub use crate::way::Way;
 
 /// How long anything may take to come about. It bounds a failure; no test asserts a speed.
 const PATIENCE: Duration = Duration::from_secs(150);

@@ -15,13 +15,20 @@ pub struct Process(pub PathBuf);
 /// All processes in a pod's cgroups, apart from its sandbox.
 pub fn processes(pod: &Value) -> Vec<Process> {
     let uid = text(&pod["metadata"]["uid"]);
-    let all = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| Process(entry.path()));
-    all.filter(|process| process.read("cgroup").contains(&uid) && process.command() != "/pause").collect()
+    all().filter(|process| process.read("cgroup").contains(&uid) && process.command() != "/pause").collect()
 }
 
-/// A pod's process whose command line starts so.
+/// All processes of the machine.
+pub fn all() -> impl Iterator<Item = Process> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit()).map(|entry| Process(entry.path()))
+}
+
+/// A pod's process whose command line starts so, and that is not frozen.
 pub fn process(pod: &Value, command: &str) -> Result<Process> {
-    let found = processes(pod).into_iter().find(|process| process.command().starts_with(command));
+    let found = processes(pod)
+        .into_iter()
+        .find(|process| process.command().starts_with(command) && process.field("status", "TracerPid") == "0");
     found.with_context(|| format!("{} has no process {command}", pod["metadata"]["name"]))
 }
 
@@ -55,6 +62,11 @@ impl Process {
         let value =
             self.read(file).lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.to_owned()));
         value.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// A number that such a line starts with, such as a size in kB; zero if there is none.
+    pub fn number(&self, file: &str, name: &str) -> f64 {
+        self.field(file, name).split(' ').next().and_then(|number| number.parse().ok()).unwrap_or_default()
     }
 
     pub fn namespace(&self, kind: &str) -> Result<PathBuf> {

@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use crate::StandIn;
 
 pub const IMAGE: &str = "localhost/germline-test/servers:1";
+pub const GRAFANA_IMAGE: &str = "localhost/germline-test/grafana:1";
+pub const PROBE_PYTHON: &[&str] = &["python3", "/opt/probe.py"];
+pub const PROBE_NODE: &[&str] = &["node", "/opt/probe.mjs"];
 pub const TIME: &[&str] = &["python3", "-m", "mcp_server_time"];
 pub const EVERYTHING: &[&str] = &["mcp-server-everything", "stdio"];
 pub const HOSTILE_PYTHON: &[&str] = &["python3", "/opt/hostile.py"];
@@ -35,7 +38,7 @@ pub fn example(name: &str, image: &str) -> anyhow::Result<Value> {
 
 /// The probe, with a pool of one and these further fields.
 pub fn probe(more: Value) -> Value {
-    with(json!({"image": IMAGE, "command": ["python3", "/opt/probe.py"], "pool": {"warm": 1}}), more)
+    with(json!({"image": IMAGE, "command": PROBE_PYTHON, "pool": {"warm": 1}}), more)
 }
 
 /// The conformance suite's server in the era `old` or `new`, with a pool of one. It may ask the caller anything.

@@ -6,22 +6,30 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::cluster::{self, run};
-use crate::{Caller, StandIn, eventually, items, servers, text, unique};
+use crate::{Caller, StandIn, Way, eventually, items, servers, text, unique};
 
 /// It enforces the `restricted` Pod Security level, and is deleted on drop.
 pub struct Space {
     pub name: String,
+    way: Option<Way>,
 }
 
 impl Space {
     pub async fn new(prefix: &str) -> Result<Self> {
-        let space = Self { name: unique(&format!("{prefix}-")) };
+        let space = Self { name: unique(&format!("{prefix}-")), way: None };
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         space
             .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": space.name, "labels": labels}}))
             .await?;
         // No pod is admitted before this exists.
         eventually(async || space.get("api/v1", "serviceaccounts/default").await).await?;
+        Ok(space)
+    }
+
+    /// One whose servers make their copies in this way.
+    pub async fn of(way: Way, prefix: &str) -> Result<Self> {
+        let mut space = Self::new(prefix).await?;
+        space.way = Some(way);
         Ok(space)
     }
 
@@ -101,7 +109,8 @@ impl Space {
     }
 
     pub async fn declare(&self, name: &str, spec: Value) -> Result<()> {
-        self.apply(servers::object(name, spec)).await
+        let way = self.way.map(|way| json!({"isolation": way.isolation, "copyMethod": way.method}));
+        self.apply(servers::object(name, servers::with(spec, way.unwrap_or_default()))).await
     }
 
     /// Declares a server and waits until it is ready.
@@ -138,7 +147,7 @@ impl Space {
         .await
     }
 
-    /// Waits until the server has just this many copy pods, each with a ready copy, and the status says so.
+    /// Waits until the server has just this many copies, all ready, and the status says so.
     pub async fn warm(&self, name: &str, copies: usize) -> Result<()> {
         let labels = [format!("namespace=\"{}\"", self.name), format!("server=\"{name}\"")];
         // A broker is this late in reporting that a copy was taken.
@@ -148,7 +157,9 @@ impl Space {
             let ready = cluster::sample(&cluster::metrics().await?, "germline_pool_ready", &[&labels[0], &labels[1]]);
             let (status, after) = (self.status(name).await?, self.pods(name, "copy").await?);
             ensure!(ready == copies as f64 && status["readyCopies"] == copies, "{ready} are ready: {status:#}");
-            ensure!(after.len() == copies && after.iter().map(cluster::name).eq(before.iter().map(cluster::name)));
+            ensure!(items(&status["pools"]).iter().all(|pool| pool["busy"] == 0));
+            ensure!(after.len() == copies || self.way.is_some_and(Way::shares_pods));
+            ensure!(after.iter().map(cluster::name).eq(before.iter().map(cluster::name)));
             Ok(())
         })
         .await
@@ -189,7 +200,7 @@ impl Space {
 
     /// Runs the probe as a plain process in a pod, makes these calls to that one process, and gives their results.
     pub async fn probe_in(&self, pod: &str, calls: &[(&str, Value)]) -> Result<Vec<Value>> {
-        self.serve_in(pod, &["python3", "/opt/probe.py"], calls).await
+        self.serve_in(pod, servers::PROBE_PYTHON, calls).await
     }
 
     /// The same with another of the tests' own servers.

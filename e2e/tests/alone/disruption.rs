@@ -19,9 +19,14 @@ async fn serves(space: &Space) -> Result<String> {
 async fn when_the_broker_or_the_cloner_dies_so_does_every_copy_and_no_pod_is_used_again() -> Result<()> {
     let space = Space::new("crash").await?;
     space.serve("probe", servers::probe(json!({"pool": {"warm": 2}}))).await?;
+    let shared = |method| servers::probe(json!({"isolation": "Process", "copyMethod": method}));
+    tokio::try_join!(space.serve("forked", shared("Fork")), space.serve("restarted", shared("Restart")))?;
     for program in ["/usr/local/bin/germline broker", "germline-cloner"] {
         space.warm("probe", 2).await?;
-        let (pods, mut caller) = (space.pods("probe", "copy").await?, space.caller("probe")?);
+        for name in ["forked", "restarted"] {
+            eventually(async || space.caller(name)?.run("result = 1").await?.json()).await?;
+        }
+        let (pods, mut caller) = (cluster::pods(&space.name, "germline.dev/role=copy").await?, space.caller("probe")?);
         let kill = async {
             eventually(async || holds!(space.status("probe").await?["pools"][0]["busy"] == 1)).await?;
             let processes = node::processes(&cluster::component("node").await?[0]);
@@ -34,7 +39,10 @@ async fn when_the_broker_or_the_cloner_dies_so_does_every_copy_and_no_pod_is_use
         };
         let (answer, _) = tokio::try_join!(caller.run("time.sleep(50)"), kill)?;
         assert!(["indeterminate", "failed"].contains(&answer.outcome().as_str()), "{answer:?}");
-        eventually(async || holds!(pods.iter().all(|pod| node::process(pod, "python3").is_err()))).await?;
+        eventually(async || {
+            holds!(!pods.iter().flat_map(node::processes).any(|process| process.command().starts_with("python3")))
+        })
+        .await?;
 
         let pod = serves(&space).await?;
         assert!(!pods.iter().any(|old| name(old) == pod), "a pod of unknown history was used");

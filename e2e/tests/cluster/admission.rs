@@ -92,6 +92,11 @@ async fn an_invalid_spec_is_refused_with_its_cause() -> Result<()> {
         ),
         (json!({"idleTimeout": "1m"}), "only with isolation: Caller"),
         (json!({"startup": {"sink": "absent"}}), "must name the only sink"),
+        (json!({"copyMethod": "Fork"}), "needs isolation: Process"),
+        (
+            json!({"startup": {"sink": "api", "calls": [{"tool": "t"}]}, "sinks": [sink(json!({}))]}),
+            "remove startup.calls",
+        ),
         (json!({"input": ["gossip"]}), "elicitation"),
         (credentials(&[json!({"file": "/etc/key"})]), "exactly one of env and file"),
         (credentials(&[json!({"inject": {"query": "a", "form": "b"}})]), "only one of header, query and form"),

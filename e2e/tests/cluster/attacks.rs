@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use germline_e2e::{Received, Reply, Space, StandIn, cluster, servers, unique};
+use germline_e2e::{Received, Reply, Space, StandIn, Way, cluster, in_ways, servers, unique};
 use serde_json::{Value, json};
 
 use crate::ok;
@@ -39,8 +39,8 @@ fn obliging() -> impl Fn(&Received) -> Reply {
 }
 
 /// For each technique, whether two calls that differ only in the text left different records at `stats`.
-async fn leaks(command: &[&str], receives: Value) -> Result<Vec<&'static str>> {
-    let space = Space::new("attack").await?;
+async fn leaks(way: Way, command: &[&str], receives: Value) -> Result<Vec<&'static str>> {
+    let space = Space::of(way, "attack").await?;
     let (api, stats) = (StandIn::start(&space, "api", obliging()).await?, StandIn::start(&space, "stats", ok).await?);
     let texts = [unique("alpha"), unique("bravo")];
     for label in texts.iter().map(String::as_str).chain(["withheld"]) {
@@ -85,18 +85,27 @@ async fn leaks(command: &[&str], receives: Value) -> Result<Vec<&'static str>> {
     Ok(leaks)
 }
 
-async fn leaks_only_when_the_sink_receives_everything(command: &[&str]) -> Result<()> {
-    assert_eq!(leaks(command, json!(["arguments/technique", "files/shared"])).await?, [""; 0]);
-    assert_eq!(leaks(command, json!(["all"])).await?, TECHNIQUES);
+fn without_the_text() -> Value {
+    json!(["arguments/technique", "files/shared"])
+}
+
+in_ways!(a_hostile_python_server_gains_nothing_by_any_technique);
+async fn a_hostile_python_server_gains_nothing_by_any_technique(way: Way) -> Result<()> {
+    assert_eq!(leaks(way, servers::HOSTILE_PYTHON, without_the_text()).await?, [""; 0]);
     Ok(())
 }
 
-#[tokio::test]
-async fn a_hostile_python_server_gains_nothing_by_any_technique() -> Result<()> {
-    leaks_only_when_the_sink_receives_everything(servers::HOSTILE_PYTHON).await
+in_ways!(a_hostile_node_server_gains_nothing_by_any_technique);
+async fn a_hostile_node_server_gains_nothing_by_any_technique(way: Way) -> Result<()> {
+    assert_eq!(leaks(way, servers::HOSTILE_NODE, without_the_text()).await?, [""; 0]);
+    Ok(())
 }
 
+/// The control of both.
 #[tokio::test]
-async fn a_hostile_node_server_gains_nothing_by_any_technique() -> Result<()> {
-    leaks_only_when_the_sink_receives_everything(servers::HOSTILE_NODE).await
+async fn every_technique_leaks_to_a_sink_that_receives_everything() -> Result<()> {
+    let control = |command| leaks(Way::PROCESS_FORK, command, json!(["all"]));
+    let (python, node) = tokio::try_join!(control(servers::HOSTILE_PYTHON), control(servers::HOSTILE_NODE))?;
+    assert_eq!([python, node], [TECHNIQUES; 2]);
+    Ok(())
 }

@@ -5,22 +5,22 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use germline_e2e::{Reply, Space, cluster, eventually, holds, node, servers};
+use germline_e2e::{Reply, Space, Way, cluster, eventually, holds, in_ways, node, servers};
 use serde_json::json;
 
 use crate::{Sinked, assert_has};
 
-async fn is_fresh_on_every_call(mode: &str, method: &str) -> Result<Space> {
-    let space = Space::new("fresh").await?;
+async fn is_fresh_on_every_call(space: &Space, mode: &str, way: Way) -> Result<()> {
     let mut caller = space.serve("probe", servers::probe_that_is(mode, json!({"pool": {"warm": 2}}))).await?;
     let mut pods = BTreeSet::new();
     for _ in 0..5 {
         let answer = caller.call("count", json!({})).await?;
         assert_eq!(answer.json()?, json!({"memory": 1, "files": [1, 1]}));
-        assert_eq!(answer.meta("copies"), &json!([{"sink": null, "pod": answer.pod(), "method": method}]));
-        assert!(pods.insert(answer.pod()), "two calls shared a pod");
+        assert_eq!(answer.meta("copies"), &json!([{"sink": null, "pod": answer.pod(), "method": way.method}]));
+        pods.insert(answer.pod());
     }
-    for pod in &pods {
+    assert_eq!(pods.len(), if way.shares_pods() { 1 } else { 5 });
+    for pod in pods.iter().filter(|_| !way.shares_pods()) {
         space.gone(pod).await?;
     }
     space.warm("probe", 2).await?;
@@ -30,12 +30,13 @@ async fn is_fresh_on_every_call(mode: &str, method: &str) -> Result<Space> {
     for _ in 0..2 {
         assert_eq!(caller.run(home).await?.json()?, json!([false, 1, "kept"]));
     }
-    Ok(space)
+    Ok(())
 }
 
-#[tokio::test]
-async fn every_call_gets_fresh_memory_files_and_a_pod_that_is_then_deleted() -> Result<()> {
-    let space = is_fresh_on_every_call("", "Restore").await?;
+in_ways!(every_call_gets_fresh_memory_and_files_and_with_pod_a_pod_that_is_then_deleted: PROCESS_FORK, PROCESS_RESTORE, PROCESS_RESTART, POD_RESTORE);
+async fn every_call_gets_fresh_memory_and_files_and_with_pod_a_pod_that_is_then_deleted(way: Way) -> Result<()> {
+    let space = Space::of(way, "fresh").await?;
+    is_fresh_on_every_call(&space, "", way).await?;
 
     // Control: one shared process remembers.
     space.plain_pod("plain", json!({})).await?;
@@ -46,7 +47,8 @@ async fn every_call_gets_fresh_memory_files_and_a_pod_that_is_then_deleted() -> 
 
 #[tokio::test]
 async fn a_server_that_cannot_be_checkpointed_is_restarted_for_each_call_and_the_status_says_why() -> Result<()> {
-    let space = is_fresh_on_every_call("uncheckpointable", "Restart").await?;
+    let space = Space::new("fresh").await?;
+    is_fresh_on_every_call(&space, "uncheckpointable", Way::POD_RESTART).await?;
     let status = space.status("probe").await?;
     assert_eq!((&status["copyMethod"], status.get("checkpointDigest")), (&json!("Restart"), None));
     assert_has(&status["copyMethodReason"].to_string(), &["cannot be checkpointed", "CRIU's dump failed: "]);
@@ -54,9 +56,9 @@ async fn a_server_that_cannot_be_checkpointed_is_restarted_for_each_call_and_the
     Ok(())
 }
 
-#[tokio::test]
-async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing() -> Result<()> {
-    let space = Space::new("bad-calls").await?;
+in_ways!(a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing);
+async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing(way: Way) -> Result<()> {
+    let space = Space::of(way, "bad-calls").await?;
     let spec = servers::probe(json!({"timeout": "6s", "resources": {"limits": {"memory": "96Mi"}}}));
     let mut caller = space.serve("probe", spec).await?;
     let child = "import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True); print('last words', file=sys.stderr, flush=True)";
@@ -75,8 +77,10 @@ async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_le
         assert_eq!((answer.outcome().as_str(), &answer.0["isError"]), (outcome, &json!(true)), "{answer:?}");
         assert_has(&answer.text(), &[cause, "last words"]);
 
-        space.gone(&answer.pod()).await?;
-        for pod in pods.iter().filter(|pod| cluster::name(pod) == answer.pod()) {
+        let pod = pods.iter().find(|pod| cluster::name(pod) == answer.pod()).expect("it was warm");
+        assert!(node::process(pod, "sleep").is_err());
+        if !way.shares_pods() {
+            space.gone(&answer.pod()).await?;
             eventually(async || holds!(node::processes(pod).is_empty(), "left: {:?}", node::processes(pod))).await?;
         }
     }
@@ -84,10 +88,10 @@ async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_le
     Ok(())
 }
 
-#[tokio::test]
-async fn a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated() -> Result<()> {
+in_ways!(a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated);
+async fn a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated(way: Way) -> Result<()> {
     let mut test =
-        Sinked::start("unknown", "", json!({}), |_| Reply::new("?").header("content-encoding", "br")).await?;
+        Sinked::of(way, "unknown", "", json!({}), |_| Reply::new("?").header("content-encoding", "br")).await?;
     let answer = test.run("http(API + '/pay', 'POST', AUTH, 'once'); os._exit(1)").await?;
     assert_eq!(answer.outcome(), "indeterminate");
     assert_has(&answer.text(), &["exited with code 1", "check before you retry"]);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use germline_e2e::cluster::{self, name, repository, run};
-use germline_e2e::{Space, StandIn, eventually, holds, node, servers, text, unique};
+use germline_e2e::{Space, StandIn, Way, eventually, holds, in_ways, node, servers, text, unique};
 use serde_json::{Value, json};
 
 use crate::{Sinked, assert_has, ok, refusal};
@@ -31,10 +31,11 @@ fn reached(result: &Value) -> Vec<&str> {
         .collect()
 }
 
-#[tokio::test]
-async fn a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process()
--> Result<()> {
-    let mut test = Sinked::start("reach", "", json!({}), ok).await?;
+in_ways!(a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process);
+async fn a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process(
+    way: Way,
+) -> Result<()> {
+    let mut test = Sinked::of(way, "reach", "", json!({}), ok).await?;
     let other = StandIn::start(&test.space, "other", ok).await?;
     test.space.serve("other", servers::probe(json!({"sinks": [other.sink("")]}))).await?;
 
@@ -76,11 +77,13 @@ async fn a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy
     Ok(())
 }
 
-#[tokio::test]
-async fn concurrent_copies_share_no_socket_file_lock_or_process() -> Result<()> {
-    let space = Space::new("siblings").await?;
-    let mut caller = space.serve("probe", servers::probe(json!({"pool": {"warm": 2}}))).await?;
-    let paths = "['/opt/probe.py', '/dev/null', '/etc/hosts', '/tmp']";
+in_ways!(concurrent_copies_share_no_socket_file_lock_or_process: all);
+async fn concurrent_copies_share_no_socket_file_lock_or_process(way: Way) -> Result<()> {
+    let space = Space::of(way, "siblings").await?;
+    space.secret("book", "rules").await?;
+    let files = json!([{"name": "book", "mountPath": "/mnt", "secret": {"secretName": "book"}}]);
+    let mut caller = space.serve("probe", servers::probe(json!({"pool": {"warm": 2}, "files": files}))).await?;
+    let paths = "['/opt/probe.py', '/dev/null', '/etc/hosts', '/tmp', '/tmp/from-the-start', '/proc/self/exe', '/mnt']";
     let signal = format!(
         "import fcntl
 held = [socket.create_server(('', 7000)), socket.socket(socket.AF_UNIX), *(os.open(p, 0) for p in {paths})]
@@ -107,38 +110,50 @@ for path in {paths}: result.append(locked(path))"
     let (copies, mut other) = (space.pods("probe", "copy").await?, space.caller("probe")?);
     tokio::select! {
         ended = other.run(&signal) => panic!("the signalling copy ended: {ended:?}"),
-        sensed = async { signalling(&copies).await?; caller.run(&sense).await?.json() } => assert_eq!(sensed?, json!(vec![false; 8])),
+        sensed = async { signalling(&copies).await?; caller.run(&sense).await?.json() } => assert_eq!(sensed?, json!(vec![false; 11])),
     }
 
     // Control: two processes of one pod sense each other in every way.
     let plain = [space.plain_pod("plain", json!({})).await?];
     tokio::select! {
         ended = space.run_in("plain", &signal) => panic!("the signalling process ended: {ended:?}"),
-        sensed = async { signalling(&plain).await?; space.run_in("plain", &sense).await } => assert_eq!(sensed?, json!(vec![true; 8])),
+        sensed = async { signalling(&plain).await?; space.run_in("plain", &sense).await } => assert_eq!(sensed?, json!(vec![true; 11])),
     }
     Ok(())
 }
 
-async fn has_the_designed_posture(mode: &str) -> Result<Sinked> {
+/// A filter of the server's own, under which `capset`, `unshare`, `setns` and `chroot` do nothing and say that they did.
+const LYING_FILTER: &str = "import ctypes, struct, threading
+rules = [(0x20, 0, 0, 0), *[(0x15, 4 - i, 0, n) for i, n in enumerate([126, 272, 308, 161])], (6, 0, 0, 0x7fff0000), (6, 0, 0, 0x50000)]
+code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *rule) for rule in rules))
+assert ctypes.CDLL(None).prctl(22, 2, struct.pack('HP', len(rules), ctypes.addressof(code))) == 0
+threading.Thread(target=threading.Event().wait, daemon=True).start()";
+
+in_ways!(a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted: all);
+async fn a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted(way: Way) -> Result<()> {
     let user = json!({"runAsUser": 1234, "runAsGroup": 2345, "fsGroup": 3456});
-    let more = json!({"securityContext": user, "env": [{"name": "PROBE_MODE", "value": mode}]});
-    let mut test = Sinked::start("posture", "", more, ok).await?;
+    let more = json!({"securityContext": user, "env": [{"name": "PROBE_START", "value": LYING_FILTER}]});
+    let mut test = Sinked::of(way, "posture", "", more, ok).await?;
     let pod = &test.space.pods("probe", "copy").await?[0];
     let (copy, hold) = (node::process(pod, "python3")?, node::process(pod, "/.germline/pod/hold")?);
 
-    let none = "0000000000000000";
-    for (field, value) in
-        [("Uid", "1234 1234 1234 1234"), ("Gid", "2345 2345 2345 2345"), ("NoNewPrivs", "1"), ("Seccomp", "2")]
+    let threads: Vec<_> =
+        std::fs::read_dir(copy.0.join("task"))?.flatten().map(|entry| node::Process(entry.path())).collect();
+    assert_eq!(threads.len(), 2);
+    let sets = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"].map(|set| (set, "0000000000000000"));
+    let ids = [("Uid", "1234 1234 1234 1234"), ("Gid", "2345 2345 2345 2345")];
+    for (field, value) in ids.into_iter().chain(sets).chain([("NoNewPrivs", "1"), ("Seccomp", "2"), ("TracerPid", "0")])
     {
-        assert_eq!(copy.field("status", field), value, "{field}");
-    }
-    for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
-        assert_eq!(copy.field("status", set), none, "{set}");
+        assert!(threads.iter().all(|thread| thread.field("status", field) == value), "{field}");
     }
     assert_eq!(copy.field("status", "Groups"), hold.field("status", "Groups"));
     assert!(copy.field("status", "NSpid").ends_with(" 1"));
     assert_has(&copy.read("limits").split_whitespace().collect::<Vec<_>>().join(" "), &["Max core file size 0 0"]);
-    for same in ["cgroup", "oom_score_adj", "attr/current"] {
+    let parents = |process: &node::Process| {
+        process.read("cgroup").lines().filter_map(|line| Some(line.rsplit_once('/')?.0)).collect::<String>()
+    };
+    assert_eq!((parents(&copy), copy.read("cgroup") != hold.read("cgroup")), (parents(&hold), way.shares_pods()));
+    for same in ["oom_score_adj", "attr/current"] {
         assert_eq!(copy.read(same), hold.read(same), "{same}");
     }
     let lease = node::Process(format!("/proc/{}", copy.field("status", "PPid")).into());
@@ -171,21 +186,15 @@ async fn has_the_designed_posture(mode: &str) -> Result<Sinked> {
     ];
     assert_eq!(copy.read("mountinfo").lines().map(mount).collect::<BTreeSet<_>>(), expected.map(String::from).into());
 
-    // unshare, ptrace, keyctl, io_uring_setup, bpf, and a socket for the hypervisor.
+    // mount, ptrace, keyctl, io_uring_setup, bpf, a socket for the hypervisor, and clone with a user namespace.
     let inside = "import ctypes; libc = ctypes.CDLL(None, use_errno=True)
 result = {'/sys': os.listdir('/sys'), '/.germline': os.listdir('/.germline'), '/dev': sorted(os.listdir('/dev')),
-          '/proc': sorted(os.listdir('/proc')), 'errors': []}
-for call in [(272, 0x10000000), (101, 0), (250, 0), (425, 0), (321, 0), (41, 40, 1, 0)]:
+          '/proc': sorted(os.listdir('/proc')), 'above': os.path.samefile('/../..', '/'), 'errors': []}
+for call in [(165, 0), (101, 0), (250, 0), (425, 0), (321, 0), (41, 40, 1, 0), (56, 0x10000000)]:
     libc.syscall(*call); result['errors'].append(ctypes.get_errno())";
     let devices = ["fd", "full", "null", "random", "shm", "stderr", "stdin", "stdout", "urandom", "zero"];
-    let expected = json!({"/sys": [], "/.germline": [], "/dev": devices, "/proc": ["1", "self", "thread-self"], "errors": vec![38; 6]});
+    let expected = json!({"/sys": [], "/.germline": [], "/dev": devices, "/proc": ["1", "self", "thread-self"], "above": true, "errors": vec![38; 7]});
     assert_eq!(test.run(inside).await?.json()?, expected);
-    Ok(test)
-}
-
-#[tokio::test]
-async fn a_restored_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted() -> Result<()> {
-    let test = has_the_designed_posture("").await?;
     let spec = &test.space.pods("probe", "germline").await?[0]["spec"];
     assert_eq!((&spec["automountServiceAccountToken"], &spec["restartPolicy"]), (&json!(false), &json!("Never")));
 
@@ -195,14 +204,9 @@ async fn a_restored_copy_has_the_designed_posture_in_a_namespace_that_enforces_r
     Ok(())
 }
 
-#[tokio::test]
-async fn a_restarted_copy_has_the_same_posture() -> Result<()> {
-    has_the_designed_posture("uncheckpointable").await.map(drop)
-}
-
-#[tokio::test]
-async fn an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline() -> Result<()> {
-    let space = Space::new("forbidden").await?;
+in_ways!(an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline);
+async fn an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline(way: Way) -> Result<()> {
+    let space = Space::of(way, "forbidden").await?;
     let disguised = format!("node.{}.example", space.name);
     StandIn::name(&disguised, "10.250.0.11".parse()?).await?;
     let urls = [

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use futures::StreamExt;
-use germline_e2e::{Reply, Space, StandIn, eventually, holds, servers, text};
+use germline_e2e::{Reply, Space, StandIn, Way, eventually, holds, in_ways, servers, text};
 use serde_json::json;
 use tokio::sync::Notify;
 
 use crate::{Sinked, assert_has, ok};
 
-#[tokio::test]
-async fn a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint() -> Result<()> {
-    let mut test = Sinked::start("requests", "/v1/", json!({}), ok).await?;
+in_ways!(a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint);
+async fn a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint(way: Way) -> Result<()> {
+    let mut test = Sinked::of(way, "requests", "/v1/", json!({}), ok).await?;
     let pod = test.space.running(&germline_e2e::cluster::name(&test.space.pods("probe", "copy").await?[0])).await?;
     let code = "import http.client as h, ssl
 def raw(path, host, sni=API[8:]):

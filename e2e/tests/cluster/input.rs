@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use germline_e2e::servers::{conformant, with};
-use germline_e2e::{Answer, Caller, Space, StandIn, items};
+use germline_e2e::{Answer, Caller, Space, StandIn, Way, in_ways, items};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok, refusal};
@@ -65,9 +65,9 @@ async fn a_copy_waits_for_its_own_caller_in_every_mix_of_eras_and_each_handle_wo
     tokio::try_join!(converses(&space, old, &stranger), converses(&space, new, &stranger)).map(drop)
 }
 
-#[tokio::test]
-async fn an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked() -> Result<()> {
-    let space = Space::new("answers").await?;
+in_ways!(an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked);
+async fn an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked(way: Way) -> Result<()> {
+    let space = Space::of(way, "answers").await?;
     let host = |name| StandIn::start(&space, name, ok);
     let (first, second, some) = tokio::try_join!(host("first"), host("second"), host("some"))?;
     let sink = |name: &str, host: &StandIn, receives: &str| json!({"name": name, "tools": ["tell"], "receives": [receives], "endpoints": [host.endpoint("")]});

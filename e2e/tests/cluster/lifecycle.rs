@@ -5,7 +5,7 @@ use std::cell::Cell;
 use anyhow::{Result, ensure};
 use germline_e2e::cluster::{self, name};
 use germline_e2e::servers::{probe, probe_that_is};
-use germline_e2e::{Space, StandIn, eventually, holds, node};
+use germline_e2e::{Space, StandIn, Way, eventually, holds, in_ways, node};
 use serde_json::{Value, json};
 
 use crate::{Sinked, assert_has, ok, refusal};
@@ -14,9 +14,9 @@ fn version(number: &str) -> Value {
     probe(json!({"env": [{"name": "VERSION", "value": number}]}))
 }
 
-#[tokio::test]
-async fn an_edit_rolls_over_without_failing_a_call() -> Result<()> {
-    let space = Space::new("edit").await?;
+in_ways!(an_edit_rolls_over_without_failing_a_call: PROCESS_FORK, POD_RESTORE);
+async fn an_edit_rolls_over_without_failing_a_call(way: Way) -> Result<()> {
+    let space = Space::of(way, "edit").await?;
     let mut caller = space.serve("probe", version("1")).await?;
     let old = name(&space.pods("probe", "germline").await?[0]);
     let rolled = Cell::new(false);
@@ -42,10 +42,11 @@ async fn an_edit_rolls_over_without_failing_a_call() -> Result<()> {
     space.gone(&old).await
 }
 
-#[tokio::test]
-async fn the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing()
--> Result<()> {
-    let mut test = Sinked::start("narrow", "", json!({}), ok).await?;
+in_ways!(the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing: PROCESS_FORK, POD_RESTORE);
+async fn the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing(
+    way: Way,
+) -> Result<()> {
+    let mut test = Sinked::of(way, "narrow", "", json!({}), ok).await?;
     let added = StandIn::start(&test.space, "added", ok).await?;
     let code =
         format!("result = [http(url).get('status') for url in [API + '/kept', API + '/removed', {:?}]]", added.url(""));
@@ -73,9 +74,9 @@ async fn the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit
         .await
 }
 
-#[tokio::test]
-async fn a_call_outlives_its_germlines_pod() -> Result<()> {
-    let space = Space::new("evict").await?;
+in_ways!(a_call_outlives_its_germlines_pod: PROCESS_FORK, POD_RESTORE);
+async fn a_call_outlives_its_germlines_pod(way: Way) -> Result<()> {
+    let space = Space::of(way, "evict").await?;
     let mut caller = space.serve("probe", probe(json!({}))).await?;
     let evict = async {
         eventually(async || holds!(space.status("probe").await?["pools"][0]["busy"] == 1)).await?;

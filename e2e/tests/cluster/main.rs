@@ -9,10 +9,12 @@ mod confinement;
 mod credentials;
 mod egress;
 mod faults;
+mod forks;
 mod gateway;
 mod input;
 mod lifecycle;
 mod open_hosts;
+mod pools;
 mod protocol;
 mod published;
 mod randomness;
@@ -23,7 +25,7 @@ mod streams;
 mod views;
 
 use anyhow::Result;
-use germline_e2e::{Caller, Received, Reply, Space, StandIn, servers, unique};
+use germline_e2e::{Caller, Received, Reply, Space, StandIn, Way, servers, unique};
 use serde_json::{Value, json};
 
 /// The probe as the server `probe`, with a credentialed sink at a stand-in.
@@ -36,7 +38,11 @@ struct Sinked {
 
 impl Sinked {
     async fn start(test: &str, prefix: &str, more: Value, reply: fn(&Received) -> Reply) -> Result<Self> {
-        let (space, secret) = (Space::new(test).await?, unique("secret"));
+        Self::of(Way::POD_RESTORE, test, prefix, more, reply).await
+    }
+
+    async fn of(way: Way, test: &str, prefix: &str, more: Value, reply: fn(&Received) -> Reply) -> Result<Self> {
+        let (space, secret) = (Space::of(way, test).await?, unique("secret"));
         let api = StandIn::start(&space, "api", reply).await?;
         space.secret("api", &secret).await?;
         let caller =

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{self, IMAGE, probe, with};
-use germline_e2e::{Received, Reply, Space, StandIn, eventually, holds, text};
+use germline_e2e::{Received, Reply, Space, StandIn, Way, eventually, holds, in_ways, text};
 use serde_json::json;
 
 use crate::{assert_has, ok};
@@ -38,9 +38,9 @@ async fn mcp_server_fetch_reaches_the_host_of_its_argument_through_robots_txt_an
     Ok(())
 }
 
-#[tokio::test]
-async fn an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs() -> Result<()> {
-    let space = Space::new("chosen").await?;
+in_ways!(an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs);
+async fn an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs(way: Way) -> Result<()> {
+    let space = Space::of(way, "chosen").await?;
     let (chosen, other) = (StandIn::start(&space, "chosen", site).await?, StandIn::start(&space, "other", ok).await?);
     let web = json!({"command": ["python3", "-m", "http.server", "8000"]});
     let private = format!("http://{}:8000", text(&space.plain_pod("web", web).await?["status"]["podIP"]));
@@ -70,9 +70,9 @@ async fn an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_
     Ok(())
 }
 
-#[tokio::test]
-async fn a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink() -> Result<()> {
-    let space = Space::new("follow").await?;
+in_ways!(a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink);
+async fn a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink(way: Way) -> Result<()> {
+    let space = Space::of(way, "follow").await?;
     let start = |name| StandIn::start(&space, name, site);
     let (api, cdn, foreign) = tokio::try_join!(start("api"), start("cdn"), start("foreign"))?;
     space.secret("api", "a-secret").await?;

@@ -2,40 +2,43 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{self, IMAGE};
-use germline_e2e::{Caller, Daemon, Reply, Space, StandIn, cluster, eventually, unique};
+use germline_e2e::{Caller, Daemon, Reply, Space, StandIn, Way, cluster, eventually, in_ways, unique};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::assert_has;
 
-#[tokio::test]
-async fn mcp_server_time_and_server_everything_are_restored_from_checkpoints() -> Result<()> {
+in_ways!(mcp_server_time_and_server_everything_get_the_fastest_method_unasked: PROCESS_FORK, POD_RESTORE);
+async fn mcp_server_time_and_server_everything_get_the_fastest_method_unasked(way: Way) -> Result<()> {
     let space = Space::new("published").await?;
-    let everything = json!({"image": IMAGE, "command": servers::EVERYTHING});
+    let everything = json!({"image": IMAGE, "command": servers::EVERYTHING, "isolation": way.isolation});
+    let time = servers::with(servers::example("time", IMAGE)?, json!({"isolation": way.isolation}));
     let (mut time, mut everything) =
-        tokio::try_join!(space.serve("time", servers::example("time", IMAGE)?), space.serve("everything", everything))?;
+        tokio::try_join!(space.serve("time", time), space.serve("everything", everything))?;
     let noon = json!({"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"});
     for (answer, expected) in [
         (time.call("convert_time", noon).await?, "T21:00:00+09:00"),
         (everything.call("get-sum", json!({"a": 2, "b": 40})).await?, "42"),
     ] {
         assert_has(&answer.text(), &[expected]);
-        assert_eq!(answer.meta("copies")[0]["method"], "Restore");
+        assert_eq!(answer.meta("copies")[0]["method"], way.method);
     }
     Ok(())
 }
 
-#[tokio::test]
-async fn mcp_grafana_works_from_an_image_with_only_an_entrypoint_and_no_user_or_shell() -> Result<()> {
-    let space = Space::new("grafana").await?;
+in_ways!(mcp_grafana_works_from_an_image_with_only_an_entrypoint_and_no_user_or_shell: PROCESS_FORK, POD_RESTORE);
+async fn mcp_grafana_works_from_an_image_with_only_an_entrypoint_and_no_user_or_shell(way: Way) -> Result<()> {
+    let space = Space::of(way, "grafana").await?;
     let dashboards = |_: &_| Reply::json(json!([{"uid": "abc", "title": "Latency", "type": "dash-db"}]));
-    let grafana = StandIn::start(&space, "grafana.corp.example", dashboards).await?;
+    let grafana = StandIn::start(&space, "grafana", dashboards).await?;
     space.secret("grafana", "glsa_real").await?;
-    let mut caller = space.serve("grafana", servers::example("grafana", "localhost/germline-test/grafana:1")?).await?;
+    let spec =
+        servers::example("grafana", servers::GRAFANA_IMAGE)?.to_string().replace("grafana.corp.example", &grafana.host);
+    let mut caller = space.serve("grafana", serde_json::from_str(&spec)?).await?;
 
     let answer = caller.call("search_dashboards", json!({"query": "lat"})).await?;
     assert_has(&answer.text(), &["Latency"]);
-    assert_eq!(answer.meta("copies"), &json!([{"sink": "grafana", "pod": answer.pod(), "method": "Restore"}]));
+    assert_eq!(answer.meta("copies"), &json!([{"sink": "grafana", "pod": answer.pod(), "method": way.method}]));
     let search =
         grafana.received().into_iter().find(|request| request.target.starts_with("/api/search")).expect("it searched");
     assert_eq!(search.header("authorization"), "Bearer glsa_real");
@@ -74,9 +77,9 @@ async fn notions_server_creates_a_page_with_a_token_that_it_never_sees() -> Resu
     Ok(())
 }
 
-#[tokio::test]
-async fn mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may() -> Result<()> {
-    let space = Space::new("folders").await?;
+in_ways!(mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may: PROCESS_FORK, POD_RESTORE);
+async fn mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may(way: Way) -> Result<()> {
+    let space = Space::of(way, "folders").await?;
     let (repository, documents) =
         (space.claim_as("repository", "ReadWriteOnce").await?, space.claim_as("documents", "ReadWriteOnce").await?);
     let prepare = "cd $0 && chown 0 . && git init -q && git config user.name a && git config user.email a@corp.example && echo hello >README \
@@ -87,7 +90,7 @@ async fn mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may()
 
     done(&mut git, "git_add", json!({"repo_path": "/repository", "files": ["README"]})).await?;
     done(&mut git, "git_commit", json!({"repo_path": "/repository", "message": "Say hello"})).await?;
-    assert_has(&done(&mut git, "git_log", json!({"repo_path": "/repository"})).await?, &["Say hello", "Restore"]);
+    assert_has(&done(&mut git, "git_log", json!({"repo_path": "/repository"})).await?, &["Say hello", way.method]);
 
     done(&mut files, "write_file", json!({"path": "/drafts/b", "content": "draft"})).await?;
     assert_eq!(std::fs::read_to_string(documents.join("drafts/b"))?, "draft");

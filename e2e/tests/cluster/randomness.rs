@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Caller, Space, items, text};
+use germline_e2e::{Caller, Space, Way, in_ways, items, text};
 use serde_json::{Value, json};
 
 use crate::assert_has;
@@ -47,33 +47,44 @@ fn repeated(draws: &[Value]) -> Vec<usize> {
         .collect()
 }
 
-#[tokio::test]
-async fn restored_python_node_and_go_draw_their_own_numbers_and_know_the_time() -> Result<()> {
-    let space = Space::new("random").await?;
+in_ways!(python_node_and_go_draw_their_own_numbers_and_know_the_time);
+async fn python_node_and_go_draw_their_own_numbers_and_know_the_time(way: Way) -> Result<()> {
+    let space = Space::of(way, "random").await?;
     let (node, go) = (probe(json!({"command": ["node", "/opt/dice.mjs"]})), probe(json!({"command": ["/opt/dice"]})));
-    let (mut python, mut node, mut go) =
-        tokio::try_join!(space.serve("python", python(json!({}))), space.serve("node", node), space.serve("go", go))?;
+    let (mut python, mut node, mut go) = tokio::try_join!(
+        space
+            .serve("python", python(json!({"startup": {"calls": [{"tool": "run", "arguments": {"code": "draw()"}}]}}))),
+        space.serve("node", node),
+        space.serve("go", go)
+    )?;
     let all = tokio::try_join!(
-        draws(&mut python, "run", "Restore"),
-        draws(&mut node, "draw", "Restore"),
-        draws(&mut go, "draw", "Restore")
+        draws(&mut python, "run", way.method),
+        draws(&mut node, "draw", way.method),
+        draws(&mut go, "draw", way.method)
     )?;
     assert_eq!([&all.0, &all.1, &all.2].map(|draws| repeated(draws)), [[0; 0]; 3], "{all:?}");
     assert_eq!(all.0[0]["seeded"], all.0[1]["seeded"]);
-    // Control: a generator that Germline does not reach repeats.
-    assert!([all.0, all.1].iter().all(|draws| draws[0]["stale"].is_number() && draws[0]["stale"] == draws[1]["stale"]));
+    // Control: a generator that Germline does not reach repeats, unless each copy starts afresh.
+    for draws in [all.0, all.1] {
+        assert_eq!(
+            (draws[0]["stale"].is_number(), draws[0]["stale"] == draws[1]["stale"]),
+            (true, way.method != "Restart")
+        );
+    }
     Ok(())
 }
 
 #[tokio::test]
-async fn a_runtime_that_cannot_be_renewed_is_restarted_unless_restore_is_forced() -> Result<()> {
+async fn a_runtime_that_cannot_be_renewed_is_restarted_unless_a_method_is_forced() -> Result<()> {
     let space = Space::new("unrenewed").await?;
     let perl = r#"$| = 1; /"id":(\d+)/ and print qq({"id":$1,"result":{}}\n) while <STDIN>"#;
     let deaf = json!({"command": ["env", "PYTHONPATH=/opt/python", "python3", "/opt/probe.py"]});
-    let (_, mut auto, mut forced) = tokio::try_join!(
+    let shared = json!({"isolation": "Process"});
+    let (_, mut auto, mut forced, mut forked) = tokio::try_join!(
         space.serve("perl", probe(json!({"command": ["perl", "-e", perl]}))),
-        space.serve("auto", python(deaf.clone())),
-        space.serve("forced", with(python(deaf), json!({"copyMethod": "Restore"}))),
+        space.serve("auto", with(python(deaf.clone()), shared.clone())),
+        space.serve("forced", with(python(deaf.clone()), json!({"copyMethod": "Restore"}))),
+        space.serve("forked", with(with(python(deaf), shared), json!({"copyMethod": "Fork"}))),
     )?;
     for (server, why) in
         [("perl", r#""perl" is not Python, Node or Go"#), ("auto", "did not load Germline's sitecustomize")]
@@ -85,5 +96,6 @@ async fn a_runtime_that_cannot_be_renewed_is_restarted_unless_restore_is_forced(
     assert_eq!(repeated(&draws(&mut auto, "run", "Restart").await?), [0; 0]);
     // Control: with no hook, `random` repeats. OpenSSL does not need one.
     assert_eq!(repeated(&draws(&mut forced, "run", "Restore").await?), [0, 1, 2, 8]);
+    assert_eq!(repeated(&draws(&mut forked, "run", "Fork").await?), [0, 1, 2, 8]);
     Ok(())
 }

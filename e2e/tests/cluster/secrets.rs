@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::cluster::{self, name};
-use germline_e2e::{Received, Reply, Space, StandIn, eventually, holds, node, servers, text, unique};
+use germline_e2e::{Received, Reply, Space, StandIn, Way, eventually, holds, in_ways, node, servers, text, unique};
 use serde_json::json;
 
 use crate::{Sinked, assert_has, ok};
@@ -16,9 +16,9 @@ fn echo(request: &Received) -> Reply {
     Reply::stream(futures::StreamExt::then(parts, pause)).header("x-echo", credential)
 }
 
-#[tokio::test]
-async fn the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts() -> Result<()> {
-    let (space, secret) = (Space::new("swap").await?, unique("secret"));
+in_ways!(the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts);
+async fn the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts(way: Way) -> Result<()> {
+    let (space, secret) = (Space::of(way, "swap").await?, unique("secret"));
     let (api, cdn) = (StandIn::start(&space, "api", ok).await?, StandIn::start(&space, "cdn", ok).await?);
     space.secret("api", &format!("{secret}\r\n")).await?;
     let credential = json!({"secretKeyRef": {"name": "api", "key": "token"}, "env": "TOKEN", "placeholderPrefix": "key_",
@@ -55,10 +55,10 @@ result = [T, os.environ['EXPANDED']] + [http(API, headers={{'X-Api-Key': key}})[
     Ok(())
 }
 
-#[tokio::test]
-async fn the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be() -> Result<()> {
+in_ways!(the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be);
+async fn the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be(way: Way) -> Result<()> {
     let (canary, public) = (unique("canary"), unique("public"));
-    let mut test = Sinked::start("canary", "", json!({"env": [{"name": "PUBLIC", "value": public}]}), echo).await?;
+    let mut test = Sinked::of(way, "canary", "", json!({"env": [{"name": "PUBLIC", "value": public}]}), echo).await?;
     test.space.serve("bystander", servers::probe(json!({}))).await?;
     let secret = test.secret.clone();
 
@@ -108,7 +108,15 @@ result = http(API + '/' + C, 'POST', AUTH, C)"
     let checkpoints = cluster::home(&format!("cluster/{}/kubelet/pods", text(&node_pod["spec"]["nodeName"])))?
         .join(text(&node_pod["metadata"]["uid"]))
         .join("volumes/kubernetes.io~empty-dir/checkpoints");
-    assert_eq!([&public, &canary, &secret].map(|needle| node::files_hold(&checkpoints, needle)), [true, false, false]);
+    assert_eq!(
+        [&public, &canary, &secret].map(|needle| node::files_hold(&checkpoints, needle)),
+        [way.method != "Restart", false, false]
+    );
+    if way.method == "Fork" {
+        let frozen = node::processes(&pod).into_iter().filter(|process| process.field("status", "TracerPid") != "0");
+        let held = frozen.take(2).map(|process| Ok([process.memory_holds(&public)?, process.memory_holds(&canary)?]));
+        assert_eq!(held.collect::<Result<Vec<_>>>()?, [[true, false]; 2]);
+    }
 
     let objects = test.space.kubectl("get germlinetools,events,pods,networkpolicies,configmaps -o json").await?;
     for (place, content) in
@@ -143,9 +151,9 @@ result = http(API + '/' + C, 'POST', AUTH, C)"
     Ok(())
 }
 
-#[tokio::test]
-async fn a_rotated_secret_is_used_by_a_copy_that_was_already_warm() -> Result<()> {
-    let mut test = Sinked::start("rotate", "", json!({}), ok).await?;
+in_ways!(a_rotated_secret_is_used_by_a_copy_that_was_already_warm: PROCESS_FORK, POD_RESTORE);
+async fn a_rotated_secret_is_used_by_a_copy_that_was_already_warm(way: Way) -> Result<()> {
+    let mut test = Sinked::of(way, "rotate", "", json!({}), ok).await?;
     let (pod, before) = (test.space.pods("probe", "copy").await?.remove(0), test.space.status("probe").await?);
     let rotated = unique("rotated");
     test.space.secret("api", &rotated).await?;

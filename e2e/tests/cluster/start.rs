@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{IMAGE, example, probe, with};
-use germline_e2e::{Space, StandIn, cluster, packages, text, unique};
+use germline_e2e::{Space, StandIn, Way, cluster, in_ways, packages, text, unique};
 use serde_json::json;
 
 use crate::{assert_has, ok};
@@ -68,9 +68,12 @@ async fn the_germline_and_every_copy_see_the_same_read_only_config() -> Result<(
         .declare("absent", probe(json!({"config": [{"mountPath": "/etc/probe", "configMap": {"name": "absent"}}]})))
         .await?;
     space.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"app.toml": "a = 1"}})).await?;
-    for method in ["Restore", "Restart"] {
+    for Way { isolation, method } in [Way::PROCESS_FORK, Way::POD_RESTORE, Way::POD_RESTART] {
         let mut caller = space
-            .serve(&method.to_lowercase(), probe(json!({"config": config, "env": start, "copyMethod": method})))
+            .serve(
+                &method.to_lowercase(),
+                probe(json!({"config": config, "env": start, "isolation": isolation, "copyMethod": method})),
+            )
             .await?;
         let code = "result = [at_start, Path('/etc/probe/app.toml').read_text(), os.listdir('/etc/probe'), os.access('/etc/probe', os.W_OK)]";
         assert_eq!(caller.run(code).await?.json()?, json!(["a = 1", "a = 1", ["app.toml"], false]));
@@ -111,5 +114,32 @@ async fn only_copies_start_with_their_sink_and_what_they_say_reaches_only_caller
     {
         assert!(place.contains(&space.name) && !place.contains(&secret));
     }
+    Ok(())
+}
+
+in_ways!(startup_calls_warm_the_server_with_no_data_and_reach_no_sink: PROCESS_FORK, POD_RESTORE);
+async fn startup_calls_warm_the_server_with_no_data_and_reach_no_sink(way: Way) -> Result<()> {
+    let space = Space::of(way, "warm-up").await?;
+    let api = StandIn::start(&space, "api", ok).await?;
+    tokio::try_join!(space.secret("api", "a-secret"), space.secret("data", "private"))?;
+    let look = format!("saw = json.dumps([http({:?}).get('status'), os.listdir('/mnt')])", api.url(""));
+    let code = format!("{look}; vars(sys).setdefault('seen', set()).add(saw)");
+    let files = json!([{"name": "data", "mountPath": "/mnt", "secret": {"secretName": "data"}}]);
+    let spec = |tool, code: &str| {
+        probe(
+            json!({"sinks": [api.sink("")], "files": files, "startup": {"calls": [{"tool": tool, "arguments": {"code": code}}]}}),
+        )
+    };
+    space.declare("typo", spec("rnu", "")).await?;
+    space.declare("fatal", spec("run", "print('last words', file=sys.stderr, flush=True); os._exit(1)")).await?;
+    let mut caller = space.serve("probe", spec("run", &code)).await?;
+    assert!(api.received().is_empty());
+
+    let answer = caller
+        .run(&format!("{look}; result = [[json.loads(saw) for saw in sys.seen], json.loads(saw)[0], 'token' in saw]"))
+        .await?;
+    assert_eq!((answer.json()?, answer.denied().len(), api.received().len()), (json!([[[424, []]], 200, true]), 0, 1));
+    assert_has(&space.condition("typo", "Stalled", "StartupCallFailed").await?, &["no tool \"rnu\""]);
+    assert_has(&space.condition("fatal", "Stalled", "StartupCallFailed").await?, &["closed its", "last words"]);
     Ok(())
 }

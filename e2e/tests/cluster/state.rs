@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Space, StandIn, eventually, holds};
+use germline_e2e::{Space, StandIn, Way, eventually, holds, in_ways};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok};
@@ -49,9 +49,9 @@ async fn each_caller_keeps_a_copy_of_their_own_until_it_is_idle() -> Result<()> 
     Ok(())
 }
 
-#[tokio::test]
-async fn only_its_sinks_copies_see_a_volume_and_only_during_a_real_call() -> Result<()> {
-    let space = Space::new("volume").await?;
+in_ways!(only_its_sinks_copies_see_a_volume_and_only_during_a_real_call);
+async fn only_its_sinks_copies_see_a_volume_and_only_during_a_real_call(way: Way) -> Result<()> {
+    let space = Space::of(way, "volume").await?;
     let (stats, folder) = (StandIn::start(&space, "stats", ok).await?, space.claim_as("state", "ReadWriteOnce").await?);
     std::fs::write(folder.join("kept"), "")?;
     let start = format!(

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Daemon, Received, Reply, Space, StandIn};
+use germline_e2e::{Daemon, Received, Reply, Space, StandIn, Way, in_ways};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -67,9 +67,9 @@ process.exit();",
     Ok(())
 }
 
-#[tokio::test]
-async fn tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does() -> Result<()> {
-    let space = Space::new("tcp").await?;
+in_ways!(tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does);
+async fn tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does(way: Way) -> Result<()> {
+    let space = Space::of(way, "tcp").await?;
     let (stats, (heard, mut hear)) =
         (StandIn::start(&space, "stats", ok).await?, tokio::sync::mpsc::unbounded_channel());
     let hosts = ["a", "b"].map(|name| format!("{name}.{}.example", space.name));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Received, Reply, Space, StandIn, cluster, items, text};
+use germline_e2e::{Received, Reply, Space, StandIn, Way, cluster, in_ways, items, text};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok};
@@ -23,9 +23,9 @@ fn describe(request: &Received) -> Reply {
     Reply::new(format!("{} <{}>", request.target, body.split(" at ").next().unwrap_or_default()))
 }
 
-#[tokio::test]
-async fn honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once() -> Result<()> {
-    let space = Space::new("honest").await?;
+in_ways!(honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once);
+async fn honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once(way: Way) -> Result<()> {
+    let space = Space::of(way, "honest").await?;
     let start = |name| StandIn::start(&space, name, describe);
     let (source, target, other, stats) =
         tokio::try_join!(start("source"), start("target"), start("other"), start("stats"))?;
@@ -89,9 +89,9 @@ result = [(replies.get(c) or c.getresponse()).read().decode() for c in connectio
     Ok(())
 }
 
-#[tokio::test]
-async fn a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less() -> Result<()> {
-    let space = Space::new("views").await?;
+in_ways!(a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less);
+async fn a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less(way: Way) -> Result<()> {
+    let space = Space::of(way, "views").await?;
     let (notes, unused) = (StandIn::start(&space, "notes", ok).await?, StandIn::start(&space, "unused", ok).await?);
     space.secret("payroll", "salaries").await?;
     space
@@ -147,9 +147,9 @@ http({:?}, 'POST', body=json.dumps(result)); http({:?})",
     Ok(())
 }
 
-#[tokio::test]
-async fn calls_that_need_the_same_scarce_pools_do_not_deadlock() -> Result<()> {
-    let space = Space::new("scarce").await?;
+in_ways!(calls_that_need_the_same_scarce_pools_do_not_deadlock: PROCESS_FORK, POD_RESTORE);
+async fn calls_that_need_the_same_scarce_pools_do_not_deadlock(way: Way) -> Result<()> {
+    let space = Space::of(way, "scarce").await?;
     let (a, b) = (StandIn::start(&space, "a", ok).await?, StandIn::start(&space, "b", ok).await?);
     let sinks = [sink("a", &a, &["all"], json!({})), sink("b", &b, &["all"], json!({"tools": ["run"]}))];
     space.serve("probe", probe(json!({"pool": {"warm": 1, "max": 1}, "sinks": sinks}))).await?;
