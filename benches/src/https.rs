@@ -1,0 +1,91 @@
+//! What one HTTPS request with a credential adds to a call, in a fork and in a shared, unconfined process.
+//!
+//! The two budgeted servers send no credential, so the tests' probes stand in for their runtimes.
+
+use anyhow::Result;
+use germline_e2e::{Reply, Space, StandIn, servers};
+use serde_json::json;
+
+use crate::machine;
+use crate::peer::{self, Peer};
+use crate::report::{About, Report};
+use crate::samples::Samples;
+use crate::subject::{Call, PACE, Subject};
+
+const CALLS: usize = 100;
+const SECRET: &str = "glsa_real";
+/// A place that the peer's server can read, in the germline's pod.
+const CA: &str = "/dev/shm/ca.crt";
+
+pub async fn one_request(space: &Space, report: &mut Report) -> Result<()> {
+    // It closes each connection, so the unconfined server needs a new one for each request too.
+    let api = StandIn::start(space, "api", |request| {
+        let title = if request.header("authorization") == format!("Bearer {SECRET}") { "Authorised" } else { "" };
+        Reply::json(json!([{"uid": "abc", "title": title, "type": "dash-db"}])).header("connection", "close")
+    })
+    .await?;
+    space.secret("api", SECRET).await?;
+
+    let ([python, node, go], url) = (Subject::all(), api.url("/"));
+    let run = |code: &str, expected| Call::new("run", json!({"code": code}), expected);
+    let probe = |name, command, idle, base| Subject {
+        about: About { name, has_budget: true },
+        command,
+        call: run(idle, "1"),
+        ..base
+    };
+    for (mut subject, request, variable) in [
+        (
+            probe("python-urllib", servers::PROBE_PYTHON, "result = 1", python),
+            run(
+                &format!("result = http('{url}', headers={{'Authorization': 'Bearer ' + os.environ['TOKEN']}})"),
+                "Authorised",
+            ),
+            "TOKEN",
+        ),
+        (
+            probe("node-fetch", servers::PROBE_NODE, "return 1", node),
+            run(
+                &format!(
+                    "return (await fetch('{url}', {{headers: {{authorization: 'Bearer ' + process.env.TOKEN}}}})).json()"
+                ),
+                "Authorised",
+            ),
+            "TOKEN",
+        ),
+        (
+            Subject { env: vec![("GRAFANA_URL", api.url(""))], ..go },
+            Call::new("search_dashboards", json!({"query": "a"}), "Authorised"),
+            "GRAFANA_SERVICE_ACCOUNT_TOKEN",
+        ),
+    ] {
+        subject.warm_up = vec![subject.call.clone(), request.clone()];
+        let mut sink = api.sink("");
+        sink["credentials"][0]["env"] = variable.into();
+        let mut ours = subject.serve(space, json!({"sinks": [sink]})).await?;
+        std::fs::write(peer::placeholder(space, &subject).await?.0.join(format!("root{CA}")), &api.ca)?;
+        subject.env.extend(
+            [(variable, SECRET), ("SSL_CERT_FILE", CA), ("NODE_EXTRA_CA_CERTS", CA)]
+                .map(|(name, value)| (name, value.into())),
+        );
+        let mut peer = Peer::shared(space, &Subject { call: request.clone(), ..subject.clone() }).await?;
+        machine::calm().await?;
+
+        let mut sides = [&mut ours, &mut peer.caller].map(|caller| (caller, Samples::default(), Samples::default()));
+        for _ in 0..CALLS {
+            for (caller, with, without) in &mut sides {
+                with.push(request.time_after(PACE, caller).await?);
+                without.push(subject.call.time_after(PACE, caller).await?);
+            }
+        }
+        report.check(
+            "httpsRequest",
+            subject.about,
+            sides.map(|(_, with, without)| with.median() - without.median()),
+            "ms",
+        );
+        drop(peer);
+        machine::clear(space).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! What ready copies take, and whether calls leave anything behind.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt};
+use germline_e2e::cluster::{self, SYSTEM};
+use germline_e2e::node::{self, Process};
+use germline_e2e::{Caller, Space, eventually, holds};
+use serde_json::json;
+
+use crate::machine;
+use crate::peer::Peer;
+use crate::rate::CLIENTS;
+use crate::report::{About, Report};
+use crate::subject::Subject;
+
+const COPIES: usize = 100;
+const CALLS: [usize; 2] = [2_000, 20_000];
+
+pub async fn ready_copies(space: &Space, report: &mut Report) -> Result<()> {
+    let on_the_node = async || {
+        anyhow::Ok(
+            machine::megabytes(&machine::component("broker").await?)
+                + machine::megabytes(&machine::component("cloner").await?),
+        )
+    };
+    for subject in &Subject::all() {
+        let before = on_the_node().await?;
+        subject.serve(space, json!({"pool": {"warm": COPIES, "max": COPIES}})).await?;
+        ready(space, subject, COPIES).await?;
+        let server = Peer::shared(space, subject).await.and_then(|peer| Ok((peer.server()?, peer)))?;
+        let [whole, files] = ["VmRSS", "RssFile"].map(|field| server.0.number("status", field) * 1024.0 / 1e6);
+        // Long enough for the copies' idle timers.
+        tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+        let charged = charged(&pod_cgroup(space, subject).await?)?;
+        report.check("readyCopies", subject.about, [charged + files + on_the_node().await? - before, whole], "MB");
+        drop(server);
+        machine::clear(space).await?;
+    }
+    Ok(())
+}
+
+async fn ready(space: &Space, subject: &Subject, copies: usize) -> Result<()> {
+    eventually(async || holds!(space.status(subject.about.name).await?["readyCopies"] == copies)).await
+}
+
+/// The memory cgroup of the pod that holds the subject's copies.
+async fn pod_cgroup(space: &Space, subject: &Subject) -> Result<PathBuf> {
+    let pod = space.pods(subject.about.name, "copy").await?.pop().context("no pod")?;
+    let table = node::process(&pod, "/.germline/pod/hold")?.read("cgroup");
+    let path = |key, root| table.lines().find_map(|line| Some(format!("{root}{}", line.split_once(key)?.1)));
+    let container = path(":memory:", "/sys/fs/cgroup/memory").or(path("0::", "/sys/fs/cgroup")).context("no cgroup")?;
+    Ok(Path::new(&container).parent().context("no pod cgroup")?.into())
+}
+
+/// With the kernel's memory for page tables, namespaces and the like.
+fn charged(cgroup: &Path) -> Result<f64> {
+    let read = |name| fs::read_to_string(cgroup.join(name));
+    Ok(read("memory.current").or_else(|_| read("memory.usage_in_bytes"))?.trim().parse::<f64>()? / 1e6)
+}
+
+pub async fn growth(space: &Space, report: &mut Report) -> Result<()> {
+    // What earlier parts made them allocate would hide growth.
+    for workload in ["deployment/germline-gateway", "daemonset/germline-node"] {
+        cluster::kubectl(&format!("-n {SYSTEM} rollout restart {workload}")).await?;
+        cluster::kubectl(&format!("-n {SYSTEM} rollout status {workload}")).await?;
+    }
+    eventually(async || holds!(cluster::component("gateway").await?.len() == 1)).await?;
+    let [_, subject, _] = &Subject::all();
+    let (caller, mut made, mut readings) = (subject.serve(space, json!({})).await?, 0, Vec::new());
+    for total in CALLS {
+        let client = async |mut caller: Caller| {
+            for _ in 0..(total - made) / CLIENTS {
+                subject.call.time(&mut caller).await?;
+            }
+            anyhow::Ok(())
+        };
+        futures::stream::repeat_with(|| client(caller.again()))
+            .take(CLIENTS)
+            .buffer_unordered(CLIENTS)
+            .try_collect::<()>()
+            .await?;
+        made = total;
+        // The pool and the spare cgroups shrink first.
+        tokio::time::sleep(std::time::Duration::from_secs(35)).await;
+        ready(space, subject, 2).await?;
+        readings.push(reading(space, subject).await?);
+    }
+    for ((budget, name, unit, before), (.., after)) in readings[0].into_iter().zip(readings[1]) {
+        report.check(budget, About { name, has_budget: true }, [after, before], unit);
+    }
+    Ok(())
+}
+
+async fn reading(space: &Space, subject: &Subject) -> Result<[(&'static str, &'static str, &'static str, f64); 6]> {
+    let parts = futures::future::try_join_all(["gateway", "broker", "cloner"].map(machine::component)).await?;
+    let copies = node::processes(&space.pods(subject.about.name, "copy").await?[0]);
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let all = || parts.iter().flatten().chain(&copies);
+    let descriptors = |process: &Process| entries(process.0.join("fd"));
+    // A namespace lives while a thread is in it or a descriptor names it.
+    let threads = all().flat_map(|process| entries(process.0.join("task")));
+    let links = threads.flat_map(|thread| entries(thread.join("ns"))).chain(all().flat_map(descriptors));
+    let is_namespace =
+        |name: &PathBuf| !["/", "pipe", "socket", "anon"].iter().any(|other| name.to_string_lossy().starts_with(other));
+    let namespaces: BTreeSet<_> = links.flat_map(fs::read_link).filter(is_namespace).collect();
+    let cgroups = entries(pod_cgroup(space, subject).await?).filter(|entry| entry.is_dir());
+    let count = |name, count: usize| ("objectGrowth", name, "", count as f64);
+    Ok([
+        ("memoryGrowth", "the gateway", "MB", machine::megabytes(&parts[0])),
+        ("memoryGrowth", "the broker", "MB", machine::megabytes(&parts[1])),
+        count("descriptors", all().flat_map(descriptors).count()),
+        count("mounts", all().map(|process| process.read("mountinfo").lines().count()).sum()),
+        count("namespaces", namespaces.len()),
+        count("cgroups", cgroups.count()),
+    ])
+}

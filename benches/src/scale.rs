@@ -1,0 +1,72 @@
+//! Whether a call costs more among many servers, and whether a byte costs more in a large message.
+
+use anyhow::Result;
+use germline_e2e::{Caller, Space};
+use serde_json::json;
+
+use crate::machine;
+use crate::report::Report;
+use crate::samples::Samples;
+use crate::subject::{PACE, Subject};
+
+const MANY: usize = 30;
+const CALLS: usize = 100;
+const LARGE_CALLS: usize = 15;
+
+/// The few are measured before and after the many.
+pub async fn servers(space: &Space, report: &mut Report) -> Result<()> {
+    let subjects = Subject::all();
+    let mut callers =
+        futures::future::try_join_all(subjects.iter().map(|subject| subject.serve(space, json!({})))).await?;
+    let (mut few, mut many) = <([Samples; 3], [Samples; 3])>::default();
+    let measure = async |callers: &mut [Caller], samples: &mut [Samples]| {
+        machine::calm().await?;
+        for _ in 0..CALLS {
+            for ((subject, caller), samples) in subjects.iter().zip(&mut *callers).zip(&mut *samples) {
+                samples.push(subject.call.time_after(PACE, caller).await?);
+            }
+        }
+        anyhow::Ok(())
+    };
+    measure(&mut callers, &mut few).await?;
+
+    let others = Space::new("bench-others").await?;
+    let serve = async |(number, subject): (usize, &Subject)| {
+        others.serve(&format!("n{number}"), subject.spec("Process", json!({}))).await
+    };
+    futures::future::try_join_all(subjects.iter().cycle().enumerate().take(MANY - subjects.len()).map(serve)).await?;
+    measure(&mut callers, &mut many).await?;
+    machine::clear(&others).await?;
+    measure(&mut callers, &mut few).await?;
+
+    for ((subject, many), few) in subjects.iter().zip(many).zip(few) {
+        report.check("manyServers", subject.about, [many.median(), few.median()], "ms");
+    }
+    Ok(())
+}
+
+/// server-everything echoes the bytes, mcp-grafana puts them in a link, and mcp-server-time ignores them.
+pub async fn bytes(space: &Space, report: &mut Report) -> Result<()> {
+    for (subject, argument) in Subject::all().iter().zip(["padding", "message", "dashboardUid"]) {
+        let mut caller = subject.serve(space, json!({})).await?;
+        machine::calm().await?;
+        let mut sizes = [10_000_000, 1_000_000].map(|size| {
+            let mut call = subject.call.clone();
+            call.arguments[argument] =
+                format!("{}{}", call.arguments[argument].as_str().unwrap_or_default(), "x".repeat(size)).into();
+            (size, call, Samples::default())
+        });
+        for _ in 0..LARGE_CALLS {
+            for (_, call, samples) in &mut sizes {
+                samples.push(call.time_after(PACE * 4, &mut caller).await?);
+            }
+        }
+        report.check(
+            "largeMessages",
+            subject.about,
+            sizes.map(|(size, _, samples)| samples.median() * 1e6 / size as f64),
+            "ns",
+        );
+    }
+    Ok(())
+}
