@@ -1611,9 +1611,10 @@ spec:
                 properties:
                   calls:
                     description: >-
-                      Public calls that warm the server up before its checkpoint, with no data. Their
-                      requests to sinks fail unsent. They are made many times, and what they change in
-                      memory or in scratch is in every copy. Copies that are made by `Restart` get
+                      Public calls that warm the server up before its checkpoint, with no data. The
+                      requests that they make before they answer fail unsent; one that a copy puts off
+                      until it has a real call is sent. They are made many times, and what they change
+                      in memory or in scratch is in every copy. Copies that are made by `Restart` get
                       none.
                     items:
                       properties:

@@ -19,7 +19,8 @@ pub struct Startup {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), transform = rules(&[("self.all(e, has(e.url))", "a germline has no arguments, so its endpoints need a url")]))]
     pub endpoints: Vec<Endpoint>,
-    /// Public calls that warm the server up before its checkpoint, with no data. Their requests to sinks fail unsent. They are made many times,
+    /// Public calls that warm the server up before its checkpoint, with no data. The requests that they make before they answer fail
+    /// unsent; one that a copy puts off until it has a real call is sent. They are made many times,
     /// and what they change in memory or in scratch is in every copy. Copies that are made by `Restart` get none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]

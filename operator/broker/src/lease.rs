@@ -15,6 +15,8 @@ use germline_wire::node::Method;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio::sync::Mutex;
 
+const FORK_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// Dropping it kills the process in the pod, and removes the lease's checkpoint.
 pub struct Lease(Channel);
 
@@ -115,7 +117,7 @@ impl Lease {
 
     pub async fn fork(&self) -> io::Result<(Self, [OwnedFd; 3])> {
         let [connection, stdio @ ..] = self.0.descriptors::<4>(Request::Fork).await?;
-        Ok((Self::first_reply(connection.into()).await?.0, stdio))
+        Ok((tokio::time::timeout(FORK_TIMEOUT, Self::first_reply(connection.into())).await??.0, stdio))
     }
 
     pub async fn teach(&self) -> io::Result<()> {

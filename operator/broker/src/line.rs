@@ -138,6 +138,7 @@ impl Line {
     }
 
     pub fn report(&self) -> GermlineReport {
+        let (spent, draining) = self.pools.spent();
         GermlineReport {
             stage: self.stage.clone(),
             review: self.review.clone(),
@@ -148,7 +149,8 @@ impl Line {
                 .map(|(pool, may_sleep)| (pool.clone(), self.pools.report(pool, *may_sleep)))
                 .collect(),
             callers: self.pools.callers(),
-            spent: self.pools.spent(),
+            spent,
+            draining,
             drained: self.duty == Duty::Retire && self.pools.is_idle(),
         }
     }

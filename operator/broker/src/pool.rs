@@ -128,7 +128,7 @@ impl Pools {
             (Some(site), _) => sites.values().any(|(uid, _)| uid == site),
         });
         for (pool, (uid, site)) in sites {
-            let warm = warm.max((!self.health.get(&pool).is_some_and(|health| health.proven)).into());
+            let warm = warm.max(self.report(&pool, false).needs_proof().into());
             let have = self.slots.values().filter(|slot| slot.pool == pool && slot.site.is_some()).count() as u32;
             for _ in have..(warm + self.busy(&pool) + queued(&pool)).min(max) {
                 self.last_number += 1;
@@ -278,12 +278,16 @@ impl Pools {
         }
     }
 
-    pub fn spent(&self) -> BTreeSet<String> {
-        let spent = self.slots.iter().filter(|(_, slot)| slot.assigned && matches!(slot.state, State::Spent));
-        let is_used = |uid: &String| {
-            self.slots.values().any(|slot| slot.site.as_ref() == Some(uid) && matches!(slot.state, State::Busy))
-        };
-        spent.filter(|(uid, slot)| slot.site.is_none() && !is_used(uid)).map(|(uid, _)| uid.clone()).collect()
+    /// The pods that have been given up: those that can be deleted, and the sites in which a call still runs.
+    pub fn spent(&self) -> (BTreeSet<String>, BTreeSet<String>) {
+        let is_spent = |slot: &Slot| slot.assigned && slot.site.is_none() && matches!(slot.state, State::Spent);
+        let used: BTreeSet<_> =
+            self.slots.values().filter(|slot| matches!(slot.state, State::Busy)).flat_map(|slot| &slot.site).collect();
+        self.slots
+            .iter()
+            .filter(|(_, slot)| is_spent(slot))
+            .map(|(uid, _)| uid.clone())
+            .partition(|uid| !used.contains(uid))
     }
 
     pub fn is_idle(&self) -> bool {
@@ -319,6 +323,6 @@ mod tests {
         pools.assign(&[], &mut make);
         pools.tick(1, Duration::ZERO);
         pools.assign(&pods, &mut make);
-        assert_eq!((made, pools.spent()), (1, ["u".to_owned()].into()));
+        assert_eq!((made, pools.spent().0), (1, ["u".to_owned()].into()));
     }
 }

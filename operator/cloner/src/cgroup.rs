@@ -13,6 +13,8 @@ const MAX_TASKS: u64 = 512;
 const MEMORY: [&str; 2] = ["memory.max", "memory.limit_in_bytes"];
 const TASKS: [&str; 1] = ["pids.max"];
 const CPU: [&str; 2] = ["cpu.weight", "cpu.shares"];
+/// What version 2 keeps in the same cgroup as those.
+const INHERITED: [&str; 3] = ["memory.swap.max", "cpuset.cpus", "cpuset.mems"];
 /// Version 1 writes "no limit" as a huge number.
 const UNLIMITED: u64 = 1 << 60;
 
@@ -44,7 +46,12 @@ impl Cgroups {
             if [&MEMORY[..], &TASKS, &CPU].concat().iter().any(|file| folder.join(file).exists()) {
                 let own = folder.with_file_name(format!("germline-{}", hex::encode(name)));
                 fs::create_dir(&own).step("make a copy's cgroup")?;
-                share.own.push(own);
+                share.own.push(own.clone());
+                for setting in INHERITED.into_iter().filter(|setting| folder.join(setting).exists()) {
+                    fs::read(folder.join(setting))
+                        .and_then(|value| fs::write(own.join(setting), value))
+                        .step(format_args!("set {setting}"))?;
+                }
             } else {
                 share.borrowed.push(folder.clone());
             }

@@ -19,7 +19,7 @@ pub const HOSTNAME: &str = "germline";
 
 const MAX_BYTES: u64 = 512 << 20;
 const MAX_FILES: u64 = 200_000;
-const MAX_DEPTH: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 /// The parts that a checkpoint keeps. A copy that starts afresh may get only those that the server cannot write.
 pub const SAVED: [&str; 5] = ["config", "credentials", "tmp", "home", "shm"];
 pub const SUPPLIED: [&str; 1] = ["config"];

@@ -88,7 +88,8 @@ fn filters() -> std::result::Result<[BpfProgram; 2], seccompiler::BackendError> 
     let equal = |index, value| masked(index, !0, value);
 
     let mut allowed: BTreeMap<_, _> = ALLOWED.iter().chain(ALLOWED_ON_THIS_CPU).map(|call| (*call, vec![])).collect();
-    allowed.insert(SYS_clone, vec![SeccompRule::new(vec![masked(0, NAMESPACES, 0)?])?]);
+    // A sibling of the first process would have a parent that never reaps it.
+    allowed.insert(SYS_clone, vec![SeccompRule::new(vec![masked(0, NAMESPACES | CLONE_PARENT, 0)?])?]);
     allowed.insert(SYS_socketpair, vec![SeccompRule::new(vec![equal(0, AF_UNIX)?])?]);
     // Only families that the network namespace contains; AF_VSOCK, for one, reaches the hypervisor.
     let families = vec![

@@ -134,14 +134,16 @@ impl<'a> Germline<'a> {
         let mut missing = Vec::new();
         for sink in self.pools() {
             let pool = self.report?.pools.get(pool_name(sink))?;
-            // Even with `warm: 0`, one copy shows that the pool works.
-            let warm = if pool.dormant { 0 } else { server.spec.pool.warm.max((!pool.proven).into()) };
+
+            let warm = if pool.dormant { 0 } else { server.spec.pool.warm.max(pool.needs_proof().into()) };
             let wanted = match self.spec.shares_pods() {
                 true => usize::from(!pool.dormant),
                 false => (warm + pool.busy + pool.queued).min(server.spec.pool.max) as usize,
             };
-            let have =
-                self.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink) && !self.is_spent(copy));
+            let draining = &self.report?.draining;
+            let have = self.copies.iter().filter(|copy| {
+                label(copy, labels::SINK) == pool_name(sink) && !self.is_spent(copy) && !draining.contains(uid(copy))
+            });
             missing.extend(
                 (have.count()..wanted).map(|_| hold.copy_pod(server, &parent, sink, &self.policy.files_of(sink))),
             );

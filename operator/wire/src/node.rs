@@ -124,6 +124,7 @@ pub struct Process {
     pub per_caller: bool,
     /// With `isolation: Process`, how many copies a pod holds at most.
     pub per_pod: Option<u32>,
+    #[serde(default)]
     pub warm_up: Vec<PublicCall>,
 }
 
@@ -177,6 +178,9 @@ pub struct GermlineReport {
     pub pools: BTreeMap<PoolName, PoolReport>,
     /// The UIDs of copy pods that are to be deleted.
     pub spent: BTreeSet<String>,
+    /// Those of pods that are to be replaced now, and will be spent once their calls have ended.
+    #[serde(default)]
+    pub draining: BTreeSet<String>,
     /// The identities of the callers who have a copy here.
     pub callers: BTreeSet<String>,
     /// It is retired, and no call uses it any more.
@@ -250,6 +254,13 @@ pub struct PoolReport {
     pub dormant: bool,
     /// Why the latest copy did not become ready.
     pub fault: Option<Fault>,
+}
+
+impl PoolReport {
+    /// Whether a copy must be made even with `warm: 0`. A pool with a fault takes no call, so only this can mend it.
+    pub fn needs_proof(&self) -> bool {
+        !self.proven || self.fault.is_some()
+    }
 }
 
 /// A condition's reason and message. Neither may hold a call's data.

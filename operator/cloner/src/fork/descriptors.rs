@@ -61,6 +61,14 @@ impl Open {
         if read == unread.len() { Ok(unread) } else { self.unknown() }
     }
 
+    /// Older kernels do not say, but a read of such an eventfd takes only one.
+    fn is_semaphore(&self) -> io::Result<bool> {
+        let mut count = 2_u64.to_ne_bytes();
+        rustix::io::ioctl_fionbio(&self.file, true)?;
+        let _ = rustix::io::write(&self.file, &count);
+        Ok(rustix::io::read(&self.file, &mut count).map(|_| u64::from_ne_bytes(count) == 1)?)
+    }
+
     fn is_end_of_a_pair(&self) -> bool {
         let unnamed = |address: SocketAddrAny| address.addr_len() as usize == size_of::<sa_family_t>();
         sockopt::socket_domain(&self.file) == Ok(AddressFamily::UNIX)
@@ -77,14 +85,20 @@ impl Open {
         copies.chain((self.flags & O_NONBLOCK != 0).then(|| call!(SYS_fcntl, from, F_SETFL, self.flags & !O_ASYNC)))
     }
 
-    /// The calls that add what this epoll set watches.
-    fn watches(&self, script: &mut Script) -> Result<Vec<Call>> {
+    /// The calls that add what this epoll set watches. At a number that the server has closed, a copy may have the hatch.
+    fn watches(&self, all: &Descriptors, script: &mut Script) -> Result<Vec<Call>> {
         let mut watch = |line: &str| {
             let words: Vec<_> = line.split_whitespace().collect();
             let (events, data) =
                 (u32::from_str_radix(words.get(3)?, 16).ok()?, u64::from_str_radix(words.get(5)?, 16).ok()?);
             let event = script.bytes(&[&events.to_ne_bytes()[..], &data.to_ne_bytes()].concat());
-            Some(call!(SYS_epoll_ctl, self.number(), EPOLL_CTL_ADD, words[1].parse::<c_int>().ok()?, event))
+            Some(call!(
+                SYS_epoll_ctl,
+                self.number(),
+                EPOLL_CTL_ADD,
+                all.numbers().find(|number| words[1].parse() == Ok(*number))?,
+                event
+            ))
         };
         self.info
             .lines()
@@ -103,18 +117,20 @@ impl Descriptors {
             return refuse(format!("has more than {MAX_DESCRIPTORS} descriptors"));
         }
         let handle = super::open(process)?;
-        let inspect = |number, file| -> io::Result<Open> {
+        let inspect = |number, link, file| -> io::Result<Open> {
             Ok(Open {
                 numbers: Vec::new(),
                 flags: 0,
-                link: fs::read_link(format!("/proc/{process}/fd/{number}"))?,
+                link,
                 info: fs::read_to_string(format!("/proc/{process}/fdinfo/{number}"))?,
                 file,
             })
         };
         let (mut all, id) = (Vec::<Open>::new(), process.as_raw_pid());
         for number in numbers {
-            let open = inspect(number, super::take(&handle, number)?).step("inspect the server's descriptors")?;
+            let open =
+                inspect(number, super::path_of(process, &format!("fd/{number}"))?, super::take(&handle, number)?)
+                    .step("inspect the server's descriptors")?;
             let flags = open.field("flags", 8).unwrap_or_default() as c_int;
             let name = (number, flags & O_CLOEXEC != 0);
             // SAFETY: the call takes only numbers.
@@ -155,17 +171,16 @@ impl Descriptors {
                     continue;
                 }
                 "anon_inode:[eventfd]" => {
-                    let mode = if open.field("eventfd-semaphore", 10) == Some(1) { EFD_SEMAPHORE } else { 0 };
+                    let mode = if open.is_semaphore().step("try an eventfd")? { EFD_SEMAPHORE } else { 0 };
                     let count = open.field("eventfd-count", 16).unwrap_or_default();
                     calls.extend([call!(SYS_eventfd2, 0, mode), call!(SYS_write, next[0], script.words(&[count]), 8)]);
                 }
                 "anon_inode:[eventpoll]" => {
                     calls.push(call!(SYS_epoll_create1, 0));
-                    watches.extend(open.watches(script)?);
+                    watches.extend(open.watches(self, script)?);
                 }
                 _ if matches!(kind, FileType::RegularFile | FileType::Directory | FileType::CharacterDevice)
                     && link.starts_with('/')
-                    && status.st_nlink > 0
                     && !open.info.contains("\nlock:") =>
                 {
                     calls.push(call!(SYS_open, script.text(&open.link), open.flags & !(O_CREAT | O_TRUNC | O_EXCL)));

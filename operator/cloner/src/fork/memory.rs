@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use libc::*;
 use rustix::process::Pid;
 
-use super::refuse;
 use super::script::{Call, call};
+use super::{DELETED, refuse};
 use crate::error::{Result, Step};
 use crate::renew;
 
@@ -103,9 +103,13 @@ impl Mappings {
     pub fn survey(process: Pid) -> Result<Self> {
         let smaps = fs::read(format!("/proc/{process}/smaps")).step("list the server's mappings")?;
         let all = Self(parse(&String::from_utf8_lossy(&smaps)));
+        let is_scanned = |mapping: &&Mapping| mapping.protection != PROT_NONE || mapping.name.starts_with('/');
         if let Some(shared) = all.0.iter().find(|mapping| mapping.is_shared) {
             refuse(format!("has shared writable memory ({:?})", shared.name))
-        } else if all.with(PROT_READ | PROT_WRITE).map(|mapping| mapping.range.end - mapping.range.start).sum::<u64>()
+        } else if let Some(gone) = all.0.iter().find(|mapping| mapping.name.ends_with(DELETED)) {
+            // It could have holes, which forks would fill for each other.
+            refuse(format!("maps the deleted file {:?}", gone.name))
+        } else if all.0.iter().filter(is_scanned).map(|mapping| mapping.range.end - mapping.range.start).sum::<u64>()
             > MAX_MAPPED
         {
             refuse(format!("maps more than {} GiB", MAX_MAPPED >> 30))

@@ -28,6 +28,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread::Scope;
 
@@ -46,6 +47,8 @@ use crate::stdio::Stdio;
 
 /// How long a process may hold up its freezing, in seconds.
 const PATIENCE: u32 = 30;
+/// What the kernel adds to the name of a file that no longer has it.
+const DELETED: &str = " (deleted)";
 
 /// What a copy's thread tells the first one.
 enum News {
@@ -59,6 +62,12 @@ enum News {
 
 fn refuse<T>(why: impl Into<String>) -> Result<T> {
     Err(Error::Unforkable(why.into()))
+}
+
+/// Where one of a frozen process's links in `/proc` leads. The name of a deleted file could by now be anything's.
+fn path_of(process: Pid, link: &str) -> Result<PathBuf> {
+    let path = std::fs::read_link(format!("/proc/{process}/{link}")).step("read the server's links")?;
+    if path.to_string_lossy().ends_with(DELETED) { refuse(format!("uses the deleted file {path:?}")) } else { Ok(path) }
 }
 
 fn open(process: Pid) -> Result<OwnedFd> {

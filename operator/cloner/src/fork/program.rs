@@ -1,6 +1,6 @@
 //! What `/proc/self/exe` opens. A fork inherits it, and copies could signal through locks on that one inode.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
@@ -27,7 +27,7 @@ impl Program {
         script: &mut Script,
         mut make: impl FnMut(Call) -> Result<u64>,
     ) -> Result<Self> {
-        let path = fs::read_link(format!("/proc/{stem}/exe")).step("find the server's program")?;
+        let path = super::path_of(stem, "exe")?;
         let name = script.text(&path);
         script.store(memory)?;
         let file = make(call!(SYS_open, name, O_RDONLY))?;

@@ -3,10 +3,13 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
+use rustix::fs::SeekFrom;
 use rustix::mount::MountFlags;
 use rustix::process::Pid;
 
+use super::refuse;
 use crate::error::{Result, Step};
 use crate::mounts::{self, EMPTY, ROOT};
 use crate::place::Place;
@@ -18,6 +21,25 @@ const CHANGES: &str = "/tmp/changes";
 
 fn namespace(process: Pid) -> Result<File> {
     File::open(format!("/proc/{process}/ns/mnt")).step("open a fork's mount namespace")
+}
+
+/// Refuses a scratch that has a file with a hole. Reading one through a mapping fills it, for all later forks to see.
+pub fn survey(folder: &Path, depth: usize) -> Result<()> {
+    if depth > scratch::MAX_DEPTH + 1 {
+        return refuse(format!("has folders that are nested more than {} deep", scratch::MAX_DEPTH));
+    }
+    for entry in fs::read_dir(folder).step("list the scratch")? {
+        let (path, meta) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?))).step("list the scratch")?;
+        if meta.is_dir() {
+            survey(&path, depth + 1)?;
+        } else if meta.is_file() && meta.len() > 0 {
+            let file = File::open(&path).step("open a file of the scratch")?;
+            if rustix::fs::seek(file, SeekFrom::Hole(0)).step("look for holes in the scratch")? < meta.len() {
+                return refuse("has a sparse file in its scratch");
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Leaves in the stem's mount namespace only the two lower layers, where a lease stages them.
@@ -32,7 +54,7 @@ pub fn stage(place: &Place, stem: Pid) -> Result<()> {
             .try_for_each(fs::create_dir_all)
             .step("make the staging folders")?;
         layers.iter().try_for_each(|(layer, place)| {
-            mounts::attach(layer, place).and_then(|()| mounts::remount(place, MountFlags::RDONLY))
+            mounts::attach(layer, place).and_then(|()| mounts::remount(place, MountFlags::RDONLY | MountFlags::NODEV))
         })
     })
 }

@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use libc::*;
@@ -24,6 +26,7 @@ use crate::cgroup::Cgroups;
 use crate::error::{Result, Step};
 use crate::place::Place;
 use crate::pod::User;
+use crate::scratch;
 use crate::stdio::Stdio;
 
 /// A copy is handed its three pipes and at most three cgroups.
@@ -50,7 +53,8 @@ impl Stem {
         let (threads, instruction) = threads::freeze(&mut tracer, process, &place.pod.cgroups)?;
         let clocks = Clocks::stop(process).step("read the server's clocks")?;
         let (mappings, descriptors) = (Mappings::survey(process)?, Descriptors::survey(process)?);
-        let folder = fs::read_link(format!("/proc/{process}/cwd")).step("find the server's working folder")?;
+        let folder = super::path_of(process, "cwd")?;
+        root::survey(Path::new(scratch::PATH), 0)?;
         // What the stem spends on its children must not count against one copy's part.
         place.pod.cgroups.lift()?;
         mappings.include().try_for_each(|call| tracer.call(process, instruction, call).map(drop))?;
@@ -80,8 +84,12 @@ impl Stem {
         make(call!(SYS_close, 1))?;
         let used: BTreeSet<_> = descriptors.numbers().collect();
         used.range(1..).try_for_each(|number| make(call!(SYS_dup2, 0, *number)).map(drop))?;
-        let root = script.text("/");
+        let (root, default, old) = (script.text("/"), script.words(&[0; 4]), script.words(&[0; 4]));
         script.store(&memory)?;
+        // If the server ignores this signal, an ended copy's PID would be free at once.
+        make(call!(SYS_rt_sigaction, SIGCHLD, default, old, 8))?;
+        let mut on_child = [0; 32];
+        memory.read_exact_at(&mut on_child, old).step("read the stem's memory")?;
         make(call!(SYS_chdir, root))?;
         root::stage(place, pid)?;
 
@@ -92,7 +100,10 @@ impl Stem {
 
         let mut settle = vec![
             call!(SYS_chroot, script.text("/..")),
+            // First, so that nothing leads back to the stem's root.
+            call!(SYS_chdir, root),
             call!(SYS_chdir, script.text(&folder)),
+            call!(SYS_rt_sigaction, SIGCHLD, script.bytes(&on_child), 0, 8),
             call!(SYS_setsid),
             call!(SYS_open, script.text("/proc/self/ns/time_for_children"), O_RDONLY),
             call!(SYS_setns, first, CLONE_NEWTIME),
@@ -109,7 +120,7 @@ impl Stem {
             (thread, (index > 0).then(|| script.table(&[spawn])), script.table(&finish))
         };
         let threads = threads.into_iter().enumerate().map(tables).collect();
-        // With no signal at its end, a child stays until it is reaped, whatever the server did to SIGCHLD.
+
         let (clone, settle) = (script.table(&[call!(SYS_clone, CLONE_NEWPID)]), script.table(&settle));
         script.store(&memory)?;
         let steps = Arc::new(Steps { instruction: code, leave, proc, clocks, settle, threads });
