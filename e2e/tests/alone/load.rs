@@ -1,13 +1,13 @@
-//! More calls at once than a node can make pods for while other tests run.
+//! More calls at once than a node can serve in turn while other tests run.
 
 use anyhow::Result;
 use germline_e2e::servers::{IMAGE, example};
-use germline_e2e::{Space, items};
+use germline_e2e::{Space, Way, items};
 use serde_json::json;
 
 #[tokio::test]
 async fn fifty_concurrent_writes_to_server_memory_lose_none() -> Result<()> {
-    let space = Space::new("memory").await?;
+    let space = Space::of(Way::PROCESS_FORK, "memory").await?;
     space.claim_as("memory", "ReadWriteOnce").await?;
     let mut caller = space.serve("memory", example("memory", IMAGE)?).await?;
     let write = async |number| {
@@ -23,6 +23,6 @@ async fn fifty_concurrent_writes_to_server_memory_lose_none() -> Result<()> {
     };
     futures::future::try_join_all((0..50).map(write)).await?;
     let graph = caller.call("read_graph", json!({})).await?;
-    assert_eq!((items(&graph.json()?["entities"]).len(), &graph.meta("copies")[0]["method"]), (50, &json!("Restore")));
+    assert_eq!((items(&graph.json()?["entities"]).len(), &graph.meta("copies")[0]["method"]), (50, &json!("Fork")));
     Ok(())
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use germline_e2e::cluster::{self, repository};
 use germline_e2e::servers::{self, probe, with};
-use germline_e2e::{Space, StandIn, text, unique};
+use germline_e2e::{Space, StandIn, Way, in_ways, text, unique};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok};
@@ -112,9 +112,9 @@ async fn a_witness_is_found_and_verified_for_a_leak_and_an_edited_one_fails() ->
     Ok(())
 }
 
-#[tokio::test]
-async fn an_honest_or_a_random_server_has_no_witness_and_a_leak_of_replies_or_files_has() -> Result<()> {
-    let space = Space::new("no-witness").await?;
+in_ways!(an_honest_or_a_random_server_has_no_witness_and_a_leak_of_replies_or_files_has: PROCESS_FORK);
+async fn an_honest_or_a_random_server_has_no_witness_and_a_leak_of_replies_or_files_has(way: Way) -> Result<()> {
+    let space = Space::of(way, "no-witness").await?;
     let (api, stats) = (StandIn::start(&space, "api", ok).await?, StandIn::start(&space, "stats", ok).await?);
     space.secret("payroll", "salaries").await?;
     let files = json!([{"name": "payroll", "mountPath": "/data", "secret": {"secretName": "payroll"}}]);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Received, Reply, Space, StandIn, cluster, eventually, holds, node, text, unique};
+use germline_e2e::{Received, Reply, Space, StandIn, Way, cluster, eventually, holds, in_ways, node, text, unique};
 use serde_json::{Value, json};
 
 use crate::assert_has;
@@ -17,9 +17,9 @@ fn credential(key: &str, more: Value) -> Value {
     with(json!({"secretKeyRef": {"name": "api", "key": key}}), more)
 }
 
-#[tokio::test]
-async fn a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form() -> Result<()> {
-    let space = Space::new("places").await?;
+in_ways!(a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form);
+async fn a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form(way: Way) -> Result<()> {
+    let space = Space::of(way, "places").await?;
     let api = StandIn::start(&space, "api", echo).await?;
     space.secret_with("api", json!({"basic": "real:basic", "query": "real query/&", "form": "real+form"})).await?;
     let credentials = [
@@ -48,10 +48,10 @@ result = [Q, F, [reply['status'] for reply in result], result]",
     Ok(())
 }
 
-#[tokio::test]
-async fn an_oauth_server_works_and_never_sees_its_secret_or_its_access_token() -> Result<()> {
+in_ways!(an_oauth_server_works_and_never_sees_its_secret_or_its_access_token);
+async fn an_oauth_server_works_and_never_sees_its_secret_or_its_access_token(way: Way) -> Result<()> {
     const TOKEN: &str = "real/access-token";
-    let space = Space::new("oauth").await?;
+    let space = Space::of(way, "oauth").await?;
     let grant = |request: &Received| match request.bytes() {
         proof if proof.contains("real-secret") || proof.contains(&BASE64_STANDARD.encode("app:real-secret")) => {
             Reply::json(json!({"access_token": TOKEN, "token_type": "Bearer"}))
@@ -90,9 +90,9 @@ result = [get('the-authors-own').status_code, token, get(token).text]",
     Ok(())
 }
 
-#[tokio::test]
-async fn a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rotated_value() -> Result<()> {
-    let (space, secret) = (Space::new("plain").await?, unique("$(HOME)$$"));
+in_ways!(a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rotated_value: PROCESS_FORK, POD_RESTORE);
+async fn a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rotated_value(way: Way) -> Result<()> {
+    let (space, secret) = (Space::of(Way { method: "Auto", ..way }, "plain").await?, unique("$(HOME)$$"));
     let (api, stats) =
         (StandIn::start(&space, "api", crate::ok).await?, StandIn::start(&space, "stats", crate::ok).await?);
     space.secret_with("api", json!({"token": format!("{secret}\n"), "pem": "two\nlines\n"})).await?;
@@ -115,7 +115,7 @@ async fn a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rota
 
     let answer = caller.call("count", json!({})).await?;
     assert_eq!(answer.json()?, json!([format!("db://me:{secret}@db"), "two\nlines\n"]));
-    assert_eq!([0, 1].map(|index| text(&answer.meta("copies")[index]["method"])), ["Restart", "Restore"]);
+    assert_eq!([0, 1].map(|index| text(&answer.meta("copies")[index]["method"])), ["Restart", way.method]);
     assert_eq!(answer.meta("diverged"), &json!(["stats"]));
     assert_has(&stats.received()[0].bytes(), &["db://me:germline"]);
     assert!(!stats.received()[0].bytes().contains("lines"));

@@ -82,9 +82,9 @@ result.append(http(API + '/echo', 'POST', body=big)['body'] == big)",
     }
 }
 
-#[tokio::test]
-async fn a_sink_with_an_untrusted_certificate_gets_nothing() -> Result<()> {
-    let space = Space::new("untrusted").await?;
+in_ways!(a_sink_with_an_untrusted_certificate_gets_nothing);
+async fn a_sink_with_an_untrusted_certificate_gets_nothing(way: Way) -> Result<()> {
+    let space = Space::of(way, "untrusted").await?;
     let api = StandIn::start(&space, "api", ok).await?;
     let sink = json!({"name": "api", "receives": ["all"], "endpoints": [{"url": api.url("")}]});
     let answer = space

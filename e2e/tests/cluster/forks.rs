@@ -127,6 +127,33 @@ async fn what_cannot_be_forked_is_restored_or_restarted_and_the_status_says_why(
     Ok(())
 }
 
+/// A checkpoint holds none of these, so the server makes them when it is restored and asked for its tools again.
+#[tokio::test]
+async fn a_server_that_lays_a_trap_after_its_restore_is_not_forked() -> Result<()> {
+    let space = Space::new("traps").await?;
+    let traps = [
+        (
+            "folder",
+            "os.mkdir('/tmp/x'); os.chdir('/tmp/x'); os.rmdir('/tmp/x'); os.symlink('/proc/self/cwd/tmp', '/tmp/x (deleted)')",
+            "deleted file",
+        ),
+        ("hole", "Path('/tmp/x').touch(); os.truncate('/tmp/x', 2**20)", "sparse file"),
+    ];
+    let check = async |(name, trap, why)| {
+        let start = format!(
+            "honest, lists = answer, []
+def answer(method, params):
+    lists.append(method)
+    if method == 'tools/list' and lists.count(method) == 3: {trap}
+    return honest(method, params)"
+        );
+        space.serve(name, starting_with(&start)).await?;
+        assert_has(&text(&space.status(name).await?["copyMethodReason"]), &["cannot be forked", why]);
+        anyhow::Ok(())
+    };
+    futures::future::try_join_all(traps.map(check)).await.map(drop)
+}
+
 in_ways!(a_copy_that_exhausts_memory_or_forks_without_end_harms_no_other: PROCESS_FORK, PROCESS_RESTORE, PROCESS_RESTART);
 async fn a_copy_that_exhausts_memory_or_forks_without_end_harms_no_other(way: Way) -> Result<()> {
     let (space, resources) = (Space::of(way, "greedy").await?, json!({"limits": {"memory": "128Mi"}}));

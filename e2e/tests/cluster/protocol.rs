@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use germline_e2e::servers::{conformant, probe};
-use germline_e2e::{Answer, Caller, Space, StandIn, cluster, eventually, holds, items, node, text};
+use germline_e2e::{Answer, Caller, Space, StandIn, Way, cluster, eventually, holds, in_ways, items, node, text};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok, refusal};
@@ -131,9 +131,9 @@ async fn a_namespace_pages_its_lists_and_reports_collisions_and_long_names() -> 
     Ok(())
 }
 
-#[tokio::test]
-async fn a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it() -> Result<()> {
-    let space = Space::new("reads").await?;
+in_ways!(a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it);
+async fn a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it(way: Way) -> Result<()> {
+    let space = Space::of(way, "reads").await?;
     let (api, stats) = (StandIn::start(&space, "api", ok).await?, StandIn::start(&space, "stats", ok).await?);
     let sinks = json!([
         {"name": "api", "tools": [], "resources": ["test://template/*"], "receives": ["all"], "endpoints": [api.endpoint("")]},

@@ -94,7 +94,7 @@ async fn mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may(w
 
     done(&mut files, "write_file", json!({"path": "/drafts/b", "content": "draft"})).await?;
     assert_eq!(std::fs::read_to_string(documents.join("drafts/b"))?, "draft");
-    assert_has(&done(&mut files, "read_text_file", json!({"path": "/published/a"})).await?, &["final", "Restore"]);
+    assert_has(&done(&mut files, "read_text_file", json!({"path": "/published/a"})).await?, &["final", way.method]);
     assert_has(&files.call("write_file", json!({"path": "/published/c", "content": ""})).await?.text(), &["read-only"]);
     Ok(())
 }

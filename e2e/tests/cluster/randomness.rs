@@ -50,7 +50,9 @@ fn repeated(draws: &[Value]) -> Vec<usize> {
 in_ways!(python_node_and_go_draw_their_own_numbers_and_know_the_time);
 async fn python_node_and_go_draw_their_own_numbers_and_know_the_time(way: Way) -> Result<()> {
     let space = Space::of(way, "random").await?;
-    let (node, go) = (probe(json!({"command": ["node", "/opt/dice.mjs"]})), probe(json!({"command": ["/opt/dice"]})));
+    // Their generators are then fresh when they are frozen.
+    let dice = |command: &[&str]| probe(json!({"command": command, "startup": {"calls": [{"tool": "draw"}]}}));
+    let (node, go) = (dice(&["node", "/opt/dice.mjs"]), dice(&["/opt/dice"]));
     let (mut python, mut node, mut go) = tokio::try_join!(
         space
             .serve("python", python(json!({"startup": {"calls": [{"tool": "run", "arguments": {"code": "draw()"}}]}}))),

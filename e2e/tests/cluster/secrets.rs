@@ -151,7 +151,7 @@ result = http(API + '/' + C, 'POST', AUTH, C)"
     Ok(())
 }
 
-in_ways!(a_rotated_secret_is_used_by_a_copy_that_was_already_warm: PROCESS_FORK, POD_RESTORE);
+in_ways!(a_rotated_secret_is_used_by_a_copy_that_was_already_warm);
 async fn a_rotated_secret_is_used_by_a_copy_that_was_already_warm(way: Way) -> Result<()> {
     let mut test = Sinked::of(way, "rotate", "", json!({}), ok).await?;
     let (pod, before) = (test.space.pods("probe", "copy").await?.remove(0), test.space.status("probe").await?);

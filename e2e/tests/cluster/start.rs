@@ -85,9 +85,9 @@ async fn the_germline_and_every_copy_see_the_same_read_only_config() -> Result<(
     Ok(())
 }
 
-#[tokio::test]
-async fn only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers() -> Result<()> {
-    let (space, secret) = (Space::new("needs-sink").await?, unique("secret"));
+in_ways!(only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers: PROCESS_RESTART, POD_RESTART);
+async fn only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers(way: Way) -> Result<()> {
+    let (space, secret) = (Space::of(way, "needs-sink").await?, unique("secret"));
     let api = StandIn::start(&space, "api", ok).await?;
     space.secret("api", &secret).await?;
     let spec = |start: &str| {

@@ -83,9 +83,11 @@ def count():
     Ok(())
 }
 
-#[tokio::test]
-async fn calls_take_turns_over_all_germlines_and_a_server_that_starts_with_its_volume_misses_no_write() -> Result<()> {
-    let space = Space::new("turns").await?;
+in_ways!(calls_take_turns_over_all_germlines_and_a_server_that_starts_with_its_volume_misses_no_write: PROCESS_RESTART, POD_RESTART);
+async fn calls_take_turns_over_all_germlines_and_a_server_that_starts_with_its_volume_misses_no_write(
+    way: Way,
+) -> Result<()> {
+    let space = Space::of(way, "turns").await?;
     let folder = space.claim_as("state", "ReadWriteMany").await?;
     let env =
         json!([{"name": "PROBE_START", "value": "file = Path('/state/count'); at_start = int(file.read_text())"}]);

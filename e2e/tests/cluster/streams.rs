@@ -15,9 +15,9 @@ fn node(script: &str) -> String {
     )
 }
 
-#[tokio::test]
-async fn websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed() -> Result<()> {
-    let space = Space::new("streams").await?;
+in_ways!(websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed);
+async fn websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed(way: Way) -> Result<()> {
+    let space = Space::of(way, "streams").await?;
     let echo = |request: &Received| Reply::new(request.body.clone()).trailer("x-echo", request.header("authorization"));
     let (h2, h1) = (StandIn::start(&space, "h2", echo).await?, StandIn::start(&space, "h1", ok).await?);
     space.secret("api", "a-secret").await?;
