@@ -17,47 +17,43 @@ const SECRET: &str = "glsa_real";
 /// A place that the peer's server can read, in the germline's pod.
 const CA: &str = "/dev/shm/ca.crt";
 
-pub async fn one_request(space: &Space, report: &mut Report) -> Result<()> {
-    // It closes each connection, so the unconfined server needs a new one for each request too.
-    let api = StandIn::start(space, "api", |request| {
+/// It closes each connection, so the unconfined server needs a new one for each request too.
+pub async fn host(space: &Space) -> Result<StandIn> {
+    space.secret("api", SECRET).await?;
+    StandIn::start(space, "api", |request| {
         let title = if request.header("authorization") == format!("Bearer {SECRET}") { "Authorised" } else { "" };
         Reply::json(json!([{"uid": "abc", "title": title, "type": "dash-db"}])).header("connection", "close")
     })
-    .await?;
-    space.secret("api", SECRET).await?;
+    .await
+}
 
-    let ([python, node, go], url) = (Subject::all(), api.url("/"));
+/// A probe whose own call does nothing, and the call that makes a request.
+fn probe(name: &'static str, command: &'static [&'static str], idle: &str, request: &str) -> (Subject, Call) {
     let run = |code: &str, expected| Call::new("run", json!({"code": code}), expected);
-    let probe = |name, command, idle, base| Subject {
-        about: About { name, has_budget: true },
-        command,
-        call: run(idle, "1"),
-        ..base
-    };
-    for (mut subject, request, variable) in [
-        (
-            probe("python-urllib", servers::PROBE_PYTHON, "result = 1", python),
-            run(
-                &format!("result = http('{url}', headers={{'Authorization': 'Bearer ' + os.environ['TOKEN']}})"),
-                "Authorised",
-            ),
-            "TOKEN",
-        ),
-        (
-            probe("node-fetch", servers::PROBE_NODE, "return 1", node),
-            run(
-                &format!(
-                    "return (await fetch('{url}', {{headers: {{authorization: 'Bearer ' + process.env.TOKEN}}}})).json()"
-                ),
-                "Authorised",
-            ),
-            "TOKEN",
-        ),
-        (
-            Subject { env: vec![("GRAFANA_URL", api.url(""))], ..go },
-            Call::new("search_dashboards", json!({"query": "a"}), "Authorised"),
-            "GRAFANA_SERVICE_ACCOUNT_TOKEN",
-        ),
+    let ([base, ..], call, request) = (Subject::all(), run(idle, "1"), run(request, "Authorised"));
+    (
+        Subject { about: About { name, has_budget: true }, command, call, warm_up: vec![request.clone()], ..base },
+        request,
+    )
+}
+
+pub fn python(api: &StandIn) -> (Subject, Call) {
+    let request =
+        format!("result = http('{}', headers={{'Authorization': 'Bearer ' + os.environ['TOKEN']}})", api.url("/"));
+    probe("python-urllib", servers::PROBE_PYTHON, "result = 1", &request)
+}
+
+pub async fn one_request(space: &Space, report: &mut Report) -> Result<()> {
+    let (api, [.., go]) = (host(space).await?, Subject::all());
+    let fetch = format!(
+        "return (await fetch('{}', {{headers: {{authorization: 'Bearer ' + process.env.TOKEN}}}})).json()",
+        api.url("/")
+    );
+    let search = Call::new("search_dashboards", json!({"query": "a"}), "Authorised");
+    for ((mut subject, request), variable) in [
+        (python(&api), "TOKEN"),
+        (probe("node-fetch", servers::PROBE_NODE, "return 1", &fetch), "TOKEN"),
+        ((Subject { env: vec![("GRAFANA_URL", api.url(""))], ..go }, search), "GRAFANA_SERVICE_ACCOUNT_TOKEN"),
     ] {
         subject.warm_up = vec![subject.call.clone(), request.clone()];
         let mut sink = api.sink("");

@@ -70,7 +70,7 @@ async fn less_warm(space: &Space, report: &mut Report, subject: &Subject, warm: 
 }
 
 /// Where the mean call's time went, by the components' own metrics.
-async fn breakdown(
+pub async fn breakdown(
     space: &Space,
     report: &mut Report,
     subject: &str,
@@ -112,7 +112,7 @@ pub async fn two_copies(space: &Space, report: &mut Report) -> Result<()> {
             sides.push((space.serve(name, subject.spec("Pod", json!({"sinks": sinks}))).await?, Samples::default()));
         }
         machine::calm().await?;
-        for _ in 0..SLOW_CALLS {
+        for _ in 0..SLOW_CALLS * 3 / 5 {
             for (caller, samples) in &mut sides {
                 samples.push(subject.call.time_after(POD_PACE, caller).await?);
             }

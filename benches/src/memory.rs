@@ -5,17 +5,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt};
+
 use germline_e2e::cluster::{self, SYSTEM};
 use germline_e2e::node::{self, Process};
 use germline_e2e::{Caller, Space, eventually, holds};
 use serde_json::json;
 
-use crate::machine;
 use crate::peer::Peer;
 use crate::rate::CLIENTS;
 use crate::report::{About, Report};
 use crate::subject::Subject;
+use crate::{https, machine};
 
 const COPIES: usize = 100;
 const CALLS: [usize; 2] = [2_000, 20_000];
@@ -28,6 +28,7 @@ pub async fn ready_copies(space: &Space, report: &mut Report) -> Result<()> {
         )
     };
     for subject in &Subject::all() {
+        restart("node", "daemonset").await?;
         let before = on_the_node().await?;
         subject.serve(space, json!({"pool": {"warm": COPIES, "max": COPIES}})).await?;
         ready(space, subject, COPIES).await?;
@@ -41,6 +42,14 @@ pub async fn ready_copies(space: &Space, report: &mut Report) -> Result<()> {
         machine::clear(space).await?;
     }
     Ok(())
+}
+
+/// What earlier work made a component allocate would hide its growth.
+async fn restart(component: &str, kind: &str) -> Result<()> {
+    for action in ["restart", "status"] {
+        cluster::kubectl(&format!("-n {SYSTEM} rollout {action} {kind}/germline-{component}")).await?;
+    }
+    eventually(async || holds!(cluster::component(component).await?.len() == 1)).await
 }
 
 async fn ready(space: &Space, subject: &Subject, copies: usize) -> Result<()> {
@@ -63,31 +72,32 @@ fn charged(cgroup: &Path) -> Result<f64> {
 }
 
 pub async fn growth(space: &Space, report: &mut Report) -> Result<()> {
-    // What earlier parts made them allocate would hide growth.
-    for workload in ["deployment/germline-gateway", "daemonset/germline-node"] {
-        cluster::kubectl(&format!("-n {SYSTEM} rollout restart {workload}")).await?;
-        cluster::kubectl(&format!("-n {SYSTEM} rollout status {workload}")).await?;
-    }
-    eventually(async || holds!(cluster::component("gateway").await?.len() == 1)).await?;
-    let [_, subject, _] = &Subject::all();
-    let (caller, mut made, mut readings) = (subject.serve(space, json!({})).await?, 0, Vec::new());
+    restart("gateway", "deployment").await?;
+    restart("node", "daemonset").await?;
+    let (api, [time, everything, _]) = (https::host(space).await?, Subject::all());
+    let (probe, call) = https::python(&api);
+    let probe = Subject { call, ..probe };
+    let callers = tokio::try_join!(
+        time.serve(space, json!({})),
+        everything.serve(space, json!({})),
+        probe.serve(space, json!({"sinks": [api.sink("")]}))
+    )?;
+    let (subjects, callers, mut made, mut readings) =
+        ([time, everything, probe], <[Caller; 3]>::from(callers), 0, Vec::new());
     for total in CALLS {
-        let client = async |mut caller: Caller| {
-            for _ in 0..(total - made) / CLIENTS {
-                subject.call.time(&mut caller).await?;
+        let client = async |first| {
+            let mut callers = callers.each_ref().map(Caller::again);
+            for turn in (0..subjects.len()).cycle().skip(first).take((total - made) / CLIENTS) {
+                subjects[turn].call.time(&mut callers[turn]).await?;
             }
             anyhow::Ok(())
         };
-        futures::stream::repeat_with(|| client(caller.again()))
-            .take(CLIENTS)
-            .buffer_unordered(CLIENTS)
-            .try_collect::<()>()
-            .await?;
+        futures::future::try_join_all((0..CLIENTS).map(client)).await?;
         made = total;
         // The pool and the spare cgroups shrink first.
         tokio::time::sleep(std::time::Duration::from_secs(35)).await;
-        ready(space, subject, 2).await?;
-        readings.push(reading(space, subject).await?);
+        futures::future::try_join_all(subjects.iter().map(|subject| ready(space, subject, 2))).await?;
+        readings.push(reading(space, &subjects).await?);
     }
     for ((budget, name, unit, before), (.., after)) in readings[0].into_iter().zip(readings[1]) {
         report.check(budget, About { name, has_budget: true }, [after, before], unit);
@@ -95,9 +105,10 @@ pub async fn growth(space: &Space, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-async fn reading(space: &Space, subject: &Subject) -> Result<[(&'static str, &'static str, &'static str, f64); 6]> {
+async fn reading(space: &Space, subjects: &[Subject]) -> Result<[(&'static str, &'static str, &'static str, f64); 6]> {
     let parts = futures::future::try_join_all(["gateway", "broker", "cloner"].map(machine::component)).await?;
-    let copies = node::processes(&space.pods(subject.about.name, "copy").await?[0]);
+    let copies: Vec<_> = cluster::pods(&space.name, "").await?.iter().flat_map(node::processes).collect();
+    let pods = futures::future::try_join_all(subjects.iter().map(|subject| pod_cgroup(space, subject))).await?;
     let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let all = || parts.iter().flatten().chain(&copies);
     let descriptors = |process: &Process| entries(process.0.join("fd"));
@@ -107,7 +118,7 @@ async fn reading(space: &Space, subject: &Subject) -> Result<[(&'static str, &'s
     let is_namespace =
         |name: &PathBuf| !["/", "pipe", "socket", "anon"].iter().any(|other| name.to_string_lossy().starts_with(other));
     let namespaces: BTreeSet<_> = links.flat_map(fs::read_link).filter(is_namespace).collect();
-    let cgroups = entries(pod_cgroup(space, subject).await?).filter(|entry| entry.is_dir());
+    let cgroups = pods.into_iter().flat_map(entries).filter(|entry| entry.is_dir());
     let count = |name, count: usize| ("objectGrowth", name, "", count as f64);
     Ok([
         ("memoryGrowth", "the gateway", "MB", machine::megabytes(&parts[0])),

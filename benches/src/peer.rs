@@ -15,8 +15,8 @@ use crate::subject::Subject;
 
 /// Marks the peers' servers in the machine's process list.
 const MARK: &str = "GERMLINE_PEER=1";
-/// Enough for the runtimes to compile the path of a call.
-const WARM_UP_CALLS: usize = 500;
+/// As many as a germline gets at most.
+const WARM_UP_CALLS: usize = 1000;
 
 pub struct Peer {
     pub caller: Caller,

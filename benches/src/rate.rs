@@ -18,11 +18,11 @@ pub const CLIENTS: usize = 16;
 /// Calls in this first part of a run empty the pool, and are not counted.
 const RAMP: Duration = Duration::from_secs(5);
 const WINDOW: Duration = Duration::from_secs(60);
-const SHORT_WINDOW: Duration = Duration::from_secs(30);
+const SHORT_WINDOW: Duration = Duration::from_secs(25);
 
 /// How often a second the clients, each with a state of its own, finish `work`; and how often they did in all.
 async fn sustain<T>(
-    window: Duration,
+    (clients, window): (usize, Duration),
     state: impl Fn() -> T,
     work: impl AsyncFn(&mut T) -> Result<()>,
 ) -> Result<[f64; 2]> {
@@ -35,13 +35,13 @@ async fn sustain<T>(
         }
         anyhow::Ok(ends)
     };
-    let ends = futures::future::try_join_all((0..CLIENTS).map(client)).await?.concat();
+    let ends = futures::future::try_join_all((0..clients).map(client)).await?.concat();
     let counted = ends.iter().filter(|end| (RAMP..RAMP + window).contains(*end)).count();
     Ok([counted as f64 / window.as_secs_f64(), ends.len() as f64])
 }
 
 async fn calls(window: Duration, subject: &Subject, caller: &Caller) -> Result<[f64; 2]> {
-    sustain(window, || caller.again(), async |caller| subject.call.time(caller).await.map(drop)).await
+    sustain((CLIENTS, window), || caller.again(), async |caller| subject.call.time(caller).await.map(drop)).await
 }
 
 pub async fn processes(space: &Space, report: &mut Report) -> Result<()> {
@@ -72,7 +72,7 @@ pub async fn processes(space: &Space, report: &mut Report) -> Result<()> {
         );
 
         machine::calm().await?;
-        let [theirs, _] = calls(WINDOW, subject, &peer.caller).await?;
+        let [theirs, _] = calls(SHORT_WINDOW, subject, &peer.caller).await?;
         report.check("processRate", subject.about, [ours, theirs], "a second");
         drop(peer);
         machine::clear(space).await?;
@@ -90,7 +90,12 @@ pub async fn pods(space: &Space, report: &mut Report) -> Result<()> {
         await_condition(api.clone(), &name, conditions::is_pod_running()).await?;
         Ok(api.delete(&name, &DeleteParams::default().grace_period(0)).await.map(drop)?)
     };
-    let [bare, _] = sustain(SHORT_WINDOW, || (), live_and_die).await?;
+    let mut bare = 0.0;
+    // A pod's status lags behind its start, which could hold back too few at a time.
+    for at_once in [CLIENTS, CLIENTS * 2] {
+        machine::clear(space).await?;
+        bare = sustain((at_once, SHORT_WINDOW), || (), live_and_die).await?[0].max(bare);
+    }
     for subject in &Subject::all() {
         machine::clear(space).await?;
         let caller = space.serve("pods", subject.spec("Pod", json!({}))).await?;

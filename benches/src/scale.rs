@@ -4,6 +4,7 @@ use anyhow::Result;
 use germline_e2e::{Caller, Space};
 use serde_json::json;
 
+use crate::latency::breakdown;
 use crate::machine;
 use crate::report::Report;
 use crate::samples::Samples;
@@ -48,23 +49,27 @@ pub async fn servers(space: &Space, report: &mut Report) -> Result<()> {
 /// server-everything echoes the bytes, mcp-grafana puts them in a link, and mcp-server-time ignores them.
 pub async fn bytes(space: &Space, report: &mut Report) -> Result<()> {
     for (subject, argument) in Subject::all().iter().zip(["padding", "message", "dashboardUid"]) {
-        let mut caller = subject.serve(space, json!({})).await?;
+        let mut sides = Vec::new();
+        for megabytes in [10, 1] {
+            let (mut call, name) = (subject.call.clone(), format!("{}-{megabytes}", subject.about.name));
+            let start = call.arguments[argument].as_str().unwrap_or_default();
+            call.arguments[argument] = format!("{start}{}", "x".repeat(megabytes * 1_000_000)).into();
+            let caller = space.serve(&name, subject.spec("Process", json!({}))).await?;
+            sides.push((megabytes, name, call, caller, Samples::default()));
+        }
         machine::calm().await?;
-        let mut sizes = [10_000_000, 1_000_000].map(|size| {
-            let mut call = subject.call.clone();
-            call.arguments[argument] =
-                format!("{}{}", call.arguments[argument].as_str().unwrap_or_default(), "x".repeat(size)).into();
-            (size, call, Samples::default())
-        });
         for _ in 0..LARGE_CALLS {
-            for (_, call, samples) in &mut sizes {
-                samples.push(call.time_after(PACE * 4, &mut caller).await?);
+            for (.., call, caller, samples) in &mut sides {
+                samples.push(call.time_after(PACE * 4, caller).await?);
             }
+        }
+        for (megabytes, name, .., samples) in &sides {
+            breakdown(space, report, subject.about.name, &format!("Process, {megabytes} MB"), name, samples).await?;
         }
         report.check(
             "largeMessages",
             subject.about,
-            sizes.map(|(size, _, samples)| samples.median() * 1e6 / size as f64),
+            [0, 1].map(|side| sides[side].4.median() / sides[side].0 as f64),
             "ns",
         );
     }
