@@ -31,7 +31,7 @@ async fn main() -> Result<ExitCode> {
     for part in PARTS.into_iter().filter(|part| asked.is_empty() || asked.iter().any(|other| other == part)) {
         eprintln!("==> Measuring: {part}");
         let (space, report) = (&Space::new("bench").await?, &mut report);
-        match part {
+        let measured = match part {
             "latency" => latency::against_peers(space, report).await,
             "copies" => latency::two_copies(space, report).await,
             "rate" => rate::processes(space, report).await,
@@ -41,7 +41,11 @@ async fn main() -> Result<ExitCode> {
             "growth" => memory::growth(space, report).await,
             "servers" => scale::servers(space, report).await,
             _ => scale::bytes(space, report).await,
-        }?;
+        };
+        // The other parts are still worth their time.
+        report.missed.extend(
+            measured.err().map(|error| format!("the part {part} failed: {error:#}")).inspect(|why| eprintln!("{why}")),
+        );
         machine::clear(space).await?;
     }
     println!("{}", report.tables());

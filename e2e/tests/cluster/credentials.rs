@@ -51,7 +51,8 @@ result = [Q, F, [reply['status'] for reply in result], result]",
 in_ways!(an_oauth_server_works_and_never_sees_its_secret_or_its_access_token);
 async fn an_oauth_server_works_and_never_sees_its_secret_or_its_access_token(way: Way) -> Result<()> {
     const TOKEN: &str = "real/access-token";
-    let space = Space::of(way, "oauth").await?;
+    // The control's Plain credential rules out forcing any other method.
+    let space = Space::of(if way.method == "Restart" { way } else { Way { method: "Auto", ..way } }, "oauth").await?;
     let grant = |request: &Received| match request.bytes() {
         proof if proof.contains("real-secret") || proof.contains(&BASE64_STANDARD.encode("app:real-secret")) => {
             Reply::json(json!({"access_token": TOKEN, "token_type": "Bearer"}))
@@ -84,6 +85,7 @@ result = [get('the-authors-own').status_code, token, get(token).text]",
         );
         let answer = caller.run(&code).await?;
         assert_eq!(api.received().pop().expect("a request").header("authorization"), format!("Bearer {TOKEN}"));
+        assert_eq!(answer.meta("copies")[0]["method"], if is_held { way.method } else { "Restart" });
         // Control: with a Plain secret, the server has the token, and may use any other.
         assert_eq!((answer.text().contains(TOKEN), answer.json()?[0] == 403), (!is_held, is_held), "{answer:?}");
     }

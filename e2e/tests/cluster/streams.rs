@@ -1,5 +1,7 @@
 //! WebSockets, HTTP/2 and plain TCP toward a sink.
 
+use std::sync::atomic::{AtomicU8, Ordering};
+
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
 use germline_e2e::{Daemon, Received, Reply, Space, StandIn, Way, in_ways};
@@ -73,9 +75,15 @@ async fn tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does(way:
     let (stats, (heard, mut hear)) =
         (StandIn::start(&space, "stats", ok).await?, tokio::sync::mpsc::unbounded_channel());
     let hosts = ["a", "b"].map(|name| format!("{name}.{}.example", space.name));
+    static NEXT_ADDRESS: AtomicU8 = AtomicU8::new(220);
     for (host, number) in hosts.iter().zip([201, 202]) {
-        let (listener, heard) =
-            (tokio::net::TcpListener::bind(Daemon::address(host, number, 7000).await?).await?, heard.clone());
+        let (listener, heard) = (
+            tokio::net::TcpListener::bind(
+                Daemon::address(host, NEXT_ADDRESS.fetch_add(1, Ordering::Relaxed), 7000).await?,
+            )
+            .await?,
+            heard.clone(),
+        );
         tokio::spawn(async move {
             // It speaks first, as databases do.
             while let Ok((mut stream, _)) = listener.accept().await {
