@@ -9,9 +9,12 @@ ARG BASE_IMAGE=docker.io/library/debian:trixie-slim
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked -p germline -p germline-cloner -p germline-hold \
+# Or dev, for the tests.
+ARG PROFILE=release
+RUN cargo build --profile "$PROFILE" --locked -p germline -p germline-cloner -p germline-hold \
     && mkdir /out \
-    && cp target/release/germline target/release/germline-cloner target/release/germline-hold /out
+    && cd "target/$(echo "$PROFILE" | sed s/^dev$/debug/)" \
+    && cp germline germline-cloner germline-hold /out
 
 FROM ${BASE_IMAGE}
 RUN apt-get update \

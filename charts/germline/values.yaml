@@ -83,6 +83,13 @@ egress:
     configMapName: ""
     key: ca.crt
 
+# How the controller reads images' signatures. It also uses egress.proxy and egress.caBundle.
+registries:
+  # Registries, as HOST or HOST:PORT, that speak plain HTTP.
+  plainHTTP: []
+  # A kubernetes.io/dockerconfigjson Secret in Germline's namespace. The controller cannot read a server's imagePullSecrets.
+  credentialsSecretName: ""
+
 # Needs the Prometheus Operator's CRDs.
 podMonitor:
   enabled: false

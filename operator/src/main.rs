@@ -29,14 +29,19 @@ enum Command {
     /// Find or verify proof that a server would leak a withheld source.
     #[command(subcommand)]
     Witness(cli::witness::Command),
+    /// Print the keys that sign receipts, or verify a receipt.
+    #[command(subcommand)]
+    Receipt(cli::receipt::Command),
     /// Reconcile GermlineTools into pods, NetworkPolicies and status.
     Controller(Role<germline_controller::Options>),
     /// Serve the MCP endpoint.
     Gateway(Role<germline_gateway::Options>),
     /// Keep a node's copies ready, and run calls on them.
     Broker(Role<germline_broker::Options>),
-    /// Print the CustomResourceDefinition.
+    /// Print a CustomResourceDefinition.
     Crd {
+        #[arg(default_value = "GermlineTool", value_parser = ["GermlineTool", "GermlinePolicy"], ignore_case = true)]
+        kind: String,
         /// Print its fields as Markdown tables instead.
         #[arg(long)]
         markdown: bool,
@@ -51,6 +56,12 @@ struct Role<O: clap::Args> {
     operation: Operation,
 }
 
+fn crd(kind: &str, markdown: bool) -> anyhow::Result<()> {
+    let crd =
+        if kind.eq_ignore_ascii_case("GermlinePolicy") { germline_api::policy_crd() } else { germline_api::crd() };
+    cli::print(&if markdown { germline_api::reference_of(&crd) } else { serde_saphyr::to_string(&crd)? })
+}
+
 fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let result = match Cli::parse().command {
@@ -59,14 +70,11 @@ fn main() -> ExitCode {
         Command::Connect(options) => cli::block_on(cli::connect::run(options)).map(done),
         Command::Import(options) => cli::block_on(cli::import::run(options)),
         Command::Witness(command) => cli::block_on(cli::witness::run(command)),
+        Command::Receipt(command) => cli::block_on(cli::receipt::run(command)),
         Command::Controller(role) => role.operation.run(role.options, germline_controller::run).map(done),
         Command::Gateway(role) => role.operation.run(role.options, germline_gateway::run).map(done),
         Command::Broker(role) => role.operation.run(role.options, germline_broker::run).map(done),
-        Command::Crd { markdown: true } => cli::print(&germline_api::reference()).map(done),
-        Command::Crd { markdown: false } => serde_saphyr::to_string(&germline_api::crd())
-            .map_err(Into::into)
-            .and_then(|yaml| cli::print(&yaml))
-            .map(done),
+        Command::Crd { kind, markdown } => crd(&kind, markdown).map(done),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {}", cli::printable(&format!("{error:#}")));

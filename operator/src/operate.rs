@@ -36,7 +36,8 @@ impl Operation {
         E: std::error::Error,
     {
         // Libraries log the messages that pass through them, so no level turns their logs on.
-        let own = Targets::new().with_target("germline", self.log_level);
+        let own =
+            Targets::new().with_target("germline", self.log_level).with_target(germline_gateway::AUDIT, Level::INFO);
         tracing_subscriber::registry()
             .with(tracing_subscriber::fmt::layer().json().flatten_event(true))
             .with(own)

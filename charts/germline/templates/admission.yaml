@@ -72,13 +72,37 @@ spec:
   matchConditions:
     - name: the-controller
       expression: request.userInfo.username == '{{ $controller }}'
+    - name: not-the-receipt-keys
+      expression: >-
+        !(request.resource.resource == 'configmaps' && request.namespace == '{{ .Release.Namespace }}' &&
+          object != null && object.metadata.?name.orValue('') == 'germline-receipt-keys')
   validations:
     - expression: >-
         (object == null || 'germline.dev/server' in object.metadata.?labels.orValue({})) &&
         (oldObject == null || 'germline.dev/server' in oldObject.metadata.?labels.orValue({}))
       message: Germline's controller may write only objects with the label germline.dev/server
       reason: Forbidden
-{{- range list "reserved-pod-metadata" "authors-may-create-pods" "controller-scope" }}
+---
+# The controller trusts what it wrote there about an image's digest and signers.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: germline-reserved-status
+  labels:
+    {{- include "germline.labels" (list . "admission") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [germline.dev], apiVersions: ["*"], operations: [UPDATE], resources: [germlinetools/status]}
+  matchConditions:
+    - name: not-the-controller
+      expression: request.userInfo.username != '{{ $controller }}'
+  validations:
+    - expression: object.?status.?images.orValue([]) == oldObject.?status.?images.orValue([])
+      message: status.images is reserved for Germline's controller
+      reason: Forbidden
+{{- range list "reserved-pod-metadata" "authors-may-create-pods" "controller-scope" "reserved-status" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

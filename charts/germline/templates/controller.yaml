@@ -32,6 +32,30 @@ spec:
             - {{ printf "--allow-cidr=%s" . | quote }}
             {{- end }}
             {{- with include "germline.proxyArgs" . }}{{ trim . | nindent 12 }}{{ end }}
+            {{- /* `helm upgrade --reuse-values` from a chart without these leaves them unset. */}}
+            {{- $registries := .Values.registries | default dict }}
+            {{- range $registries.plainHTTP }}
+            - {{ printf "--plain-http-registry=%s" . | quote }}
+            {{- end }}
+            {{- if $registries.credentialsSecretName }}
+            - --registry-credentials=/etc/germline/registries/.dockerconfigjson
+            {{- end }}
+          {{- with include "germline.egressEnv" . }}
+          env: {{- trim . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}
           resources: {{- toYaml .Values.controller.resources | nindent 12 }}
+          {{- if or $registries.credentialsSecretName .Values.egress.caBundle.configMapName }}
+          volumeMounts:
+            {{- if $registries.credentialsSecretName }}
+            - {name: registries, mountPath: /etc/germline/registries, readOnly: true}
+            {{- end }}
+            {{- with include "germline.caMount" . }}{{ trim . | nindent 12 }}{{ end }}
+      volumes:
+        {{- with $registries.credentialsSecretName }}
+        - name: registries
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with include "germline.caVolume" . }}{{ trim . | nindent 8 }}{{ end }}
+          {{- end }}

@@ -1,4 +1,7 @@
 {{- /* A template, and not in the chart's crds/ folder, because Helm never upgrades what is there. */ -}}
-{{- $crd := .Files.Get "files/germlinetools.yaml" | fromYaml }}
+{{- range list "germlinetools" "germlinepolicies" }}
+{{- $crd := $.Files.Get (printf "files/%s.yaml" .) | fromYaml }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
-{{- toYaml $crd }}
+---
+{{ toYaml $crd }}
+{{- end }}

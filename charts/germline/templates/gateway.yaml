@@ -56,14 +56,17 @@ spec:
           resources: {{- toYaml .Values.gateway.resources | nindent 12 }}
           volumeMounts:
             - {name: tls, mountPath: /etc/germline/tls, readOnly: true}
+            - {name: receipt, mountPath: /etc/germline/receipt, readOnly: true}
             {{- if .Values.gateway.tls.secretName }}
             - {name: public, mountPath: /etc/germline/public, readOnly: true}
             {{- end }}
             {{- with include "germline.caMount" . }}{{ trim . | nindent 12 }}{{ end }}
       volumes:
-        # The controller issues it.
+        # The controller issues these two.
         - name: tls
           secret: {secretName: germline-controller-tls-gateway}
+        - name: receipt
+          secret: {secretName: germline-receipt-key}
         {{- with .Values.gateway.tls.secretName }}
         - name: public
           secret: {secretName: {{ quote . }}}

@@ -29,6 +29,8 @@ metadata:
     {{- include "germline.labels" (list . "controller") | nindent 4 }}
 rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [list, watch]}
+  - {apiGroups: [germline.dev], resources: [germlinepolicies], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [germline.dev], resources: [germlinetools/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
@@ -54,6 +56,8 @@ rules:
       - germline-controller-tls-{{ . }}
       {{- end }}
     verbs: [get, update]
+  - {apiGroups: [""], resources: [secrets], resourceNames: [germline-receipt-key], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [germline-receipt-keys], verbs: [get, update]}
   # The owner of those Secrets.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [germline-controller], verbs: [get]}
 ---
@@ -75,3 +79,19 @@ metadata:
 rules:
   # To find the brokers.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+---
+# Whoever holds a receipt needs these public keys.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "germline.metadata" (list . "receipt-keys") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [germline-receipt-keys], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "germline.metadata" (list . "receipt-keys") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: germline-receipt-keys}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}

@@ -1,7 +1,8 @@
-//! The `GermlineTool` custom resource, and the other names that Germline uses in the Kubernetes API.
+//! The custom resources `GermlineTool` and `GermlinePolicy`, and the other names that Germline uses in the Kubernetes API.
 //!
 //! The doc comments of the spec and status types are the CRD's field descriptions, and so are written for users.
 
+mod ceiling;
 mod credential;
 mod file;
 pub mod labels;
@@ -15,10 +16,11 @@ mod start;
 mod status;
 pub mod watch;
 
+pub use ceiling::*;
 pub use credential::*;
 pub use file::*;
-pub use reference::reference;
-pub use schema::crd;
+pub use reference::{reference, reference_of};
+pub use schema::{crd, policy_crd};
 pub use sink::*;
 pub use spec::*;
 pub use start::*;

@@ -33,6 +33,7 @@ impl GermlineToolSpec {
             startup_timeout: duration(self.startup.timeout.as_deref().unwrap_or(timeout)),
             needs_sink: self.startup.sink.is_some(),
             per_caller: self.keep().is_some(),
+            pin: self.pin(),
             per_pod: self.shares_pods().then_some(self.pool.max),
             warm_up: self
                 .startup

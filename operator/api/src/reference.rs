@@ -5,14 +5,17 @@ use std::fmt::Write;
 use serde_json::Value;
 
 /// Fields whose types are Kubernetes's own, and are documented there.
-const BORROWED: [&str; 4] = ["affinity", "tolerations", "imagePullSecrets", "conditions"];
+const BORROWED: [&str; 5] = ["namespaceSelector", "affinity", "tolerations", "imagePullSecrets", "conditions"];
 
 /// The tables of `docs/germlinetool.md`.
 pub fn reference() -> String {
-    let crd = crate::crd();
+    reference_of(&crate::crd())
+}
+
+pub fn reference_of(crd: &Value) -> String {
     let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
     let mut page = String::new();
-    for part in ["spec", "status"] {
+    for part in ["spec", "status"].into_iter().filter(|part| root[part].is_object()) {
         let _ = write!(page, "\n## `{part}`\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n");
         rows(&mut page, "", &root[part]);
     }

@@ -1,12 +1,14 @@
-//! The generated CustomResourceDefinition.
+//! The generated CustomResourceDefinitions.
 
 use kube::CustomResourceExt;
 use schemars::Schema;
 use serde_json::{Value, json};
 
-use crate::GermlineTool;
+use crate::{GermlinePolicy, GermlineTool};
 
 pub(crate) const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+
+pub(crate) const CIDR: &str = r"^[0-9a-fA-F.:]+/[0-9]{1,3}$";
 
 /// Adds CEL rules, each with its message, to a schema.
 pub(crate) fn rules(rules: &'static [(&str, &str)]) -> impl FnMut(&mut Schema) {
@@ -50,6 +52,12 @@ pub fn crd() -> Value {
         "the name must be at most 63 lower-case letters, digits and '-'",
     )]);
     tidy(root);
+    crd
+}
+
+pub fn policy_crd() -> Value {
+    let mut crd = serde_json::to_value(GermlinePolicy::crd()).expect("a CRD is JSON");
+    tidy(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
     crd
 }
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema::{OBJECT_NAME, rules};
+use crate::schema::{CIDR, OBJECT_NAME, rules};
 use crate::{Credential, Volume};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -124,7 +124,7 @@ pub struct Endpoint {
     pub from_argument: Option<String>,
     /// Where hosts that the spec does not name may be, besides at public addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 16), inner(length(max = 64), pattern(r"^[0-9a-fA-F.:]+/[0-9]{1,3}$")))]
+    #[schemars(length(max = 16), inner(length(max = 64), pattern(CIDR)))]
     pub cidrs: Vec<String>,
     /// The HTTP methods that are allowed. All of them if this is not set.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -71,11 +71,22 @@ use crate::{Config, File, GermlineToolStatus, Sink, Startup, Transport};
 ), (
     "!has(self.copyMethod) || self.copyMethod != 'Fork' || (has(self.isolation) && self.isolation == 'Process')",
     "copyMethod: Fork needs isolation: Process",
+), (
+    "!has(self.catalogDigest) || !has(self.startup) || !has(self.startup.sink)",
+    "with startup.sink the catalog can hold data, so it has no digest to pin; remove catalogDigest",
 )]))]
 pub struct GermlineToolSpec {
-    /// The server's image, unmodified.
+    /// The server's image, unmodified. A tag is resolved once for each revision of the spec.
     #[schemars(length(max = 512), transform = rules(&[("self.matches('^[^ \\\\t\\\\r\\\\n]+$')", "image must not be empty or contain spaces")]))]
     pub image: String,
+    /// If set, the image runs only with a cosign signature by one of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub signers: Vec<Signer>,
+    /// If set, a germline serves only if its catalog has this digest, which `status.catalogDigest` shows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(r"^sha256:[0-9a-fA-F]{64}$"))]
+    pub catalog_digest: Option<String>,
     /// Replaces the image's ENTRYPOINT, as in a pod. `$(NAME)` expands to a variable of `env` or a placeholder.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
@@ -94,7 +105,7 @@ pub struct GermlineToolSpec {
     /// `isolation: Process` each copy has the memory limit (1 GiB if there is none), and a pod's copies share the CPU limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
-    /// As in a pod, for the germline's pod. Copies run exactly the image that it got.
+    /// As in a pod, for the first germline's pod of a revision. All other pods run exactly the image that it got.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["Always", "IfNotPresent", "Never"]))]
     pub image_pull_policy: Option<String>,
@@ -197,6 +208,14 @@ pub struct GermlineToolSpec {
         ),
     ]))]
     pub sinks: Vec<Sink>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Signer {
+    /// The text of a `cosign.pub`: an ECDSA P-256 or RSA key in PEM.
+    #[schemars(length(max = 4096), pattern("-----BEGIN PUBLIC KEY-----"))]
+    pub public_key: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -313,6 +332,11 @@ impl GermlineToolSpec {
         (self.isolation.as_deref() == Some("Caller")).then(|| duration(self.idle_timeout.as_deref().unwrap_or("10m")))
     }
 
+    /// The digest of the approved catalog, in the status's spelling.
+    pub fn pin(&self) -> Option<String> {
+        self.catalog_digest.as_deref().map(str::to_ascii_lowercase)
+    }
+
     /// Whether a pod holds many copies.
     pub fn shares_pods(&self) -> bool {
         self.isolation.as_deref() == Some("Process")
@@ -320,6 +344,11 @@ impl GermlineToolSpec {
 
     /// Names everything in the spec that takes a new germline to change.
     pub fn revision(&self) -> String {
+        self.digest()[..10].into()
+    }
+
+    /// The same in full. An author can find two specs with one revision, but not with one digest.
+    pub fn digest(&self) -> String {
         let lasting = Self {
             replicas: 0,
             // A pod's limits are made for its number of copies.
@@ -329,6 +358,6 @@ impl GermlineToolSpec {
             witness: None,
             ..self.clone()
         };
-        germline_wire::digest(&lasting)[..10].into()
+        germline_wire::digest(&lasting)
     }
 }

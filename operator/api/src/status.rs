@@ -33,6 +33,12 @@ pub struct GermlineToolStatus {
     /// A digest of the tools, prompts, resources and instructions that the server gave.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub catalog_digest: Option<String>,
+    /// A digest of the policy under which it serves, as receipts name it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy_digest: Option<String>,
+    /// What the image of the present spec was resolved to, and that of an earlier one that still runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<ImageStatus>,
     /// A digest of the first germline's checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint_digest: Option<String>,
@@ -57,6 +63,17 @@ pub struct GermlineToolStatus {
     /// The pools, summed over the germlines. The counts are up to a second old.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<PoolStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ImageStatus {
+    /// A digest of the spec. Unlike `revision`, it outlasts an upgrade of Germline.
+    pub spec: String,
+    /// What that spec's pods run.
+    pub image: String,
+    /// The digests of the keys whose signatures of it have been verified.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

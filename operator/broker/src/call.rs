@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use germline_egress::{Difference, Fingerprint, Ledger, Stage, Watch, World};
 use germline_flow::{Plan, Policy, Sink, Source, View};
-use germline_wire::call::{Answer, Body, Call, Outcome, Refusal, Reply};
+use germline_wire::call::{Answer, Body, Call, DO_NOT_RETRY, Event, Outcome, Refusal, Reply};
+use germline_wire::evidence::Revision;
+use germline_wire::grant::Grant;
 use germline_wire::node::Fault;
 use germline_wire::replay::{Staging, Transcript};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::copy::Copy;
+use crate::evidence;
 use crate::germline::Germline;
 use crate::life::{Running, Task};
 use crate::materials::Plain;
@@ -27,6 +30,7 @@ const ONE_WAY_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Terms {
     pub germline: Arc<Germline>,
     pub policy: Arc<Policy>,
+    pub revision: Arc<Revision>,
     pub timeout: Duration,
 }
 
@@ -50,9 +54,10 @@ pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Se
         let task = Task { subject, timeout: terms.timeout, cancelled: cancelled.clone(), ledger };
         let voices =
             voices(&terms.policy, &plan.views, call.replay.is_none().then_some(plan.answering), &call.asker, &reply);
-        match &call.replay {
-            None => real(terms, plan, copies, task, voices).await,
-            Some(staging) => staged(terms, plan, staging, copies, task, voices).await,
+        match (&call.replay, &call.grant) {
+            (Some(staging), _) => staged(terms, plan, staging, copies, task, voices).await,
+            (None, Some(grant)) => real(terms, plan, copies, task, voices, (grant, &reply)).await,
+            (None, None) => Err(Refusal::Grant("there is none".into())),
         }
     };
     let outcome = tokio::select! {
@@ -84,11 +89,13 @@ async fn real(
     mut copies: Vec<Taken>,
     task: Task,
     voices: Vec<Voice>,
+    (grant, caller): (&Grant, &mpsc::Sender<Said>),
 ) -> Result<Answer, Refusal> {
     let (server, ledger) = (&terms.germline.server, task.ledger.clone());
     // All that can refuse the call comes before any copy has it.
     let equipped = copies.iter_mut().zip(&plan.views).map(|(taken, view)| taken.copy.equip(view, ledger.clone()));
     let worlds = futures::future::try_join_all(equipped).await.map_err(broken)?;
+    let _ = caller.send(Said::Notice(Event::Begun(evidence::begun(grant, terms, &plan, &copies).into()))).await;
     let is_private = terms.germline.catalog().offer.private;
     let mut running = Vec::new();
     for (((taken, view), world), voice) in copies.into_iter().zip(plan.views).zip(worlds).zip(voices) {
@@ -112,6 +119,7 @@ async fn real(
         answer.notes.extend(shortfall(sink, answering.view(), &plan.sources));
     }
     settle(&mut answer, &running, &ledger).await;
+    answer.sent = running.iter().map(|copy| evidence::sent(grant, &copy.watch)).collect();
     Ok(answer)
 }
 
@@ -146,7 +154,7 @@ fn shortfall(sink: &Sink, whole: &View, sources: &BTreeSet<Source>) -> Option<St
 
 /// Adds what was refused, and turns an error into `indeterminate` if a sink may have acted all the same.
 async fn settle(answer: &mut Answer, running: &[Running], ledger: &Ledger) {
-    let no_result = matches!(answer.body, Body::Failure(_));
+    let no_result = !matches!(answer.outcome, Outcome::Ok | Outcome::ToolError);
     let mut unknown = false;
     for Running { watch, .. } in running {
         let matters = watch.view().sink().is_none_or(|sink| !sink.one_way);
@@ -161,10 +169,16 @@ async fn settle(answer: &mut Answer, running: &[Running], ledger: &Ledger) {
     }
     if unknown {
         answer.outcome = Outcome::Indeterminate;
-        let warning = "the call reached a sink, which may have acted on it: check before you retry";
+        let warning = format!("the call reached a sink, which may have acted on it: {DO_NOT_RETRY}");
         match &mut answer.body {
             Body::Failure(why) => *why = format!("{warning}; {why}"),
-            _ => answer.notes.push(warning.into()),
+            // Its code would tell a client to repeat the call with another capability.
+            Body::Error(_) if no_result => {
+                answer.body = Body::Failure(format!(
+                    "{warning}; the server then asked a question that cannot be put to this caller"
+                ))
+            }
+            _ => answer.notes.push(warning),
         }
     }
 }

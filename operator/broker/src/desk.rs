@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use germline_wire::call::{Answer, Body, Call, Control, Event, Outcome, Refusal, Reply};
+use germline_wire::evidence::Begun;
 use germline_wire::node::ServerId;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -43,6 +44,7 @@ struct Parked {
     call: String,
     server: ServerId,
     since: Instant,
+    begun: Option<Box<Begun>>,
     said: mpsc::Receiver<Said>,
     _expiry: AbortOnDropHandle<()>,
 }
@@ -51,6 +53,8 @@ struct Parked {
 struct Conversation {
     desk: Arc<Desk>,
     said: Option<mpsc::Receiver<Said>>,
+    /// Kept if the call can be parked, since each of its streams starts with this.
+    begun: Option<Box<Begun>>,
     identity: String,
     server: ServerId,
     /// The call's digest, if the caller retries.
@@ -84,13 +88,14 @@ impl Desk {
         call.asker.level = level.or(call.asker.level);
         self.cancellable.lock().extend(request.clone().map(|request| (request, cancelled.clone())));
         let server = call.server.clone();
-        let said = match call.asker.resume.take() {
+        let (said, begun) = match call.asker.resume.take() {
             Some(handle) => self.resume(&handle, digest.as_deref(), call),
-            None => start(call),
+            None => (start(call), None),
         };
         let conversation = Conversation {
             desk: self.clone(),
             said: Some(said),
+            begun: begun.clone(),
             identity,
             server,
             call: digest,
@@ -98,13 +103,14 @@ impl Desk {
             cancelled,
             asked: Vec::new(),
         };
-        futures::stream::unfold(conversation, |mut conversation| async move {
+        let rest = futures::stream::unfold(conversation, |mut conversation| async move {
             Some((conversation.next().await?, conversation))
-        })
+        });
+        futures::stream::iter(begun.map(Event::Begun)).chain(rest)
     }
 
     /// A wrong caller or request does not use the handle up.
-    fn resume(&self, handle: &str, digest: Option<&str>, mut call: Call) -> mpsc::Receiver<Said> {
+    fn resume(&self, handle: &str, digest: Option<&str>, mut call: Call) -> (mpsc::Receiver<Said>, Option<Box<Begun>>) {
         let mut questions = self.questions.lock();
         let is_theirs = |question: &Question| {
             question.identity == call.asker.identity
@@ -115,12 +121,12 @@ impl Desk {
                 let answers =
                     keys.into_iter().filter_map(|key| Some((key.clone(), Ok(call.asker.answers.remove(&key)?))));
                 let _ = reply.send(answers.collect());
-                parked.said
+                (parked.said, parked.begun)
             }
             _ => {
                 let (refuse, said) = mpsc::channel(1);
                 let _ = refuse.try_send(Said::Reply(Reply::NotStarted(Refusal::UnknownHandle)));
-                said
+                (said, None)
             }
         }
     }
@@ -185,7 +191,12 @@ impl Conversation {
             .await
             .unwrap_or_else(|| Some(cancelled()))?
         {
-            Said::Notice(event) => return Some(event),
+            Said::Notice(event) => {
+                if let (Event::Begun(begun), Some(_)) = (&event, &self.call) {
+                    self.begun = Some(begun.clone());
+                }
+                return Some(event);
+            }
             Said::Reply(reply) => {
                 self.said = None;
                 return Some(Event::Reply(reply));
@@ -205,6 +216,7 @@ impl Conversation {
                 call,
                 server: self.server.clone(),
                 since: Instant::now(),
+                begun: self.begun.take(),
                 said: self.said.take()?,
                 _expiry: AbortOnDropHandle::new(expiry),
             })
@@ -228,7 +240,6 @@ impl Drop for Conversation {
 
 #[cfg(test)]
 mod tests {
-    use futures::StreamExt;
     use germline_wire::call::{Asker, Subject};
 
     use super::*;
@@ -240,7 +251,14 @@ mod tests {
             Subject::tool("t"),
             Asker { retries: true, capabilities: germline_flow::Input::ALL.into(), ..Asker::default() },
         );
-        let call = Call { server: Default::default(), subject, arguments: Default::default(), asker, replay: None };
+        let call = Call {
+            server: Default::default(),
+            subject,
+            arguments: Default::default(),
+            asker,
+            replay: None,
+            grant: None,
+        };
         assert!(
             caller.try_send(Said::Question { requests: Default::default(), answers: oneshot::channel().0 }).is_ok()
         );

@@ -32,6 +32,9 @@ pub enum Failure {
     Refused(String),
     #[error("asked for more than {MAX_ROUNDS} rounds of input")]
     Rounds,
+    /// With the JSON-RPC error for the caller.
+    #[error("asked a question that cannot be put to the caller")]
+    Unaskable(Value),
 }
 
 /// The copy's clock stands still while it waits for the caller, so this moves `deadline`.
@@ -83,7 +86,7 @@ async fn rounds(
         if let Some(Value::Object(requests)) = result.remove("inputRequests").filter(|requests| *requests != json!({}))
         {
             if let Some(error) = requests.values().find_map(|request| voice.refusal(request)) {
-                return Ok(Err(error));
+                return Err(Failure::Unaskable(error));
             }
             let began = Instant::now();
             let answers = voice.ask(requests).await?.into_iter().map(|(key, answer)| match answer {

@@ -5,11 +5,11 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `service` | the routes that the controller and the gateways call |
+//! | `service`, `grants` | the routes that the controller and the gateways call, and whether a call may run |
 //! | `server`, `line`, `pool`, `queue` | which pod is in which state, and which call gets which copies |
 //! | `germline`, `launch`, `start`, `catalog`, `saved` | start the server, read its catalog, checkpoint it |
 //! | `copy`, `site`, `materials`, `life` | make a copy in a pod, and spend it on one call |
-//! | `call`, `search` | run a call's copies together; look for a witness if they diverged |
+//! | `call`, `evidence`, `search` | run a call's copies together; describe them for its receipt; look for a witness if they diverged |
 //! | `process`, `stdio`, `web`, `mcp`, `exchange` | talk to a confined process |
 //! | `voice`, `desk` | talk to the caller while a call runs |
 //! | `lease` | talk to the cloner |
@@ -18,8 +18,10 @@ mod call;
 mod catalog;
 mod copy;
 mod desk;
+mod evidence;
 mod exchange;
 mod germline;
+mod grants;
 mod launch;
 mod lease;
 mod life;
@@ -84,6 +86,7 @@ struct Broker {
     reports: Table<Report>,
     offers: Table<Offer>,
     desk: Arc<Desk>,
+    grants: grants::Grants,
     /// Calls that have been taken, and are waited for at shutdown.
     calls: TaskTracker,
 }
@@ -116,8 +119,15 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     let listener = link::listen(link::PORT).await?;
     let identity = Identity::Folder(options.tls.clone());
     let (reports, offers, desk) = Default::default();
-    let broker =
-        Arc::new(Broker { options, servers: Mutex::default(), reports, offers, desk, calls: TaskTracker::new() });
+    let broker = Arc::new(Broker {
+        options,
+        servers: Mutex::default(),
+        reports,
+        offers,
+        desk,
+        grants: grants::Grants::new(),
+        calls: TaskTracker::new(),
+    });
     ready.cancel();
 
     let drained = async {

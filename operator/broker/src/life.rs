@@ -85,6 +85,11 @@ impl Copy {
                     }
                     None
                 }
+                Some(Err(Failure::Unaskable(error))) => {
+                    task.ledger.advance(pool, Stage::Answered);
+                    let _ = tell.send((Outcome::Failed, Body::Error(error.to_string())));
+                    None
+                }
                 Some(Err(failure)) => Some((failure, tell)),
                 None if is_kept => (live.process.cancel(), None).1,
                 None => None,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use germline_flow::{Kind, Policy};
 use germline_wire::call::{Call, Refusal};
 use germline_wire::catalog::{List, MAX_NAME, Offer};
+use germline_wire::evidence::Revision;
 use germline_wire::node::{Duty, GermlineReport, PoolName, Review, Seed, Stage};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +22,8 @@ pub struct Line {
     /// It is no longer assigned, and stays only until its calls have ended.
     pub orphaned: bool,
     pub policy: Arc<Policy>,
+    /// It has only its name until there is a catalog.
+    pub revision: Arc<Revision>,
     pub germline: Option<Arc<Germline>>,
     pub pools: Pools,
     pub witness: Option<String>,
@@ -32,9 +35,22 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn new(_raising: AbortOnDropHandle<()>) -> Self {
+    pub fn new(revision: String, _raising: AbortOnDropHandle<()>) -> Self {
         let (policy, germline, pools, witness, stage, review, wanted) = Default::default();
-        Self { duty: Duty::Prepare, orphaned: false, policy, germline, pools, witness, stage, review, wanted, _raising }
+        let revision = Revision { name: revision, ..Revision::default() }.into();
+        Self {
+            duty: Duty::Prepare,
+            orphaned: false,
+            policy,
+            revision,
+            germline,
+            pools,
+            witness,
+            stage,
+            review,
+            wanted,
+            _raising,
+        }
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
@@ -90,6 +106,12 @@ impl Line {
         // Guesses at what a copy put in its catalog could be tested against a digest.
         let digest = if catalog.offer.private { "private" } else { &catalog.digest };
         self.stage = Stage::Up(Seed { catalog_digest: Some(digest.into()), ..germline.seed.clone() });
+        self.revision = Arc::new(Revision {
+            name: self.revision.name.clone(),
+            image: germline.image_id.clone(),
+            catalog: digest.into(),
+            policy: germline_wire::node::policy_digest(policy),
+        });
     }
 
     /// A copy has supplied the catalog since the last review.
@@ -99,7 +121,15 @@ impl Line {
     }
 
     pub fn serving(&self) -> Option<&Arc<Germline>> {
-        self.germline.as_ref().filter(|germline| self.duty == Duty::Serve && germline.catalog.get().is_some())
+        let is_approved =
+            |germline: &Germline| germline.spec.pin.as_ref().is_none_or(|pin| *pin == self.revision.catalog);
+        self.germline
+            .as_ref()
+            .filter(|germline| self.duty == Duty::Serve && germline.catalog.get().is_some() && is_approved(germline))
+    }
+
+    pub fn public_catalog(&self) -> Option<Offer> {
+        Some(&self.germline.as_ref()?.catalog.get()?.offer).filter(|offer| !offer.private).cloned()
     }
 
     /// The caller's identity, if callers keep their copies.
@@ -119,8 +149,14 @@ impl Line {
 
     /// The pools from each of which the call needs one copy.
     pub fn needs(&self, call: &Call) -> Result<Vec<PoolName>, Refusal> {
+        // The gateway makes a new grant when it hears of the new revision or policy.
+        let is_granted = call
+            .grant
+            .as_ref()
+            .is_none_or(|grant| (&grant.revision, &grant.policy) == (&self.revision.name, &self.revision.policy));
         let tool = self
             .serving()
+            .filter(|_| is_granted)
             .and_then(|germline| germline.catalog().entries.get(&call.subject))
             .ok_or(Refusal::NotServing)?;
         if let Some(field) = self.policy.sole.as_ref().filter(|_| call.replay.is_some()) {
@@ -157,6 +193,12 @@ impl Line {
 
     pub fn offer(&self) -> Option<Offer> {
         let mut offer = self.serving()?.catalog().offer.clone();
+        if self.serving()?.spec.pin.is_some()
+            && let Some(info) = offer.server_info.as_object_mut()
+        {
+            // The digest does not cover these words.
+            info.retain(|field, _| field == "name" || field == "version");
+        }
         offer.tools.retain(|tool| self.policy.tools.allows(List::Tools.key(tool)));
         Some(offer)
     }

@@ -60,12 +60,7 @@ impl Metrics {
         let Some(sink) = view.sink() else { return };
         for source in sources.iter().filter(|source| **source != sink.source()) {
             let family = if view.has(source) { &self.disclosures } else { &self.withheld };
-            let name = if is_private && matches!(source, Source::Argument(_)) {
-                "arguments".into()
-            } else {
-                source.to_string()
-            };
-            family.of(server, &[&sink.name, &name[..name.floor_char_boundary(128)]]).inc();
+            family.of(server, &[&sink.name, &crate::evidence::name(source, is_private)]).inc();
         }
     }
 

@@ -236,6 +236,19 @@ impl Pools {
         self.health.get(pool).filter(|health| health.failures > 1 || !health.proven)?.fault.as_ref()
     }
 
+    /// Gives up the idle copies beyond a pool's maximum, which a GermlinePolicy has lowered. The oldest go first.
+    pub fn trim(&mut self, max: u32) {
+        let is_copy = |slot: &&mut Slot| matches!(slot.state, State::Busy | State::Ready(_) | State::Kept(_));
+        let (mut copies, mut counts) =
+            (Vec::from_iter(self.slots.values_mut().filter(is_copy)), BTreeMap::<PoolName, u32>::new());
+        copies.sort_by_key(|slot| (!matches!(slot.state, State::Busy), std::cmp::Reverse(slot.since)));
+        for slot in copies {
+            if *counts.entry(slot.pool.clone()).and_modify(|count| *count += 1).or_insert(1) > max {
+                slot.give_up();
+            }
+        }
+    }
+
     /// Applies what time alone changes.
     pub fn tick(&mut self, warm: u32, keep: Duration) {
         self.slots

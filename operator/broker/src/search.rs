@@ -20,7 +20,7 @@ pub async fn search(broker: Arc<Broker>, call: Call, terms: Terms, sinks: Vec<St
     let tool = &subject.name;
     let replay = |run: Run| {
         let (server, subject, asker) = (server.clone(), subject.clone(), Default::default());
-        let call = Call { server, subject, arguments: run.arguments, asker, replay: Some(run.staging) };
+        let call = Call { server, subject, arguments: run.arguments, asker, replay: Some(run.staging), grant: None };
         let (broker, image) = (broker.clone(), terms.germline.image_id.clone());
         async move {
             let Some(Said::Reply(Reply::Finished(Answer { body: Body::Result(json), .. }))) =

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_wire::call::Call;
+use germline_wire::catalog::Offer;
 use germline_wire::node::{self, Assignment, Duty, Fault, PoolName, Reach, Report};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -30,6 +31,7 @@ pub type Handle = mpsc::UnboundedSender<Event>;
 pub enum Event {
     Assign(Box<Assignment>, oneshot::Sender<()>),
     Call(Box<Waiter>),
+    Catalog(String, oneshot::Sender<Option<Offer>>),
     Germline { germline: String, progress: Progress },
     Made { germline: String, slot: String, made: Result<Made, Fault> },
     Released { germline: String, slot: String, kept: Option<Box<Copy>> },
@@ -101,7 +103,10 @@ impl Server {
             match event {
                 Some(event) => self.handle(event),
                 None => {
-                    self.lines.values_mut().for_each(|line| line.pools.tick(self.assignment.warm, self.assignment.keep))
+                    for line in self.lines.values_mut() {
+                        line.pools.tick(self.assignment.warm, self.assignment.keep);
+                        line.pools.trim(self.assignment.max.unwrap_or(u32::MAX));
+                    }
                 }
             }
             self.lines.retain(|_, line| !line.orphaned || !line.pools.is_idle());
@@ -141,6 +146,7 @@ impl Server {
                 let _ = done.send(());
             }
             Event::Call(waiter) => self.queue.push(*waiter),
+            Event::Catalog(germline, tell) => _ = tell.send(self.lines.get(&germline).and_then(Line::public_catalog)),
             Event::Germline { germline, progress } => {
                 self.lines.entry(germline).and_modify(|line| line.progress(progress));
                 self.publish_offer();
@@ -196,13 +202,16 @@ impl Server {
         let (handle, uid) = (self.handle.clone(), assigned.pod.uid.clone());
         let tell = move |progress| _ = handle.send(Event::Germline { germline: uid.clone(), progress });
         let cloner = self.broker.options.cloner_socket.clone();
-        Line::new(AbortOnDropHandle::new(tokio::spawn(germline::raise(
-            cloner,
-            self.assignment.server.clone(),
-            assigned.clone(),
-            self.reach.subscribe(),
-            tell,
-        ))))
+        Line::new(
+            assigned.revision.clone(),
+            AbortOnDropHandle::new(tokio::spawn(germline::raise(
+                cloner,
+                self.assignment.server.clone(),
+                assigned.clone(),
+                self.reach.subscribe(),
+                tell,
+            ))),
+        )
     }
 
     /// Declines a pod that was made for an earlier start of the germline: its history is unknown.
@@ -212,7 +221,8 @@ impl Server {
     }
 
     fn refill(&mut self) {
-        let sizes = |(uid, line): (&String, &Line)| Some((uid.clone(), (self.assignment.warm, line.per_pod()?)));
+        let (warm, max) = (self.assignment.warm, self.assignment.max.unwrap_or(u32::MAX));
+        let sizes = |(uid, line): (&String, &Line)| Some((uid.clone(), (warm, line.per_pod()?.min(max))));
         for (uid, sizes) in self.lines.iter().filter_map(sizes).collect::<Vec<_>>() {
             let mut pools = std::mem::take(&mut self.lines.get_mut(&uid).expect("it was just listed").pools);
             let make = |slot: &str, pool: &str, site: &Arc<Site>| {
@@ -253,7 +263,7 @@ impl Server {
         let terms = Terms {
             germline: line.germline.clone().expect("it has copies"),
             policy: line.policy.clone(),
-
+            revision: line.revision.clone(),
             timeout: assignment.timeout,
         };
         let take = |(slot, copy)| {
@@ -292,7 +302,14 @@ impl Server {
         let germlines = self.lines.iter().map(|(uid, line)| (uid.clone(), line.report())).collect();
         let is_limited = |line: &Line| line.limits().any(|(pool, _)| line.pools.busy(pool) > 0);
         let leads = self.assignment.leads || self.lines.values().any(is_limited);
-        let mut report = Report { assignment: self.digest.clone(), leads, germlines };
+        let serving = self.lines.values().find(|line| line.serving().is_some()).map(|line| (*line.revision).clone());
+        let mut report = Report {
+            assignment: self.digest.clone(),
+            leads,
+            germlines,
+            broker: self.broker.grants.broker.clone(),
+            serving,
+        };
         for (uid, germline) in &mut report.germlines {
             for (pool, counts) in &mut germline.pools {
                 counts.queued = self.queue.demand(uid, pool);

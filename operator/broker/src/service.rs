@@ -2,12 +2,15 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use germline_wire::call::{self, Call};
+use germline_wire::call::{self, Call, Reply};
+use germline_wire::catalog::Offer;
+use germline_wire::grant;
 use germline_wire::link::{self, KEEP_ALIVE};
-use germline_wire::node::Assignment;
+use germline_wire::node::{Assignment, ServerId};
 use germline_wire::tls::{Identity, Role};
 use http::{Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -21,6 +24,9 @@ use tokio::sync::oneshot;
 
 use crate::Broker;
 use crate::server::{Event, Server};
+
+/// How long the news that a call has begun waits for the answer, so that the two wake the gateway once.
+const HOLD_BACK: Duration = Duration::from_millis(20);
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -56,20 +62,37 @@ async fn connection(broker: Arc<Broker>, identity: Identity, stream: TcpStream) 
 async fn route(broker: &Arc<Broker>, role: Role, request: Request<Incoming>) -> Result<Body, StatusCode> {
     match (role, request.uri().path()) {
         (Role::Controller, link::ASSIGN) => Ok(json(&assign(broker, read(request).await?).await?)),
+        (Role::Controller, link::CATALOG) => Ok(json(&catalog(broker, read(request).await?).await)),
         (Role::Controller | Role::Gateway, link::REPORTS) => Ok(lines(broker.reports.lines())),
         (Role::Gateway, link::OFFERS) => Ok(lines(broker.offers.lines())),
-        (Role::Gateway, link::CALL) => {
-            let call: Call = read(request).await?;
-            let mut events = broker.desk.converse(call, |call| broker.call(call)).boxed();
-            // Most calls have one event. Their whole response then wakes the gateway once.
-            Ok(match events.next().await {
-                Some(reply @ call::Event::Reply(_)) => json(&reply),
-                first => lines(futures::stream::iter(first).chain(events).map(|event| line(&event))),
-            })
-        }
+        (Role::Gateway, link::CALL) => Ok(call(broker, read(request).await?).await),
         (Role::Gateway, link::CONTROL) => Ok(json(&broker.desk.control(read(request).await?))),
         _ => Err(StatusCode::FORBIDDEN),
     }
+}
+
+async fn call(broker: &Arc<Broker>, call: Call) -> Body {
+    if let Err(refusal) = broker.grants.redeem(&call, grant::now()) {
+        return json(&call::Event::Reply(Reply::NotStarted(refusal)));
+    }
+    let mut events = broker.desk.converse(call, |call| broker.call(call)).boxed().fuse();
+    let mut first = Vec::from_iter(events.next().await);
+    if let [call::Event::Begun(_)] = first[..] {
+        first.extend(tokio::time::timeout(HOLD_BACK, events.next()).await.ok().flatten());
+    }
+    match &first[..] {
+        [reply @ call::Event::Reply(_)] => json(reply),
+        [begun, reply @ call::Event::Reply(_)] => {
+            Full::from(write_line(write_line(Vec::new(), begun), reply)).boxed_unsync()
+        }
+        _ => lines(futures::stream::iter(first).chain(events).map(|event| line(&event))),
+    }
+}
+
+async fn catalog(broker: &Broker, (server, germline): (ServerId, String)) -> Option<Offer> {
+    let (tell, catalog) = oneshot::channel();
+    broker.servers.lock().get(&server)?.send(Event::Catalog(germline, tell)).ok()?;
+    catalog.await.ok()?
 }
 
 async fn assign(broker: &Arc<Broker>, assignment: Assignment) -> Result<(), StatusCode> {
@@ -92,9 +115,13 @@ fn json(message: &impl Serialize) -> Body {
 }
 
 fn line(message: &impl Serialize) -> Bytes {
-    let mut line = serde_json::to_vec(message).expect("messages have only string keys");
-    line.push(b'\n');
-    line.into()
+    write_line(Vec::new(), message).into()
+}
+
+fn write_line(mut text: Vec<u8>, message: &impl Serialize) -> Vec<u8> {
+    serde_json::to_writer(&mut text, message).expect("messages have only string keys");
+    text.push(b'\n');
+    text
 }
 
 fn lines(lines: impl Stream<Item = Bytes> + Send + 'static) -> Body {

@@ -12,17 +12,21 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
+use crate::approval::Approval;
+use crate::ceiling::Sizes;
+use crate::image::Verdict;
 use crate::pods::{self, Hold, Parent};
 
-/// A pod that has ended is kept until it is this old, so that pods that fail at once are not replaced in a tight loop.
+/// A pod that has ended or is barred is kept until it is this old, so that pods that fail at once are not replaced in a tight loop.
 const FAILED_POD_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Observed<'a> {
     pub server: &'a GermlineTool,
     /// `None` if the spec is invalid. Nothing is served then: the edit may have been meant to narrow the policy.
     pub policy: Option<&'a Policy>,
-    /// The spec's, unless a claim allows fewer.
-    pub replicas: u32,
+    /// The spec's, unless a claim or the ceiling allows less.
+    pub sizes: Sizes,
+    pub approval: &'a Approval,
     /// The revision that last served.
     pub served: Option<&'a str>,
     /// The server's pods that are not being deleted.
@@ -34,6 +38,7 @@ pub struct Observed<'a> {
 
 pub struct Fleet<'a> {
     pub revision: String,
+    pub sizes: Sizes,
     pub germlines: Vec<Germline<'a>>,
     pub create: Vec<Pod>,
     pub delete: Vec<&'a Pod>,
@@ -50,6 +55,8 @@ pub struct Germline<'a> {
     pub policy: Policy,
     pub duty: Duty,
     pub copies: Vec<&'a Pod>,
+    is_barred: bool,
+    pin: Option<String>,
     spec: GermlineToolSpec,
 }
 
@@ -71,7 +78,7 @@ fn pool_name(sink: Option<&Sink>) -> &str {
 
 impl<'a> Germline<'a> {
     fn observe(observed: &Observed<'a>, pod: &'a Pod, revision: &str) -> Option<Self> {
-        let spec: GermlineToolSpec = serde_json::from_str(annotation(pod, labels::SPEC)).ok()?;
+        let spec = pods::spec_of(pod)?;
         let own = spec.policy(observed.server.metadata.uid.as_deref()?).ok()?;
         let current = label(pod, labels::REVISION) == revision;
         let node = pod.spec.as_ref()?.node_name.as_deref();
@@ -84,6 +91,8 @@ impl<'a> Germline<'a> {
             report: report.and_then(|report| report.germlines.get(uid(pod))),
             policy: if current { own } else { own.narrowed_to(observed.policy.unwrap_or(&Policy::default())) },
             duty: Duty::Retire,
+            pin: observed.approval.pins.get(uid(pod)).cloned(),
+            is_barred: observed.approval.barred.contains(uid(pod)),
             copies: observed
                 .pods
                 .iter()
@@ -101,9 +110,16 @@ impl<'a> Germline<'a> {
         }
     }
 
-    /// It is up, its policy fits its tools, and it has made a copy in each of its pools.
+    /// The digest of its catalog and the one that it is pinned to, if they differ.
+    pub fn broken_pin(&self) -> Option<(&'a str, String)> {
+        Some((self.seed()?.catalog_digest.as_deref()?, self.pin.clone()?)).filter(|(found, pin)| found != pin)
+    }
+
+    /// It is up and approved, its policy fits its tools, and it has made a copy in each of its pools.
     pub fn is_ready(&self) -> bool {
         self.seed().is_some()
+            && !self.is_barred
+            && self.broken_pin().is_none()
             && self.report.is_some_and(|report| {
                 report.review.refusals.is_empty() && report.pools.values().all(|pool| pool.proven || pool.dormant)
             })
@@ -128,17 +144,17 @@ impl<'a> Germline<'a> {
 
     /// The pods that its pools lack. There are none before the germline's pod has passed the cloner's check of the
     /// placeholder, because they may mount a Secret.
-    fn refill(&self, server: &GermlineTool, hold: &Hold) -> Option<Vec<Pod>> {
+    fn refill(&self, server: &GermlineTool, sizes: Sizes, hold: &Hold) -> Option<Vec<Pod>> {
         let (node, image, seed) = (self.node?, pods::image_id(self.pod)?, &self.seed()?.id);
         let parent = Parent { spec: &self.spec, uid: uid(self.pod), node, image, seed };
         let mut missing = Vec::new();
         for sink in self.pools() {
             let pool = self.report?.pools.get(pool_name(sink))?;
 
-            let warm = if pool.dormant { 0 } else { server.spec.pool.warm.max(pool.needs_proof().into()) };
+            let warm = if pool.dormant { 0 } else { sizes.warm.max(pool.needs_proof().into()) };
             let wanted = match self.spec.shares_pods() {
                 true => usize::from(!pool.dormant),
-                false => (warm + pool.busy + pool.queued).min(server.spec.pool.max) as usize,
+                false => (warm + pool.busy + pool.queued).min(sizes.max) as usize,
             };
             let draining = &self.report?.draining;
             let have = self.copies.iter().filter(|copy| {
@@ -155,10 +171,10 @@ impl<'a> Germline<'a> {
 impl<'a> Fleet<'a> {
     pub fn decide(observed: &Observed<'a>, hold: &Hold) -> Self {
         let (server, revision) = (observed.server, hold.revision(&observed.server.spec));
-        let replicas = if observed.policy.is_some() { observed.replicas as usize } else { 0 };
-        let is_over = |pod: &Pod| {
-            pods::has_ended(pod) && pod.creation_timestamp().is_none_or(|made| made.0 + FAILED_POD_PAUSE < observed.now)
-        };
+        let replicas = if observed.policy.is_some() { observed.sizes.replicas as usize } else { 0 };
+        let is_young =
+            |pod: &Pod| pod.creation_timestamp().is_some_and(|made| made.0 + FAILED_POD_PAUSE >= observed.now);
+        let is_over = |pod: &Pod| pods::has_ended(pod) && !is_young(pod);
         let mut germlines: Vec<_> = (observed.pods.iter())
             .filter(|pod| label(pod, labels::ROLE) == labels::GERMLINE && !is_over(pod))
             .filter_map(|pod| Germline::observe(observed, pod, &revision))
@@ -168,8 +184,9 @@ impl<'a> Fleet<'a> {
         });
 
         // The revision that served goes on serving until the new one can take as much.
-        let old =
-            observed.served.filter(|served| *served != revision && germlines.iter().any(|g| g.revision == *served));
+        let old = observed
+            .served
+            .filter(|served| *served != revision && germlines.iter().any(|g| g.revision == *served && !g.is_barred));
         let ready =
             |of: &str| germlines.iter().filter(|germline| germline.revision == of && germline.is_ready()).count();
         let old = old.filter(|old| ready(&revision) < ready(old).min(replicas).max(1));
@@ -178,20 +195,34 @@ impl<'a> Fleet<'a> {
         for (of, duty) in duties {
             germlines
                 .iter_mut()
-                .filter(|germline| Some(germline.revision) == of)
+                .filter(|germline| Some(germline.revision) == of && !germline.is_barred)
                 .take(replicas)
                 .for_each(|g| g.duty = duty);
         }
 
         let current = germlines.iter().filter(|germline| germline.revision == revision).count();
         let startup = observed.policy.and_then(|policy| policy.startup.as_ref());
-        let mut create: Vec<_> = (current..replicas).map(|_| hold.germline_pod(server, startup)).collect();
+        let image = observed.approval.image.as_deref();
+        let wanted = match (&observed.approval.verdict, image) {
+            (Verdict::Admitted, Some(_)) => replicas,
+            // One pod resolves the tag for all.
+            (Verdict::Admitted, None) => replicas.min(1),
+            (Verdict::Pending | Verdict::Refused(_), _) => 0,
+        };
+        let mut create: Vec<_> = (current..wanted).map(|_| hold.germline_pod(server, startup, image)).collect();
         create.extend(
-            germlines.iter().filter(|g| g.duty != Duty::Retire).filter_map(|g| g.refill(server, hold)).flatten(),
+            germlines
+                .iter()
+                .filter(|g| g.duty != Duty::Retire && g.broken_pin().is_none())
+                .filter_map(|g| g.refill(server, observed.sizes, hold))
+                .flatten(),
         );
 
-        germlines
-            .retain(|germline| germline.duty != Duty::Retire || germline.report.is_some_and(|report| !report.drained));
+        germlines.retain(|germline| {
+            germline.duty != Duty::Retire
+                || (germline.is_barred && is_young(germline.pod))
+                || germline.report.is_some_and(|report| !report.drained)
+        });
         // Spent pods stay assigned until they are gone, so that the broker remembers them.
         let is_kept =
             |pod: &Pod| match germlines.iter().find(|germline| uid(germline.pod) == annotation(pod, labels::PARENT)) {
@@ -206,8 +237,20 @@ impl<'a> Fleet<'a> {
                         || germlines.iter().any(|germline| uid(germline.pod) == uid(pod))
                 }
             };
-        let delete = observed.pods.iter().map(Arc::as_ref).filter(|pod| !is_kept(pod)).collect();
-        Self { revision, leader: leader(&germlines, observed.reports), germlines, create, delete }
+        let is_overdue = |pod: &Pod| observed.approval.overdue.contains(annotation(pod, labels::PARENT));
+        let delete = observed.pods.iter().map(Arc::as_ref).filter(|pod| !is_kept(pod) || is_overdue(pod)).collect();
+        Self {
+            revision,
+            sizes: observed.sizes,
+            leader: leader(&germlines, observed.reports),
+            germlines,
+            create,
+            delete,
+        }
+    }
+
+    pub fn serving(&self) -> impl Iterator<Item = &Germline<'a>> {
+        self.germlines.iter().filter(|germline| germline.duty == Duty::Serve)
     }
 
     pub fn assignment(&self, server: &GermlineTool, node: &str, reach: &Reach) -> Assignment {
@@ -221,8 +264,12 @@ impl<'a> Fleet<'a> {
             };
             node::Germline {
                 pod: reference(germline.pod),
+                revision: germline.revision.into(),
                 duty: germline.duty,
-                process: germline.spec.process(server.metadata.uid.as_deref().unwrap_or_default()),
+                process: node::Process {
+                    pin: germline.pin.clone(),
+                    ..germline.spec.process(server.metadata.uid.as_deref().unwrap_or_default())
+                },
                 policy: germline.policy.clone(),
                 copies: germline.copies.iter().map(copy).collect(),
             }
@@ -230,7 +277,8 @@ impl<'a> Fleet<'a> {
         Assignment {
             server: server.id(),
             timeout: duration(&server.spec.timeout),
-            warm: server.spec.pool.warm,
+            warm: self.sizes.warm,
+            max: Some(self.sizes.max),
             keep: server.spec.keep().unwrap_or_default(),
             reach: reach.clone(),
             leads: self.leader == Some(node),
@@ -290,7 +338,8 @@ mod tests {
             let observed = Observed {
                 server,
                 policy: Some(&policy),
-                replicas: server.spec.replicas,
+                sizes: crate::ceiling::Ceiling::default().sizes(&server.spec).0,
+                approval: &Approval::default(),
                 served,
                 pods: &pods,
                 reports: &reports,

@@ -47,6 +47,7 @@ impl Forbidden {
         Barred {
             addresses: self.addresses().into_iter().map(|(address, _)| address).collect(),
             except: self.allowed.clone(),
+            ceiling: Vec::new(),
         }
     }
 

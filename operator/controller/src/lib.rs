@@ -8,15 +8,22 @@
 //! | `fleet` | pure: which pods to make and delete, and what each broker is told |
 //! | `pods`, `mounts`, `network`, `status` | pure: the desired objects |
 //! | `resolve`, `forbidden` | what an endpoint's host stands for, and what it may not |
+//! | `approval`, `ceiling`, `image` | which revisions may run: the GermlinePolicies, and each image's digest and signers |
+//! | `pin` | how a catalog differs from the approved one |
 //! | `claims` | whether a server's claims can serve its pools |
-//! | `certificates` | the components' certificates |
+//! | `certificates`, `keys` | the components' certificates, and the keys of receipts |
 
+mod approval;
+mod ceiling;
 mod certificates;
 mod claims;
 mod fleet;
 mod forbidden;
+mod image;
+mod keys;
 mod mounts;
 mod network;
+mod pin;
 mod pods;
 mod reconcile;
 mod resolve;
@@ -28,13 +35,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use germline_api::{GermlineTool, labels, watch};
+use germline_api::{GermlinePolicy, GermlineTool, labels, watch};
 use germline_wire::link::Brokers;
 use germline_wire::node::ServerId;
 use germline_wire::proxy::Proxy;
 use germline_wire::tls::Role;
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::runtime::events::Recorder;
 use kube::runtime::reflector::Store;
@@ -73,6 +80,12 @@ pub struct Options {
     /// A name, with all under it, or a CIDR that is reached without the proxy.
     #[arg(long)]
     no_proxy: Vec<String>,
+    /// A registry, as HOST or HOST:PORT, whose signatures are read over plain HTTP.
+    #[arg(long = "plain-http-registry")]
+    plain_registries: Vec<String>,
+    /// A Docker configuration with passwords for reading signatures.
+    #[arg(long)]
+    registry_credentials: Option<PathBuf>,
     /// A label, as KEY=VALUE, of the nodes that have a broker. Germlines are placed only there.
     #[arg(long = "node-label", value_parser = label)]
     nodes: Vec<(String, String)>,
@@ -99,6 +112,8 @@ pub enum Error {
     Api(#[from] kube::Error),
     #[error("cannot issue a certificate: {0}")]
     Certificate(#[from] rcgen::Error),
+    #[error("{name} is unusable: {source}")]
+    Key { name: &'static str, source: germline_receipt::KeyError },
     #[error("cannot assign work to the node {node}: {source}")]
     Assign { node: String, source: germline_wire::link::Error },
 }
@@ -111,12 +126,14 @@ struct Context {
     forbidden: Forbidden,
     brokers: Arc<Brokers>,
     servers: Store<GermlineTool>,
+    ceilings: Store<GermlinePolicy>,
+    namespaces: Store<Namespace>,
     pods: Store<Pod>,
     policies: Store<NetworkPolicy>,
     config_maps: Store<ConfigMap>,
 }
 
-/// Names a server to reconcile. The default id stands for all of them.
+/// Names a server to reconcile. With no name it stands for all of its namespace, and the default id for all.
 type Trigger = mpsc::UnboundedSender<ServerId>;
 
 /// Runs until `shutdown`. It cancels `ready` when it has begun to reconcile.
@@ -129,11 +146,18 @@ async fn control(options: Options, ready: CancellationToken) -> Result<(), Error
     let hold = Hold::new(std::fs::read(&options.hold).map_err(Error::Hold)?, options.nodes.iter().cloned().collect());
     let identity = certificates::start(client.clone(), options.deployment.clone()).await?;
 
+    tokio::spawn(keys::keep(client.clone(), options.deployment.clone()));
+
     let (trigger, mut triggered) = mpsc::unbounded_channel();
     let from_brokers = trigger.clone();
     let brokers = Brokers::new(Role::Controller, identity, move |server| _ = from_brokers.send(server.clone()));
     tokio::spawn(brokers.clone().follow(watch::brokers(client.clone(), client.default_namespace())));
-    let (servers, pods, policies, config_maps, forbidden) = tokio::join!(
+    let (ceilings, namespaces, servers, pods, policies, config_maps, forbidden) = tokio::join!(
+        follow(&client, "", &trigger, |_| ServerId::default()),
+        follow(&client, "", &trigger, |namespace: &Namespace| ServerId {
+            namespace: namespace.name_any(),
+            name: String::new()
+        }),
         follow(&client, "", &trigger, GermlineTool::id),
         follow(&client, labels::SERVER, &trigger, server_of),
         follow(&client, labels::SERVER, &trigger, server_of),
@@ -143,8 +167,20 @@ async fn control(options: Options, ready: CancellationToken) -> Result<(), Error
     // Without the brokers' reports, every server would look down for a moment.
     brokers.settle().await;
     let events = Recorder::new(client.clone(), MANAGER.into());
-    let context =
-        Arc::new(Context { options, client, events, hold, forbidden, brokers, servers, pods, policies, config_maps });
+    let context = Arc::new(Context {
+        options,
+        client,
+        events,
+        hold,
+        forbidden,
+        brokers,
+        servers,
+        ceilings,
+        namespaces,
+        pods,
+        policies,
+        config_maps,
+    });
     ready.cancel();
 
     let (mut wakers, mut tasks) = (BTreeMap::<ServerId, Arc<Notify>>::new(), JoinSet::new());
@@ -160,8 +196,10 @@ async fn control(options: Options, ready: CancellationToken) -> Result<(), Error
                 }
             }
         };
-        if id == ServerId::default() {
-            wakers.values().for_each(|waker| waker.notify_one());
+        if id.name.is_empty() {
+            let concerned =
+                wakers.iter().filter(|(server, _)| id.namespace.is_empty() || server.namespace == id.namespace);
+            concerned.for_each(|(_, waker)| waker.notify_one());
             continue;
         }
         let spawn = |id: &ServerId| {

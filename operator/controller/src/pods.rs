@@ -56,8 +56,8 @@ impl Hold {
         }
     }
 
-    /// `startup` is what the germline may reach.
-    pub fn germline_pod(&self, server: &GermlineTool, startup: Option<&Sink>) -> Pod {
+    /// `startup` is what the germline may reach, and `resolved` what the spec's image stands for, if that is known.
+    pub fn germline_pod(&self, server: &GermlineTool, startup: Option<&Sink>, resolved: Option<&str>) -> Pod {
         let (spec, revision) = (&server.spec, self.revision(&server.spec));
         let mut pod = self.pod(server, spec, labels::GERMLINE, labels::GERMLINE, startup);
         pod.labels_mut().insert(labels::REVISION.into(), revision);
@@ -86,8 +86,10 @@ impl Hold {
         }
         mounts::add_config(pod_spec, &spec.config);
         mounts::list_claims(pod_spec, spec);
-        pod_spec.containers[0].image = Some(spec.image.clone());
-        pod_spec.containers[0].image_pull_policy.clone_from(&spec.image_pull_policy);
+        pod_spec.containers[0].image = Some(resolved.unwrap_or(&spec.image).into());
+        // The id of an image that was loaded onto the nodes cannot be pulled.
+        let may_pull_anew = |policy: &String| policy != "Always" || resolved.is_none_or(|image| image.contains('@'));
+        pod_spec.containers[0].image_pull_policy = spec.image_pull_policy.clone().filter(may_pull_anew);
         pod
     }
 
@@ -219,6 +221,17 @@ pub fn metadata(server: &GermlineTool, name: String) -> ObjectMeta {
 pub fn image_id(pod: &Pod) -> Option<&str> {
     let id = &pod.status.as_ref()?.container_statuses.as_ref()?.first()?.image_id;
     Some(id.rsplit("://").next()?).filter(|id| !id.is_empty())
+}
+
+/// Likewise, but as the pod names it if it does so exactly: a kubelet may know one image under several names.
+pub fn exact_image(pod: &Pod) -> Option<&str> {
+    let named = pod.spec.as_ref()?.containers.first()?.image.as_deref();
+    named.filter(|image| image.contains("@sha256:") || image.starts_with("sha256:")).or_else(|| image_id(pod))
+}
+
+/// The spec from which a germline's pod was made.
+pub fn spec_of(pod: &Pod) -> Option<GermlineToolSpec> {
+    serde_json::from_str(pod.annotations().get(labels::SPEC)?).ok()
 }
 
 pub fn has_ended(pod: &Pod) -> bool {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::{FutureExt, StreamExt};
 use germline_api::{DEGRADED, GermlineTool, GermlineToolStatus, LEAK_PROVEN, READY, STALLED, labels};
 use germline_flow::{Origin, Policy};
-use germline_wire::node::{Assignment, Fault, NO_CHECKPOINT, NO_FORK, ServerId};
+use germline_wire::node::{Assignment, Barred, Fault, NO_CHECKPOINT, NO_FORK, ServerId};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -21,7 +21,11 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::{Notify, oneshot};
 
+use crate::approval::Approver;
+use crate::ceiling::Ceiling;
 use crate::fleet::{Fleet, Observed};
+use crate::image::Verdict;
+use crate::pin::Differences;
 use crate::resolve::Resolved;
 use crate::{Context, Error, MANAGER, network, status};
 
@@ -63,6 +67,9 @@ pub struct Reconciler {
     resolving: Option<oneshot::Receiver<Resolved>>,
     /// What is wrong with the claims, for which generation, and when that was found.
     claims: Option<(Option<Fault>, Option<i64>, Instant)>,
+    /// With the UID of the object that it is for.
+    approver: Option<(Option<String>, Approver)>,
+    differences: Differences,
     /// The status last written, with the UID of the object that it was written to.
     written: Option<(Option<String>, GermlineToolStatus, Instant)>,
 }
@@ -80,6 +87,8 @@ impl Reconciler {
             resolved,
             resolving: None,
             claims: None,
+            approver: None,
+            differences: Differences::default(),
             written: None,
         }
     }
@@ -120,9 +129,12 @@ impl Reconciler {
         let policy = server.spec.policy(server.metadata.uid.as_deref().unwrap_or_default());
         let invalid = policy.as_ref().err().map(|error| Fault::new("InvalidSpec", error));
         let policy = policy.ok();
-        self.resolve(policy.as_ref()).await;
         let claim = self.check_claims(server).await;
-        let replicas = if claim.is_some() { server.spec.replicas.min(1) } else { server.spec.replicas };
+        let namespace = context.namespaces.get(&ObjectRef::new(&self.id.namespace));
+        let ceiling =
+            Ceiling::of(context.ceilings.state(), &self.id.namespace, namespace.as_deref().map(ResourceExt::labels));
+        let (mut sizes, lowered) = ceiling.sizes(&server.spec);
+        sizes.replicas = if claim.is_some() { sizes.replicas.min(1) } else { sizes.replicas };
         let previous = match &self.written {
             Some((uid, status, _)) if *uid == server.metadata.uid => status.clone(),
             _ => server.status.clone().unwrap_or_default(),
@@ -135,18 +147,45 @@ impl Reconciler {
         let brokers = context.brokers.connected();
         let reports =
             brokers.iter().map(|broker| (broker.node.clone(), broker.report(&self.id).unwrap_or_default())).collect();
+        self.approver.take_if(|(uid, _)| *uid != server.metadata.uid);
+        let (_, approver) = self.approver.get_or_insert_with(|| (server.uid(), Approver::new(&previous.images)));
+        approver.observe(&pods, &reports);
+        let (approval, images) = (approver.decide(server, &pods, &ceiling, &context, &self.waker), approver.images());
         let (served, now) = (previous.revision.as_deref(), Timestamp::now());
-        let observed =
-            Observed { server, policy: policy.as_ref(), replicas, served, pods: &pods, reports: &reports, now };
+        let observed = Observed {
+            server,
+            policy: policy.as_ref(),
+            sizes,
+            approval: &approval,
+            served,
+            pods: &pods,
+            reports: &reports,
+            now,
+        };
         let mut fleet = Fleet::decide(&observed, &context.hold);
+
+        // A spec that is refused opens nothing, not even in a NetworkPolicy.
+        let in_force = match approval.refusal() {
+            Some(_) => fleet.serving().next().map(|germline| germline.policy.clone()),
+            None => policy.clone(),
+        };
+        self.resolve(in_force.as_ref()).await;
+        let ranges = ceiling.ranges();
+        let resolved = self.resolved.0.clone().within(&ranges);
 
         // The policies come before the pods, and before a broker dials an address that only they admit. But a narrowed
         // policy reaches the brokers even if they cannot be written.
         let may_write = self.refused.as_ref().is_none_or(|(_, when)| when.elapsed() >= BACK_OFF);
-        let mut writes = if may_write { Some(self.sync_objects(server, policy.as_ref()).await) } else { None };
+        let mut writes =
+            if may_write { Some(self.sync_objects(server, in_force.as_ref(), &resolved).await) } else { None };
 
-        let is_open = policy.iter().flat_map(Policy::destinations).any(|sink| sink.open_terms().next().is_some());
-        let reach = self.resolved.0.reach(if is_open { context.forbidden.barred() } else { Default::default() });
+        // A call that began under an earlier spec may still ask for a host that this one does not name.
+        let is_open = in_force.iter().flat_map(Policy::destinations).any(|sink| sink.open_terms().next().is_some());
+        let reach = resolved.reach(if is_open {
+            Barred { ceiling: ranges, ..context.forbidden.barred() }
+        } else {
+            Barred::all()
+        });
         let assigned = self.assign(|node| fleet.assignment(server, node, &reach)).await;
         if let Some(Ok(())) = writes {
             writes = Some(self.create(std::mem::take(&mut fleet.create)).await);
@@ -158,12 +197,27 @@ impl Reconciler {
         // `observedGeneration` promises that the brokers enforce the edit.
         assigned?;
 
-        let fault = invalid.or(claim).or(self.refused.as_ref().map(|(fault, _)| fault.clone()));
-        let (problems, gateway_url) = (self.resolved.0.problems().collect(), &context.options.gateway_url);
-        let status =
-            status::status(status::Inputs { server, fleet: &fleet, previous: &previous, fault, problems, gateway_url });
+        let changed = self.differences.fault(&self.id, &fleet, &brokers).await;
+        let refused = self.refused.as_ref().map(|(fault, _)| fault.clone());
+        let fault = invalid.or(approval.refusal().cloned()).or(changed).or(claim).or(refused);
+        let (problems, gateway_url) = (resolved.problems().chain(lowered).collect(), &context.options.gateway_url);
+        let is_verifying = matches!(approval.verdict, Verdict::Pending);
+        let status = status::status(status::Inputs {
+            server,
+            fleet: &fleet,
+            previous: &previous,
+            fault,
+            is_verifying,
+            images,
+            problems,
+            gateway_url,
+        });
         let pause = self.write_status(server, &previous, status).await?;
-        Ok(if self.refused.is_some() { pause.min(BACK_OFF) } else { pause })
+        Ok(if self.refused.is_some() || approval.refusal().is_some() || !approval.barred.is_empty() {
+            pause.min(BACK_OFF)
+        } else {
+            pause
+        })
     }
 
     /// If the API server does not answer, what was last known stands.
@@ -236,8 +290,13 @@ impl Reconciler {
         pods
     }
 
-    async fn sync_objects(&self, server: &GermlineTool, policy: Option<&Policy>) -> Result<(), Error> {
-        let policies = network::policies(server, policy.unwrap_or(&Policy::default()), &self.resolved.0);
+    async fn sync_objects(
+        &self,
+        server: &GermlineTool,
+        policy: Option<&Policy>,
+        resolved: &Resolved,
+    ) -> Result<(), Error> {
+        let policies = network::policies(server, policy.unwrap_or(&Policy::default()), resolved);
         self.sync(&self.context.policies, policies, |a, b| a.spec == b.spec).await?;
         self.sync(&self.context.config_maps, vec![self.context.hold.config_map(server)], |a, b| {
             a.binary_data == b.binary_data

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use germline_flow::{Host, Origin, Sink};
-use germline_wire::node::{Barred, Reach, Route};
+use germline_wire::node::{Barred, Ranges, Reach, Route};
 use germline_wire::proxy::Proxy;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -31,7 +31,8 @@ pub enum Peer {
 #[derive(Clone, Debug, Default)]
 pub struct Resolved {
     entries: BTreeMap<Origin, Entry>,
-    proxy: Option<Proxy>,
+    /// No ceiling applies to the way to the proxy, so it has an entry apart from any endpoint's.
+    proxy: Option<(Proxy, Option<Entry>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,11 +40,14 @@ struct Entry {
     dial: Result<Route, String>,
     /// Each with when it was last found.
     peers: Vec<(Peer, Instant)>,
+    backends: Vec<IpAddr>,
 }
 
 struct Found {
     dial: Route,
     peers: Vec<Peer>,
+    /// Those behind a Service's own address.
+    backends: Vec<IpAddr>,
 }
 
 enum Miss {
@@ -57,9 +61,17 @@ impl Resolved {
         self.entries.keys().eq(origins)
     }
 
+    /// With every endpoint closed that can lead beyond these ranges.
+    pub fn within(mut self, ceiling: &[Ranges]) -> Self {
+        for entry in self.entries.values_mut() {
+            ceiling.iter().for_each(|ranges| entry.hold_to(ranges));
+        }
+        self
+    }
+
     pub fn reach(&self, barred: Barred) -> Reach {
-        let proxy = self.proxy.clone().map(|proxy| match self.entries.get(&proxy.origin).map(|entry| &entry.dial) {
-            Some(Ok(Route::Direct(addresses))) => (proxy, addresses.clone()),
+        let proxy = self.proxy.clone().map(|(proxy, entry)| match entry.map(|entry| entry.dial) {
+            Some(Ok(Route::Direct(addresses))) => (proxy, addresses),
             _ => (proxy, Vec::new()),
         });
         let route = |(origin, entry): (&Origin, &Entry)| (origin.to_string(), entry.dial.clone());
@@ -70,12 +82,15 @@ impl Resolved {
     pub fn peers<'a>(&'a self, sink: &'a Sink) -> impl Iterator<Item = &'a Peer> {
         let own = || sink.endpoints.iter().filter_map(|endpoint| self.entries.get(&endpoint.origin));
         let is_proxied = sink.open_terms().next().is_some() || own().any(|entry| entry.dial == Ok(Route::Proxy));
-        let proxy = self.proxy.as_ref().filter(|_| is_proxied).and_then(|proxy| self.entries.get(&proxy.origin));
+        let proxy = self.proxy.as_ref().filter(|_| is_proxied).and_then(|(_, entry)| entry.as_ref());
         own().chain(proxy).flat_map(|entry| &entry.peers).map(|(peer, _)| peer)
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {
         self.entries.iter().filter_map(|(origin, entry)| {
+            let proxy =
+                self.proxy.as_ref().filter(|(proxy, _)| proxy.origin == *origin).and_then(|(_, entry)| entry.as_ref());
+            let entry = proxy.unwrap_or(entry);
             Some(format!("the endpoint {origin} cannot be used: {}", entry.dial.as_ref().err()?))
         })
     }
@@ -86,11 +101,29 @@ impl Resolved {
             let found = found.unwrap_or_else(|_| Err(Miss::Unknown("the look-up timed out".into())));
             (origin.clone(), Entry::next(self.entries.get(origin), found))
         });
-        Self { entries: futures::future::join_all(entries).await.into_iter().collect(), proxy: context.options.proxy() }
+        let entries: BTreeMap<_, _> = futures::future::join_all(entries).await.into_iter().collect();
+        let proxy = context.options.proxy().map(|proxy| (proxy.clone(), entries.get(&proxy.origin).cloned()));
+        Self { entries, proxy }
     }
 }
 
 impl Entry {
+    fn hold_to(&mut self, ranges: &Ranges) {
+        let beyond = match &self.dial {
+            Ok(Route::Direct(addresses)) => {
+                addresses.iter().chain(&self.backends).find(|address| !ranges.admits(**address)).map(IpAddr::to_string)
+            }
+            Ok(Route::Proxy) => Some("an address that the proxy chooses".into()),
+            Err(_) => None,
+        };
+        self.peers.retain(|(peer, _)| {
+            beyond.is_none() && !matches!(peer, Peer::Address(address, _) if !ranges.admits(*address))
+        });
+        if let Some(what) = beyond {
+            self.dial = Err(format!("the GermlinePolicy {} does not allow {what}", ranges.policy));
+        }
+    }
+
     fn next(old: Option<&Self>, found: Result<Found, Miss>) -> Self {
         let mut peers = old.map(|old| old.peers.clone()).unwrap_or_default();
         peers.retain(|(_, seen)| seen.elapsed() < LINGER);
@@ -100,12 +133,12 @@ impl Entry {
                 peers.sort_by_key(|(_, seen)| seen.elapsed());
                 peers.truncate(MAX_ADDRESSES * 2);
                 peers.extend(found.peers.into_iter().map(|peer| (peer, Instant::now())));
-                Self { dial: Ok(found.dial), peers }
+                Self { dial: Ok(found.dial), peers, backends: found.backends }
             }
-            (Err(Miss::Unknown(_)), Some(old)) if !peers.is_empty() => {
-                Self { dial: old.dial.clone(), peers: old.peers.clone() }
+            (Err(Miss::Unknown(_)), Some(old)) if !peers.is_empty() => old.clone(),
+            (Err(Miss::Unknown(why) | Miss::Refused(why)), _) => {
+                Self { dial: Err(why), peers: Vec::new(), backends: Vec::new() }
             }
-            (Err(Miss::Unknown(why) | Miss::Refused(why)), _) => Self { dial: Err(why), peers: Vec::new() },
         }
     }
 }
@@ -156,7 +189,7 @@ async fn outside(context: &Context, host: &Host, port: u16) -> Result<Found, Mis
         {
             found
         }
-        Ok(_) | Err(Miss::Unknown(_)) => Ok(Found { dial: Route::Proxy, peers: Vec::new() }),
+        Ok(_) | Err(Miss::Unknown(_)) => Ok(Found { dial: Route::Proxy, peers: Vec::new(), backends: Vec::new() }),
         refused => refused,
     }
 }
@@ -173,6 +206,7 @@ fn direct(context: &Context, addresses: Vec<IpAddr>, port: u16) -> Result<Found,
     Ok(Found {
         peers: dial.iter().map(|address| Peer::Address(*address, port.into())).collect(),
         dial: Route::Direct(dial),
+        backends: Vec::new(),
     })
 }
 
@@ -197,7 +231,8 @@ async fn by_service(context: &Context, service: &Service, port: u16) -> Result<F
     let slices = Api::<EndpointSlice>::namespaced(context.client.clone(), &namespace).list(&own).await;
     let slices = slices.map_err(|error| Miss::Unknown(error.to_string()))?.items;
     // A Service can lead to a node, through a pod on the node's network or an endpoint written by hand.
-    let backends = admitted(context, slices.iter().flat_map(addresses).collect())?;
+    let backends: Vec<_> = slices.iter().flat_map(addresses).collect();
+    admitted(context, backends.clone())?;
 
     let virtual_addresses: Vec<IpAddr> = spec.cluster_ips.iter().flatten().filter_map(|ip| ip.parse().ok()).collect();
     if virtual_addresses.is_empty() {
@@ -230,7 +265,7 @@ async fn by_service(context: &Context, service: &Service, port: u16) -> Result<F
             peers.flat_map(|(slice, port)| addresses(slice).map(move |address| Peer::Address(address, port))).collect()
         }
     };
-    Ok(Found { dial: Route::Direct(admitted(context, virtual_addresses)?), peers })
+    Ok(Found { dial: Route::Direct(admitted(context, virtual_addresses)?), peers, backends })
 }
 
 pub fn addresses(slice: &EndpointSlice) -> impl Iterator<Item = IpAddr> {
@@ -254,7 +289,7 @@ mod tests {
     fn an_old_address_lingers_in_the_policy_but_is_not_dialled_and_a_refusal_ends_it() {
         let found = |text: &str| {
             let address = text.parse().unwrap();
-            Ok(Found { dial: Route::Direct(vec![address]), peers: vec![Peer::Address(address, 443)] })
+            Ok(Found { dial: Route::Direct(vec![address]), peers: vec![Peer::Address(address, 443)], backends: vec![] })
         };
         let moved = Entry::next(Some(&Entry::next(None, found("203.0.113.1"))), found("203.0.113.2"));
         assert_eq!(

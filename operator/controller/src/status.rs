@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use germline_api::{
-    DEGRADED, GermlineTool, GermlineToolStatus, LEAK_PROVEN, PoolStatus, READY, RECONCILING, STALLED, labels,
+    DEGRADED, GermlineTool, GermlineToolStatus, ImageStatus, LEAK_PROVEN, PoolStatus, READY, RECONCILING, STALLED,
+    labels,
 };
-use germline_wire::node::{Duty, Fault, Stage};
+use germline_wire::node::{Duty, Fault, Stage, policy_digest};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -19,9 +20,12 @@ pub struct Inputs<'a> {
     pub server: &'a GermlineTool,
     pub fleet: &'a Fleet<'a>,
     pub previous: &'a GermlineToolStatus,
-    /// An invalid spec, or a write that the API server refused.
+    /// A spec that is invalid or not approved, or a write that the API server refused.
     pub fault: Option<Fault>,
-    /// Endpoints that cannot be used.
+    /// The first look at the image's signatures has not ended.
+    pub is_verifying: bool,
+    pub images: Vec<ImageStatus>,
+    /// Endpoints that cannot be used, and sizes that were lowered.
     pub problems: Vec<String>,
     pub gateway_url: &'a str,
 }
@@ -34,9 +38,11 @@ enum State {
 }
 
 pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
-    let Inputs { server, fleet, previous, fault, mut problems, gateway_url } = inputs;
-    let serving: Vec<_> = fleet.germlines.iter().filter(|germline| germline.duty == Duty::Serve).collect();
-    let first = serving.iter().find_map(|germline| Some((*germline, germline.seed()?)));
+    let Inputs { server, fleet, previous, fault, is_verifying, images, mut problems, gateway_url } = inputs;
+    let serving: Vec<_> = fleet.serving().collect();
+    let first = serving
+        .iter()
+        .find_map(|germline| Some((*germline, germline.seed().filter(|_| germline.broken_pin().is_none())?)));
     let ready = serving.iter().filter(|germline| germline.is_ready()).count();
 
     let mut pools = BTreeMap::<&str, PoolStatus>::new();
@@ -52,7 +58,7 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
         current.filter_map(|germline| germline.report).take(1).flat_map(|report| report.review.problems.clone()),
     );
 
-    let mut state = fault.map_or_else(|| state(server, fleet), State::Stalled);
+    let mut state = fault.map_or_else(|| state(fleet, is_verifying), State::Stalled);
     if let State::Working(fault) | State::Stalled(fault) = &mut state
         && serving.iter().any(|germline| germline.revision != fleet.revision && germline.is_ready())
     {
@@ -74,6 +80,8 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
         revision: revision.filter(|revision| ready > 0 || previous.revision.as_ref() == Some(revision)),
         image_id: first.and_then(|(germline, _)| pods::image_id(germline.pod)).map(Into::into),
         catalog_digest: first.and_then(|(_, seed)| seed.catalog_digest.clone()),
+        policy_digest: first.map(|(germline, _)| policy_digest(&germline.policy)),
+        images,
         checkpoint_digest: first.and_then(|(_, seed)| seed.checkpoint_digest.clone()),
         copy_method: first.map(|(_, seed)| seed.method.name().into()),
         copy_method_reason: first.map(|(_, seed)| seed.method_reason.clone()),
@@ -85,12 +93,14 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
     }
 }
 
-fn state(server: &GermlineTool, fleet: &Fleet<'_>) -> State {
+fn state(fleet: &Fleet<'_>, is_verifying: bool) -> State {
     let current =
         fleet.germlines.iter().filter(|germline| germline.revision == fleet.revision && germline.duty != Duty::Retire);
     let states: Vec<_> = current.map(germline_state).collect();
-    let missing =
-        (states.len() < server.spec.replicas as usize).then(|| working("Starting", "a germline's pod is being made"));
+    let missing = (states.len() < fleet.sizes.replicas as usize).then(|| match is_verifying {
+        true => working("Verifying", "the image's signatures are being read"),
+        false => working("Starting", "a germline's pod is being made"),
+    });
     let urgency = |state: &State| match state {
         State::Stalled(_) => 0,
         State::Working(_) => 1,

@@ -127,8 +127,8 @@ impl Connection {
                     "Germline did not send this request: the call is over\n".into(),
                 );
             }
-            let writer = real.ledger.open(sink, fingerprint);
-            let outgoing = Outgoing { shared, real, origin, found, websocket };
+            let writer = real.ledger.open(sink, fingerprint.clone());
+            let outgoing = Outgoing { shared, real, origin, found, websocket, fingerprint };
             let mut response =
                 outgoing.send(&self.upstream, Request::from_parts(head, body), hash).await.unwrap_or_else(explain);
             if let Some(inner) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use germline_flow::Sink;
 use germline_wire::call::Denied;
+use sha2::{Digest, Sha256};
 
 use crate::request::{Fingerprint, MAX_REQUESTS};
 
@@ -26,6 +27,10 @@ pub struct Record {
     pub lost_a_reply: bool,
     /// The requests that went nowhere, by the sink that they were for.
     pub meant: BTreeMap<String, Vec<Fingerprint>>,
+    /// The first of those that left.
+    pub(crate) left: Vec<Fingerprint>,
+    /// Of all that left through TCP and WebSockets, in order.
+    pub(crate) streamed: Option<Sha256>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -70,6 +75,14 @@ impl Reason {
 }
 
 impl Record {
+    /// What has left, for a receipt's digest: a line for each request, sorted, and then one for the streams.
+    pub fn lines(&self) -> String {
+        let mut lines: Vec<_> = self.left.iter().map(Fingerprint::line).collect();
+        lines.sort();
+        lines.extend(self.streamed.clone().map(|hash| format!("stream {}\n", hex::encode(hash.finalize()))));
+        lines.concat()
+    }
+
     pub(crate) fn meant(&mut self, sink: &str, request: &Fingerprint) {
         let requests = self.meant.entry(sink.into()).or_default();
         requests.extend((requests.len() < MAX_REQUESTS).then(|| request.clone()));

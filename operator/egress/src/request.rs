@@ -64,6 +64,11 @@ impl Fingerprint {
         }
     }
 
+    /// The digests of its method and URL, and of its body, or `-` for a body that has not all passed.
+    pub(crate) fn line(&self) -> String {
+        format!("{} {}\n", hex::encode(self.target), self.body.get().map_or("-".into(), hex::encode))
+    }
+
     pub fn to_sent(&self) -> Sent {
         let whole = [self.target, self.headers, self.body.get().copied().unwrap_or_default()].concat();
         Sent {

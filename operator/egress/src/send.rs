@@ -18,7 +18,7 @@ use crate::credential::{Swap, is_grant};
 use crate::proxy::{Body, Failure, Lost, framed, remove_hop_by_hop, streamed, whole};
 use crate::record::Reason;
 use crate::redirect::Trail;
-use crate::request::BodyHash;
+use crate::request::{BodyHash, Fingerprint, MAX_REQUESTS};
 use crate::scrub::{self, Scrubber};
 use crate::upstream::{Target, Upstream};
 use crate::{Real, Shared, token};
@@ -32,6 +32,7 @@ pub(crate) struct Outgoing<'a> {
     pub origin: Origin,
     pub found: Match<'a>,
     pub websocket: bool,
+    pub fingerprint: Fingerprint,
 }
 
 /// A request with its secrets in place.
@@ -81,6 +82,7 @@ impl Outgoing<'_> {
         let leaving = || {
             shared.note(|record| {
                 record.requests += 1;
+                record.left.extend((record.left.len() < MAX_REQUESTS).then(|| self.fingerprint.clone()));
                 record.bytes += head_bytes as u64;
                 record.injections += injections;
             })

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use germline_flow::{Origin, Treatment};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use sha2::Digest;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::io::InspectReader;
@@ -94,6 +95,7 @@ async fn outward(
         let is_open = network.current().await.note(|record| {
             (record.requests, record.replies) = (record.requests + 1, record.replies + 1);
             record.bytes += length as u64;
+            record.streamed.get_or_insert_default().update(&chunk[..length]);
         });
         if !is_open {
             break;

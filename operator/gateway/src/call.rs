@@ -1,57 +1,27 @@
 //! A call: from the request to what a broker is sent, and from the broker's events to the caller.
 
-use std::mem::take;
-use std::time::Instant;
-
 use germline_flow::Kind;
 use germline_wire::call::{Answer, Asker, Body, Call, Event, Outcome, Refusal, Reply, Subject};
 use germline_wire::catalog::{List, Offer};
+use germline_wire::evidence::Begun;
 use germline_wire::mcp::CAPABILITIES_KEY;
-use germline_wire::node::ServerId;
 use germline_wire::replay;
 use rmcp::model::ErrorCode;
 use serde_json::{Map, Value, json};
 
 use crate::dispatch::{Started, failure, lost};
 use crate::mcp::Handler;
-use crate::metrics::METRICS;
 use crate::reply::Outlet;
 use crate::result;
 use crate::rpc::{self, Error, Request};
 use crate::scope::{self, Found};
 use crate::session::Ticket;
+use crate::tally::{self, Tally};
 
 /// The level of a caller of an earlier revision who has set none: `info`.
 const DEFAULT_LEVEL: usize = 1;
 
 const MAX_URI: usize = 8192;
-
-/// Counts and logs a call when dropped, which a caller who leaves brings about.
-struct Tally<'a> {
-    handler: &'a Handler,
-    server: ServerId,
-    label: String,
-    began: Instant,
-    /// None while the call goes on in another request.
-    outcome: Option<Outcome>,
-    pods: Vec<String>,
-}
-
-impl Drop for Tally<'_> {
-    fn drop(&mut self) {
-        let (Some(outcome), took) = (self.outcome, self.began.elapsed()) else { return };
-        if self.handler.gateway.server(&self.server).is_some() {
-            METRICS.call(&self.server, &self.label, outcome, took);
-        }
-        let (server, tool, pods, caller) =
-            (take(&mut self.server), take(&mut self.label), take(&mut self.pods), self.handler.caller.clone());
-        // After the answer has left, since the line wakes the runtime's log reader.
-        tokio::spawn(async move {
-            let (caller, outcome, milliseconds) = (caller.name(), outcome.name(), took.as_millis() as u64);
-            tracing::info!(%server, tool, caller, outcome, milliseconds, pods = pods.join(","), "call");
-        });
-    }
-}
 
 /// The kind and the name that a request is about, and whether it completes an argument.
 fn named(request: &Request) -> Result<Subject, Error> {
@@ -117,28 +87,28 @@ fn object(value: Option<Value>, field: &str) -> Result<Map<String, Value>, Error
 }
 
 impl Handler {
-    pub async fn call(&self, mut request: Request, outlet: &Outlet) -> Result<Option<Value>, Error> {
+    pub async fn call(&self, mut request: Request, outlet: &Outlet, tally: &mut Tally) -> Result<Option<Value>, Error> {
         let asked = named(&request)?;
         let found =
             self.scope.find(&self.gateway, asked.kind, &asked.name).await?.ok_or_else(|| unknown(&request, &asked))?;
-        let (server, label, pods) = (found.server.id(), String::new(), Vec::new());
-        let mut tally =
-            Tally { handler: self, server, label, began: Instant::now(), outcome: Some(Outcome::Refused), pods };
+        let server = found.server.id();
+        tally.found(&server);
         let offer = match &found.offer {
             Ok(offer) => offer,
             Err(why) => {
-                let why = format!("{why}{}", self.gateway.private_words(&tally.server));
+                let why = format!("{why}{}", self.gateway.private_words(&server));
                 return result::respond(failure(Outcome::Refused, why), &asked, request.is_stateless).1.map(Some);
             }
         };
         let name = entry(&found, offer, &asked).ok_or_else(|| unknown(&request, &asked))?;
+        tally.label(label(&found, offer, &asked));
         if asked.completes && !offer.has("completions") {
             // A route with several servers has the capability if any of them does.
-            return matches!(self.scope, scope::Scope::Namespace(_))
-                .then(|| Some(json!({"completion": {"values": []}})))
-                .ok_or_else(|| request.not_found());
+            matches!(self.scope, scope::Scope::Namespace(_)).then_some(()).ok_or_else(|| request.not_found())?;
+            tally.outcome = Some(Outcome::Ok);
+            return Ok(Some(json!({"completion": {"values": []}})));
         }
-        tally.label = self::label(&found, offer, &asked);
+
         if let Some(tool) = offer.find(List::Tools, &name).filter(|_| asked.kind == Kind::Tool) {
             request.check_headers(&self.headers, &tool["inputSchema"])?;
         }
@@ -155,21 +125,20 @@ impl Handler {
         };
         // The protocol has no questions during a completion.
         asker.capabilities.retain(|_| !asked.completes && !found.server.spec.input.is_empty());
-        let call =
-            Call { server: tally.server.clone(), subject: Subject { name, ..asked }, arguments, asker, replay: None };
+        let mut call = Call { server, subject: Subject { name, ..asked }, arguments, asker, replay: None, grant: None };
 
-        tally.outcome = Some(Outcome::Cancelled);
-        let answer = match self.follow(&call, node.as_deref(), &request, outlet).await {
+        call.grant = Some(tally.send(&call));
+        let answer = match self.follow(&mut call, node.as_deref(), &request, outlet, |begun| tally.begun(begun)).await {
             Ok(answer) => answer,
             Err(unfinished) => {
-                tally.outcome = None;
+                tally.outcome = unfinished.is_err().then_some(Outcome::Refused);
                 return unfinished.map(Some);
             }
         };
         if answer.outcome == Outcome::Cancelled {
             return Ok(None);
         }
-        tally.pods.extend(answer.copies.iter().map(|copy| copy.pod.clone()));
+        tally.answered(&answer);
         let (outcome, response) = result::respond(answer, &call.subject, request.is_stateless);
         tally.outcome = Some(outcome);
         response.map(Some)
@@ -207,10 +176,11 @@ impl Handler {
     /// Passes on a call's events until its answer. The error is the response to a request that does not end the call.
     async fn follow(
         &self,
-        call: &Call,
+        call: &mut Call,
         node: Option<&str>,
         request: &Request,
         outlet: &Outlet,
+        mut begun: impl FnMut(Begun),
     ) -> Result<Answer, Result<Value, Error>> {
         let Started { node, mut event, mut events } = match self.gateway.dispatch(call, node).await {
             Ok(started) => started,
@@ -220,6 +190,7 @@ impl Handler {
         let parse = |json: &str| serde_json::from_str::<Map<String, Value>>(json).unwrap_or_default();
         loop {
             match event {
+                Event::Begun(news) => begun(*news),
                 Event::Reply(Reply::Finished(answer)) => return Ok(answer),
                 Event::Reply(Reply::NotStarted(refusal)) => return Ok(failure(Outcome::Refused, refusal)),
                 // A request that resumes a call has its own level.
@@ -263,9 +234,11 @@ impl Handler {
 
         let server = found.server.id();
         tracing::info!(%server, tool = label(&found, offer, &subject), caller = self.caller.name(), "replay");
-        let call =
-            Call { server, subject, arguments: run.arguments, asker: Asker::default(), replay: Some(run.staging) };
-        match self.follow(&call, None, &request, &Outlet::closed()).await.map(|answer| answer.body) {
+        let (asker, replay) = (Asker::default(), Some(run.staging));
+        let mut call = Call { server, subject, arguments: run.arguments, asker, replay, grant: None };
+        // It reaches no sink, so it has no receipt.
+        call.grant = Some(tally::grant_for(&call, String::new(), String::new()));
+        match self.follow(&mut call, None, &request, &Outlet::closed(), drop).await.map(|answer| answer.body) {
             Ok(Body::Result(json)) => serde_json::from_str(&json).map_err(Error::internal),
             Ok(Body::Failure(why) | Body::Error(why)) => Err(Error::internal(why)),
             Err(unfinished) => unfinished,

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_api::{GermlineTool, READY};
-use germline_wire::call::{Answer, Body, Call, Control, Event, Outcome, Refusal, Reply};
+use germline_wire::call::{Answer, Body, Call, Control, DO_NOT_RETRY, Event, Outcome, Refusal, Reply};
 use germline_wire::catalog::Offer;
+use germline_wire::evidence::Revision;
+use germline_wire::grant;
 use germline_wire::link::{self, Broker, Events};
 use germline_wire::node::ServerId;
 use kube::runtime::reflector::ObjectRef;
@@ -40,6 +42,11 @@ impl Gateway {
 
     fn offer_now(&self, server: &ServerId) -> Option<Arc<Offer>> {
         self.brokers.connected().iter().find_map(|broker| broker.offer(server))
+    }
+
+    /// The revision that serves, for the receipt of a call that no node began.
+    pub fn revision(&self, server: &ServerId) -> Option<Revision> {
+        self.brokers.connected().iter().find_map(|broker| broker.report(server)?.serving.clone())
     }
 
     /// The server's catalog, or why it has none.
@@ -79,7 +86,7 @@ impl Gateway {
 
     /// Sends the call to the node at which it `waits`, or else to one that serves it. Another is tried only when the
     /// last has certainly not started the call. The error is a refusal, or the answer to a call that was lost.
-    pub async fn dispatch(&self, call: &Call, waits: Option<&str>) -> Result<Started, Result<Answer, Refusal>> {
+    pub async fn dispatch(&self, call: &mut Call, waits: Option<&str>) -> Result<Started, Result<Answer, Refusal>> {
         // Not from the start: a call may have waited at a node that then stopped serving.
         let mut unserved_since = None;
         loop {
@@ -88,12 +95,16 @@ impl Gateway {
                 None => (Refusal::NotServing, self.candidates(call)),
             };
             for broker in brokers {
+                renew_grant(call, &broker);
                 let begun = async {
                     let mut events = broker.call(call).await?;
                     Ok((events.next().await?, events))
                 };
                 match begun.await {
                     Ok((Event::Reply(Reply::NotStarted(Refusal::NotServing)), _)) | Err(link::Error::NotSent) => {}
+                    Ok((Event::Reply(Reply::NotStarted(used @ Refusal::GrantUsed)), _)) => {
+                        return Err(Ok(lost(&broker.node, &used)));
+                    }
                     // Waiting again elsewhere would break the bound on the wait.
                     Ok((Event::Reply(Reply::NotStarted(late @ Refusal::QueueTimeout(_))), _)) => return Err(Err(late)),
                     Ok((Event::Reply(Reply::NotStarted(other)), _)) if self.keeps_copies(call) => {
@@ -140,11 +151,21 @@ impl Gateway {
     }
 }
 
-pub fn lost(node: &str, error: &link::Error) -> Answer {
+/// Makes the call's grant a new one, for this broker and the revision that it serves.
+fn renew_grant(call: &mut Call, broker: &Broker) {
+    let report = broker.report(&call.server).unwrap_or_default();
+    let serving = report.serving.clone().unwrap_or_default();
+    let grant = call.grant.get_or_insert_default();
+    (grant.id, grant.expires, grant.broker) =
+        (rand::random(), grant::now() + grant::LIFE.as_secs(), report.broker.clone());
+    (grant.revision, grant.policy) = (serving.name, serving.policy);
+}
+
+pub fn lost(node: &str, error: &impl std::fmt::Display) -> Answer {
     tracing::warn!(node, %error, "lost a call");
     failure(
         Outcome::Indeterminate,
-        "the call's node was lost, and the call may have had its effect: check before you retry",
+        format!("the call's node was lost, and the call may have had its effect: {DO_NOT_RETRY}"),
     )
 }
 

@@ -23,6 +23,7 @@ use crate::mcp::Handler;
 use crate::reply::{self, Body};
 use crate::rpc::{self, Error};
 use crate::scope::Scope;
+use crate::tally::Tally;
 use crate::{Gateway, callers};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -63,13 +64,15 @@ async fn secure(gateway: &Gateway, stream: TcpStream) -> std::io::Result<(Box<dy
     let (Some(certificate), mut first) = (&gateway.certificate, [0]) else { return Ok((Box::new(stream), true)) };
     stream.peek(&mut first).await?;
     Ok(match first {
-        [TLS_HANDSHAKE] => (Box::new(certificate.acceptor().accept(stream).await?), true),
+        [TLS_HANDSHAKE] => (Box::new(certificate.get().accept(stream).await?), true),
         _ => (Box::new(stream), false),
     })
 }
 
 async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>, is_allowed: bool) -> Response<Body> {
     let (mut head, body) = request.into_parts();
+    // Who is refused, and where, once that is known.
+    let mut known = None;
     let served = async {
         if !is_allowed {
             return Err(reject(StatusCode::UPGRADE_REQUIRED, "this gateway speaks only HTTPS"));
@@ -79,7 +82,12 @@ async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>, is_allowed: 
             return metadata(gateway, path)
                 .ok_or_else(|| reject(StatusCode::NOT_FOUND, "there is no OIDC provider for this"));
         }
-        let (caller, scope) = admit(gateway, &head).await?;
+        let (namespace, name) = route(head.uri.path())
+            .ok_or_else(|| reject(StatusCode::NOT_FOUND, "the routes are /mcp/NAMESPACE and /mcp/NAMESPACE/NAME"))?;
+        let caller = authenticate(gateway, &head, namespace).await?;
+        let route = name.map_or(namespace.into(), |name| format!("{namespace}/{name}"));
+        known = (head.method == Method::POST).then(|| (caller.clone(), route.clone()));
+        let scope = authorize(gateway, &caller, namespace, name).await?;
         let kind = head.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
         if head.method != Method::POST {
             return Err(reject(
@@ -94,9 +102,12 @@ async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>, is_allowed: 
             Some(user) => germline_wire::digest(&(&caller.identity, user.as_bytes())),
             None => caller.identity.clone(),
         };
-        Ok(Handler { gateway: gateway.clone(), caller, identity, scope, headers }.answer(body).await)
+        Ok(Handler { gateway: gateway.clone(), caller, identity, route, scope, headers }.answer(body).await)
     };
-    served.await.unwrap_or_else(|Error { status, error }| {
+    served.await.unwrap_or_else(|Error { status, mut error }| {
+        if let Some((caller, route)) = known {
+            Tally::new(gateway, caller.name(), route, None).close(&mut error["data"]);
+        }
         let mut response = reply::json(status, &rpc::response(None, Err(error)));
         let (name, value) = match status {
             StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, challenge(gateway, &head)),
@@ -162,9 +173,7 @@ async fn read(body: Incoming) -> Result<Bytes, Error> {
     }
 }
 
-async fn admit(gateway: &Arc<Gateway>, head: &Parts) -> Result<(Arc<callers::Caller>, Scope), Error> {
-    let (namespace, name) = route(head.uri.path())
-        .ok_or_else(|| reject(StatusCode::NOT_FOUND, "the routes are /mcp/NAMESPACE and /mcp/NAMESPACE/NAME"))?;
+async fn authenticate(gateway: &Arc<Gateway>, head: &Parts, namespace: &str) -> Result<Arc<callers::Caller>, Error> {
     let unauthorized = |why| reject(StatusCode::UNAUTHORIZED, why);
     let token = token(&head.headers).ok_or_else(|| unauthorized("send a token as `Authorization: Bearer TOKEN`"))?;
     let resources = || {
@@ -173,14 +182,20 @@ async fn admit(gateway: &Arc<Gateway>, head: &Parts) -> Result<(Arc<callers::Cal
         gateway.external_url.iter().flat_map(|base| paths.iter().map(move |path| format!("{base}{path}"))).collect()
     };
     let caller = gateway.callers.authenticate(token, resources).await?;
-    let caller =
-        caller.ok_or_else(|| unauthorized("the token is not valid, has expired, or is for another audience"))?;
+    caller.ok_or_else(|| unauthorized("the token is not valid, has expired, or is for another audience"))
+}
 
+async fn authorize(
+    gateway: &Arc<Gateway>,
+    caller: &Arc<callers::Caller>,
+    namespace: &str,
+    name: Option<&str>,
+) -> Result<Scope, Error> {
     let forbidden = |what: String| {
         reject(StatusCode::FORBIDDEN, format!("{} lacks the RBAC verb `invoke` on {what}", caller.name()))
     };
-    let may_invoke = |name| gateway.callers.may_invoke(&caller, namespace, name);
-    let scope = match name {
+    let may_invoke = |name| gateway.callers.may_invoke(caller, namespace, name);
+    Ok(match name {
         Some(name) => {
             let id = ServerId { namespace: namespace.into(), name: name.into() };
             // Only those who may invoke a server learn whether it exists.
@@ -195,7 +210,7 @@ async fn admit(gateway: &Arc<Gateway>, head: &Parts) -> Result<(Arc<callers::Cal
             if !may_invoke(None).await? {
                 let names: Vec<String> = servers.iter().map(|server| server.id().name).collect();
                 let checks: Vec<_> =
-                    names.iter().map(|name| gateway.callers.may_invoke(&caller, namespace, Some(name))).collect();
+                    names.iter().map(|name| gateway.callers.may_invoke(caller, namespace, Some(name))).collect();
                 let mut allowed = futures::stream::iter(checks).buffered(8).try_collect::<Vec<_>>().await?.into_iter();
                 servers.retain(|_| allowed.next() == Some(true));
                 if servers.is_empty() {
@@ -204,8 +219,7 @@ async fn admit(gateway: &Arc<Gateway>, head: &Parts) -> Result<(Arc<callers::Cal
             }
             Scope::Namespace(servers)
         }
-    };
-    Ok((caller, scope))
+    })
 }
 
 fn route(path: &str) -> Option<(&str, Option<&str>)> {

@@ -7,6 +7,8 @@
 //! | `rpc`, `session`, `reply` | a request's form in either era of the protocol, and its reply as JSON or as events |
 //! | `mcp`, `scope` | the methods, and the catalogs behind a route |
 //! | `call`, `dispatch`, `result` | a call, the node that runs it, and what the caller gets |
+//! | `tally` | a call's receipt, its line in the audit log, and its metrics |
+//! | `mounted` | keys that are renewed without a restart |
 
 mod call;
 mod callers;
@@ -14,12 +16,14 @@ mod dispatch;
 mod endpoint;
 mod mcp;
 mod metrics;
+mod mounted;
 mod oidc;
 mod reply;
 mod result;
 mod rpc;
 mod scope;
 mod session;
+mod tally;
 mod tls;
 
 use std::io;
@@ -38,6 +42,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::callers::Callers;
+use crate::mounted::Mounted;
+pub use crate::tally::AUDIT;
 
 /// How long a Service may go on sending connections to a pod that is ending.
 const LAME_DUCK: Duration = Duration::from_secs(3);
@@ -50,6 +56,9 @@ pub struct Options {
     /// The folder with this component's certificate.
     #[arg(long, default_value = "/etc/germline/tls")]
     tls: PathBuf,
+    /// The folder with the key that signs receipts.
+    #[arg(long, default_value = "/etc/germline/receipt")]
+    receipt_key: PathBuf,
     /// Accept only tokens with the audience `germline`, and not those meant for the API server.
     #[arg(long)]
     require_audience: bool,
@@ -73,7 +82,10 @@ struct Gateway {
     brokers: Arc<Brokers>,
     callers: Callers,
     external_url: Option<String>,
-    certificate: Option<tls::Certificate>,
+    certificate: Option<Mounted<tokio_rustls::TlsAcceptor>>,
+    signer: Mounted<germline_receipt::Signer>,
+    /// Connections, and lines on their way to the audit log. They are waited for at shutdown.
+    tasks: TaskTracker,
 }
 
 /// Runs until `shutdown` and the end of the requests in flight. It cancels `ready` when it takes requests.
@@ -93,11 +105,13 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     }
     brokers.settle().await;
     let callers = Callers::new(client, options.require_audience, oidc::Provider::new(options.oidc));
-    let certificate = options.certificate.map(tls::Certificate::watch).transpose()?;
-    let gateway = Arc::new(Gateway { servers, brokers, callers, external_url: options.external_url, certificate });
+    let certificate = options.certificate.map(|folder| Mounted::watch(move || tls::load(&folder))).transpose()?;
+    let (signer, tasks) = (Mounted::watch(move || tally::signer(&options.receipt_key))?, TaskTracker::new());
+    let gateway =
+        Arc::new(Gateway { servers, brokers, callers, external_url: options.external_url, certificate, signer, tasks });
     ready.cancel();
 
-    let (connections, closing) = (TaskTracker::new(), CancellationToken::new());
+    let (connections, closing) = (&gateway.tasks, CancellationToken::new());
     let accepting = async {
         loop {
             connections.spawn(endpoint::serve(gateway.clone(), link::accept(&listener).await, closing.clone()));

@@ -17,8 +17,11 @@ use crate::reply::{self, Body, Outlet};
 use crate::rpc::{self, Error, Message, Request};
 use crate::scope::Scope;
 use crate::session::{self, Session, Ticket};
+use crate::tally::Tally;
 
 const MAX_BATCH: usize = 32;
+/// The methods that run in copies.
+const CALLS: [&str; 4] = ["tools/call", "prompts/get", "resources/read", "completion/complete"];
 
 /// Serves one HTTP request of a caller who has been checked.
 pub struct Handler {
@@ -26,6 +29,8 @@ pub struct Handler {
     pub caller: Arc<Caller>,
     /// Whose state and questions these are: the caller's, or those of one user of a shared account.
     pub identity: String,
+    /// `NAMESPACE` or `NAMESPACE/NAME`.
+    pub route: String,
     pub scope: Scope,
     pub headers: HeaderMap,
 }
@@ -57,14 +62,19 @@ impl Handler {
             || self.headers.get(VERSION_HEADER).is_some_and(|stated| stated != rpc::UNSTATED)
         {
             let why = format!("only revision {} has batches, of 1 to {MAX_BATCH} messages", rpc::UNSTATED);
-            let Error { status, error } = Error::malformed(ErrorCode::INVALID_REQUEST, why);
+            let Error { status, mut error } = Error::malformed(ErrorCode::INVALID_REQUEST, why);
+            Tally::new(&self.gateway, self.caller.name(), self.route.clone(), None).close(&mut error["data"]);
             return reply::json(status, &rpc::response(None, Err(error)));
         }
         let (mut responses, mut bytes) = (Vec::new(), 0);
         for message in messages {
             let response = match rpc::id_of(&message).filter(|_| bytes > MAX_RESULT_BYTES) {
                 None => self.take(message, &Outlet::closed()).await.map(|(_, response)| response),
-                id => Some(rpc::response(id, Err(Error::internal("not run: the batch's results are too large").error))),
+                id => {
+                    let mut error = Error::internal("not run: the batch's results are too large").error;
+                    self.tally(&message).into_iter().for_each(|tally| tally.close(&mut error["data"]));
+                    Some(rpc::response(id, Err(error)))
+                }
             };
             bytes += response.as_ref().map_or(0, |response| response.to_string().len());
             responses.extend(response);
@@ -76,11 +86,17 @@ impl Handler {
         }
     }
 
+    /// The account of a message, if that is a call.
+    fn tally(&self, message: &Value) -> Option<Tally> {
+        let method = CALLS.into_iter().find(|method| message["method"] == *method && message.get("id").is_some())?;
+        Some(Tally::new(&self.gateway, self.caller.name(), self.route.clone(), Some(method)))
+    }
+
     /// The response to a message, if it has one.
     async fn take(&self, message: Value, outlet: &Outlet) -> Option<(StatusCode, Value)> {
-        let id = rpc::id_of(&message);
-        let outcome = match Message::read(message, &self.headers) {
-            Ok(Message::Request(request)) => self.request(request, outlet).await,
+        let (id, mut tally) = (rpc::id_of(&message), self.tally(&message));
+        let mut outcome = match Message::read(message, &self.headers) {
+            Ok(Message::Request(request)) => self.request(request, outlet, tally.as_mut()).await,
             Ok(Message::Notification { method, params }) => {
                 if let Some(session) = self.session().filter(|_| method == "notifications/cancelled") {
                     self.gateway
@@ -92,6 +108,11 @@ impl Handler {
             Ok(Message::Response { id, response }) => self.pass_answer(&id, response).await.map(|()| None),
             Err(error) => Err(error),
         };
+        match (tally, &mut outcome) {
+            (Some(tally), Ok(Some(result))) => tally.close(&mut result["_meta"]),
+            (Some(tally), Err(Error { error, .. })) => tally.close(&mut error["data"]),
+            _ => {}
+        }
         match outcome {
             Ok(result) => Some((StatusCode::OK, rpc::response(id, Ok(result?)))),
             Err(Error { status, error }) => Some((status, rpc::response(id, Err(error)))),
@@ -115,15 +136,18 @@ impl Handler {
     }
 
     /// A request that was cancelled has no result.
-    async fn request(&self, request: Request, outlet: &Outlet) -> Result<Option<Value>, Error> {
+    async fn request(
+        &self,
+        request: Request,
+        outlet: &Outlet,
+        tally: Option<&mut Tally>,
+    ) -> Result<Option<Value>, Error> {
         let (is_stateless, list) =
             (request.is_stateless, List::ALL.into_iter().find(|list| list.method() == request.method));
         let is_cacheable = list.is_some() || matches!(&*request.method, "server/discover" | "resources/read");
         let result = match (&*request.method, is_stateless, list) {
             (_, _, Some(list)) => Some(self.list(&request, list).await?),
-            ("tools/call" | "prompts/get" | "resources/read" | "completion/complete", ..) => {
-                self.call(request, outlet).await?
-            }
+            _ if let Some(tally) = tally => self.call(request, outlet, tally).await?,
             (replay::METHOD, ..) => Some(self.replay(request).await?),
             ("server/discover", true, _) | ("initialize", false, _) => Some(self.greet(&request).await),
             ("subscriptions/listen", true, _) => {

@@ -1,7 +1,7 @@
 //! What the caller gets of a server's answer: all of it, with Germline's keys, in the caller's era of the protocol.
 
 use germline_flow::Kind;
-use germline_wire::call::{Answer, Body, Outcome, Subject};
+use germline_wire::call::{Answer, Body, DO_NOT_RETRY, Outcome, Subject};
 use http::StatusCode;
 use rmcp::model::{ErrorCode, ErrorData};
 use serde::Deserialize;
@@ -27,12 +27,11 @@ pub fn respond(answer: Answer, subject: &Subject, is_stateless: bool) -> (Outcom
     let (outcome, mut response) = match parsed {
         Some(response) => (answer.outcome, response),
         None => {
-            let outcome = if answer.copies.iter().any(|copy| copy.sink.is_some()) {
-                Outcome::Indeterminate
-            } else {
-                Outcome::Failed
-            };
-            (outcome, failed(format!("the call ran, but the server's answer is not a result of {}", subject.method())))
+            let why = format!("the call ran, but the server's answer is not a result of {}", subject.method());
+            match answer.copies.iter().any(|copy| copy.sink.is_some()) {
+                true => (Outcome::Indeterminate, failed(format!("{why}, and a sink may have acted: {DO_NOT_RETRY}"))),
+                false => (Outcome::Failed, failed(why)),
+            }
         }
     };
 

@@ -1,10 +1,13 @@
 //! `germline call`.
 
 use std::fmt::Write;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
-use germline_wire::call::{CopyUsed, Denied};
+use anyhow::{Context, Result, bail};
+use germline_receipt::{RECEIPT_KEY, SALT_KEY};
+use germline_wire::call::{CopyUsed, DO_NOT_RETRY, Denied};
 use serde_json::json;
 
 use super::gateway::{self, Server};
@@ -20,6 +23,9 @@ pub struct Options {
     /// Also print the sink YAML that would allow what was refused.
     #[arg(long)]
     suggest: bool,
+    /// Write the receipt to this file, which must not exist, and print its salt.
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
     #[command(flatten)]
     gateway: gateway::Options,
 }
@@ -29,23 +35,43 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let arguments = options.arguments.parse()?;
     let server = Server::connect(&options.gateway, &options.server).await?;
     server.tool(&options.tool).await?;
-    let (lines, meta) =
-        match server.exchange("tools/call", json!({"name": options.tool, "arguments": arguments})).await? {
-            Ok(result) => {
-                let line = |block: &serde_json::Value| {
-                    block["text"].as_str().map_or_else(|| format!("[{} content]", block["type"]), Into::into)
-                };
-                let lines: Vec<_> = result["content"].as_array().into_iter().flatten().map(line).collect();
-                (
-                    if lines.is_empty() { vec![result["structuredContent"].to_string()] } else { lines },
-                    result["_meta"].clone(),
-                )
+    // Before the call, which cannot be made again for its receipt.
+    let create = |path| {
+        File::create_new(path).map(|file| (file, path)).with_context(|| format!("cannot write {}", Path::display(path)))
+    };
+    let receipt = options.receipt.as_deref().map(create).transpose()?;
+    let response = server.exchange("tools/call", json!({"name": options.tool, "arguments": arguments})).await;
+    if let Some((mut file, path)) = receipt {
+        let keys = response
+            .as_ref()
+            .ok()
+            .map(|response| response.as_ref().map_or_else(|error| &error["data"], |result| &result["_meta"]));
+        match keys.and_then(|keys| keys[RECEIPT_KEY].as_str().zip(keys[SALT_KEY].as_str())) {
+            Some((receipt, salt)) => {
+                std::io::Write::write_all(&mut file, format!("{receipt}\n").as_bytes())?;
+                print(&format!("Salt: {salt}\n"))?;
             }
-            Err(error) if error["data"]["germline.dev/outcome"].is_string() => {
-                (vec![format!("error {}: {}", error["code"], error["message"])], error["data"].clone())
-            }
-            Err(error) => bail!("{}", error["message"].as_str().unwrap_or_default()),
-        };
+            None => std::fs::remove_file(path)?,
+        }
+    }
+    let (lines, meta) = match response
+        .with_context(|| format!("the call has no answer, and may have had its effect: {DO_NOT_RETRY}"))?
+    {
+        Ok(result) => {
+            let line = |block: &serde_json::Value| {
+                block["text"].as_str().map_or_else(|| format!("[{} content]", block["type"]), Into::into)
+            };
+            let lines: Vec<_> = result["content"].as_array().into_iter().flatten().map(line).collect();
+            (
+                if lines.is_empty() { vec![result["structuredContent"].to_string()] } else { lines },
+                result["_meta"].clone(),
+            )
+        }
+        Err(error) if error["data"]["germline.dev/outcome"].is_string() => {
+            (vec![format!("error {}: {}", error["code"], error["message"])], error["data"].clone())
+        }
+        Err(error) => bail!("{}", error["message"].as_str().unwrap_or_default()),
+    };
     let copies: Vec<CopyUsed> = serde_json::from_value(meta["germline.dev/copies"].clone())?;
     let denied: Vec<Denied> = serde_json::from_value(meta["germline.dev/denied"].clone())?;
     let diverged: Vec<String> = serde_json::from_value(meta["germline.dev/diverged"].clone())?;

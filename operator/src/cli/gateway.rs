@@ -23,13 +23,19 @@ const TOKEN_LIFE: Duration = Duration::from_secs(600);
 pub const MAX_BYTES: usize = MAX_RESULT_BYTES * 2;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct Cluster {
     /// The kubeconfig's context.
     #[arg(long)]
     context: Option<String>,
     /// The namespace in which Germline is installed.
     #[arg(long, default_value = "germline-system")]
-    germline_namespace: String,
+    pub germline_namespace: String,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    cluster: Cluster,
     /// Call as this service account, NAME in the server's namespace or NAMESPACE/NAME. Otherwise the token in
     /// GERMLINE_TOKEN is used, or one of the chart's germline-cli.
     #[arg(long)]
@@ -39,8 +45,8 @@ pub struct Options {
 impl Options {
     /// These options, as words for another run, which must not follow a change of the current context.
     pub fn words(&self) -> Vec<String> {
-        let system = Some(&self.germline_namespace).filter(|namespace| *namespace != "germline-system");
-        let context = self.context.clone().or_else(|| Kubeconfig::read().ok()?.current_context);
+        let system = Some(&self.cluster.germline_namespace).filter(|namespace| *namespace != "germline-system");
+        let context = self.cluster.context.clone().or_else(|| Kubeconfig::read().ok()?.current_context);
         let flags = [
             ("context", context.as_ref()),
             ("germline-namespace", system),
@@ -49,6 +55,12 @@ impl Options {
         flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
     }
 
+    pub async fn client(&self) -> Result<Client> {
+        self.cluster.client().await
+    }
+}
+
+impl Cluster {
     pub async fn client(&self) -> Result<Client> {
         let mut config = match &self.context {
             None => Config::infer().await?,
@@ -91,7 +103,7 @@ impl Server {
 
     pub async fn at(options: &Options, client: Client, namespace: &str, name: Option<&str>) -> Result<Self> {
         let (id, system) =
-            (name.map_or(namespace.into(), |name| format!("{namespace}/{name}")), &options.germline_namespace);
+            (name.map_or(namespace.into(), |name| format!("{namespace}/{name}")), &options.cluster.germline_namespace);
         let token = match (&options.service_account, std::env::var("GERMLINE_TOKEN")) {
             (None, Ok(token)) if !token.trim().is_empty() => Token::Given(token.trim().into()),
             (account, _) => {

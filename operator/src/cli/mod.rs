@@ -5,6 +5,7 @@ pub mod connect;
 mod gateway;
 pub mod import;
 pub mod plan;
+pub mod receipt;
 mod suggest;
 pub mod witness;
 

@@ -6,6 +6,8 @@ use germline_flow::{Input, Kind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::evidence::Begun;
+use crate::grant::Grant;
 use crate::node::{Method, ServerId};
 use crate::replay::Staging;
 
@@ -46,6 +48,9 @@ pub struct Call {
     pub asker: Asker,
     /// If set, one copy runs, no request of it leaves, and the result is a [`crate::replay::Transcript`].
     pub replay: Option<Staging>,
+    /// Only the replays of a broker's own search run without one.
+    #[serde(default)]
+    pub grant: Option<Grant>,
 }
 
 /// The entry of the catalog that a call is about.
@@ -109,6 +114,8 @@ pub enum Control {
 /// One line of a call's stream. A server's JSON travels as text, so that the envelope adds nothing to its nesting.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
+    /// It comes first, unless the call is refused or is a replay.
+    Begun(Box<Begun>),
     /// The parameters of `notifications/progress`.
     Progress(String),
     /// The parameters of `notifications/message`.
@@ -142,8 +149,15 @@ pub enum Refusal {
     Broken(String),
     #[error("{0}")]
     Policy(String),
-    #[error("the requestState is not one that waits for this caller and request: it is wrong, used or expired")]
+    #[error(
+        "the requestState is not one that waits for this caller and request: it is wrong, used or expired; the call that gave it may have had its effect, so {DO_NOT_RETRY}"
+    )]
     UnknownHandle,
+    /// The call may have run, so it must not be sent anywhere again.
+    #[error("the grant has been used")]
+    GrantUsed,
+    #[error("the grant is not valid: {0}")]
+    Grant(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,11 +169,15 @@ pub struct Answer {
     pub diverged: Vec<String>,
     /// Lines for the caller, to follow the result's content.
     pub notes: Vec<String>,
+    /// For each copy, its [`crate::evidence::CopyRecord::sent`].
+    #[serde(default)]
+    pub sent: Vec<Option<String>>,
 }
 
 impl Answer {
     pub fn new(outcome: Outcome, body: Body) -> Self {
-        Self { outcome, body, copies: Vec::new(), denied: Vec::new(), diverged: Vec::new(), notes: Vec::new() }
+        let (copies, denied, diverged, notes, sent) = Default::default();
+        Self { outcome, body, copies, denied, diverged, notes, sent }
     }
 }
 
@@ -184,6 +202,9 @@ pub enum Outcome {
     /// A sink may have acted, and no result is known.
     Indeterminate,
 }
+
+/// What a caller is told with [`Outcome::Indeterminate`].
+pub const DO_NOT_RETRY: &str = "check before you retry";
 
 impl Outcome {
     pub fn name(self) -> &'static str {

@@ -3,7 +3,8 @@
 //! - [`cloner`]: the broker asks the cloner, over a unix socket, for processes and descriptors.
 //! - [`node`]: the controller gives a broker an [`node::Assignment`] for each server; the broker streams back
 //!   [`node::Report`]s, and streams [`catalog::Offer`]s to the gateways.
-//! - [`call`]: a gateway sends a broker a call, or a [`replay`] of one that reaches no sink.
+//! - [`call`]: a gateway sends a broker a call, or a [`replay`] of one that reaches no sink, with a [`grant`]. It gets
+//!   back the answer, and the [`evidence`] for a receipt.
 //! - [`pod`]: the layout of a server's pod, on which the controller, the broker and the cloner agree.
 //!
 //! With the `link` feature, `link` and `table` carry all but the first and the last over HTTP/2 with mutual TLS.
@@ -12,6 +13,8 @@
 pub mod call;
 pub mod catalog;
 pub mod cloner;
+pub mod evidence;
+pub mod grant;
 pub mod node;
 pub mod pod;
 pub mod proxy;

@@ -3,6 +3,7 @@
 //! | Route | From | Body | Reply |
 //! |---|---|---|---|
 //! | [`ASSIGN`] | controller | [`Assignment`] | `null`, once it is in force |
+//! | [`CATALOG`] | controller | a server, and the UID of a germline's pod | its whole catalog as an [`Offer`], or `null` |
 //! | [`REPORTS`] | both | | a [`crate::table`] of [`Report`]s |
 //! | [`OFFERS`] | gateway | | a table of [`Offer`]s |
 //! | [`CALL`] | gateway | [`Call`] | lines of [`Event`]s; a reset stream cancels the call |
@@ -37,6 +38,7 @@ use crate::tls::{Identity, Role};
 
 pub const PORT: u16 = 8443;
 pub const ASSIGN: &str = "/v1/assign";
+pub const CATALOG: &str = "/v1/catalog";
 pub const REPORTS: &str = "/v1/reports";
 pub const OFFERS: &str = "/v1/offers";
 pub const CALL: &str = "/v1/call";
@@ -237,6 +239,10 @@ impl Broker {
     pub async fn assign(&self, assignment: &Assignment) -> Result<(), Error> {
         let assigned = tokio::time::timeout(KEEP_ALIVE, self.ask(ASSIGN, assignment)).await;
         assigned.unwrap_or_else(|_| Err(Error::Lost("no answer".into())))
+    }
+
+    pub async fn catalog(&self, server: &ServerId, germline: &str) -> Option<Offer> {
+        tokio::time::timeout(KEEP_ALIVE, self.ask(CATALOG, &(server, germline))).await.ok()?.ok()?
     }
 
     pub async fn control(&self, control: &Control) -> bool {

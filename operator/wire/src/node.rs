@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::cloner::Layout;
+use crate::evidence::Revision;
 use crate::proxy::Proxy;
 use germline_flow::{Policy, address};
 use ipnet::IpNet;
@@ -35,6 +36,9 @@ pub struct Assignment {
     pub server: ServerId,
     pub timeout: Duration,
     pub warm: u32,
+    /// How many copies a pool may have now, which a GermlinePolicy can make fewer than its pod has room for.
+    #[serde(default)]
+    pub max: Option<u32>,
     /// How long a caller's copy is kept after its last call.
     pub keep: Duration,
     pub reach: Reach,
@@ -67,21 +71,48 @@ pub enum Route {
 pub struct Barred {
     pub addresses: BTreeSet<IpAddr>,
     pub except: Vec<IpNet>,
+    /// No exception lifts these.
+    #[serde(default)]
+    pub ceiling: Vec<Ranges>,
+}
+
+/// The addresses that one GermlinePolicy leaves to its servers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ranges {
+    pub policy: String,
+    /// All, if this is not set.
+    pub only: Option<Vec<IpNet>>,
+    pub except: Vec<IpNet>,
+}
+
+impl Ranges {
+    pub fn admits(&self, address: IpAddr) -> bool {
+        let within = |ranges: &Vec<IpNet>| ranges.iter().any(|range| range.contains(&address.to_canonical()));
+        self.only.as_ref().is_none_or(within) && !within(&self.except)
+    }
 }
 
 impl Barred {
+    pub fn all() -> Self {
+        Self { ceiling: vec![Ranges { only: Some(Vec::new()), ..Ranges::default() }], ..Self::default() }
+    }
+
     /// Whether a host that the spec does not name may have this address.
     pub fn admits(&self, address: IpAddr, cidrs: &[IpNet]) -> bool {
         let address = address.to_canonical();
         let within = |ranges: &[IpNet]| ranges.iter().any(|range| range.contains(&address));
         let barred = self.addresses.contains(&address) || address::reserved(address).is_some();
-        (address::is_public(address) || within(cidrs)) && (!barred || within(&self.except))
+        (address::is_public(address) || within(cidrs))
+            && (!barred || within(&self.except))
+            && self.ceiling.iter().all(|ranges| ranges.admits(address))
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Germline {
     pub pod: Pod,
+    #[serde(default)]
+    pub revision: String,
     pub duty: Duty,
     pub process: Process,
     pub policy: Policy,
@@ -126,6 +157,9 @@ pub struct Process {
     pub per_pod: Option<u32>,
     #[serde(default)]
     pub warm_up: Vec<PublicCall>,
+    /// The digest of the only catalog with which it may serve.
+    #[serde(default)]
+    pub pin: Option<String>,
 }
 
 impl Process {
@@ -167,6 +201,17 @@ pub struct Report {
     pub leads: bool,
     /// By pod UID.
     pub germlines: BTreeMap<String, GermlineReport>,
+    /// New at every start of the broker, which then knows no grant that was used before.
+    #[serde(default)]
+    pub broker: String,
+    /// The revision that takes calls.
+    #[serde(default)]
+    pub serving: Option<Revision>,
+}
+
+/// Names a policy in grants, receipts and status.
+pub fn policy_digest(policy: &Policy) -> String {
+    format!("sha256:{}", crate::digest(policy))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -289,7 +334,7 @@ mod tests {
     #[test]
     fn cidrs_admit_private_addresses_but_never_metadata_or_a_node_unless_the_administrator_does() {
         let (address, all) = (|text: &str| text.parse::<IpAddr>().unwrap(), ["0.0.0.0/0".parse().unwrap()]);
-        let mut barred = Barred { addresses: [address("203.0.113.9")].into(), except: Vec::new() };
+        let mut barred = Barred { addresses: [address("203.0.113.9")].into(), ..Barred::default() };
         assert!(barred.admits(address("203.0.113.1"), &[]) && !barred.admits(address("10.0.0.1"), &[]));
         assert!(barred.admits(address("10.0.0.1"), &all));
         for forbidden in ["203.0.113.9", "::ffff:203.0.113.9", "169.254.169.254", "127.0.0.1", "100.100.100.200"] {
@@ -297,5 +342,7 @@ mod tests {
         }
         barred.except.push("203.0.113.9/32".parse().unwrap());
         assert!(barred.admits(address("203.0.113.9"), &[]));
+        barred.ceiling.push(Ranges { except: barred.except.clone(), ..Ranges::default() });
+        assert!(!barred.admits(address("::ffff:203.0.113.9"), &all) && barred.admits(address("203.0.113.1"), &[]));
     }
 }

@@ -1,6 +1,7 @@
 //! The little of an HTTP client that components share: the public CAs, a tunnel through the proxy, and a GET.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use germline_flow::{Host, Origin, Scheme};
-use http::{HeaderValue, Request, Response, header};
+use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
@@ -66,28 +67,44 @@ pub async fn tunnel(stream: TcpStream, host: &Host, port: u16) -> io::Result<Box
 
 /// The body of a successful reply. It follows no redirect.
 pub async fn get(url: &str, proxy: Option<&Proxy>) -> io::Result<Bytes> {
+    match fetch(url, HeaderMap::new(), proxy, MAX_BYTES, |_| Ok(())).await? {
+        response if response.status().is_success() => Ok(response.into_body()),
+        response => Err(io::Error::other(format!("it answered {}", response.status()))),
+    }
+}
+
+/// The reply to a GET, with a body of at most `limit` bytes. `vet` may refuse each address of the host before any is dialled.
+pub async fn fetch(
+    url: &str,
+    headers: HeaderMap,
+    proxy: Option<&Proxy>,
+    limit: usize,
+    vet: impl Fn(IpAddr) -> io::Result<()>,
+) -> io::Result<Response<Bytes>> {
     let uri: http::Uri = url.parse().map_err(io::Error::other)?;
     let origin = Origin::of(url).ok_or_else(|| io::Error::other("it is no HTTP URL"))?;
-    let dial = |origin: &Origin| TcpStream::connect(format!("{}:{}", origin.host, origin.port));
+    let place = |origin: &Origin| format!("{}:{}", origin.host, origin.port);
     let fetch = async {
+        let addresses = tokio::net::lookup_host(place(&origin)).await.map(Vec::from_iter);
+        addresses.iter().flatten().try_for_each(|address| vet(address.ip()))?;
         let mut stream: Box<dyn Stream> = match proxy.filter(|proxy| proxy.serves(&origin.host)) {
-            Some(proxy) => tunnel(dial(&proxy.origin).await?, &origin.host, origin.port).await?,
-            None => Box::new(dial(&origin).await?),
+            Some(proxy) => tunnel(TcpStream::connect(place(&proxy.origin)).await?, &origin.host, origin.port).await?,
+            None => Box::new(TcpStream::connect(&addresses?[..]).await?),
         };
         if origin.scheme == Scheme::Https {
             let config =
                 crate::tls::client_builder().with_root_certificates(PUBLIC_ROOTS.clone()).with_no_client_auth();
             stream = Box::new(TlsConnector::from(Arc::new(config)).connect(server_name(&origin.host)?, stream).await?);
         }
-        let request = Request::get(uri.path_and_query().map_or("/", |path| path.as_str()))
+        let mut request = Request::get(uri.path_and_query().map_or("/", |path| path.as_str()))
             .header(header::HOST, origin.authority())
             .header(header::USER_AGENT, "germline");
-        match exchange(stream, request).await? {
-            response if response.status().is_success() => {
-                Ok(Limited::new(response.into_body(), MAX_BYTES).collect().await.map_err(io::Error::other)?.to_bytes())
-            }
-            response => Err(io::Error::other(format!("it answered {}", response.status()))),
+        if let Some(own) = request.headers_mut() {
+            own.extend(headers);
         }
+        let (head, body) = exchange(stream, request).await?.into_parts();
+        let body = Limited::new(body, limit).collect().await.map_err(io::Error::other)?;
+        Ok(Response::from_parts(head, body.to_bytes()))
     };
     tokio::time::timeout(TIMEOUT, fetch).await?
 }

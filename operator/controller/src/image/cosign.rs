@@ -1,0 +1,118 @@
+//! Finds an image's cosign signatures in its repository, and verifies them by public key. No transparency log or
+//! certificate is consulted.
+//!
+//! | Format | Found | Signs |
+//! |---|---|---|
+//! | Simple signing | under the tag `sha256-HEX.sig` | a JSON text that names the manifest's digest |
+//! | Sigstore bundle | among the referrers, or under the tag `sha256-HEX` | a DSSE envelope with an in-toto statement |
+
+use std::collections::BTreeSet;
+use std::io;
+
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, ParsedPublicKey, RSA_PKCS1_2048_8192_SHA256};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rustls::pki_types::SubjectPublicKeyInfoDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::Value;
+
+use super::reference::is_digest;
+use super::registry::{MAX_BYTES, Repository};
+
+/// How many signatures of each format are read, from the end of their list.
+const MAX_SIGNATURES: usize = 32;
+const SIMPLE: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
+const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
+const IN_TOTO: &str = "application/vnd.in-toto+json";
+/// Any other statement is an attestation, which can say anything about an image.
+const SIGNED: &str = "https://sigstore.dev/cosign/sign/v1";
+
+#[derive(Clone)]
+pub struct Key {
+    /// The digest of its DER.
+    pub id: String,
+    key: ParsedPublicKey,
+}
+
+impl Key {
+    pub fn from_pem(pem: &str) -> Option<Self> {
+        let lines: Vec<_> = pem.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
+        let der = SubjectPublicKeyInfoDer::from_pem_slice(lines.join("\n").as_bytes()).ok()?;
+        let key = ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &der)
+            .or_else(|_| ParsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, &der));
+        Some(Self { id: format!("sha256:{}", germline_wire::sha256(&der)), key: key.ok()? })
+    }
+}
+
+/// A message that approves the image, and what is said to be its signature.
+struct Signature {
+    message: Vec<u8>,
+    signature: Vec<u8>,
+}
+
+/// The ids of the keys that have signed the manifest with this digest.
+pub async fn signers(repository: &mut Repository<'_>, digest: &str, keys: &[Key]) -> io::Result<BTreeSet<String>> {
+    let (tag, mut signers) = (digest.replace(':', "-"), BTreeSet::new());
+    let mut check = |found: Option<Signature>| {
+        let has_signed =
+            |key: &&Key| found.as_ref().is_some_and(|one| key.key.verify_sig(&one.message, &one.signature).is_ok());
+        signers.extend(keys.iter().filter(has_signed).map(|key| key.id.clone()));
+    };
+    for (layer, blob) in parts(&repository.json("manifests", &format!("{tag}.sig")).await?, "layers", SIMPLE) {
+        let message = repository.get("blobs", blob, MAX_BYTES).await?.unwrap_or_default();
+        check(simple(digest, &message, &layer["annotations"]["dev.cosignproject.cosign/signature"]));
+    }
+    for index in [repository.json("referrers", digest).await?, repository.json("manifests", &tag).await?] {
+        for (_, manifest) in parts(&index, "manifests", "") {
+            if let Some((_, blob)) = parts(&repository.json("manifests", manifest).await?, "layers", BUNDLE).pop() {
+                check(bundled(digest, &repository.json("blobs", blob).await?["dsseEnvelope"]));
+            }
+        }
+    }
+    Ok(signers)
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The descriptors in a field whose media type starts so and that can be signatures, each with its digest.
+fn parts<'a>(manifest: &'a Value, field: &str, kind: &str) -> Vec<(&'a Value, &'a str)> {
+    let wanted = items(&manifest[field])
+        .iter()
+        .rev()
+        .filter(|part| part["mediaType"].as_str().is_some_and(|own| own.starts_with(kind)));
+    let is_small = |part: &&Value| part["size"].as_u64().is_some_and(|size| size <= MAX_BYTES as u64);
+    let may_approve =
+        |part: &&Value| part["annotations"].get("dev.sigstore.bundle.predicateType").is_none_or(|kind| kind == SIGNED);
+    wanted
+        .filter(is_small)
+        .filter(may_approve)
+        .filter_map(|part| Some((part, part["digest"].as_str().filter(|digest| is_digest(digest))?)))
+        .take(MAX_SIGNATURES)
+        .collect()
+}
+
+fn decode(text: &Value) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.as_str()?).ok()
+}
+
+fn simple(digest: &str, message: &[u8], signature: &Value) -> Option<Signature> {
+    let claim = &serde_json::from_slice::<Value>(message).ok()?["critical"];
+    let approves =
+        claim["type"] == "cosign container image signature" && claim["image"]["docker-manifest-digest"] == digest;
+    Some(Signature { message: message.into(), signature: decode(signature)? }).filter(|_| approves)
+}
+
+/// Cosign writes one signature in an envelope.
+fn bundled(digest: &str, envelope: &Value) -> Option<Signature> {
+    let payload = decode(&envelope["payload"])?;
+    let statement: Value = serde_json::from_slice(&payload).ok()?;
+    let is_about_it = items(&statement["subject"])
+        .iter()
+        .any(|subject| subject["digest"]["sha256"].as_str() == digest.strip_prefix("sha256:"));
+    // DSSE's pre-authentication encoding.
+    let message = [format!("DSSEv1 {} {IN_TOTO} {} ", IN_TOTO.len(), payload.len()).into_bytes(), payload].concat();
+    Some(Signature { message, signature: decode(&envelope["signatures"][0]["sig"])? })
+        .filter(|_| is_about_it && statement["predicateType"] == SIGNED)
+}

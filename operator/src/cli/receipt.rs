@@ -1,0 +1,96 @@
+//! `germline receipt`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use germline_receipt::{CONFIG_MAP, Keys, RECEIPT_KEY, digest};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use serde_json::Value;
+
+use super::gateway::Cluster;
+use super::{print, read};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print every public key that has signed receipts in the cluster, as a JWK Set.
+    Key(Cluster),
+    /// Check a receipt's signature with no network, and print what it says. Fails if it does not verify.
+    Verify(Verify),
+}
+
+#[derive(clap::Args)]
+pub struct Verify {
+    /// What `germline receipt key` printed.
+    #[arg(long, value_name = "FILE")]
+    key: PathBuf,
+    /// A receipt, or JSON with one: a result, an error, a whole response, or a line of the audit log.
+    #[arg(value_name = "RECEIPT_FILE")]
+    file: PathBuf,
+    /// Also check that the call had the arguments in this JSON file.
+    #[arg(long, value_name = "FILE", requires = "salt")]
+    arguments: Option<PathBuf>,
+    /// The call's `germline.dev/salt`.
+    #[arg(long, requires = "arguments")]
+    salt: Option<String>,
+}
+
+pub async fn run(command: Command) -> Result<ExitCode> {
+    let (text, code) = match command {
+        Command::Key(cluster) => (keys(&cluster).await?.to_json(), ExitCode::SUCCESS),
+        Command::Verify(options) => match verify(&options)? {
+            Ok(payload) => (format!("{payload:#}\n"), ExitCode::SUCCESS),
+            Err(flaw) => (format!("does not verify: {flaw}\n"), ExitCode::FAILURE),
+        },
+    };
+    print(&text).map(|()| code)
+}
+
+async fn keys(cluster: &Cluster) -> Result<Keys> {
+    let (namespace, (name, entry)) = (&cluster.germline_namespace, CONFIG_MAP);
+    let about = || format!("cannot read the keys in the ConfigMap {namespace}/{name}");
+    let map = Api::<ConfigMap>::namespaced(cluster.client().await?, namespace).get(name).await.with_context(about)?;
+    Keys::parse(map.data.unwrap_or_default().get(entry).with_context(about)?).with_context(about)
+}
+
+fn verify(options: &Verify) -> Result<Result<Value, String>> {
+    let unusable = |path: &Path| format!("cannot use {}", path.display());
+    let keys = Keys::parse(&read(&options.key)?).with_context(|| unusable(&options.key))?;
+    let arguments = |path: &PathBuf| serde_json::from_str(&read(path)?).with_context(|| unusable(path));
+    let arguments = options.arguments.as_ref().map(arguments).transpose()?;
+    let payload = keys.verify(&extract(&read(&options.file)?)).map_err(|flaw| flaw.to_string());
+    Ok(payload.and_then(|payload| match arguments.zip(options.salt.as_deref()) {
+        Some((arguments, salt)) if payload["arguments"] != digest::arguments(salt.trim(), &arguments) => {
+            Err("it is signed, but not for these arguments with this salt".into())
+        }
+        _ => Ok(payload),
+    }))
+}
+
+/// The receipt in a file's text. A mail program may have wrapped it.
+fn extract(text: &str) -> String {
+    let json: Value = serde_json::from_str(text).unwrap_or_default();
+    let holders = [&json["result"]["_meta"], &json["error"]["data"], &json["_meta"], &json["data"], &json];
+    let found =
+        holders.into_iter().map(|holder| &holder[RECEIPT_KEY]).chain([&json["receipt"], &json]).find_map(Value::as_str);
+    found.unwrap_or(text).split_whitespace().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_receipt_is_found_in_each_form_that_it_is_saved_in() {
+        let (result, error) = (
+            r#"{"result": {"_meta": {"germline.dev/receipt": "a.b.c"}}}"#,
+            r#"{"data": {"germline.dev/receipt": "a.b.c"}}"#,
+        );
+        for text in
+            ["a.b.c", " a.\r\nb.c\r\n", "\"a.b.c\"\n", r#"{"message": "call", "receipt": "a.b.c"}"#, result, error]
+        {
+            assert_eq!(extract(text), "a.b.c", "{text}");
+        }
+    }
+}
