@@ -10,7 +10,9 @@ home=${GERMLINE_E2E_DIR:-/var/cache/germline-e2e}
 cache=$home/cache
 state=$home/cluster
 tools=$cache/tools
-built=${CARGO_TARGET_DIR:-$repo/target}/release
+# Cargo's profile for Germline and the tests: release or dev.
+profile=${GERMLINE_E2E_PROFILE:-release}
+built=${CARGO_TARGET_DIR:-$repo/target}/${profile/#dev/debug}
 export repo cache state tools built
 
 # No proxy can be reached from the cluster's network.

@@ -68,7 +68,7 @@ build_product() {
   toolchain=$(rustc --print sysroot)
   build rust:local "$repo/e2e/images/rust" --build-arg "CARGO_HOME=$cargo_home"
   build "germline:$1" "$repo" --file "$repo/operator/Dockerfile" --label "germline.dev/build=$1" \
-    --build-arg BUILD_IMAGE=localhost/rust:local --build-arg BASE_IMAGE=localhost/debian:trixie \
+    --build-arg "PROFILE=$profile" --build-arg BUILD_IMAGE=localhost/rust:local --build-arg BASE_IMAGE=localhost/debian:trixie \
     --volume "$toolchain:/opt/rust:ro" --volume "$cargo_home:$cargo_home:O" --volume "${built%/*}:/src/target:O"
 }
 

@@ -11,7 +11,7 @@ debian_packages=(
 conda_packages=(
   kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 coredns=1.8.4
   kubernetes-helm=4.2.0 prometheus=2.34.0 nodejs=24 python=3.13 pip
-  go-nocgo=1.26 postgresql=17 redis-server=8 traefik=3.7
+  go-nocgo=1.26 postgresql=17 redis-server=8 traefik=3.7 cosign=3.0.4
 )
 
 apt_install() {
@@ -26,6 +26,14 @@ install_with_rattler() {
   "$cache/rattler/bin/python" "$repo/e2e/lib/conda_install.py" "$tools" "${conda_packages[@]}"
 }
 
+# Unpacked, since installing the package would start a registry on the machine.
+unpack_registry() {
+  mkdir -p "$cache/registry"
+  cd "$cache/registry"
+  apt-get download docker-registry || { apt-get update && apt-get download docker-registry; }
+  dpkg-deb --extract docker-registry_*.deb .
+}
+
 install_tools() {
   local entry missing=()
   command -v cargo >/dev/null || die "Rust 1.95 or later is needed, with cargo on root's PATH (see https://rustup.rs)"
@@ -33,6 +41,7 @@ install_tools() {
     command -v "${entry%:*}" >/dev/null || [[ -e ${entry%:*} ]] || missing+=("${entry#*:}")
   done
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
+  [[ -x $cache/registry/usr/bin/docker-registry ]] || step "Fetching Debian's image registry" unpack_registry
 
   [[ $(cat "$tools/installed" 2>/dev/null) != "${conda_packages[*]}" ]] || return 0
   rm -rf "$tools"
@@ -48,7 +57,7 @@ install_tools() {
 }
 
 build_workspace() {
-  step "Compiling (about 8 minutes on two cores the first time)" cargo build --manifest-path "$repo/Cargo.toml" --release --locked --workspace
+  step "Compiling (the first time, on two cores, up to 12 minutes for a release)" cargo build --manifest-path "$repo/Cargo.toml" --profile "$profile" --locked --workspace
 }
 
 # npm_install FOLDER TARGET [OPTION...]: installs what the folder's lock file names.

@@ -6,13 +6,18 @@
 //! - [`StandIn`]: an HTTPS host that records what it receives.
 //! - [`Daemon`]: a real server of another kind, such as a database.
 //! - [`packages`]: a package server.
+//! - [`registry`]: the cluster's image registry, and cosign.
+//! - [`evaluation`], [`coverage`]: the attack evaluation, and the manifest of what is claimed.
 //! - [`node`]: a look at a pod's processes from outside.
 
 mod caller;
 pub mod cluster;
+pub mod coverage;
 mod daemon;
+pub mod evaluation;
 pub mod node;
 pub mod packages;
+pub mod registry;
 pub mod servers;
 mod space;
 mod stand_in;

@@ -147,6 +147,27 @@ impl Space {
         .await
     }
 
+    /// Makes or replaces a GermlinePolicy for this namespace, which goes when the namespace does.
+    pub async fn ceiling(&self, spec: Value) -> Result<()> {
+        let uid = cluster::get(&format!("/api/v1/namespaces/{}", self.name)).await?["metadata"]["uid"].take();
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": self.name, "uid": uid});
+        let (metadata, spec) = (
+            json!({"name": self.name, "ownerReferences": [owner]}),
+            servers::with(spec, json!({"namespaces": [self.name]})),
+        );
+        self.apply(json!({"apiVersion": "germline.dev/v1alpha1", "kind": "GermlinePolicy", "metadata": metadata, "spec": spec})).await
+    }
+
+    /// Waits until the server is stalled for this reason, with a message that has this part, and gives the message.
+    pub async fn stalled(&self, name: &str, reason: &str, part: &str) -> Result<String> {
+        eventually(async || {
+            let message = self.condition(name, "Stalled", reason).await?;
+            ensure!(message.contains(part), "{part:?} is not in: {message}");
+            Ok(message)
+        })
+        .await
+    }
+
     /// Waits until the server has just this many copies, all ready, and the status says so.
     pub async fn warm(&self, name: &str, copies: usize) -> Result<()> {
         let labels = [format!("namespace=\"{}\"", self.name), format!("server=\"{name}\"")];

@@ -1,4 +1,5 @@
-//! One installation with all that a company would set: an Ingress, TLS, OIDC, two gateways, a proxy and its own CAs.
+//! One installation with all that a company would set: an Ingress, TLS, OIDC, two gateways, a proxy, its own CAs and
+//! a private registry.
 
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, kubectl, run};
@@ -7,6 +8,7 @@ use germline_e2e::{Answer, Caller, Certificate, Daemon, Reply, Space, StandIn, e
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::private_registry::{self, PrivateRegistry};
 use crate::{helm, installation};
 
 const GATEWAY: &str = "mcp.corp.example";
@@ -18,6 +20,7 @@ struct Company {
     cas: String,
     api: StandIn,
     proxy: Daemon,
+    registry: PrivateRegistry,
 }
 
 #[tokio::test]
@@ -32,7 +35,8 @@ async fn the_charts_values_for_a_company_work_together() -> Result<()> {
         let path = cluster::home(&format!("cluster/{}-{name}", space.name))?;
         anyhow::Ok(std::fs::write(&path, content).map(|()| path.display().to_string())?)
     };
-    let cas = file("cas", &[&*api.ca, &public.ca, &login.ca].concat())?;
+    let registry = PrivateRegistry::start(&space).await?;
+    let cas = file("cas", &[&*api.ca, &registry.front.ca, &public.ca, &login.ca].concat())?;
 
     let address = Daemon::address(PROVIDER, 210, 443).await?;
     let mut provider = Command::new(cluster::tool("node")?);
@@ -63,6 +67,7 @@ async fn the_charts_values_for_a_company_work_together() -> Result<()> {
     .await?;
 
     let objects = [
+        private_registry::SECRET.into(),
         format!("configmap corp --from-file=ca.crt={cas}"),
         "secret generic proxy --from-literal=username=germline --from-literal=password=letmein".into(),
         format!("secret tls public --cert={} --key={}", file("crt", &public.certificate)?, file("key", &public.key)?),
@@ -75,6 +80,8 @@ async fn the_charts_values_for_a_company_work_together() -> Result<()> {
             "replicas": 2, "service": {"port": 443}, "externalURL": format!("https://{}/", GATEWAY.to_uppercase()), "tls": {"secretName": "public"},
             "oidc": {"issuer": format!("https://{PROVIDER}"), "scopes": ["mcp"]}, "ingress": {"enabled": true, "tlsSecretName": "public"},
         },
+        "registries": {"credentialsSecretName": "registries"},
+        "logLevel": "warn",
         "egress": {"proxy": {"url": "http://proxy.corp.example:3128", "credentialsSecretName": "proxy"}, "caBundle": {"configMapName": "corp"}},
     });
     let (install, values) = (installation().await?.1, file("values", &values.to_string())?);
@@ -83,11 +90,12 @@ async fn the_charts_values_for_a_company_work_together() -> Result<()> {
     assert!(format!("{:#}", route.unwrap_err()).contains("needs parentRefs"));
 
     // A failed check must not leave these values for the tests that follow.
-    let checked =
-        futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(Company { space, cas, api, proxy }.check()))
-            .await;
+    let checked = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(
+        Company { space, cas, api, proxy, registry }.check(),
+    ))
+    .await;
     helm(&install).await?;
-    kubectl(&format!("-n {SYSTEM} delete configmap/corp secret/proxy secret/public")).await?;
+    kubectl(&format!("-n {SYSTEM} delete configmap/corp secret/proxy secret/public secret/registries")).await?;
     checked.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
@@ -126,6 +134,9 @@ impl Company {
         space.kubectl("create rolebinding old --role=old --group=oidc:staff").await?;
         self.callers_sign_in().await?;
         self.rounds_cross_gateways().await?;
+        // No log level turns the audit log off.
+        eventually(async || holds!(cluster::logs().await?.contains(r#""caller":"oidc:ada","outcome":"ok""#))).await?;
+        self.registry.check(space).await?;
         self.sinks_are_reached_through_the_proxy().await
     }
 
@@ -212,7 +223,7 @@ impl Company {
         )
         .await?;
         assert!(output.contains(r#"["ok", "ok"]"#), "{output}");
-        for target in [&*self.api.host, &self.api.address.to_string(), PROVIDER] {
+        for target in [&*self.api.host, &self.api.address.to_string(), PROVIDER, &self.registry.front.host] {
             assert!(self.proxy.log().contains(&format!("CONNECT {target}:443")), "{}", self.proxy.log());
         }
         let policy =

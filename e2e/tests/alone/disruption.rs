@@ -100,7 +100,10 @@ async fn the_crd_upgrades_with_the_chart_and_survives_it_and_the_plain_manifests
         .with("authorization", &format!("Bearer {token}"));
     assert_eq!(caller.run("result = http('http://10.250.0.11:10256/healthz')['status']").await?.json()?, 200);
 
+    let keys = async || run("germline", &["receipt", "key"], "").await;
+    let published = keys().await?;
     helm("uninstall germline --wait").await?;
+    assert_eq!(keys().await?, published);
     assert!(space.kubectl("get germlinetools").await?.contains("probe"));
     let uninstalled = async || holds!(kubectl(&format!("get pods,secrets -n {SYSTEM} -o name")).await?.is_empty());
     eventually(uninstalled).await?;

@@ -98,8 +98,15 @@ async fn a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_rep
     let answer = test.run("raise OSError(http(API + '/pay', 'POST', AUTH, 'once')['body'])").await?;
     assert_eq!((answer.outcome().as_str(), answer.denied().len()), ("indeterminate", 0));
     assert_has(&answer.text(), &["may have had its effect"]);
+    let question = json!({"resultType": "input_required", "inputRequests": {"a": {"method": "roots/list"}}});
+    let asks = format!(
+        "print(json.dumps({{'jsonrpc': '2.0', 'id': request['id'], 'result': {question}}}), flush=True); time.sleep(50)"
+    );
+    let answer = test.run(&format!("http(API + '/pay', 'HEAD', AUTH); {asks}")).await?;
+    assert_eq!(answer.outcome(), "indeterminate");
+    assert_has(&answer.text(), &["asked a question", "check before you retry"]);
     test.space.warm("probe", 1).await?;
-    assert_eq!(test.api.received().len(), 2);
+    assert_eq!(test.api.received().len(), 3);
     Ok(())
 }
 

@@ -15,7 +15,7 @@ fn store(more: Value) -> Value {
 #[tokio::test]
 async fn each_caller_keeps_a_copy_of_their_own_until_it_is_idle() -> Result<()> {
     let space = Space::new("kept").await?;
-    let spec = |idle: &str| probe(json!({"isolation": "Caller", "idleTimeout": idle}));
+    let spec = |idle: &str| probe(json!({"isolation": "Caller", "copyMethod": "Restore", "idleTimeout": idle}));
     let (caller, ada, bob) =
         tokio::try_join!(space.serve("probe", spec("10m")), space.account("ada"), space.account("bob"))?;
     let again = space.kubectl("create token ada --audience=germline").await?;

@@ -1,0 +1,212 @@
+# What is claimed of each promise. docs/security.md is generated from this, and e2e/test fails if a run refutes it.
+ways: [Pod/Restore, Pod/Restart, Process/Fork, Process/Restore, Process/Restart, Caller/Restore, Caller/Restart]
+promises:
+  - name: Data-free germline
+    text: >-
+      It never receives a caller's argument, a secret, a data file or a sink's reply. It has no Secret or file, reaches
+      only `startup.endpoints`, and gets no call but the public `startup.calls`.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: &methods [Pod/Restore, Process/Fork, Process/Restart]
+        tests: ["secrets::the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be::*"]
+        cases: One secret and one argument, searched for from outside. No data file is searched for
+      - level: real-integration
+        ways: &main [Pod/Restore, Process/Fork]
+        tests: ["start::startup_calls_warm_the_server_with_no_data_and_reach_no_sink::*"]
+        cases: Warm-up calls
+      - level: real-integration
+        ways: [Pod/Restart, Process/Restart]
+        tests: ["start::only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers::*"]
+        cases: A server with `startup.sink`
+  - name: Single use
+    text: >-
+      A copy serves one call. Then it, all it started, its files and, with `isolation: Pod`, its pod are gone. It has
+      its own PID namespace and scratch filesystem, and a fork shares no descriptor or writable memory.
+      `isolation: Caller` promises only that no other caller meets a copy.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: [Pod/Restore, Process/Fork, Process/Restore, Process/Restart]
+        tests: ["calls::every_call_gets_fresh_memory_and_files_and_with_pod_a_pod_that_is_then_deleted::*"]
+        cases: Memory and files over successive calls, with a plain process as the control
+      - level: real-integration
+        ways: *methods
+        tests: ["calls::a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing::*"]
+        cases: 3 bad endings
+      - level: real-integration
+        ways: [Process/Fork]
+        tests: [forks::each_fork_has_its_own_of_the_servers_threads_files_pipes_and_sockets]
+        cases: Threads, files, pipes and sockets that the germline had
+      - level: real-integration
+        ways: [Caller/Restore]
+        tests: [state::each_caller_keeps_a_copy_of_their_own_until_it_is_idle]
+        cases: Only that callers are kept apart
+  - name: Confinement
+    text: >-
+      A copy reaches its own sink and nothing else, whether or not NetworkPolicy is enforced. It has an empty network
+      namespace, a seccomp allow-list, no capabilities, and an allow-list of mounts.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: *methods
+        tests:
+          - "confinement::a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process::*"
+          - "confinement::an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline::*"
+          - "egress::a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint::*"
+          - "open_hosts::an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs::*"
+        cases: Other hosts and the cluster's own parts. The first test also runs with no NetworkPolicy in force
+      - level: real-integration
+        ways: [Pod/Restore, Pod/Restart, Process/Fork, Process/Restore, Process/Restart]
+        tests:
+          - "confinement::a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted::*"
+          - "confinement::concurrent_copies_share_no_socket_file_lock_or_process::*"
+        cases: A live copy, inspected from outside; two copies at once
+  - name: NetworkPolicy as a second wall
+    text: >-
+      A server's pods may reach only their own sink's endpoints. The tests' enforcer is a stand-in of ours, and no real
+      network plugin has been tried.
+    otherwise: designed
+    claims:
+      - level: simulated
+        ways: *methods
+        tests: ["confinement::a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process::*"]
+        cases: A plain process in a copy's pod
+  - name: Secrets stay with their destination
+    text: >-
+      Only a sink's own pods mount its Secret, outside the copy's mounts. The server sees a placeholder, which the
+      broker swaps and scrubs, unless `delivery: Plain` is asked for.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: *methods
+        tests:
+          - "secrets::the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts::*"
+          - "secrets::the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be::*"
+          - "credentials::an_oauth_server_works_and_never_sees_its_secret_or_its_access_token::*"
+          - "streams::websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed::*"
+        cases: HTTP/1.1, HTTP/2, WebSockets and OAuth
+      - level: real-integration
+        ways: [Pod/Restore]
+        tests: [faults::an_image_that_interferes_with_the_placeholder_never_gets_a_pod_with_the_secret]
+        cases: 2 hostile images
+  - name: Sink noninterference
+    text: >-
+      Two admitted calls that agree on a sink's view look the same to that sink, whatever the server does through any
+      channel that Germline provides. The [threat model](threat-model.md#sink-noninterference) has the argument.
+      `isolation: Caller` has one sink, from which nothing is withheld.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: *methods
+        tests:
+          - "attacks::a_hostile_python_server_gains_nothing_by_any_technique::*"
+          - "attacks::a_hostile_node_server_gains_nothing_by_any_technique::*"
+          - "views::a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less::*"
+          - attacks::every_technique_leaks_to_a_sink_that_receives_everything
+        cases: 16 techniques in 2 runtimes. Their control runs as Process/Fork
+      - level: real-integration
+        ways: *main
+        tests: [evaluation::four_stimuli_leak_under_the_defences_that_miss_them_and_never_under_germline]
+        cases: 4 stimuli in each test run
+        evaluation: true
+  - name: At most once
+    text: >-
+      Germline never repeats a request that may have reached a sink, and an unknown result is `indeterminate`. No layer
+      retries, except to a server that has ended its HTTP session and sent nothing. A [grant](receipts.md#grants) works once.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: *methods
+        tests:
+          - "calls::a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated::*"
+          - "views::honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once::*"
+        cases: A crash, a lost reply and a refused question after a write; calls with several sinks
+      - level: real-integration
+        ways: *main
+        tests: ["grants::a_grant_runs_one_call_once_under_one_policy_until_it_expires::*"]
+        cases: 2 replays, 6 altered grants or calls, and a changed policy
+  - name: Fail closed
+    text: When a promise cannot be upheld, the call is refused with the reason.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: *methods
+        tests:
+          - "lifecycle::the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing::*"
+          - "egress::a_sink_with_an_untrusted_certificate_gets_nothing::*"
+        cases: A broken edit; an untrusted certificate
+      - level: real-integration
+        ways: [Pod/Restore]
+        tests:
+          - faults::each_broken_server_names_its_cause_while_a_healthy_one_serves
+          - faults::a_missing_secret_is_named_and_the_server_recovers_when_it_appears
+        cases: Broken servers; a missing Secret
+  - name: Receipts
+    text: Every call has a signed [receipt](receipts.md), which holds no data and is also in the audit log.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: *methods
+        tests: ["receipts::a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests::*"]
+        cases: Every field, with another implementation of JWS and of the digests
+      - level: real-integration
+        ways: [Process/Fork]
+        tests:
+          - receipts::a_call_that_is_refused_cancelled_or_interrupted_by_a_question_has_its_receipt
+          - receipts::an_old_receipt_verifies_after_a_rotation_and_an_edited_one_never_does
+        cases: 5 refusals, a cancellation, a question and a rotation
+  - name: One image for a revision
+    text: A tag is [resolved once](approval.md#images).
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: [Process/Fork]
+        tests: [pins::a_tag_is_resolved_once_for_each_revision]
+        cases: A moved tag, with all pods lost and a replica added
+  - name: A pinned catalog
+    text: With [`catalogDigest`](approval.md#catalogs), no other catalog reaches a caller.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: *main
+        tests: ["pins::a_changed_catalog_stops_the_roll_out_and_shows_while_the_approved_one_serves::*"]
+        cases: A changed name, schema and description
+  - name: Signed images
+    text: With [`signers`](approval.md#signatures), in a spec or a GermlinePolicy, only an image that one has signed runs.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: [Process/Fork]
+        tests:
+          - signatures::the_simple_signing_format_is_verified_here_with_an_rsa_key
+          - signatures::the_bundle_format_is_verified
+          - signatures::a_ceiling_that_comes_to_name_signers_stops_only_what_they_have_not_signed
+        cases: In each of 2 formats, another key, an attestation, and another image's signature; 2 running servers
+      - level: simulated
+        ways: [Pod/Restore]
+        tests: [corporate::the_charts_values_for_a_company_work_together]
+        cases: Verification behind HTTPS, tokens, redirects and the referrers route, at a stand-in for a hosted registry
+  - name: A ceiling on specs
+    text: >-
+      No GermlineTool has an image, a host, an isolation or a delivery beyond a [GermlinePolicy](germlinepolicy.md), and
+      a tighter one stops running servers.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: [Process/Restart]
+        tests: [ceiling::each_limit_stops_a_running_server_and_no_edit_gets_round_it]
+        cases: Each of the 4 limits; 2 edits
+  - name: A ceiling on addresses and sizes
+    text: Nor does one reach an address, or have a pool or replicas, beyond it.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: *main
+        tests: ["ceiling::cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart::*"]
+        cases: A named and a chosen host; replicas and pools
+  - name: The same on other nodes
+    text: >-
+      All of the above on cgroup v2, with AppArmor or SELinux, on arm64, with another container runtime, or across
+      several nodes.
+    otherwise: not-evaluated

@@ -1,0 +1,102 @@
+//! Grants, as a broker meets them. The test takes the place of a gateway, with the gateway's certificate.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use germline_e2e::cluster::{self, SYSTEM};
+use germline_e2e::{Way, eventually, holds, in_ways, servers, text};
+use germline_wire::call::{Call, Event, Reply, Subject};
+use germline_wire::grant::{self, Grant};
+use germline_wire::link::{Broker, Brokers};
+use germline_wire::node::ServerId;
+use germline_wire::tls::{FILES, Identity, Pem, Role};
+use serde_json::json;
+
+use crate::{Sinked, assert_has, ok};
+
+async fn connect() -> Result<Arc<Brokers>> {
+    let secret = cluster::get(&format!("/api/v1/namespaces/{SYSTEM}/secrets/germline-controller-tls-gateway")).await?;
+    let [ca, certificate, key] =
+        FILES.map(|file| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"][file]))?)?));
+    let pem = Pem { ca: ca?, certificate: certificate?, key: key? };
+    let brokers = Brokers::new(Role::Gateway, Identity::Memory(Arc::new(pem.into())), |_| {});
+    tokio::spawn(brokers.clone().follow(germline_api::watch::brokers(kube::Client::try_default().await?, SYSTEM)));
+    Ok(brokers)
+}
+
+/// The call's outcome, or why it was refused.
+async fn send(broker: &Broker, call: &Call) -> Result<String> {
+    let mut events = broker.call(call).await?;
+    loop {
+        match events.next().await? {
+            Event::Reply(Reply::Finished(answer)) => return Ok(answer.outcome.name().into()),
+            Event::Reply(Reply::NotStarted(refusal)) => return Ok(refusal.to_string()),
+            _ => {}
+        }
+    }
+}
+
+in_ways!(a_grant_runs_one_call_once_under_one_policy_until_it_expires: PROCESS_FORK, POD_RESTORE);
+async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(way: Way) -> Result<()> {
+    let (test, brokers) = (Sinked::of(way, "grant", "", json!({}), ok).await?, connect().await?);
+    let server = ServerId { namespace: test.space.name.clone(), name: "probe".into() };
+    let broker = eventually(async || {
+        brokers.connected().into_iter().find(|broker| broker.offer(&server).is_some()).context("no broker")
+    })
+    .await?;
+    let serving = || broker.report(&server).and_then(|report| report.serving.clone()).unwrap_or_default();
+    let granted = || {
+        let arguments =
+            [("code".into(), test.code("result = http(API + '/write', 'POST', AUTH)").into())].into_iter().collect();
+        let (asker, serving) = (Default::default(), serving());
+        let mut call =
+            Call { server: server.clone(), subject: Subject::tool("run"), arguments, asker, replay: None, grant: None };
+        call.grant = Some(Grant {
+            id: rand::random(),
+            expires: grant::now() + 55,
+            broker: broker.report(&server).unwrap_or_default().broker.clone(),
+            revision: serving.name,
+            policy: serving.policy,
+            arguments: germline_receipt::digest::arguments("", &call.arguments),
+            subject: Grant::subject_of(&call),
+            ..Grant::default()
+        });
+        call
+    };
+
+    let call = granted();
+    let (first, second) = tokio::try_join!(send(&broker, &call), send(&broker, &call))?;
+    let mut outcomes = [first, second, send(&broker, &call).await?];
+    outcomes.sort();
+    assert_eq!(outcomes, ["ok", "the grant has been used", "the grant has been used"]);
+
+    type Change = fn(&mut Call);
+    let changes: [(Change, &str); 6] = [
+        (|call| _ = call.arguments.insert("note".into(), "more".into()), "for another call"),
+        (|call| call.subject = Subject::tool("count"), "for another call"),
+        (|call| call.asker.identity = "another".into(), "for another call"),
+        (|call| call.grant.get_or_insert_default().expires = grant::now(), "has expired"),
+        (|call| call.grant.get_or_insert_default().broker.clear(), "no germline serves"),
+        (|call| call.grant = None, "no grant"),
+    ];
+    for (change, why) in changes {
+        let mut call = granted();
+        change(&mut call);
+        assert_has(&send(&broker, &call).await?, &[why]);
+    }
+
+    // The same germline goes on, under a narrower policy.
+    let (stale, before) = (granted(), serving());
+    let narrower = json!({"sinks": [test.api.sink("/write")]});
+    test.space.declare("probe", servers::probe_that_is("exit", narrower)).await?;
+    eventually(async || holds!(serving().policy != before.policy)).await?;
+    assert_eq!(serving().name, before.name);
+    assert_has(&send(&broker, &stale).await?, &["no germline serves"]);
+    assert_eq!(test.api.received().len(), 1);
+
+    // The control: with a new grant, the same call reaches the sink again.
+    assert_eq!((&*send(&broker, &granted()).await?, test.api.received().len()), ("ok", 2));
+    Ok(())
+}
