@@ -29,7 +29,7 @@ install_with_rattler() {
 # Unpacked, since installing the package would start a registry on the machine.
 unpack_registry() {
   mkdir -p "$cache/registry"
-  cd "$cache/registry"
+  cd "$cache/registry" || return
   apt-get download docker-registry || { apt-get update && apt-get download docker-registry; }
   dpkg-deb --extract docker-registry_*.deb .
 }

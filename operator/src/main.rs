@@ -81,3 +81,13 @@ fn main() -> ExitCode {
         cli::ERROR.into()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_flags_or_groups_share_a_name() {
+        super::Cli::command().debug_assert();
+    }
+}

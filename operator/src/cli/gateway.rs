@@ -33,6 +33,7 @@ pub struct Cluster {
 }
 
 #[derive(clap::Args)]
+#[group(id = "gateway")]
 pub struct Options {
     #[command(flatten)]
     cluster: Cluster,
