@@ -889,6 +889,13 @@ spec:
                 items:
                   type: string
                 type: array
+              catalogDigest:
+                description: >-
+                  If set, a germline serves only if its catalog has this digest, which
+                  `status.catalogDigest` shows.
+                nullable: true
+                pattern: ^sha256:[0-9a-fA-F]{64}$
+                type: string
               command:
                 description: >-
                   Replaces the image's ENTRYPOINT, as in a pod. `$(NAME)` expands to a variable
@@ -1050,14 +1057,18 @@ spec:
                     self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                     duration('100ms') && duration(self) <= duration('24h')
               image:
-                description: The server's image, unmodified.
+                description: >-
+                  The server's image, unmodified. A tag is resolved once for each revision of the
+                  spec.
                 maxLength: 512
                 type: string
                 x-kubernetes-validations:
                 - message: image must not be empty or contain spaces
                   rule: self.matches('^[^ \\t\\r\\n]+$')
               imagePullPolicy:
-                description: As in a pod, for the germline's pod. Copies run exactly the image that it got.
+                description: >-
+                  As in a pod, for the first germline's pod of a revision. All other pods run
+                  exactly the image that it got.
                 enum:
                 - Always
                 - IfNotPresent
@@ -1217,6 +1228,20 @@ spec:
                     - message: a server cannot run as root
                       rule: self != 0
                 type: object
+              signers:
+                description: If set, the image runs only with a cosign signature by one of these.
+                items:
+                  properties:
+                    publicKey:
+                      description: "The text of a `cosign.pub`: an ECDSA P-256 or RSA key in PEM."
+                      maxLength: 4096
+                      pattern: -----BEGIN PUBLIC KEY-----
+                      type: string
+                  required:
+                  - publicKey
+                  type: object
+                maxItems: 16
+                type: array
               sinks:
                 description: >-
                   The destinations that copies may reach. A call runs one copy for each that
@@ -1887,6 +1912,10 @@ spec:
               rule: "!has(self.copyMethod) || !(self.copyMethod in ['Fork', 'Restore']) || ((!has(self.startup) || !has(self.startup.sink)) && (!has(self.sinks) || self.sinks.all(s, !has(s.credentials) || s.credentials.all(c, !has(c.delivery) || c.delivery != 'Plain'))))"
             - message: "copyMethod: Fork needs isolation: Process"
               rule: "!has(self.copyMethod) || self.copyMethod != 'Fork' || (has(self.isolation) && self.isolation == 'Process')"
+            - message: >-
+                with startup.sink the catalog can hold data, so it has no digest to pin; remove
+                catalogDigest
+              rule: "!has(self.catalogDigest) || !has(self.startup) || !has(self.startup.sink)"
           status:
             description: What the controller last saw.
             nullable: true
@@ -1962,11 +1991,37 @@ spec:
                 description: The image that the germline and its copies run.
                 nullable: true
                 type: string
+              images:
+                description: >-
+                  What the image of the present spec was resolved to, and that of an earlier one
+                  that still runs.
+                items:
+                  properties:
+                    image:
+                      description: What that spec's pods run.
+                      type: string
+                    signers:
+                      description: The digests of the keys whose signatures of it have been verified.
+                      items:
+                        type: string
+                      type: array
+                    spec:
+                      description: A digest of the spec. Unlike `revision`, it outlasts an upgrade of Germline.
+                      type: string
+                  required:
+                  - image
+                  - spec
+                  type: object
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
                 nullable: true
                 type: integer
+              policyDigest:
+                description: A digest of the policy under which it serves, as receipts name it.
+                nullable: true
+                type: string
               pools:
                 description: The pools, summed over the germlines. The counts are up to a second old.
                 items:

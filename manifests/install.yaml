@@ -1054,6 +1054,12 @@ spec:
                 items:
                   type: string
                 type: array
+              catalogDigest:
+                description: If set, a germline serves only if its catalog has this
+                  digest, which `status.catalogDigest` shows.
+                nullable: true
+                pattern: ^sha256:[0-9a-fA-F]{64}$
+                type: string
               command:
                 description: Replaces the image's ENTRYPOINT, as in a pod. `$(NAME)`
                   expands to a variable of `env` or a placeholder.
@@ -1217,15 +1223,16 @@ spec:
                   rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$')
                     && duration(self) >= duration('100ms') && duration(self) <= duration('24h')
               image:
-                description: The server's image, unmodified.
+                description: The server's image, unmodified. A tag is resolved once
+                  for each revision of the spec.
                 maxLength: 512
                 type: string
                 x-kubernetes-validations:
                 - message: image must not be empty or contain spaces
                   rule: self.matches('^[^ \\t\\r\\n]+$')
               imagePullPolicy:
-                description: As in a pod, for the germline's pod. Copies run exactly
-                  the image that it got.
+                description: As in a pod, for the first germline's pod of a revision.
+                  All other pods run exactly the image that it got.
                 enum:
                 - Always
                 - IfNotPresent
@@ -1466,6 +1473,22 @@ spec:
                     - message: a server cannot run as root
                       rule: self != 0
                 type: object
+              signers:
+                description: If set, the image runs only with a cosign signature by
+                  one of these.
+                items:
+                  properties:
+                    publicKey:
+                      description: 'The text of a `cosign.pub`: an ECDSA P-256 or
+                        RSA key in PEM.'
+                      maxLength: 4096
+                      pattern: '-----BEGIN PUBLIC KEY-----'
+                      type: string
+                  required:
+                  - publicKey
+                  type: object
+                maxItems: 16
+                type: array
               sinks:
                 description: The destinations that copies may reach. A call runs one
                   copy for each that serves its tool.
@@ -2198,6 +2221,9 @@ spec:
             - message: 'copyMethod: Fork needs isolation: Process'
               rule: '!has(self.copyMethod) || self.copyMethod != ''Fork'' || (has(self.isolation)
                 && self.isolation == ''Process'')'
+            - message: with startup.sink the catalog can hold data, so it has no digest
+                to pin; remove catalogDigest
+              rule: '!has(self.catalogDigest) || !has(self.startup) || !has(self.startup.sink)'
           status:
             description: What the controller last saw.
             nullable: true
@@ -2275,11 +2301,39 @@ spec:
                 description: The image that the germline and its copies run.
                 nullable: true
                 type: string
+              images:
+                description: What the image of the present spec was resolved to, and
+                  that of an earlier one that still runs.
+                items:
+                  properties:
+                    image:
+                      description: What that spec's pods run.
+                      type: string
+                    signers:
+                      description: The digests of the keys whose signatures of it
+                        have been verified.
+                      items:
+                        type: string
+                      type: array
+                    spec:
+                      description: A digest of the spec. Unlike `revision`, it outlasts
+                        an upgrade of Germline.
+                      type: string
+                  required:
+                  - image
+                  - spec
+                  type: object
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
                 nullable: true
                 type: integer
+              policyDigest:
+                description: A digest of the policy under which it serves, as receipts
+                  name it.
+                nullable: true
+                type: string
               pools:
                 description: The pools, summed over the germlines. The counts are
                   up to a second old.
@@ -2359,6 +2413,203 @@ spec:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
       status: {}
+---
+# Source: germline/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: germlinepolicies.germline.dev
+spec:
+  group: germline.dev
+  names:
+    kind: GermlinePolicy
+    plural: germlinepolicies
+    shortNames:
+    - gp
+    singular: germlinepolicy
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A ceiling for the GermlineTools of some namespaces. It can only
+          deny, and a server is held to every one that selects it.
+        properties:
+          spec:
+            description: A field that is not set limits nothing, and an empty list
+              allows nothing.
+            properties:
+              cidrs:
+                description: The only addresses that servers may reach, by whatever
+                  name.
+                items:
+                  maxLength: 64
+                  pattern: ^[0-9a-fA-F.:]+/[0-9]{1,3}$
+                  type: string
+                maxItems: 256
+                nullable: true
+                type: array
+              deliveries:
+                description: The values of a credential's `delivery` that they may
+                  have. `[Placeholder]` forbids `Plain`.
+                items:
+                  enum:
+                  - Placeholder
+                  - Plain
+                  type: string
+                maxItems: 2
+                nullable: true
+                type: array
+              excludeCIDRs:
+                description: Addresses that they may not reach, even within `cidrs`.
+                items:
+                  maxLength: 64
+                  pattern: ^[0-9a-fA-F.:]+/[0-9]{1,3}$
+                  type: string
+                maxItems: 256
+                type: array
+              hosts:
+                description: 'The hosts that endpoints may name, also in `startup`:
+                  a name, `*.NAME`, or an address. Only `*` allows `fromArgument`
+                  and `redirects: Follow`.'
+                items:
+                  maxLength: 255
+                  pattern: ^(\*|(\*\.)?[^*/ ]+)$
+                  type: string
+                maxItems: 1024
+                nullable: true
+                type: array
+              images:
+                description: The images that servers may have, as `HOST/PATH`, with
+                  `:TAG` or `@DIGEST` to allow only that. `*` and `?` are wildcards
+                  within the host, the path or the tag.
+                items:
+                  maxLength: 512
+                  pattern: ^[-A-Za-z0-9._:/@*?\[\]]+$
+                  type: string
+                maxItems: 256
+                nullable: true
+                type: array
+              isolations:
+                description: The values of `isolation` that servers may have.
+                items:
+                  enum:
+                  - Pod
+                  - Process
+                  - Caller
+                  type: string
+                maxItems: 3
+                nullable: true
+                type: array
+              namespaceSelector:
+                description: It applies only to those of them with these labels.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: A label selector requirement is a selector that
+                        contains values, a key, and an operator that relates the key
+                        and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: operator represents a key's relationship to
+                            a set of values. Valid operators are In, NotIn, Exists
+                            and DoesNotExist.
+                          type: string
+                        values:
+                          description: values is an array of string values. If the
+                            operator is In or NotIn, the values array must be non-empty.
+                            If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: matchLabels is a map of {key,value} pairs. A single
+                      {key,value} in the matchLabels map is equivalent to an element
+                      of matchExpressions, whose key field is "key", the operator
+                      is "In", and the values array contains only "value". The requirements
+                      are ANDed.
+                    type: object
+                type: object
+              namespaces:
+                description: The namespaces that it applies to; `*` and `?` are wildcards.
+                  All of them if this is not set.
+                items:
+                  maxLength: 63
+                  pattern: ^[-a-z0-9*?]+$
+                  type: string
+                maxItems: 256
+                minItems: 1
+                nullable: true
+                type: array
+              pool:
+                description: The largest pools. A server that asks for more gets these.
+                nullable: true
+                properties:
+                  max:
+                    description: The largest `pool.max`.
+                    format: int32
+                    maximum: 256
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  warm:
+                    description: The largest `pool.warm`.
+                    format: int32
+                    maximum: 256
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                type: object
+              replicas:
+                description: The most `replicas`. A server that asks for more gets
+                  this many.
+                format: int32
+                maximum: 64
+                minimum: 1
+                nullable: true
+                type: integer
+              signers:
+                description: A server's image must have a cosign signature by one
+                  of these.
+                items:
+                  properties:
+                    publicKey:
+                      description: 'The text of a `cosign.pub`: an ECDSA P-256 or
+                        RSA key in PEM.'
+                      maxLength: 4096
+                      pattern: '-----BEGIN PUBLIC KEY-----'
+                      type: string
+                  required:
+                  - publicKey
+                  type: object
+                maxItems: 16
+                nullable: true
+                type: array
+            type: object
+        required:
+        - spec
+        title: GermlinePolicy
+        type: object
+    served: true
+    storage: true
 
 ---
 # Source: germline/templates/cli.yaml
@@ -2387,6 +2638,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [list, watch]}
+  - {apiGroups: [germline.dev], resources: [germlinepolicies], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [germline.dev], resources: [germlinetools/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
@@ -2478,6 +2731,8 @@ rules:
       - germline-controller-tls-gateway
       - germline-controller-tls-broker
     verbs: [get, update]
+  - {apiGroups: [""], resources: [secrets], resourceNames: [germline-receipt-key], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [germline-receipt-keys], verbs: [get, update]}
   # The owner of those Secrets.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [germline-controller], verbs: [get]}
 ---
@@ -2495,7 +2750,21 @@ metadata:
 rules:
   # To find the brokers.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-
+---
+# Source: germline/templates/rbac.yaml
+# Whoever holds a receipt needs these public keys.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: germline-receipt-keys
+  namespace: germline-system
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: receipt-keys
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [germline-receipt-keys], verbs: [get]}
 ---
 # Source: germline/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2526,6 +2795,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: germline-gateway}
 subjects:
   - {kind: ServiceAccount, name: germline-gateway, namespace: "germline-system"}
+---
+# Source: germline/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: germline-receipt-keys
+  namespace: germline-system
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: receipt-keys
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: germline-receipt-keys}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+
 ---
 # Source: germline/templates/gateway.yaml
 apiVersion: v1
@@ -2793,10 +3078,13 @@ spec:
               memory: 64Mi
           volumeMounts:
             - {name: tls, mountPath: /etc/germline/tls, readOnly: true}
+            - {name: receipt, mountPath: /etc/germline/receipt, readOnly: true}
       volumes:
-        # The controller issues it.
+        # The controller issues these two.
         - name: tls
           secret: {secretName: germline-controller-tls-gateway}
+        - name: receipt
+          secret: {secretName: germline-receipt-key}
 ---
 # Source: germline/templates/admission.yaml
 # NetworkPolicies select pods by these labels, and the controller trusts these annotations.
@@ -2889,11 +3177,39 @@ spec:
   matchConditions:
     - name: the-controller
       expression: request.userInfo.username == 'system:serviceaccount:germline-system:germline-controller'
+    - name: not-the-receipt-keys
+      expression: >-
+        !(request.resource.resource == 'configmaps' && request.namespace == 'germline-system' &&
+          object != null && object.metadata.?name.orValue('') == 'germline-receipt-keys')
   validations:
     - expression: >-
         (object == null || 'germline.dev/server' in object.metadata.?labels.orValue({})) &&
         (oldObject == null || 'germline.dev/server' in oldObject.metadata.?labels.orValue({}))
       message: Germline's controller may write only objects with the label germline.dev/server
+      reason: Forbidden
+---
+# Source: germline/templates/admission.yaml
+# The controller trusts what it wrote there about an image's digest and signers.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: germline-reserved-status
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: admission
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [germline.dev], apiVersions: ["*"], operations: [UPDATE], resources: [germlinetools/status]}
+  matchConditions:
+    - name: not-the-controller
+      expression: request.userInfo.username != 'system:serviceaccount:germline-system:germline-controller'
+  validations:
+    - expression: object.?status.?images.orValue([]) == oldObject.?status.?images.orValue([])
+      message: status.images is reserved for Germline's controller
       reason: Forbidden
 ---
 # Source: germline/templates/admission.yaml
@@ -2936,4 +3252,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: germline-controller-scope
+  validationActions: [Deny]
+---
+# Source: germline/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: germline-reserved-status
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: admission
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: germline-reserved-status
   validationActions: [Deny]
