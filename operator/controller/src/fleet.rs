@@ -13,9 +13,12 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::approval::Approval;
+use crate::budget::Budget;
 use crate::ceiling::Sizes;
 use crate::image::Verdict;
+use crate::lead::Lead;
 use crate::pods::{self, Hold, Parent};
+use crate::refill::{Need, Refill};
 
 /// A pod that has ended or is barred is kept until it is this old, so that pods that fail at once are not replaced in a tight loop.
 const FAILED_POD_PAUSE: Duration = Duration::from_secs(10);
@@ -27,6 +30,7 @@ pub struct Observed<'a> {
     /// The spec's, unless a claim or the ceiling allows less.
     pub sizes: Sizes,
     pub approval: &'a Approval,
+    pub budget: &'a Budget,
     /// The revision that last served.
     pub served: Option<&'a str>,
     /// The server's pods that are not being deleted.
@@ -42,6 +46,8 @@ pub struct Fleet<'a> {
     pub germlines: Vec<Germline<'a>>,
     pub create: Vec<Pod>,
     pub delete: Vec<&'a Pod>,
+    /// Its pods have been moved to `create`.
+    pub refill: Refill,
     /// The node that runs the calls of sinks with `maxConcurrent`.
     leader: Option<&'a str>,
 }
@@ -142,34 +148,29 @@ impl<'a> Germline<'a> {
         self.report.is_some_and(|report| report.spent.contains(uid(copy)))
     }
 
-    /// The pods that its pools lack. There are none before the germline's pod has passed the cloner's check of the
-    /// placeholder, because they may mount a Secret.
-    fn refill(&self, server: &GermlineTool, sizes: Sizes, hold: &Hold) -> Option<Vec<Pod>> {
-        let (node, image, seed) = (self.node?, pods::image_id(self.pod)?, &self.seed()?.id);
-        let parent = Parent { spec: &self.spec, uid: uid(self.pod), node, image, seed };
-        let mut missing = Vec::new();
-        for sink in self.pools() {
-            let pool = self.report?.pools.get(pool_name(sink))?;
-
+    /// What its pools have and want. They want nothing before the germline's pod has passed the cloner's check of the
+    /// placeholder, because their pods may mount a Secret.
+    pub fn needs(&self, sizes: Sizes) -> Option<Vec<Need<'_>>> {
+        let (node, image, seed, report) = (self.node?, pods::image_id(self.pod)?, &self.seed()?.id, self.report?);
+        let (spec, policy, hold) = (&self.spec, &self.policy, pods::hold_of(self.pod)?);
+        let parent = Parent { spec, policy, uid: uid(self.pod), node, image, seed, hold };
+        let need = |sink| {
+            let pool = report.pools.get(pool_name(sink))?;
             let warm = if pool.dormant { 0 } else { sizes.warm.max(pool.needs_proof().into()) };
-            let wanted = match self.spec.shares_pods() {
-                true => usize::from(!pool.dormant),
-                false => (warm + pool.busy + pool.queued).min(sizes.max) as usize,
+            let want = match self.spec.shares_pods() {
+                true => u32::from(!pool.dormant),
+                false => (warm + pool.busy + pool.queued).min(sizes.max),
             };
-            let draining = &self.report?.draining;
-            let have = self.copies.iter().filter(|copy| {
-                label(copy, labels::SINK) == pool_name(sink) && !self.is_spent(copy) && !draining.contains(uid(copy))
-            });
-            missing.extend(
-                (have.count()..wanted).map(|_| hold.copy_pod(server, &parent, sink, &self.policy.files_of(sink))),
-            );
-        }
-        Some(missing)
+            let all = self.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink));
+            let have = all.filter(|copy| !self.is_spent(copy) && !report.draining.contains(uid(copy))).count() as u32;
+            Some(Need { parent, sink, have, want })
+        };
+        self.pools().map(need).collect()
     }
 }
 
 impl<'a> Fleet<'a> {
-    pub fn decide(observed: &Observed<'a>, hold: &Hold) -> Self {
+    pub fn decide(observed: &Observed<'a>, hold: &Hold, lead: &mut Lead) -> Self {
         let (server, revision) = (observed.server, hold.revision(&observed.server.spec));
         let replicas = if observed.policy.is_some() { observed.sizes.replicas as usize } else { 0 };
         let is_young =
@@ -210,13 +211,8 @@ impl<'a> Fleet<'a> {
             (Verdict::Pending | Verdict::Refused(_), _) => 0,
         };
         let mut create: Vec<_> = (current..wanted).map(|_| hold.germline_pod(server, startup, image)).collect();
-        create.extend(
-            germlines
-                .iter()
-                .filter(|g| g.duty != Duty::Retire && g.broken_pin().is_none())
-                .filter_map(|g| g.refill(server, observed.sizes, hold))
-                .flatten(),
-        );
+        let mut refill = Refill::decide(observed, &germlines);
+        create.append(&mut refill.create);
 
         germlines.retain(|germline| {
             germline.duty != Duty::Retire
@@ -242,7 +238,8 @@ impl<'a> Fleet<'a> {
         Self {
             revision,
             sizes: observed.sizes,
-            leader: leader(&germlines, observed.reports),
+            leader: lead.choose(&germlines, observed.reports, duration(&server.spec.timeout)),
+            refill,
             germlines,
             create,
             delete,
@@ -255,12 +252,13 @@ impl<'a> Fleet<'a> {
 
     pub fn assignment(&self, server: &GermlineTool, node: &str, reach: &Reach) -> Assignment {
         let reference = |pod: &Pod| node::Pod { name: pod.name_any(), uid: uid(pod).into() };
+        let cap = self.refill.caps.get(node).copied().unwrap_or(u32::MAX);
         let assign = |germline: &Germline<'_>| {
             let copy = |pod: &&Pod| CopyPod {
                 pod: reference(pod),
                 pool: label(pod, labels::SINK).into(),
                 seed: annotation(pod, labels::SEED).into(),
-                outdated: germline.is_outdated(pod),
+                outdated: germline.is_outdated(pod) || cap == 0,
             };
             node::Germline {
                 pod: reference(germline.pod),
@@ -274,11 +272,14 @@ impl<'a> Fleet<'a> {
                 copies: germline.copies.iter().map(copy).collect(),
             }
         };
+        // Copies that share a pod cost none, and a caller's copy holds state.
+        let cap = if server.spec.shares_pods() { u32::MAX } else { cap };
+        let max = if server.spec.keep().is_some() { self.sizes.max } else { self.sizes.max.min(cap) };
         Assignment {
             server: server.id(),
             timeout: duration(&server.spec.timeout),
-            warm: self.sizes.warm,
-            max: Some(self.sizes.max),
+            warm: self.sizes.warm.min(cap),
+            max: Some(max),
             keep: server.spec.keep().unwrap_or_default(),
             reach: reach.clone(),
             leads: self.leader == Some(node),
@@ -290,17 +291,6 @@ impl<'a> Fleet<'a> {
                 .map(|witness| duration(&witness.interval)),
             germlines: self.germlines.iter().filter(|germline| germline.node == Some(node)).map(assign).collect(),
         }
-    }
-}
-
-/// The lead stays where it is while that node can serve, and moves only once that node has given it up.
-fn leader<'a>(germlines: &[Germline<'a>], reports: &BTreeMap<String, Arc<Report>>) -> Option<&'a str> {
-    let serving = || germlines.iter().filter(|germline| germline.duty == Duty::Serve && germline.connected);
-    let any_ready = serving().any(Germline::is_ready);
-    let mut nodes = serving().filter(|germline| germline.is_ready() || !any_ready).filter_map(|germline| germline.node);
-    match reports.iter().find(|(_, report)| report.leads) {
-        Some((holder, _)) => nodes.find(|node| node == holder),
-        None => nodes.next(),
     }
 }
 
@@ -340,12 +330,13 @@ mod tests {
                 policy: Some(&policy),
                 sizes: crate::ceiling::Ceiling::default().sizes(&server.spec).0,
                 approval: &Approval::default(),
+                budget: &Budget::new(100),
                 served,
                 pods: &pods,
                 reports: &reports,
                 now,
             };
-            let fleet = Fleet::decide(&observed, &Hold::new(vec![], BTreeMap::new()));
+            let fleet = Fleet::decide(&observed, &Hold::new(vec![], BTreeMap::new()), &mut Lead::default());
             self.pods.retain(|pod| !fleet.delete.contains(&pod.as_ref()));
             for mut pod in fleet.create.clone() {
                 pod.metadata.uid = Some(format!("{:03}{}", self.pods.len(), pod.name_any()));

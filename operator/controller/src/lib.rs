@@ -4,37 +4,47 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `reconcile` | the task, and all its writes |
+//! | `index`, `reconcile` | the caches; the task, and all its writes |
 //! | `fleet` | pure: which pods to make and delete, and what each broker is told |
-//! | `pods`, `mounts`, `network`, `status` | pure: the desired objects |
+//! | `refill`, `budget`, `lead` | pure: the pools' pods within each node's budget, and the node that admits limited calls |
+//! | `pods`, `mounts`, `network`, `status`, `events` | pure: the desired objects |
 //! | `resolve`, `forbidden` | what an endpoint's host stands for, and what it may not |
 //! | `approval`, `ceiling`, `image` | which revisions may run: the GermlinePolicies, and each image's digest and signers |
 //! | `pin` | how a catalog differs from the approved one |
 //! | `claims` | whether a server's claims can serve its pools |
 //! | `certificates`, `keys` | the components' certificates, and the keys of receipts |
+//! | `election`, `sweep` | which controller acts; what goes when Germline is uninstalled |
 
 mod approval;
+mod budget;
 mod ceiling;
 mod certificates;
 mod claims;
+mod election;
+mod events;
 mod fleet;
 mod forbidden;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod image;
+mod index;
 mod keys;
+mod lead;
+mod metrics;
 mod mounts;
 mod network;
 mod pin;
 mod pods;
 mod reconcile;
+mod refill;
 mod resolve;
 mod status;
+mod sweep;
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use germline_api::{GermlinePolicy, GermlineTool, labels, watch};
 use germline_wire::link::Brokers;
 use germline_wire::node::ServerId;
@@ -45,16 +55,18 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::runtime::events::Recorder;
 use kube::runtime::reflector::Store;
-use kube::runtime::watcher::Event;
-use kube::{Api, Client, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
+use kube::{Client, ResourceExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::budget::Budget;
+use crate::election::{Election, Mandate};
 use crate::forbidden::Forbidden;
+use crate::index::Index;
 use crate::pods::Hold;
 use crate::reconcile::Reconciler;
+pub use crate::sweep::sweep;
 
 /// The field manager, and the reporter of events.
 const MANAGER: &str = "germline-controller";
@@ -67,6 +79,18 @@ pub struct Options {
     /// This controller's Deployment, which owns the certificates' Secrets and starts their names.
     #[arg(long)]
     deployment: String,
+    /// This controller's pod. With it, the controllers of the Deployment elect one that acts.
+    #[arg(long, value_name = "POD")]
+    elect_as: Option<String>,
+    /// A namespace whose GermlineTools are run. All are if none is named.
+    #[arg(long = "watch-namespace")]
+    namespaces: Vec<String>,
+    /// How many pods for copies a node may have.
+    #[arg(long, default_value_t = 80)]
+    pod_budget: u32,
+    /// How many MiB a copy may send its sink in one call.
+    #[arg(long, default_value_t = 4096)]
+    max_sent_mib: u32,
     /// The cluster's DNS domain.
     #[arg(long, default_value = "cluster.local")]
     cluster_domain: String,
@@ -95,6 +119,10 @@ pub struct Options {
 }
 
 impl Options {
+    fn watches(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|watched| watched == namespace)
+    }
+
     fn proxy(&self) -> Option<Proxy> {
         self.proxy.clone().map(|origin| Proxy { origin, except: self.no_proxy.clone() })
     }
@@ -114,6 +142,8 @@ pub enum Error {
     Certificate(#[from] rcgen::Error),
     #[error("{name} is unusable: {source}")]
     Key { name: &'static str, source: germline_receipt::KeyError },
+    #[error("another controller has taken over, or may have")]
+    Deposed,
     #[error("cannot assign work to the node {node}: {source}")]
     Assign { node: String, source: germline_wire::link::Error },
 }
@@ -121,6 +151,8 @@ pub enum Error {
 struct Context {
     options: Options,
     client: Client,
+    mandate: Mandate,
+    budget: Budget,
     events: Recorder,
     hold: Hold,
     forbidden: Forbidden,
@@ -128,22 +160,33 @@ struct Context {
     servers: Store<GermlineTool>,
     ceilings: Store<GermlinePolicy>,
     namespaces: Store<Namespace>,
-    pods: Store<Pod>,
-    policies: Store<NetworkPolicy>,
-    config_maps: Store<ConfigMap>,
+    pods: Index<Pod>,
+    policies: Index<NetworkPolicy>,
+    config_maps: Index<ConfigMap>,
 }
 
-/// Names a server to reconcile. With no name it stands for all of its namespace, and the default id for all.
-type Trigger = mpsc::UnboundedSender<ServerId>;
-
-/// Runs until `shutdown`. It cancels `ready` when it has begun to reconcile.
+/// Runs until `shutdown`. It cancels `ready` when it has begun to reconcile, or finds that another controller leads.
 pub async fn run(options: Options, ready: CancellationToken, shutdown: CancellationToken) -> Result<(), Error> {
-    shutdown.run_until_cancelled(control(options, ready)).await.unwrap_or(Ok(()))
+    let client = Client::try_default().await?;
+    let Some(pod) = options.elect_as.clone() else {
+        return shutdown
+            .run_until_cancelled(control(options, client, Mandate::default(), &ready))
+            .await
+            .unwrap_or(Ok(()));
+    };
+    let election = Election::new(client.clone(), options.deployment.clone(), pod);
+    let result = tokio::select! {
+        deposed = election.run(&ready) => return Err(deposed),
+        failed = control(options, client, election.mandate(), &ready) => failed,
+        () = shutdown.cancelled() => Ok(()),
+    };
+    election.resign().await;
+    result
 }
 
-async fn control(options: Options, ready: CancellationToken) -> Result<(), Error> {
-    let client = Client::try_default().await?;
+async fn control(options: Options, client: Client, mandate: Mandate, ready: &CancellationToken) -> Result<(), Error> {
     let hold = Hold::new(std::fs::read(&options.hold).map_err(Error::Hold)?, options.nodes.iter().cloned().collect());
+    mandate.held().await;
     let identity = certificates::start(client.clone(), options.deployment.clone()).await?;
 
     tokio::spawn(keys::keep(client.clone(), options.deployment.clone()));
@@ -153,30 +196,38 @@ async fn control(options: Options, ready: CancellationToken) -> Result<(), Error
     let brokers = Brokers::new(Role::Controller, identity, move |server| _ = from_brokers.send(server.clone()));
     tokio::spawn(brokers.clone().follow(watch::brokers(client.clone(), client.default_namespace())));
     let (ceilings, namespaces, servers, pods, policies, config_maps, forbidden) = tokio::join!(
-        follow(&client, "", &trigger, |_| ServerId::default()),
-        follow(&client, "", &trigger, |namespace: &Namespace| ServerId {
+        Index::follow(&client, "", &trigger, |_| ServerId::default()),
+        Index::follow(&client, "", &trigger, |namespace: &Namespace| ServerId {
             namespace: namespace.name_any(),
             name: String::new()
         }),
-        follow(&client, "", &trigger, GermlineTool::id),
-        follow(&client, labels::SERVER, &trigger, server_of),
-        follow(&client, labels::SERVER, &trigger, server_of),
-        follow(&client, labels::SERVER, &trigger, server_of),
+        Index::follow(&client, "", &trigger, GermlineTool::id),
+        Index::<Pod>::follow(&client, labels::SERVER, &trigger, server_of),
+        Index::follow(&client, labels::SERVER, &trigger, server_of),
+        Index::follow(&client, labels::SERVER, &trigger, server_of),
         Forbidden::watch(&client, options.allowed.clone()),
     );
     // Without the brokers' reports, every server would look down for a moment.
     brokers.settle().await;
+    let budget = Budget::new(options.pod_budget);
+    for pod in
+        pods.store.state().iter().filter(|pod| pod.labels().get(labels::ROLE).is_some_and(|role| role == labels::COPY))
+    {
+        pod.spec.iter().flat_map(|spec| &spec.node_name).for_each(|node| budget.count(server_of(&**pod), node.clone()));
+    }
     let events = Recorder::new(client.clone(), MANAGER.into());
     let context = Arc::new(Context {
+        budget,
         options,
         client,
+        mandate,
         events,
         hold,
         forbidden,
         brokers,
-        servers,
-        ceilings,
-        namespaces,
+        servers: servers.store,
+        ceilings: ceilings.store,
+        namespaces: namespaces.store,
         pods,
         policies,
         config_maps,
@@ -209,27 +260,6 @@ async fn control(options: Options, ready: CancellationToken) -> Result<(), Error
         };
         wakers.entry(id).or_insert_with_key(spawn).notify_one();
     }
-}
-
-/// A filled cache, whose every change triggers the server that the object belongs to.
-async fn follow<K>(client: &Client, selector: &str, trigger: &Trigger, server: fn(&K) -> ServerId) -> Store<K>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
-{
-    let (store, events) = watch::cache(Api::<K>::all(client.clone()), selector);
-    let (trigger, cache) = (trigger.clone(), store.clone());
-    tokio::spawn(events.for_each(move |event| {
-        let changed = match event {
-            Event::Apply(object) | Event::Delete(object) => vec![server(&object)],
-            // A fresh list hides what was deleted in the meantime.
-            Event::InitDone => cache.state().iter().map(|object| server(object)).chain([ServerId::default()]).collect(),
-            Event::Init | Event::InitApply(_) => Vec::new(),
-        };
-        changed.into_iter().for_each(|server| _ = trigger.send(server));
-        std::future::ready(())
-    }));
-    store.wait_until_ready().await.expect("the watch never ends");
-    store
 }
 
 fn server_of(object: &impl ResourceExt) -> ServerId {

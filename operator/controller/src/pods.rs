@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use germline_api::{GermlineTool, GermlineToolSpec, labels};
-use germline_flow::{File, Sink};
+use germline_api::{GermlineTool, GermlineToolSpec, duration, labels};
+use germline_flow::{Policy, Sink};
 use germline_wire::node::Fault;
 use germline_wire::pod::{CONTAINER, HOLD, VOLUME};
 use k8s_openapi::ByteString;
@@ -16,6 +16,8 @@ use crate::mounts::{self, item, projections};
 use crate::network::selector;
 
 const HOLD_KEY: &str = "hold";
+/// What a copy may take beyond `spec.timeout`, in seconds.
+const TEARDOWN: i64 = 5;
 
 pub struct Hold {
     program: Vec<u8>,
@@ -25,12 +27,16 @@ pub struct Hold {
 }
 
 /// What a copy's pod takes from its germline.
+#[derive(Clone, Copy)]
 pub struct Parent<'a> {
     pub spec: &'a GermlineToolSpec,
+    pub policy: &'a Policy,
     pub uid: &'a str,
     pub node: &'a str,
     pub image: &'a str,
     pub seed: &'a str,
+    /// The ConfigMap of its placeholder, which its node accepts even if that has not been upgraded yet.
+    pub hold: &'a str,
 }
 
 impl Hold {
@@ -59,7 +65,7 @@ impl Hold {
     /// `startup` is what the germline may reach, and `resolved` what the spec's image stands for, if that is known.
     pub fn germline_pod(&self, server: &GermlineTool, startup: Option<&Sink>, resolved: Option<&str>) -> Pod {
         let (spec, revision) = (&server.spec, self.revision(&server.spec));
-        let mut pod = self.pod(server, spec, labels::GERMLINE, labels::GERMLINE, startup);
+        let mut pod = pod(server, spec, &self.name(server), (labels::GERMLINE, labels::GERMLINE), startup);
         pod.labels_mut().insert(labels::REVISION.into(), revision);
         pod.annotations_mut().insert(labels::SPEC.into(), serde_json::to_string(spec).expect("a spec is JSON"));
 
@@ -92,104 +98,119 @@ impl Hold {
         pod_spec.containers[0].image_pull_policy = spec.image_pull_policy.clone().filter(may_pull_anew);
         pod
     }
+}
 
-    pub fn copy_pod(&self, server: &GermlineTool, parent: &Parent<'_>, sink: Option<&Sink>, files: &[&File]) -> Pod {
-        let mut pod = self.pod(server, parent.spec, labels::COPY, sink.map_or(labels::COPY, |sink| &sink.name), sink);
-        pod.labels_mut().extend(sink.map(|sink| (labels::SINK.into(), sink.name.clone())));
-        let annotations =
-            [(labels::PARENT, parent.uid), (labels::SEED, parent.seed), (labels::VOLUME, &mounts::digest(sink, files))];
-        pod.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value.into())));
+pub fn copy_pod(server: &GermlineTool, parent: &Parent<'_>, sink: Option<&Sink>) -> Pod {
+    let (infix, files) = (sink.map_or(labels::COPY, |sink| &sink.name), &parent.policy.files_of(sink));
+    let mut pod = pod(server, parent.spec, parent.hold, (labels::COPY, infix), sink);
+    pod.labels_mut().extend(sink.map(|sink| (labels::SINK.into(), sink.name.clone())));
+    let annotations =
+        [(labels::PARENT, parent.uid), (labels::SEED, parent.seed), (labels::VOLUME, &mounts::digest(sink, files))];
+    pod.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value.into())));
 
-        // Affinity, not `nodeName`, so that the scheduler still checks for room.
-        let node = NodeSelectorRequirement {
-            key: "metadata.name".into(),
-            operator: "In".into(),
-            values: Some(vec![parent.node.into()]),
-        };
-        let node_selector_terms = vec![NodeSelectorTerm { match_fields: Some(vec![node]), match_expressions: None }];
-        let required_during_scheduling_ignored_during_execution = Some(NodeSelector { node_selector_terms });
-        let node_affinity =
-            Some(NodeAffinity { required_during_scheduling_ignored_during_execution, ..Default::default() });
-        let pod_spec = pod.spec.as_mut().expect("it was just made");
-        pod_spec.affinity = Some(Affinity { node_affinity, ..Default::default() });
-        mounts::add_data(pod_spec, sink, files);
-        if let Some((resources, shares)) =
-            pod_spec.containers[0].resources.as_mut().zip(parent.spec.process("").shares())
-        {
-            multiply_memory(resources, shares);
-        }
-        pod_spec.containers[0].image = Some(parent.image.into());
-        pod_spec.containers[0].image_pull_policy = Some("IfNotPresent".into());
-        pod
+    // Affinity, not `nodeName`, so that the scheduler still checks for room.
+    let node = NodeSelectorRequirement {
+        key: "metadata.name".into(),
+        operator: "In".into(),
+        values: Some(vec![parent.node.into()]),
+    };
+    let node_selector_terms = vec![NodeSelectorTerm { match_fields: Some(vec![node]), match_expressions: None }];
+    let required_during_scheduling_ignored_during_execution = Some(NodeSelector { node_selector_terms });
+    let node_affinity =
+        Some(NodeAffinity { required_during_scheduling_ignored_during_execution, ..Default::default() });
+    let pod_spec = pod.spec.as_mut().expect("it was just made");
+    pod_spec.affinity = Some(Affinity { node_affinity, ..Default::default() });
+    // A germline on a cordoned node serves until it is evicted.
+    let cordon = Toleration {
+        key: Some("node.kubernetes.io/unschedulable".into()),
+        operator: Some("Exists".into()),
+        effect: Some("NoSchedule".into()),
+        ..Default::default()
+    };
+    pod_spec.tolerations.get_or_insert_default().push(cordon);
+    // The placeholder of an evicted pod waits for its calls.
+    pod_spec.termination_grace_period_seconds = Some(duration(&server.spec.timeout).as_secs() as i64 + TEARDOWN);
+    mounts::add_data(pod_spec, sink, files);
+    if let Some((resources, shares)) = pod_spec.containers[0].resources.as_mut().zip(parent.spec.process("").shares()) {
+        multiply_memory(resources, shares);
     }
+    pod_spec.containers[0].image = Some(parent.image.into());
+    pod_spec.containers[0].image_pull_policy = Some("IfNotPresent".into());
+    pod
+}
 
-    /// What both kinds of pod have in common. It passes the `restricted` Pod Security level.
-    fn pod(&self, server: &GermlineTool, spec: &GermlineToolSpec, role: &str, infix: &str, sink: Option<&Sink>) -> Pod {
-        let suffix: String = (0..8)
-            .filter_map(|_| b"bcdfghjklmnpqrstvwxz2456789".choose(&mut rand::rng()).map(|c| char::from(*c)))
-            .collect();
-        let mut metadata = metadata(server, format!("{}-{infix}-{suffix}", server.name_any()));
-        let extra = spec.pod_metadata.clone().unwrap_or_default();
-        metadata
-            .labels
-            .get_or_insert_default()
-            .extend(extra.labels.into_iter().chain([(labels::ROLE.into(), role.into())]));
-        metadata.annotations = Some(extra.annotations);
+/// What both kinds of pod have in common. It passes the `restricted` Pod Security level.
+fn pod(
+    server: &GermlineTool,
+    spec: &GermlineToolSpec,
+    hold: &str,
+    (role, infix): (&str, &str),
+    sink: Option<&Sink>,
+) -> Pod {
+    let suffix: String = (0..8)
+        .filter_map(|_| b"bcdfghjklmnpqrstvwxz2456789".choose(&mut rand::rng()).map(|c| char::from(*c)))
+        .collect();
+    let mut metadata = metadata(server, format!("{}-{infix}-{suffix}", server.name_any()));
+    let extra = spec.pod_metadata.clone().unwrap_or_default();
+    metadata
+        .labels
+        .get_or_insert_default()
+        .extend(extra.labels.into_iter().chain([(labels::ROLE.into(), role.into())]));
+    metadata.annotations = Some(extra.annotations);
 
-        let container = Container {
-            name: CONTAINER.into(),
-            command: Some(vec![format!("{VOLUME}/{HOLD}")]),
-            working_dir: Some("/".into()),
-            resources: (spec.resources.clone()).map(|resources| ResourceRequirements {
-                requests: resources.requests,
-                limits: resources.limits,
-                claims: None,
-            }),
-            volume_mounts: Some(vec![VolumeMount {
-                name: "germline".into(),
-                mount_path: VOLUME.into(),
-                read_only: Some(true),
-                ..Default::default()
-            }]),
-            security_context: Some(SecurityContext {
-                allow_privilege_escalation: Some(false),
-                read_only_root_filesystem: Some(true),
-                capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
-                ..Default::default()
-            }),
+    let container = Container {
+        name: CONTAINER.into(),
+        command: Some(vec![format!("{VOLUME}/{HOLD}")]),
+        working_dir: Some("/".into()),
+        resources: (spec.resources.clone()).map(|resources| ResourceRequirements {
+            requests: resources.requests,
+            limits: resources.limits,
+            claims: None,
+        }),
+        volume_mounts: Some(vec![VolumeMount {
+            name: "germline".into(),
+            mount_path: VOLUME.into(),
+            read_only: Some(true),
             ..Default::default()
-        };
-        let placeholder =
-            ConfigMapProjection { name: self.name(server), items: item(HOLD_KEY, HOLD.into(), 0o555), optional: None };
-        let placeholder = VolumeProjection { config_map: Some(placeholder), ..Default::default() };
-        let sources = Some([placeholder].into_iter().chain(projections(sink)).collect());
-        let user = &spec.security_context;
-        let spec = PodSpec {
-            containers: vec![container],
-            volumes: Some(vec![Volume {
-                name: "germline".into(),
-                projected: Some(ProjectedVolumeSource { sources, ..Default::default() }),
-                ..Default::default()
-            }]),
-            restart_policy: Some("Never".into()),
-            termination_grace_period_seconds: Some(1),
-            automount_service_account_token: Some(false),
-            enable_service_links: Some(false),
-            security_context: Some(PodSecurityContext {
-                run_as_non_root: Some(true),
-                run_as_user: Some(user.run_as_user.into()),
-                run_as_group: Some(user.run_as_group.into()),
-                fs_group: user.fs_group.map(Into::into),
-                seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
-                ..Default::default()
-            }),
-            image_pull_secrets: Some(spec.image_pull_secrets.clone()),
-            tolerations: Some(spec.tolerations.clone()),
-            priority_class_name: spec.priority_class_name.clone(),
+        }]),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            read_only_root_filesystem: Some(true),
+            capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
             ..Default::default()
-        };
-        Pod { metadata, spec: Some(spec), status: None }
-    }
+        }),
+        ..Default::default()
+    };
+    let placeholder =
+        ConfigMapProjection { name: hold.into(), items: item(HOLD_KEY, HOLD.into(), 0o555), optional: None };
+    let placeholder = VolumeProjection { config_map: Some(placeholder), ..Default::default() };
+    let sources = Some([placeholder].into_iter().chain(projections(sink)).collect());
+    let user = &spec.security_context;
+    let spec = PodSpec {
+        containers: vec![container],
+        volumes: Some(vec![Volume {
+            name: "germline".into(),
+            projected: Some(ProjectedVolumeSource { sources, ..Default::default() }),
+            ..Default::default()
+        }]),
+        restart_policy: Some("Never".into()),
+        termination_grace_period_seconds: Some(1),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(user.run_as_user.into()),
+            run_as_group: Some(user.run_as_group.into()),
+            fs_group: user.fs_group.map(Into::into),
+            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            ..Default::default()
+        }),
+        image_pull_secrets: Some(spec.image_pull_secrets.clone()),
+        tolerations: Some(spec.tolerations.clone()),
+        priority_class_name: spec.priority_class_name.clone(),
+        ..Default::default()
+    };
+    Pod { metadata, spec: Some(spec), status: None }
 }
 
 /// Raises the memory limit, and leaves the request as it was.
@@ -227,6 +248,13 @@ pub fn image_id(pod: &Pod) -> Option<&str> {
 pub fn exact_image(pod: &Pod) -> Option<&str> {
     let named = pod.spec.as_ref()?.containers.first()?.image.as_deref();
     named.filter(|image| image.contains("@sha256:") || image.starts_with("sha256:")).or_else(|| image_id(pod))
+}
+
+/// The ConfigMap from which a pod has its placeholder.
+pub fn hold_of(pod: &Pod) -> Option<&str> {
+    let sources =
+        pod.spec.as_ref()?.volumes.as_ref()?.iter().find_map(|volume| volume.projected.as_ref()?.sources.as_ref())?;
+    Some(&sources.first()?.config_map.as_ref()?.name)
 }
 
 /// The spec from which a germline's pod was made.

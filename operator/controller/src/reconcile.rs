@@ -6,15 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
-use germline_api::{DEGRADED, GermlineTool, GermlineToolStatus, LEAK_PROVEN, READY, STALLED, labels};
+use germline_api::{GermlineTool, GermlineToolStatus, READY};
 use germline_flow::{Origin, Policy};
-use germline_wire::node::{Assignment, Barred, Fault, NO_CHECKPOINT, NO_FORK, ServerId};
+use germline_wire::node::{Assignment, Barred, Fault, ServerId};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
-use kube::runtime::events::{Event, EventType};
-use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,11 +22,14 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::approval::Approver;
 use crate::ceiling::Ceiling;
+use crate::events::events;
 use crate::fleet::{Fleet, Observed};
 use crate::image::Verdict;
+use crate::lead::Lead;
+use crate::metrics::METRICS;
 use crate::pin::Differences;
 use crate::resolve::Resolved;
-use crate::{Context, Error, MANAGER, network, status};
+use crate::{Context, Error, MANAGER, network, pods, status};
 
 /// How often endpoints are looked up, and how long a server goes without a reconcile.
 const REFRESH: Duration = Duration::from_secs(10);
@@ -37,6 +39,8 @@ const CACHE_LAG: Duration = Duration::from_secs(10);
 const BACK_OFF: Duration = Duration::from_secs(3);
 /// The least time between two status writes that change only the pools' counts.
 const COUNTS_EVERY: Duration = Duration::from_secs(1);
+/// How often a server that waits for room in a node's budget looks again.
+const ROOM_EVERY: Duration = Duration::from_millis(500);
 const PARALLEL_WRITES: usize = 8;
 
 /// A kind of object that the controller makes for servers.
@@ -70,6 +74,7 @@ pub struct Reconciler {
     /// With the UID of the object that it is for.
     approver: Option<(Option<String>, Approver)>,
     differences: Differences,
+    lead: Lead,
     /// The status last written, with the UID of the object that it was written to.
     written: Option<(Option<String>, GermlineToolStatus, Instant)>,
 }
@@ -89,6 +94,7 @@ impl Reconciler {
             claims: None,
             approver: None,
             differences: Differences::default(),
+            lead: Lead::default(),
             written: None,
         }
     }
@@ -98,9 +104,15 @@ impl Reconciler {
         let mut pause = Duration::ZERO;
         loop {
             let _ = tokio::time::timeout(pause, self.waker.notified()).await;
+            self.context.mandate.held().await;
             let server = self.context.servers.get(&ObjectRef::new(&self.id.name).within(&self.id.namespace));
-            let result = match server.filter(|server| server.metadata.deletion_timestamp.is_none()) {
-                Some(server) => self.reconcile(&server).await,
+            let is_watched = self.context.options.watches(&self.id.namespace);
+            let result = match server.filter(|server| is_watched && server.metadata.deletion_timestamp.is_none()) {
+                Some(server) => {
+                    let (began, result) = (Instant::now(), self.reconcile(&server).await);
+                    METRICS.reconciles.of(&self.id, &[]).observe(began.elapsed().as_secs_f64());
+                    result
+                }
                 None => match self.remove().await {
                     Ok(()) => return self.id,
                     Err(error) => Err(error),
@@ -116,11 +128,16 @@ impl Reconciler {
     /// Does not wait for the garbage collector, which learns of a new CRD late and knows nothing of brokers.
     async fn remove(&mut self) -> Result<(), Error> {
         self.assign(|_| Assignment { server: self.id.clone(), ..Assignment::default() }).await?;
+        METRICS.forget(&self.id);
+        self.context.budget.declare(&self.id, &BTreeMap::new());
+        if !self.context.options.watches(&self.id.namespace) {
+            return Ok(());
+        }
         for pod in self.pods() {
             self.delete(&*pod).await?;
         }
-        self.sync(&self.context.policies, Vec::new(), |_, _| true).await?;
-        self.sync(&self.context.config_maps, Vec::new(), |_, _| true).await
+        self.sync(self.context.policies.of(&self.id), Vec::new(), |_, _| true).await?;
+        self.sync(self.context.config_maps.of(&self.id), Vec::new(), |_, _| true).await
     }
 
     /// Says how long to wait if nothing changes.
@@ -157,12 +174,13 @@ impl Reconciler {
             policy: policy.as_ref(),
             sizes,
             approval: &approval,
+            budget: &context.budget,
             served,
             pods: &pods,
             reports: &reports,
             now,
         };
-        let mut fleet = Fleet::decide(&observed, &context.hold);
+        let mut fleet = Fleet::decide(&observed, &context.hold, &mut self.lead);
 
         // A spec that is refused opens nothing, not even in a NetworkPolicy.
         let in_force = match approval.refusal() {
@@ -177,15 +195,16 @@ impl Reconciler {
         // policy reaches the brokers even if they cannot be written.
         let may_write = self.refused.as_ref().is_none_or(|(_, when)| when.elapsed() >= BACK_OFF);
         let mut writes =
-            if may_write { Some(self.sync_objects(server, in_force.as_ref(), &resolved).await) } else { None };
+            if may_write { Some(self.sync_objects(server, in_force.as_ref(), &resolved, &pods).await) } else { None };
 
         // A call that began under an earlier spec may still ask for a host that this one does not name.
         let is_open = in_force.iter().flat_map(Policy::destinations).any(|sink| sink.open_terms().next().is_some());
-        let reach = resolved.reach(if is_open {
-            Barred { ceiling: ranges, ..context.forbidden.barred() }
-        } else {
-            Barred::all()
-        });
+        let barred = if is_open { Barred { ceiling: ranges, ..context.forbidden.barred() } } else { Barred::all() };
+        let reach = resolved.reach(barred, u64::from(context.options.max_sent_mib) << 20);
+        if !context.mandate.is_held() {
+            // Another controller may have told the brokers something newer.
+            return Ok(Duration::ZERO);
+        }
         let assigned = self.assign(|node| fleet.assignment(server, node, &reach)).await;
         if let Some(Ok(())) = writes {
             writes = Some(self.create(std::mem::take(&mut fleet.create)).await);
@@ -199,8 +218,12 @@ impl Reconciler {
 
         let changed = self.differences.fault(&self.id, &fleet, &brokers).await;
         let refused = self.refused.as_ref().map(|(fault, _)| fault.clone());
-        let fault = invalid.or(approval.refusal().cloned()).or(changed).or(claim).or(refused);
-        let (problems, gateway_url) = (resolved.problems().chain(lowered).collect(), &context.options.gateway_url);
+        let fault =
+            invalid.or(approval.refusal().cloned()).or(changed).or(claim).or(refused).or(fleet.refill.fault.clone());
+        let (problems, gateway_url) = (
+            resolved.problems().chain(lowered).chain(fleet.refill.problems.clone()).collect(),
+            &context.options.gateway_url,
+        );
         let is_verifying = matches!(approval.verdict, Verdict::Pending);
         let status = status::status(status::Inputs {
             server,
@@ -212,8 +235,12 @@ impl Reconciler {
             problems,
             gateway_url,
         });
+        let is_ready = status.condition(READY).is_some_and(|ready| ready.status == "True") || server.spec.replicas == 0;
+        METRICS.ready.of(&self.id, &[]).set(is_ready.into());
         let pause = self.write_status(server, &previous, status).await?;
-        Ok(if self.refused.is_some() || approval.refusal().is_some() || !approval.barred.is_empty() {
+        Ok(if fleet.refill.waits {
+            pause.min(ROOM_EVERY)
+        } else if self.refused.is_some() || approval.refusal().is_some() || !approval.barred.is_empty() {
             pause.min(BACK_OFF)
         } else {
             pause
@@ -266,18 +293,9 @@ impl Reconciler {
         Api::namespaced(self.context.client.clone(), &self.id.namespace)
     }
 
-    fn cached<K: Owned>(&self, store: &Store<K>) -> Vec<Arc<K>> {
-        let mut objects = store.state();
-        objects.retain(|object| {
-            object.meta().namespace.as_ref() == Some(&self.id.namespace)
-                && object.labels().get(labels::SERVER) == Some(&self.id.name)
-        });
-        objects
-    }
-
     /// The server's pods that are not being deleted, as they are after this task's own writes, sorted by name.
     fn pods(&mut self) -> Vec<Arc<Pod>> {
-        let mut pods = self.cached(&self.context.pods);
+        let mut pods = self.context.pods.of(&self.id);
         self.created.retain(|(new, when)| {
             when.elapsed() < CACHE_LAG && !pods.iter().any(|pod| pod.metadata.uid == new.metadata.uid)
         });
@@ -295,23 +313,24 @@ impl Reconciler {
         server: &GermlineTool,
         policy: Option<&Policy>,
         resolved: &Resolved,
+        pods: &[Arc<Pod>],
     ) -> Result<(), Error> {
         let policies = network::policies(server, policy.unwrap_or(&Policy::default()), resolved);
-        self.sync(&self.context.policies, policies, |a, b| a.spec == b.spec).await?;
-        self.sync(&self.context.config_maps, vec![self.context.hold.config_map(server)], |a, b| {
-            a.binary_data == b.binary_data
-        })
-        .await
+        self.sync(self.context.policies.of(&self.id), policies, |a, b| a.spec == b.spec).await?;
+        // The placeholder of an earlier release stays for as long as a pod has it.
+        let (hold, mut found) = (self.context.hold.config_map(server), self.context.config_maps.of(&self.id));
+        let is_used = |name: Option<&str>| pods.iter().any(|pod| pods::hold_of(pod) == name);
+        found.retain(|map| map.metadata.name == hold.metadata.name || !is_used(map.metadata.name.as_deref()));
+        self.sync(found, vec![hold], |a, b| a.binary_data == b.binary_data).await
     }
 
-    /// Makes `wanted` the server's only objects of this kind, and writes nothing if they already are.
+    /// Replaces `found` with `wanted`, and writes nothing if they are the same.
     async fn sync<K: Owned>(
         &self,
-        store: &Store<K>,
+        found: Vec<Arc<K>>,
         wanted: Vec<K>,
         same: impl Fn(&K, &K) -> bool,
     ) -> Result<(), Error> {
-        let found = self.cached(store);
         for object in &wanted {
             let is_it = |other: &Arc<K>| {
                 other.meta().name == object.meta().name && other.owner_references() == object.owner_references()
@@ -420,31 +439,4 @@ fn refusal(error: &Error) -> Fault {
         Error::Api(kube::Error::Api(status)) => Fault::new("WriteRefused", &status.message),
         other => Fault::new("WriteRefused", other),
     }
-}
-
-/// An event for each condition whose reason has changed, and for a fall back to a slower method.
-fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> {
-    let event = |warning: bool, reason: &str, note: &str| Event {
-        type_: if warning { EventType::Warning } else { EventType::Normal },
-        reason: reason.into(),
-        // The API server's limit, and on one line, since kubectl prints only the first.
-        note: Some(note[..note.floor_char_boundary(1024)].replace('\n', " ")),
-        action: "Reconcile".into(),
-        secondary: None,
-    };
-    let holds = |kind| new.condition(kind).is_some_and(|condition| condition.status == "True");
-    let changed =
-        |kind| new.condition(kind).filter(|now| old.condition(kind).is_none_or(|before| before.reason != now.reason));
-    let fell_back = |start: &str, reason| {
-        let why = |status: &GermlineToolStatus| status.copy_method_reason.clone().filter(|why| why.starts_with(start));
-        why(new).filter(|_| why(old).is_none()).map(|why| event(true, reason, &why))
-    };
-    let events = [
-        changed(READY).map(|ready| event(holds(STALLED), &ready.reason, &ready.message)),
-        changed(LEAK_PROVEN).map(|proven| event(true, &proven.reason, &proven.message)),
-        changed(DEGRADED).filter(|_| holds(DEGRADED)).map(|degraded| event(true, &degraded.reason, &degraded.message)),
-        fell_back(NO_CHECKPOINT, "CheckpointFailed"),
-        fell_back(NO_FORK, "ForkFailed"),
-    ];
-    events.into_iter().flatten().collect()
 }

@@ -7,6 +7,7 @@ use germline_api::{
     labels,
 };
 use germline_wire::node::{Duty, Fault, Stage, policy_digest};
+use germline_wire::pod::OTHER_RELEASE;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -127,6 +128,9 @@ fn germline_state(germline: &Germline<'_>) -> State {
     match &report.stage {
         Stage::Starting => working("Starting", "the germline is starting"),
         Stage::Slow(note) => working("Starting", note),
+        Stage::Failed(fault) if fault.reason == "PodUnusable" && fault.message.ends_with(OTHER_RELEASE) => {
+            working("NoBroker", "Germline's node pod has not been upgraded yet")
+        }
         Stage::Failed(fault) => State::Stalled(fault.clone()),
         Stage::Up(_) if !report.review.refusals.is_empty() => {
             State::Stalled(Fault::new("PolicyRefused", report.review.refusals.join("; ")))

@@ -24,6 +24,9 @@ pub struct Begun {
     pub revision: Revision,
     pub checkpoint: Option<String>,
     pub copies: Vec<CopyRecord>,
+    /// How long the call was on the node before this.
+    #[serde(default)]
+    pub queued: std::time::Duration,
 }
 
 /// Part of a receipt, and so a stored format.

@@ -16,6 +16,8 @@ pub mod cloner;
 pub mod evidence;
 pub mod grant;
 pub mod node;
+#[cfg(feature = "link")]
+pub mod places;
 pub mod pod;
 pub mod proxy;
 pub mod replay;

@@ -49,6 +49,9 @@ pub struct Assignment {
     pub germlines: Vec<Germline>,
 }
 
+/// How long a node keeps [`Assignment::leads`] with no controller connected. The controller can then give it to another.
+pub const LEAD_LAPSES: Duration = Duration::from_secs(60);
+
 /// Where a server's pods may connect.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reach {
@@ -58,6 +61,9 @@ pub struct Reach {
     pub barred: Barred,
     /// The administrator's proxy, with its addresses.
     pub proxy: Option<(Proxy, Vec<IpAddr>)>,
+    /// How many bytes a copy may send in one call.
+    #[serde(default)]
+    pub max_sent: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -199,6 +205,9 @@ pub struct Report {
     pub assignment: String,
     /// The node leads, or still runs a call from when it did.
     pub leads: bool,
+    /// The broker is ending, and takes no new call.
+    #[serde(default)]
+    pub leaving: bool,
     /// By pod UID.
     pub germlines: BTreeMap<String, GermlineReport>,
     /// New at every start of the broker, which then knows no grant that was used before.

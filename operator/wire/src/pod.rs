@@ -16,6 +16,9 @@ pub const VOLUME: &str = "/.germline";
 /// that differs between pods that have it and pods that do not. So every pod has just one such name.
 pub const HOLD: &str = "pod/hold";
 
+/// Why a cloner refuses a pod that a later release's controller made, as it does until its node is upgraded.
+pub const OTHER_RELEASE: &str = "the pod's placeholder is not this release's";
+
 /// Where a sink's pod has this key of a Secret, in its volume.
 pub fn secret_path(key: &KeyRef) -> String {
     format!("pod/secrets/{}/{}", key.name, key.key)

@@ -1,4 +1,4 @@
-//! The little of an HTTP client that components share: the public CAs, a tunnel through the proxy, and a GET.
+//! The little of an HTTP client that components share: the public CAs, a tunnel through the proxy, a GET and a POST.
 
 use std::io;
 use std::net::IpAddr;
@@ -10,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use germline_flow::{Host, Origin, Scheme};
 use http::{HeaderMap, HeaderValue, Request, Response, header};
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rustls::RootCertStore;
@@ -58,7 +58,7 @@ pub async fn tunnel(stream: TcpStream, host: &Host, port: u16) -> io::Result<Box
     if let Some(authorization) = proxy_authorization() {
         request = request.header(header::PROXY_AUTHORIZATION, authorization);
     }
-    let response = exchange(Box::new(stream), request).await?;
+    let response = exchange(Box::new(stream), request, Bytes::new()).await?;
     if !response.status().is_success() {
         return Err(io::Error::other(format!("the proxy answered {}", response.status())));
     }
@@ -81,6 +81,22 @@ pub async fn fetch(
     limit: usize,
     vet: impl Fn(IpAddr) -> io::Result<()>,
 ) -> io::Result<Response<Bytes>> {
+    send(url, headers, None, proxy, limit, vet).await
+}
+
+/// The status of the reply. It uses no proxy.
+pub async fn post(url: &str, headers: HeaderMap, body: Bytes) -> io::Result<http::StatusCode> {
+    Ok(send(url, headers, Some(body), None, MAX_BYTES, |_| Ok(())).await?.status())
+}
+
+async fn send(
+    url: &str,
+    headers: HeaderMap,
+    body: Option<Bytes>,
+    proxy: Option<&Proxy>,
+    limit: usize,
+    vet: impl Fn(IpAddr) -> io::Result<()>,
+) -> io::Result<Response<Bytes>> {
     let uri: http::Uri = url.parse().map_err(io::Error::other)?;
     let origin = Origin::of(url).ok_or_else(|| io::Error::other("it is no HTTP URL"))?;
     let place = |origin: &Origin| format!("{}:{}", origin.host, origin.port);
@@ -97,20 +113,25 @@ pub async fn fetch(
             stream = Box::new(TlsConnector::from(Arc::new(config)).connect(server_name(&origin.host)?, stream).await?);
         }
         let mut request = Request::get(uri.path_and_query().map_or("/", |path| path.as_str()))
+            .method(if body.is_some() { http::Method::POST } else { http::Method::GET })
             .header(header::HOST, origin.authority())
             .header(header::USER_AGENT, "germline");
         if let Some(own) = request.headers_mut() {
             own.extend(headers);
         }
-        let (head, body) = exchange(stream, request).await?.into_parts();
+        let (head, body) = exchange(stream, request, body.unwrap_or_default()).await?.into_parts();
         let body = Limited::new(body, limit).collect().await.map_err(io::Error::other)?;
         Ok(Response::from_parts(head, body.to_bytes()))
     };
     tokio::time::timeout(TIMEOUT, fetch).await?
 }
 
-async fn exchange(stream: Box<dyn Stream>, request: http::request::Builder) -> io::Result<Response<Incoming>> {
-    let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
+async fn exchange(
+    stream: Box<dyn Stream>,
+    request: http::request::Builder,
+    body: Bytes,
+) -> io::Result<Response<Incoming>> {
+    let request = request.body(Full::new(body)).map_err(io::Error::other)?;
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());

@@ -1,0 +1,135 @@
+//! Shares out each node's budget of copies' pods. It does no I/O.
+//!
+//! The pools' first pods are shared out before any others. Each time the namespaces get equal parts, and what one does
+//! not want goes to the rest. Within a namespace, first pods go first to the servers that run, and others equally.
+
+use std::collections::BTreeMap;
+
+use germline_wire::node::ServerId;
+use parking_lot::Mutex;
+
+pub struct Budget {
+    pub pods: u32,
+    /// By node.
+    demands: Mutex<BTreeMap<String, BTreeMap<ServerId, Demand>>>,
+}
+
+/// One server's pods on one node.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand {
+    /// All that exist or have just been allowed, spent ones too.
+    pub have: u32,
+    pub want: u32,
+    /// The part of `want` without which it cannot serve.
+    pub least: u32,
+    pub is_running: bool,
+}
+
+impl Budget {
+    pub fn new(pods: u32) -> Self {
+        Self { pods, demands: Mutex::default() }
+    }
+
+    /// Replaces all that is known of a server. Gives its share of each node on which that is less than it wants.
+    pub fn declare<'a>(&self, server: &ServerId, demands: &BTreeMap<&'a str, Demand>) -> BTreeMap<&'a str, u32> {
+        let mut all = self.demands.lock();
+        all.retain(|_, servers| {
+            servers.remove(server);
+            !servers.is_empty()
+        });
+        let short = |(node, demand): (&&'a str, &Demand)| {
+            let servers = all.entry(node.to_string()).or_default();
+            servers.insert(server.clone(), *demand);
+            let is_tight = demand.want > 0 && servers.values().map(|other| other.want).sum::<u32>() > self.pods;
+            is_tight.then(|| (*node, share(self.pods, servers, server))).filter(|(_, share)| *share < demand.want)
+        };
+        demands.iter().filter_map(short).collect()
+    }
+
+    /// How many of these pods the node has room for now.
+    pub fn take(&self, server: &ServerId, node: &str, pods: u32) -> u32 {
+        let mut all = self.demands.lock();
+        let servers = all.entry(node.into()).or_default();
+        let room = if pods == 0 {
+            0
+        } else {
+            pods.min(self.pods.saturating_sub(servers.values().map(|other| other.have).sum()))
+        };
+        servers.entry(server.clone()).or_default().have += room;
+        room
+    }
+
+    /// Counts a pod that was there before its server's first reconcile.
+    pub fn count(&self, server: ServerId, node: String) {
+        self.demands.lock().entry(node).or_default().entry(server).or_default().have += 1;
+    }
+}
+
+fn share(pods: u32, servers: &BTreeMap<ServerId, Demand>, server: &ServerId) -> u32 {
+    let by_namespace = |part: fn(&Demand) -> u32| {
+        let mut sums = BTreeMap::<&str, u32>::new();
+        servers.iter().for_each(|(id, demand)| *sums.entry(&id.namespace).or_default() += part(demand));
+        sums.into_values()
+    };
+    let (least, more) = (|demand: &Demand| demand.least, |demand: &Demand| demand.want - demand.least);
+    let mut siblings: Vec<_> = servers.iter().filter(|(id, _)| id.namespace == server.namespace).collect();
+    siblings.sort_by_key(|(_, demand)| !demand.is_running);
+    let mut left = level(pods, by_namespace(least)).max(1);
+    for (id, demand) in &siblings {
+        match left.checked_sub(demand.least) {
+            Some(rest) => left = rest,
+            None if *id == server => return 0,
+            None => {}
+        }
+    }
+    let spare = level(pods.saturating_sub(by_namespace(least).sum()), by_namespace(more));
+    servers[server].least.saturating_add(level(spare, siblings.iter().map(|(_, demand)| more(demand))))
+}
+
+/// The most that any one gets when `total` is shared out among these wants.
+fn level(mut total: u32, wants: impl Iterator<Item = u32>) -> u32 {
+    let mut wants: Vec<_> = wants.collect();
+    wants.sort_unstable();
+    for (left, want) in (1..=wants.len() as u32).rev().zip(wants) {
+        if want > total / left {
+            return total / left;
+        }
+        total -= want;
+    }
+    u32::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(text: &str) -> ServerId {
+        text.split_once('/')
+            .map(|(namespace, name)| ServerId { namespace: namespace.into(), name: name.into() })
+            .unwrap()
+    }
+
+    fn declare(budget: &Budget, server: &str, have: u32, want: u32) -> Option<u32> {
+        budget
+            .declare(&id(server), &[("node", Demand { have, want, least: 1, is_running: have > 0 })].into())
+            .remove("node")
+    }
+
+    #[test]
+    fn namespaces_get_equal_parts_of_what_is_spare_and_a_node_never_more_than_its_budget() {
+        let budget = Budget::new(15);
+        assert_eq!((declare(&budget, "many/a", 0, 10), budget.take(&id("many/a"), "node", 10)), (None, 10));
+        assert_eq!((declare(&budget, "many/b", 0, 10), budget.take(&id("many/b"), "node", 7)), (Some(7), 5));
+        assert_eq!((declare(&budget, "one/a", 0, 10), budget.take(&id("one/a"), "node", 7)), (Some(7), 0));
+        assert_eq!((declare(&budget, "many/a", 4, 10), budget.take(&id("one/a"), "node", 7)), (Some(4), 6));
+        assert_eq!((declare(&budget, "one/a", 1, 1), declare(&budget, "many/a", 4, 10)), (None, Some(7)));
+    }
+
+    #[test]
+    fn a_new_server_takes_no_pod_from_its_own_namespace_but_does_from_one_that_has_them_all() {
+        let budget = Budget::new(2);
+        assert_eq!(["many/b", "many/c"].map(|server| declare(&budget, server, 1, 1)), [None; 2]);
+        assert_eq!([declare(&budget, "many/a", 0, 1), declare(&budget, "one/a", 0, 1)], [Some(0), None]);
+        assert_eq!(["many/b", "many/c"].map(|server| declare(&budget, server, 1, 1)), [None, Some(0)]);
+    }
+}
