@@ -32,6 +32,8 @@ pub struct Terms {
     pub policy: Arc<Policy>,
     pub revision: Arc<Revision>,
     pub timeout: Duration,
+    /// When the call came to the node.
+    pub since: std::time::Instant,
 }
 
 /// A copy that was taken from its pool. `release` is dropped once the copy is dead.

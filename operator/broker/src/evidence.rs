@@ -31,6 +31,7 @@ pub fn begun(grant: &Grant, terms: &Terms, plan: &Plan, copies: &[Taken]) -> Beg
         }
     };
     Begun {
+        queued: terms.since.elapsed(),
         call: grant.call.clone(),
         salt: grant.salt.clone(),
         arguments: grant.arguments.clone(),

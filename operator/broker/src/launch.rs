@@ -93,7 +93,7 @@ pub fn reveal(mut launch: Launch, secrets: &[(String, String)]) -> Launch {
 }
 
 /// Replaces `$(NAME)` with the variable's value and `$$` with `$`. An unknown name stays as it is written.
-fn expand(text: &str, variables: &[(String, String)], budget: &mut usize) -> Result<String, Error> {
+pub fn expand(text: &str, variables: &[(String, String)], budget: &mut usize) -> Result<String, Error> {
     let (mut output, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('$') {
         output.push_str(before);

@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `service`, `grants` | the routes that the controller and the gateways call, and whether a call may run |
+//! | `service`, `grants`, `presence` | the routes that the controller and the gateways call, and whether a call may run |
 //! | `server`, `line`, `pool`, `queue` | which pod is in which state, and which call gets which copies |
 //! | `germline`, `launch`, `start`, `catalog`, `saved` | start the server, read its catalog, checkpoint it |
 //! | `copy`, `site`, `materials`, `life` | make a copy in a pod, and spend it on one call |
@@ -20,6 +20,8 @@ mod copy;
 mod desk;
 mod evidence;
 mod exchange;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod germline;
 mod grants;
 mod launch;
@@ -30,6 +32,7 @@ mod materials;
 mod mcp;
 mod metrics;
 mod pool;
+mod presence;
 mod process;
 mod queue;
 mod saved;
@@ -75,6 +78,9 @@ pub struct Options {
     /// How many calls to one server may wait for a copy on this node.
     #[arg(long, default_value_t = 64)]
     queue_length: usize,
+    /// How many calls to all servers of one namespace may wait on this node.
+    #[arg(long, default_value_t = 256)]
+    namespace_queue_length: usize,
     /// How long a call may wait for a copy, in seconds.
     #[arg(long, default_value_t = 30)]
     queue_timeout: u64,
@@ -87,6 +93,8 @@ struct Broker {
     offers: Table<Offer>,
     desk: Arc<Desk>,
     grants: grants::Grants,
+    controller: Arc<presence::Presence>,
+    places: germline_wire::places::Places,
     /// Calls that have been taken, and are waited for at shutdown.
     calls: TaskTracker,
 }
@@ -97,7 +105,8 @@ impl Broker {
         let (reply, said) = mpsc::channel(3);
         match self.servers.lock().get(&call.server).filter(|_| !self.calls.is_closed()) {
             Some(server) => {
-                let waiter = queue::Waiter { call, reply, since: Instant::now(), tracked: self.calls.token() };
+                let waiter =
+                    queue::Waiter { call, reply, since: Instant::now(), tracked: self.calls.token(), place: None };
                 let _ = server.send(server::Event::Call(Box::new(waiter)));
             }
             None => _ = reply.try_send(Said::Reply(Reply::NotStarted(Refusal::NotServing))),
@@ -118,13 +127,15 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     };
     let listener = link::listen(link::PORT).await?;
     let identity = Identity::Folder(options.tls.clone());
-    let (reports, offers, desk) = Default::default();
+    let (reports, offers, desk, controller, places) = Default::default();
     let broker = Arc::new(Broker {
         options,
         servers: Mutex::default(),
         reports,
         offers,
         desk,
+        controller,
+        places,
         grants: grants::Grants::new(),
         calls: TaskTracker::new(),
     });
@@ -133,9 +144,10 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     let drained = async {
         shutdown.cancelled().await;
         broker.calls.close();
+        broker.servers.lock().keys().for_each(|server| broker.offers.set(server, None));
         broker.calls.wait().await;
-        // Lets the last answers leave.
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        // Lets the last answers leave, and those calls be refused that gateways sent before they heard.
+        tokio::time::sleep(Duration::from_secs(1)).await;
     };
     tokio::select! {
         () = drained => Ok(()),

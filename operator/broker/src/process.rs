@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use germline_wire::call::{MAX_RESULT_BYTES, MAX_VALUES, Response, count_values};
@@ -21,6 +22,8 @@ use crate::web::Web;
 
 /// How much of the end of stderr is kept.
 const STDERR_BYTES: usize = 4096;
+/// The most that a process may write to stdout, and again to stderr, between two requests to it.
+pub const MAX_OUTPUT: usize = 256 << 20;
 
 pub type Message = serde_json::Map<String, Value>;
 
@@ -68,7 +71,7 @@ pub enum Heard {
 
 /// The end of what a process wrote to stderr. A copy's holds data once it has a call.
 #[derive(Clone, Default)]
-pub struct Stderr(Arc<Mutex<VecDeque<u8>>>);
+pub struct Stderr(Arc<Mutex<VecDeque<u8>>>, Arc<AtomicUsize>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -76,6 +79,8 @@ pub enum Error {
     Closed,
     #[error("wrote a message of more than {} MiB", MAX_RESULT_BYTES >> 20)]
     TooLarge,
+    #[error("wrote more than {} MiB to stdout", MAX_OUTPUT >> 20)]
+    TooMuch,
     #[error("wrote a message that is nested more than 128 deep")]
     TooDeep,
     #[error("wrote a message of more than {MAX_VALUES} JSON values")]
@@ -94,6 +99,10 @@ impl Stderr {
             let excess = (tail.len() + length).saturating_sub(STDERR_BYTES);
             tail.drain(..excess);
             tail.extend(&chunk[..length]);
+            if self.1.fetch_add(length, Relaxed) > MAX_OUTPUT {
+                *tail = format!("Germline closed it after {} MiB", MAX_OUTPUT >> 20).into_bytes().into();
+                return;
+            }
         }
     }
 
@@ -217,6 +226,10 @@ impl Process {
     /// Sends a request. `schema` is that of the tool which it calls.
     pub fn begin(&mut self, method: &str, params: Value, schema: &Value) {
         self.last_id += 1;
+        self.stderr.1.store(0, Relaxed);
+        if let Transport::Stdio(stdio) = &mut self.transport {
+            stdio.heard = 0;
+        }
         let fields =
             [("jsonrpc", "2.0".into()), ("id", self.last_id.into()), ("method", method.into()), ("params", params)];
         self.send(&Value::from_iter(fields), schema);

@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use germline_wire::call::{Call, Refusal, Reply};
 use germline_wire::node::PoolName;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::Options;
+use crate::Broker;
 use crate::copy::Copy;
 use crate::line::Line;
 use crate::voice::Said;
@@ -21,6 +21,8 @@ pub struct Waiter {
     pub reply: mpsc::Sender<Said>,
     pub since: Instant,
     pub tracked: TaskTrackerToken,
+    /// One of its namespace's places, while it waits.
+    pub place: Option<OwnedSemaphorePermit>,
 }
 
 /// A call, the UID of its germline's pod, and its copies with the keys of their slots.
@@ -47,14 +49,18 @@ impl Queue {
     }
 
     /// Gives waiting calls their copies, in order, and refuses those that cannot or may not wait.
-    pub fn dispatch(&mut self, lines: &mut BTreeMap<String, Line>, leads: bool, options: &Options) -> Vec<Admitted> {
-        let mut admitted = Vec::new();
+    pub fn dispatch(&mut self, lines: &mut BTreeMap<String, Line>, leads: bool, broker: &Broker) -> Vec<Admitted> {
+        let (mut admitted, options) = (Vec::new(), &broker.options);
         self.demand.clear();
-        for waiter in std::mem::take(&mut self.waiters).into_iter().filter(|waiter| !waiter.reply.is_closed()) {
+        for mut waiter in std::mem::take(&mut self.waiters).into_iter().filter(|waiter| !waiter.reply.is_closed()) {
             let choice = self.choose(lines, leads, &waiter.call);
             if let Ok(Choice { germline, pools, .. }) = &choice {
                 lines.entry(germline.clone()).and_modify(|line| pools.iter().for_each(|pool| line.pools.want(pool)));
             }
+            let waits = choice.as_ref().is_ok_and(|choice| choice.lacking > 0);
+            let (namespace, places) = (&waiter.call.server.namespace, options.namespace_queue_length);
+            waiter.place =
+                waits.then(|| waiter.place.take().or_else(|| broker.places.take(namespace, places))).flatten();
             let refusal = match choice {
                 Err(refusal) => refusal,
                 Ok(Choice { germline, pools, lacking: 0, .. }) => {
@@ -65,6 +71,9 @@ impl Queue {
                     continue;
                 }
                 Ok(_) if self.waiters.len() >= options.queue_length => Refusal::QueueFull(options.queue_length),
+                Ok(_) if waiter.place.is_none() => Refusal::Policy(format!(
+                    "all copies are busy and {places} calls of this namespace already wait; try again later"
+                )),
                 Ok(_) if waiter.since.elapsed().as_secs() >= options.queue_timeout => {
                     Refusal::QueueTimeout(options.queue_timeout)
                 }

@@ -113,7 +113,11 @@ impl Server {
             for line in self.lines.values_mut().filter(|line| line.policy.sole.is_some()) {
                 line.pools.hold_to(&line.policy);
             }
-            for admitted in self.queue.dispatch(&mut self.lines, self.assignment.leads, &self.broker.options) {
+            // For good: the controller may have given the lead to another node, and will say so if it has not.
+            if self.assignment.leads && !self.broker.controller.is_recent() {
+                (self.assignment.leads, self.digest) = Default::default();
+            }
+            for admitted in self.queue.dispatch(&mut self.lines, self.assignment.leads, &self.broker) {
                 self.start(admitted);
             }
             if self.lines.is_empty() && self.leave(&events) {
@@ -265,6 +269,7 @@ impl Server {
             policy: line.policy.clone(),
             revision: line.revision.clone(),
             timeout: assignment.timeout,
+            since: waiter.since,
         };
         let take = |(slot, copy)| {
             let (handle, germline) = (handle.clone(), germline.clone());
@@ -306,6 +311,7 @@ impl Server {
         let mut report = Report {
             assignment: self.digest.clone(),
             leads,
+            leaving: self.broker.calls.is_closed(),
             germlines,
             broker: self.broker.grants.broker.clone(),
             serving,
@@ -330,6 +336,7 @@ impl Server {
     }
 
     fn publish_offer(&self) {
-        self.broker.offers.set(&self.assignment.server, self.lines.values().find_map(Line::offer));
+        let offer = self.lines.values().find_map(Line::offer).filter(|_| !self.broker.calls.is_closed());
+        self.broker.offers.set(&self.assignment.server, offer);
     }
 }

@@ -43,6 +43,7 @@ async fn connection(broker: Arc<Broker>, identity: Identity, stream: TcpStream) 
         Ok(accepted) => accepted,
         Err(error) => return tracing::warn!(?peer, %error, "refused a connection"),
     };
+    let _visit = (role == Role::Controller).then(|| broker.controller.visit());
     let service = hyper::service::service_fn(move |request| {
         let broker = broker.clone();
         async move {

@@ -11,7 +11,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::process::{Error, Message, parse};
+use crate::process::{Error, MAX_OUTPUT, Message, parse};
 
 /// At how many places of a line a message is looked for.
 const MAX_STARTS: usize = 4;
@@ -22,6 +22,8 @@ pub struct Stdio {
     _writing: AbortOnDropHandle<()>,
     stdout: BufReader<pipe::Receiver>,
     line: Vec<u8>,
+    /// The bytes of the lines since the last request.
+    pub heard: usize,
 }
 
 impl Stdio {
@@ -33,7 +35,7 @@ impl Stdio {
             {}
         };
         let stdout = BufReader::with_capacity(64 << 10, pipe::Receiver::from_owned_fd(stdout)?);
-        Ok(Self { outbox, _writing: AbortOnDropHandle::new(tokio::spawn(writing)), stdout, line: Vec::new() })
+        Ok(Self { outbox, _writing: AbortOnDropHandle::new(tokio::spawn(writing)), stdout, line: Vec::new(), heard: 0 })
     }
 
     pub fn is_alive(&self) -> bool {
@@ -57,8 +59,10 @@ impl Stdio {
                 read = room.read_until(b'\n', &mut self.line) => read,
                 () = self.outbox.closed() => Ok(0),
             };
+            self.heard += self.line.len();
             match (read, std::mem::take(&mut self.line)) {
                 (_, line) if line.len() > MAX_RESULT_BYTES => return Err(Error::TooLarge),
+                _ if self.heard > MAX_OUTPUT => return Err(Error::TooMuch),
                 (Ok(0) | Err(_), _) => return Err(Error::Closed),
                 (_, line) => match find(&line)? {
                     Some(message) => return Ok(message),
@@ -70,7 +74,7 @@ impl Stdio {
 }
 
 /// The message that ends a line. A print with no line end of its own may come before it.
-fn find(line: &[u8]) -> Result<Option<Message>, Error> {
+pub fn find(line: &[u8]) -> Result<Option<Message>, Error> {
     let starts = line.iter().enumerate().filter(|(_, byte)| **byte == b'{').take(MAX_STARTS);
     starts.map(|(start, _)| parse(&line[start..])).find_map(Result::transpose).transpose()
 }

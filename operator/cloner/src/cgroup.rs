@@ -10,6 +10,8 @@ use crate::error::{Error, Result, Step};
 const DEFAULT_MEMORY: u64 = 1 << 30;
 /// The most processes and threads in a share.
 const MAX_TASKS: u64 = 512;
+/// The same in a pod that has one copy.
+const MAX_POD_TASKS: u64 = 4096;
 const MEMORY: [&str; 2] = ["memory.max", "memory.limit_in_bytes"];
 const TASKS: [&str; 1] = ["pids.max"];
 const CPU: [&str; 2] = ["cpu.weight", "cpu.shares"];
@@ -65,6 +67,13 @@ impl Cgroups {
         fs::write(&memory, part(&memory).unwrap_or(DEFAULT_MEMORY).to_string()).step("limit a copy's memory")?;
         fs::write(&tasks, part(&tasks).unwrap_or(MAX_TASKS).min(MAX_TASKS).to_string()).step("limit a copy's tasks")?;
         Ok(share)
+    }
+
+    /// Limits the tasks of a pod's only copy, since the kubelet by default does not.
+    pub fn cap(&self) -> Result<()> {
+        let Ok(file) = self.file(&TASKS) else { return Ok(()) };
+        let limit = fs::read_to_string(&file).ok().and_then(|limit| limit.trim().parse().ok()).unwrap_or(u64::MAX);
+        fs::write(file, limit.min(MAX_POD_TASKS).to_string()).step("limit a copy's tasks")
     }
 
     /// Leaves a share with only the pod's limits.

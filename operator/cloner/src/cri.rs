@@ -1,7 +1,7 @@
 //! Finds a pod's container through the Container Runtime Interface.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use germline_wire::cloner::Image;
@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::error::{Error, Result, Step};
+use crate::{Options, runtime_socket};
 
 pub struct Container {
     pub id: String,
@@ -26,7 +27,15 @@ pub struct Runtime {
 
 impl Runtime {
     /// Starts no thread, so the lease can still enter namespaces and fork.
-    pub fn connect(socket: &Path) -> Result<Self> {
+    pub fn connect(options: &Options) -> Result<Self> {
+        let missing = || Error::RuntimeGone("its socket was not found".into());
+        let found = options
+            .find_cri_socket
+            .then(|| runtime_socket::find(&options.node_proc).ok_or_else(missing))
+            .transpose()?;
+        let socket = found
+            .as_ref()
+            .map_or(options.cri_socket.clone(), |found| format!("/proc/self/fd/{}", found.as_raw_fd()).into());
         let executor = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start an executor")?;
         let channel = executor
             .block_on(async {
@@ -51,7 +60,7 @@ impl Runtime {
         let Some(container) = list.containers.into_iter().next() else { return Ok(None) };
 
         let request = proto::ContainerStatus { id: container.id.clone(), verbose: true };
-        let Process { pid } = info(self.call("/runtime.v1.RuntimeService/ContainerStatus", request)?)?;
+        let pid = info::<Process>(self.call("/runtime.v1.RuntimeService/ContainerStatus", request)?)?.pid_on_node()?;
         let image = proto::ImageSpec { image: container.image_ref.clone() };
         let request = proto::ImageStatus { image: Some(image), verbose: true };
         let ImageInfo { image_spec } = info(self.call("/runtime.v1.ImageService/ImageStatus", request)?)?;
@@ -90,8 +99,28 @@ fn info<T: DeserializeOwned>(status: proto::Verbose) -> Result<T> {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Process {
     pid: u32,
+    /// containerd's name for its shim.
+    #[serde(default)]
+    runtime_type: String,
+}
+
+impl Process {
+    /// Under a sandbox with a kernel of its own, `pid` is the sandbox's, and the node has no process of the pod.
+    fn pid_on_node(self) -> Result<u32> {
+        match [("runsc", "gVisor"), ("kata", "Kata Containers")]
+            .iter()
+            .find(|(shim, _)| self.runtime_type.contains(shim))
+        {
+            Some((_, name)) => Err(Error::Pod(format!(
+                "it runs under {name} ({}), whose processes the node cannot see; run servers' pods with runc",
+                self.runtime_type
+            ))),
+            None => Ok(self.pid),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -181,5 +210,21 @@ mod proto {
     pub struct Verbose {
         #[prost(map = "string, string", tag = "2")]
         pub info: HashMap<String, String>,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_of_gvisor_and_kata_are_refused_by_name() {
+        let pid = |shim: &str| {
+            let json = format!(r#"{{"pid": 7, "runtimeType": "io.containerd.{shim}"}}"#);
+            info::<Process>(proto::Verbose { info: [("info".into(), json)].into() })?.pid_on_node()
+        };
+        assert_eq!(pid("runc.v2").unwrap(), 7);
+        assert!(pid("runsc.v1").unwrap_err().to_string().contains("gVisor"));
+        assert!(pid("kata-qemu.v2").unwrap_err().to_string().contains("Kata"));
     }
 }

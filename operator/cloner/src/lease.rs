@@ -20,6 +20,9 @@ use crate::start::Surroundings;
 use crate::stdio::Stdio;
 use crate::{Options, cri, files, fork, network, renew, scratch, start};
 
+/// How long the container runtime may be away.
+const RUNTIME_RESTART: Duration = Duration::from_secs(20);
+
 struct Lease<'a> {
     options: &'a Options,
     id: u64,
@@ -80,26 +83,34 @@ pub fn serve(options: &Options, id: u64) -> Result<()> {
 
 /// Waits for the pod's container, or for the broker to give up.
 fn attach<'a>(options: &'a Options, id: u64, broker: &UnixStream, request: Attach) -> Result<Option<Lease<'a>>> {
-    let runtime = cri::Runtime::connect(&options.cri_socket)?;
-    let began = Instant::now();
+    let (began, mut runtime, mut last_heard) = (Instant::now(), None, Instant::now());
     let container = loop {
-        if let Some(container) = runtime.running(&request.pod_uid)? {
-            break container;
+        let connected = runtime.take().map_or_else(|| cri::Runtime::connect(options), Ok);
+        match connected.and_then(|connected| Ok((connected.running(&request.pod_uid)?, connected))) {
+            Ok((Some(container), _)) => break container,
+            Ok((None, connected)) => (runtime, last_heard) = (Some(connected), Instant::now()),
+            Err(Error::RuntimeGone(_) | Error::Runtime(_))
+                if options.find_cri_socket && last_heard.elapsed() < RUNTIME_RESTART => {}
+            Err(error) => return Err(error),
         }
         // A pod that takes long is pulling its image, or is stuck.
         if readable(broker, (began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(1)))? {
             return Ok(None);
         }
     };
-    drop(runtime);
     rustix::process::umask(0o022.into());
     mounts::isolate()?;
     let mut pod = Pod::open(options, container)?;
+    if !request.germline {
+        pod.detain()?;
+    }
     files::check(&pod, &request)?;
     let mounts = Mounts::stage(&pod, &request.layout)?;
     if let Some(shares) = request.shares {
         pod.cgroups = pod.cgroups.share(shares)?;
         mounts::overlay(mounts::ROOT)?;
+    } else {
+        pod.cgroups.cap()?;
     }
     Ok(Some(Lease { options, id, place: Place { pod, mounts, attach: request }, network: None, process: None }))
 }

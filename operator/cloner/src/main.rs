@@ -8,7 +8,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `lease`, `place` | answer the broker's requests |
-//! | `cri`, `pod`, `cgroup` | find a pod and borrow its root filesystem, user, network and cgroups |
+//! | `runtime_socket`, `cri`, `pod`, `cgroup` | find a pod and borrow its root filesystem, user, network and cgroups |
 //! | `mounts`, `scratch`, `files`, `network` | what a process can see |
 //! | `start`, `seccomp` | start a confined process |
 //! | `criu` | checkpoint and restore one |
@@ -30,6 +30,7 @@ mod network;
 mod place;
 mod pod;
 mod renew;
+mod runtime_socket;
 mod scratch;
 mod seccomp;
 mod start;
@@ -50,7 +51,7 @@ use rustix::thread::UnshareFlags;
 
 use crate::error::{Error, Result, Step};
 
-/// A lease exits with this when the runtime's socket is dead. The socket is a bind mount, so only a new container can
+/// A lease exits with this when the runtime's socket is dead and is a bind mount, since only a new container can
 /// reach its successor.
 const RUNTIME_GONE: u8 = 3;
 
@@ -66,6 +67,9 @@ struct Options {
     /// The container runtime's CRI socket.
     #[arg(long, default_value = "/host/cri.sock")]
     cri_socket: PathBuf,
+    /// Looks for that socket on the node instead, which also finds it again after the runtime has restarted.
+    #[arg(long)]
+    find_cri_socket: bool,
     /// The node's /proc.
     #[arg(long, default_value = "/host/proc")]
     node_proc: PathBuf,
@@ -96,7 +100,11 @@ fn main() -> ExitCode {
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     tracing::error!(lease = options.lease, %error, "stopping");
-    if matches!(error, Error::RuntimeGone(_)) { RUNTIME_GONE.into() } else { ExitCode::FAILURE }
+    if matches!(error, Error::RuntimeGone(_)) && !options.find_cri_socket {
+        RUNTIME_GONE.into()
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 fn listen(options: &Options) -> Result<()> {

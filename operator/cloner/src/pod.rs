@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use germline_wire::cloner::Image;
-use germline_wire::pod::{HOLD, VOLUME};
-use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, ResolveFlags, StatVfsMountFlags, Uid};
+use germline_wire::pod::{HOLD, OTHER_RELEASE, VOLUME};
+use rustix::fs::{AtFlags, CWD, FlockOperation, Gid, Mode, OFlags, ResolveFlags, StatVfsMountFlags, Uid};
 use rustix::io::Errno;
 use rustix::mount::OpenTreeFlags;
 use rustix::thread::UnshareFlags;
@@ -17,6 +17,11 @@ use crate::Options;
 use crate::cgroup::Cgroups;
 use crate::cri::Container;
 use crate::error::{Error, Result, Step};
+
+/// The placeholders of earlier releases for x86-64, whose pods serve until their successors are ready.
+const EARLIER_HOLDS: [&str; 1] = ["3c4fb27ad165ccdd45818c222d03fd1812de4c11b359ac5fa6ef01e8805176b2"];
+/// More than any placeholder has.
+const MAX_HOLD_BYTES: u64 = 1 << 20;
 
 pub struct Pod {
     /// The placeholder's folder in the node's `/proc`. It never comes to name another process.
@@ -67,6 +72,12 @@ impl Pod {
             label: read("attr/current").ok().and_then(|text| parse_label(&text)),
             process,
         })
+    }
+
+    /// Keeps the placeholder from ending at SIGTERM for as long as this lives.
+    pub fn detain(&self) -> Result<()> {
+        rustix::fs::flock(&self.volume, FlockOperation::NonBlockingLockShared)
+            .step("lock the volume of a pod that is ending")
     }
 
     pub fn is_alive(&self) -> bool {
@@ -162,9 +173,9 @@ fn placeholder_volume(options: &Options, process: &OwnedFd) -> Result<OwnedFd> {
     let real = fs::read(&options.hold).step("read the real placeholder")?;
     for file in [hold, running] {
         let mut found = Vec::new();
-        file.take(real.len() as u64 + 1).read_to_end(&mut found).step("read the pod's placeholder")?;
-        if found != real {
-            return Err(Error::NotThePlaceholder("the pod's placeholder is not this release's"));
+        file.take(MAX_HOLD_BYTES).read_to_end(&mut found).step("read the pod's placeholder")?;
+        if found != real && !EARLIER_HOLDS.contains(&&*germline_wire::sha256(&found)) {
+            return Err(Error::NotThePlaceholder(OTHER_RELEASE));
         }
     }
     Ok(volume)

@@ -11,11 +11,13 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::proxy::Connection;
-use crate::{Network, address_of, spawn, tunnel};
+use crate::record::Reason;
+use crate::{CONNECTION_PATIENCE, Network, address_of, spawn, tunnel};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 /// How HTTP/2 starts without TLS, as no method of HTTP/1.1 does.
@@ -35,9 +37,14 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Execut
 
 pub(crate) async fn accept(network: Arc<Network>, listener: TcpListener) {
     network.current().await;
-    while let Ok((stream, _)) = listener.accept().await
-        && let Ok(place) = network.places.clone().acquire_owned().await
-    {
+    let mut full_since = None;
+    while let Ok((stream, _)) = listener.accept().await {
+        let deadline = *full_since.get_or_insert_with(Instant::now) + CONNECTION_PATIENCE;
+        let Ok(Ok(place)) = tokio::time::timeout_at(deadline, network.places.clone().acquire_owned()).await else {
+            network.current().await.deny(Reason::Connections, "", None);
+            continue;
+        };
+        full_since = None;
         // A broken connection is the copy's own affair, and its errors may hold the copy's data.
         spawn(&network.stop, serve(network.clone(), stream, place));
     }

@@ -17,6 +17,8 @@ mod accept;
 mod authority;
 mod credential;
 mod dns;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod ledger;
 mod proxy;
 mod record;
@@ -56,8 +58,10 @@ pub const DNS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 53)
 /// addresses, and it exists only on the copy's loopback.
 const STAND_IN: Ipv4Addr = Ipv4Addr::new(11, 11, 11, 11);
 
-/// How many connections of one copy are served at once. More wait to be accepted.
+/// How many connections of one copy are served at once. More wait for their turn.
 const MAX_CONNECTIONS: usize = 64;
+/// They are refused once none of those has ended for this long.
+const CONNECTION_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 /// How many of its forms are in memory at once.
 const MAX_FORMS: usize = 16;
 
@@ -215,6 +219,13 @@ impl Shared {
     fn note(&self, change: impl FnOnce(&mut Record)) -> bool {
         let mut record = self.record.lock();
         (!self.stop.is_cancelled()).then(|| change(&mut record)).is_some()
+    }
+
+    /// Whether the call may send this many more bytes.
+    fn has_room(&self, more: u64) -> bool {
+        let World::Real(real) = &self.config.world else { return true };
+        let limit = real.reach.borrow().max_sent;
+        limit.is_none_or(|limit| self.record.lock().bytes.saturating_add(more) <= limit)
     }
 
     fn deny(&self, reason: record::Reason, host: &str, request: Option<(&str, &str)>) {

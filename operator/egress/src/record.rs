@@ -49,6 +49,10 @@ pub(crate) enum Reason {
     Tunnel,
     #[error("the credential's place holds something other than the placeholder")]
     Credential,
+    #[error("the call would send more than the chart's egress.maxSentMiB allows")]
+    Size,
+    #[error("the copy has too many connections open")]
+    Connections,
     #[error("the host has no address that may be dialled")]
     Address,
     #[error("the sink cannot be reached")]
@@ -67,6 +71,8 @@ impl Reason {
             Self::Mismatch => "mismatch",
             Self::Tunnel => "tunnel",
             Self::Credential => "credential",
+            Self::Size => "size",
+            Self::Connections => "connections",
             Self::Address => "address",
             Self::Unreachable => "unreachable",
             Self::Certificate => "certificate",

@@ -72,11 +72,14 @@ impl Outgoing<'_> {
         let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
         let head_bytes =
             path.as_str().len() + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
+        if !shared.has_room(body.size_hint().lower().saturating_add(head_bytes as u64)) {
+            return Err(Reason::Size.into());
+        }
         // Made before the swap, so that no secret can follow.
         let url = terms.follow.then(|| format!("{}{path}", self.origin).parse().ok()).flatten();
         let trail = url.map(|url| Trail { url, method: head.method.clone(), headers: headers.clone(), terms });
 
-        let mut request = Request::new(counted(shared.clone(), body, hash));
+        let mut request = Request::new(counted(shared.clone(), self.origin.authority(), body, hash));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (head.method, path.into(), head.headers);
         let Swapped { request, injections, grant, _place } = self.swap(request).await?;
         let leaving = || {
@@ -190,19 +193,24 @@ fn split(body: Body) -> (token::Chunks, Arc<Mutex<Option<HeaderMap>>>) {
 }
 
 /// Streams a request's body without its trailers, which could carry another credential.
-fn counted(shared: Arc<Shared>, body: Incoming, mut hash: BodyHash) -> Body {
+fn counted(shared: Arc<Shared>, host: String, body: Incoming, mut hash: BodyHash) -> Body {
     if body.is_end_stream() {
         hash.finish();
         return whole("");
     }
-    streamed(futures::stream::try_unfold((shared, body, hash), |(shared, mut body, mut hash)| async move {
+    streamed(futures::stream::try_unfold((shared, host, body, hash), |(shared, host, mut body, mut hash)| async move {
         let frame = body.frame().await.transpose().map_err(io::Error::other)?;
         let chunk: Option<Bytes> = frame.map(|frame| frame.into_data().unwrap_or_default());
+        let length = chunk.as_ref().map_or(0, Bytes::len) as u64;
+        if !shared.has_room(length) {
+            shared.deny(Reason::Size, &host, None);
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
         hash.update(chunk.as_deref().unwrap_or_default());
         if chunk.is_none() || body.is_end_stream() {
             hash.finish();
         }
-        shared.note(|record| record.bytes += chunk.as_ref().map_or(0, Bytes::len) as u64);
-        Ok(chunk.map(|chunk| (chunk, (shared, body, hash))))
+        shared.note(|record| record.bytes += length);
+        Ok(chunk.map(|chunk| (chunk, (shared, host, body, hash))))
     }))
 }

@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio_util::io::InspectReader;
 
 use crate::proxy::{Connection, Failure};
+use crate::record::Reason;
 use crate::scrub::Scrubber;
 use crate::upstream::{self, Target};
 use crate::{Network, Shared, World};
@@ -92,7 +93,12 @@ async fn outward(
 ) -> io::Result<()> {
     let mut chunk = vec![0; CHUNK];
     while let length @ 1.. = from.read(&mut chunk).await? {
-        let is_open = network.current().await.note(|record| {
+        let shared = network.current().await;
+        if !shared.has_room(length as u64) {
+            shared.deny(Reason::Size, "", None);
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        let is_open = shared.note(|record| {
             (record.requests, record.replies) = (record.requests + 1, record.replies + 1);
             record.bytes += length as u64;
             record.streamed.get_or_insert_default().update(&chunk[..length]);
@@ -109,7 +115,7 @@ async fn outward(
 }
 
 /// Scrubs a sink's messages as they stream. That changes their length, so each piece becomes a frame of its own.
-async fn reframe(
+pub(crate) async fn reframe(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut scrubber: Scrubber,

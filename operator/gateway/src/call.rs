@@ -89,6 +89,10 @@ fn object(value: Option<Value>, field: &str) -> Result<Map<String, Value>, Error
 impl Handler {
     pub async fn call(&self, mut request: Request, outlet: &Outlet, tally: &mut Tally) -> Result<Option<Value>, Error> {
         let asked = named(&request)?;
+        if let scope::Scope::Server(server) = &self.scope {
+            tally.found(&server.id());
+        }
+        self.gateway.rate.admit(&self.caller)?;
         let found =
             self.scope.find(&self.gateway, asked.kind, &asked.name).await?.ok_or_else(|| unknown(&request, &asked))?;
         let server = found.server.id();
@@ -227,6 +231,7 @@ impl Handler {
 
     pub async fn replay(&self, request: Request) -> Result<Value, Error> {
         let replay::Request { name, run } = serde_json::from_value(request.params.clone()).map_err(Error::params)?;
+        self.gateway.rate.admit(&self.caller)?;
         let unknown = || Error::params(format!("Unknown tool: {name}"));
         let found = self.scope.find(&self.gateway, Kind::Tool, &name).await?.ok_or_else(unknown)?;
         let offer = found.offer.as_ref().map_err(Error::internal)?;

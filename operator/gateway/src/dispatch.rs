@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use germline_api::{GermlineTool, READY};
+use germline_api::{GermlineTool, READY, RECONCILING, STALLED};
 use germline_wire::call::{Answer, Body, Call, Control, DO_NOT_RETRY, Event, Outcome, Refusal, Reply};
 use germline_wire::catalog::Offer;
 use germline_wire::evidence::Revision;
@@ -13,12 +13,18 @@ use germline_wire::link::{self, Broker, Events};
 use germline_wire::node::ServerId;
 use kube::runtime::reflector::ObjectRef;
 use rand::seq::SliceRandom;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Gateway;
 
 /// How long a request waits for word from a broker when the status says that the server serves. The two travel apart.
 const CATCH_UP: Duration = Duration::from_secs(2);
-const RECHECK: Duration = Duration::from_millis(25);
+/// How long a call waits for a server that is on its way, as during an upgrade or a drain.
+const RECOVERY: Duration = Duration::from_secs(30);
+/// How many of one namespace's may do so at a gateway.
+const PLACES: usize = 256;
+/// The reasons for which a server with no copy is not about to get one.
+const NO_ROOM: [&str; 3] = ["NodeFull", "Unschedulable", "WriteRefused"];
 
 /// A call that a node has taken.
 pub struct Started {
@@ -51,19 +57,47 @@ impl Gateway {
 
     /// The server's catalog, or why it has none.
     pub async fn offer(&self, server: &GermlineTool) -> Result<Arc<Offer>, String> {
-        let (id, began, status) = (server.id(), Instant::now(), server.status.as_ref());
-        let expected = status.is_some_and(|status| status.replicas > Some(0));
+        let (id, began) = (server.id(), Instant::now());
+        let expected = server.status.as_ref().is_some_and(|status| status.replicas > Some(0));
         loop {
             if let Some(offer) = self.offer_now(&id) {
                 return Ok(offer);
             } else if !expected || began.elapsed() > CATCH_UP {
-                let ready = status.and_then(|status| status.condition(READY)).filter(|ready| ready.status != "True");
-                let why = ready
-                    .map_or("no node serves it yet".into(), |ready| format!("{}: {}", ready.reason, ready.message));
-                return Err(format!("the server {id} is not ready ({why})"));
+                return Err(not_ready(server));
             }
-            tokio::time::sleep(RECHECK).await;
+            pause(began).await;
         }
+    }
+
+    /// The same, but it waits for a server that is on its way, and gives up at once on one that has no room.
+    pub async fn offer_in_time(&self, server: &GermlineTool) -> Result<Arc<Offer>, String> {
+        let (id, began, mut place) = (server.id(), Instant::now(), None);
+        let status =
+            server.status.as_ref().filter(|status| status.replicas == Some(0) && status.ready_copies == Some(0));
+        let stalled = status.and_then(|status| status.condition(STALLED)).filter(|stalled| stalled.status == "True");
+        let newborn = if server.status.is_none() { CATCH_UP } else { Duration::ZERO };
+        if stalled.is_some_and(|stalled| NO_ROOM.contains(&&*stalled.reason)) {
+            return Err(not_ready(server));
+        }
+        loop {
+            if let Some(offer) = self.offer_now(&id) {
+                return Ok(offer);
+            } else if began.elapsed() >= if self.may_wait(&id, &mut place) { RECOVERY } else { newborn } {
+                return Err(not_ready(self.server(&id).as_deref().unwrap_or(server)));
+            }
+            pause(began).await;
+        }
+    }
+
+    fn may_wait(&self, server: &ServerId, place: &mut Option<OwnedSemaphorePermit>) -> bool {
+        *place = place.take().or_else(|| self.places.take(&server.namespace, PLACES));
+        place.is_some() && self.is_on_its_way(server)
+    }
+
+    fn is_on_its_way(&self, server: &ServerId) -> bool {
+        self.server(server).and_then(|server| server.status.clone()).is_some_and(|status| {
+            status.replicas > Some(0) || status.condition(RECONCILING).is_some_and(|working| working.status == "True")
+        })
     }
 
     /// What the copies that could not be made said, which only callers may hear.
@@ -88,7 +122,7 @@ impl Gateway {
     /// last has certainly not started the call. The error is a refusal, or the answer to a call that was lost.
     pub async fn dispatch(&self, call: &mut Call, waits: Option<&str>) -> Result<Started, Result<Answer, Refusal>> {
         // Not from the start: a call may have waited at a node that then stopped serving.
-        let mut unserved_since = None;
+        let (mut unserved_since, mut place) = (None, None);
         loop {
             let (mut refusal, brokers) = match waits {
                 Some(node) => (Refusal::UnknownHandle, self.broker(node).into_iter().collect()),
@@ -115,12 +149,12 @@ impl Gateway {
                     Err(error) => return Err(Ok(lost(&broker.node, &error))),
                 }
             }
-            if !matches!(refusal, Refusal::NotServing)
-                || unserved_since.get_or_insert_with(Instant::now).elapsed() > CATCH_UP
-            {
+            let since = *unserved_since.get_or_insert_with(Instant::now);
+            let patience = if self.may_wait(&call.server, &mut place) { RECOVERY } else { CATCH_UP };
+            if !matches!(refusal, Refusal::NotServing) || since.elapsed() > patience {
                 return Err(Err(refusal));
             }
-            tokio::time::sleep(RECHECK).await;
+            pause(since).await;
         }
     }
 
@@ -149,6 +183,18 @@ impl Gateway {
         });
         brokers
     }
+}
+
+async fn pause(waiting_since: Instant) {
+    tokio::time::sleep((waiting_since.elapsed() / 8).clamp(Duration::from_millis(25), Duration::from_millis(250)))
+        .await;
+}
+
+fn not_ready(server: &GermlineTool) -> String {
+    let ready =
+        server.status.as_ref().and_then(|status| status.condition(READY)).filter(|ready| ready.status != "True");
+    let why = ready.map_or("no node serves it yet".into(), |ready| format!("{}: {}", ready.reason, ready.message));
+    format!("the server {} is not ready ({why})", server.id())
 }
 
 /// Makes the call's grant a new one, for this broker and the revision that it serves.

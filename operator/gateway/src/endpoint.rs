@@ -48,7 +48,15 @@ pub async fn serve(gateway: Arc<Gateway>, stream: TcpStream, closing: Cancellati
     let secured = closing.run_until_cancelled(tokio::time::timeout(IDLE, secure(&gateway, stream))).await;
     let Some(Ok(Ok((stream, is_allowed)))) = secured else { return };
     let service = hyper::service::service_fn(|request| async {
-        Ok::<_, Infallible>(answer(&gateway, request, is_allowed).await)
+        let mut response = answer(&gateway, request, is_allowed).await;
+        // A busy client then leaves by itself, and sends no request that our close could cross.
+        if gateway.leaving.is_cancelled() {
+            response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
+        }
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            response.headers_mut().insert(header::RETRY_AFTER, 1.into());
+        }
+        Ok::<_, Infallible>(response)
     });
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_header_size(MAX_HEAD_BYTES);
@@ -222,7 +230,7 @@ async fn authorize(
     })
 }
 
-fn route(path: &str) -> Option<(&str, Option<&str>)> {
+pub fn route(path: &str) -> Option<(&str, Option<&str>)> {
     let label = |part: &str| {
         (1..=63).contains(&part.len())
             && part.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-')

@@ -3,21 +3,24 @@
 //! | Module | Job |
 //! |---|---|
 //! | `tls`, `endpoint` | connections and routes |
-//! | `callers`, `oidc` | who may invoke what |
+//! | `callers`, `oidc`, `rate` | who may invoke what, and how often |
 //! | `rpc`, `session`, `reply` | a request's form in either era of the protocol, and its reply as JSON or as events |
 //! | `mcp`, `scope` | the methods, and the catalogs behind a route |
 //! | `call`, `dispatch`, `result` | a call, the node that runs it, and what the caller gets |
-//! | `tally` | a call's receipt, its line in the audit log, and its metrics |
+//! | `tally`, `traces` | a call's receipt, its line in the audit log, its metrics and its spans |
 //! | `mounted` | keys that are renewed without a restart |
 
 mod call;
 mod callers;
 mod dispatch;
 mod endpoint;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod mcp;
 mod metrics;
 mod mounted;
 mod oidc;
+mod rate;
 mod reply;
 mod result;
 mod rpc;
@@ -25,6 +28,7 @@ mod scope;
 mod session;
 mod tally;
 mod tls;
+mod traces;
 
 use std::io;
 use std::path::PathBuf;
@@ -62,17 +66,22 @@ pub struct Options {
     /// Accept only tokens with the audience `germline`, and not those meant for the API server.
     #[arg(long)]
     require_audience: bool,
+    /// How many calls a second each caller may make at this gateway.
+    #[arg(long, default_value = "1000")]
+    calls_per_second: std::num::NonZeroU32,
     /// The URL at which callers reach the gateway, without `/mcp`.
-    #[arg(long, value_parser = external_url)]
+    #[arg(long, value_parser = base_url)]
     external_url: Option<String>,
     /// Serve HTTPS, with the `tls.crt` and `tls.key` in this folder.
     #[arg(long)]
     certificate: Option<PathBuf>,
     #[command(flatten)]
     oidc: oidc::Options,
+    #[command(flatten)]
+    traces: traces::Options,
 }
 
-fn external_url(text: &str) -> Result<String, String> {
+fn base_url(text: &str) -> Result<String, String> {
     let endpoint = germline_flow::Endpoint::parse(text).map_err(|problem| format!("it {problem}"))?;
     Ok(format!("{}{}", endpoint.origin, endpoint.prefix()))
 }
@@ -81,6 +90,12 @@ struct Gateway {
     servers: Store<GermlineTool>,
     brokers: Arc<Brokers>,
     callers: Callers,
+    rate: rate::Rate,
+    /// For the requests that wait for a server.
+    places: germline_wire::places::Places,
+    traces: Option<traces::Traces>,
+    /// Cancelled once the gateway has been told to end.
+    leaving: CancellationToken,
     external_url: Option<String>,
     certificate: Option<Mounted<tokio_rustls::TlsAcceptor>>,
     signer: Mounted<germline_receipt::Signer>,
@@ -107,8 +122,22 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     let callers = Callers::new(client, options.require_audience, oidc::Provider::new(options.oidc));
     let certificate = options.certificate.map(|folder| Mounted::watch(move || tls::load(&folder))).transpose()?;
     let (signer, tasks) = (Mounted::watch(move || tally::signer(&options.receipt_key))?, TaskTracker::new());
-    let gateway =
-        Arc::new(Gateway { servers, brokers, callers, external_url: options.external_url, certificate, signer, tasks });
+    let closed = CancellationToken::new();
+    let (traces, exporting) = traces::Traces::new(options.traces, closed.clone()).unzip();
+    let exporting = exporting.map(tokio::spawn);
+    let gateway = Arc::new(Gateway {
+        servers,
+        brokers,
+        callers,
+        traces,
+        places: Default::default(),
+        rate: rate::Rate::new(options.calls_per_second),
+        leaving: shutdown.clone(),
+        external_url: options.external_url,
+        certificate,
+        signer,
+        tasks,
+    });
     ready.cancel();
 
     let (connections, closing) = (&gateway.tasks, CancellationToken::new());
@@ -125,5 +154,9 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     closing.cancel();
     connections.close();
     connections.wait().await;
+    closed.cancel();
+    if let Some(exporting) = exporting {
+        let _ = tokio::time::timeout(LAME_DUCK, exporting).await;
+    }
     Ok(())
 }

@@ -89,7 +89,9 @@ impl Handler {
     /// The account of a message, if that is a call.
     fn tally(&self, message: &Value) -> Option<Tally> {
         let method = CALLS.into_iter().find(|method| message["method"] == *method && message.get("id").is_some())?;
-        Some(Tally::new(&self.gateway, self.caller.name(), self.route.clone(), Some(method)))
+        let header = || self.headers.get("traceparent")?.to_str().ok();
+        let traceparent = message["params"]["_meta"]["traceparent"].as_str().or_else(header);
+        Some(Tally::new(&self.gateway, self.caller.name(), self.route.clone(), Some(method)).traced(traceparent))
     }
 
     /// The response to a message, if it has one.
@@ -200,6 +202,9 @@ impl Handler {
 
     /// No list changes and no resource is updated while a caller watches, since no copy is there to say so.
     async fn greet(&self, request: &Request) -> Value {
+        if let Scope::Server(server) = &self.scope {
+            let _ = self.gateway.offer_in_time(server).await;
+        }
         let offers = self.scope.offers(&self.gateway).await.unwrap_or_default();
         let own = offers.first().map(|(_, offer)| offer).filter(|_| matches!(self.scope, Scope::Server(_)));
         // A client asks only once, and a server that is not ready yet may turn out to have any.

@@ -61,6 +61,9 @@ impl Scope {
 
     /// One page of a list, or nothing if the one server lacks the capability.
     pub async fn list(&self, gateway: &Gateway, list: List, cursor: &Value) -> Result<Option<Value>, Error> {
+        if let Self::Server(server) = self {
+            gateway.offer_in_time(server).await.map_err(Error::internal)?;
+        }
         let (offers, is_shared) =
             (self.offers(gateway).await.map_err(Error::internal)?, matches!(self, Self::Namespace(_)));
         if !is_shared && list != List::Tools && !offers[0].1.has(list.capability()) {
@@ -138,7 +141,7 @@ impl Scope {
                 (&**server, name)
             }
         };
-        Ok(Some(Found { server, offer: gateway.offer(server).await, name: name.into() }))
+        Ok(Some(Found { server, offer: gateway.offer_in_time(server).await, name: name.into() }))
     }
 
     /// The one server whose catalog has the URI. If several do, none gets it: one may have claimed it to intercept it.

@@ -1,9 +1,9 @@
-//! The account of a call: its receipt, its line in the audit log, and its metrics.
+//! The account of a call: its receipt, its line in the audit log, its metrics and its spans.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use germline_receipt::{RECEIPT_KEY, Receipt, SALT_KEY, SECRET, Signer, VERSION, digest};
 use germline_wire::call::{Answer, Call, Outcome};
@@ -34,6 +34,9 @@ pub struct Tally {
     signed: Option<String>,
     /// Set once the request is known to be about this server.
     server: Option<ServerId>,
+    trace: Option<crate::traces::Context>,
+    /// From when until when it waited on its node, after `began`.
+    queue: Option<[Duration; 2]>,
     /// None while the call goes on in another request.
     pub outcome: Option<Outcome>,
 }
@@ -51,7 +54,22 @@ impl Tally {
             ..Receipt::default()
         };
         let (salt, outcome) = (format!("{:032x}", rand::random::<u128>()), Some(Outcome::Refused));
-        Self { gateway: gateway.clone(), began: Instant::now(), receipt, salt, signed: None, server: None, outcome }
+        Self {
+            gateway: gateway.clone(),
+            began: Instant::now(),
+            receipt,
+            salt,
+            signed: None,
+            server: None,
+            trace: None,
+            queue: None,
+            outcome,
+        }
+    }
+
+    pub fn traced(mut self, traceparent: Option<&str>) -> Self {
+        self.trace = self.gateway.traces.as_ref().and_then(|traces| traces.context(traceparent));
+        self
     }
 
     pub fn found(&mut self, server: &ServerId) {
@@ -67,11 +85,15 @@ impl Tally {
     pub fn send(&mut self, call: &Call) -> Grant {
         let grant = grant_for(call, self.receipt.call.clone(), self.salt.clone());
         (self.receipt.arguments, self.receipt.copies) = (Some(grant.arguments.clone()), None);
-        self.outcome = Some(Outcome::Cancelled);
+        (self.outcome, self.queue) = (Some(Outcome::Cancelled), Some([self.began.elapsed(); 2]));
         grant
     }
 
     pub fn begun(&mut self, begun: Begun) {
+        // A call that is resumed did its waiting in an earlier request.
+        if let Some([_, until]) = self.queue.as_mut().filter(|_| begun.call == self.receipt.call) {
+            *until += begun.queued;
+        }
         self.under(begun.revision);
         (self.receipt.call, self.salt, self.receipt.arguments) = (begun.call, begun.salt, Some(begun.arguments));
         (self.receipt.checkpoint, self.receipt.copies) = (begun.checkpoint, Some(begun.copies));
@@ -118,6 +140,9 @@ pub fn grant_for(call: &Call, id: String, salt: String) -> Grant {
 impl Drop for Tally {
     fn drop(&mut self) {
         let (receipt, took) = (self.signed.take().unwrap_or_else(|| self.sign()), self.began.elapsed());
+        if let Some((traces, context)) = self.gateway.traces.as_ref().zip(self.trace.take()) {
+            traces.record(context, &self.receipt, took, self.queue);
+        }
         let Receipt { server, tool, caller, outcome, copies, .. } = std::mem::take(&mut self.receipt);
         let tool = tool.unwrap_or_default();
         if let Some((server, outcome)) = self.server.as_ref().zip(self.outcome)
