@@ -5,8 +5,9 @@ mod operate;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::cli::Format;
 use crate::operate::Operation;
 
 #[derive(Parser)]
@@ -32,6 +33,18 @@ enum Command {
     /// Print the keys that sign receipts, or verify a receipt.
     #[command(subcommand)]
     Receipt(cli::receipt::Command),
+    /// Check a cluster and its nodes, and say what to fix.
+    Doctor(cli::doctor::Options),
+    /// Print the script that completes this command in a shell.
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    #[command(subcommand, hide = true)]
+    Trial(cli::trial::Command),
+    /// Remove all servers' pods, NetworkPolicies and ConfigMaps. The chart runs it after an uninstall.
+    #[command(hide = true)]
+    Sweep,
     /// Reconcile GermlineTools into pods, NetworkPolicies and status.
     Controller(Role<germline_controller::Options>),
     /// Serve the MCP endpoint.
@@ -45,6 +58,8 @@ enum Command {
         /// Print its fields as Markdown tables instead.
         #[arg(long)]
         markdown: bool,
+        #[arg(short, long, default_value = "text", conflicts_with = "markdown")]
+        output: Format,
     },
 }
 
@@ -56,9 +71,18 @@ struct Role<O: clap::Args> {
     operation: Operation,
 }
 
-fn crd(kind: &str, markdown: bool) -> anyhow::Result<()> {
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "germline", &mut script);
+    cli::print(&String::from_utf8(script)?)
+}
+
+fn crd(kind: &str, markdown: bool, output: Format) -> anyhow::Result<()> {
     let crd =
         if kind.eq_ignore_ascii_case("GermlinePolicy") { germline_api::policy_crd() } else { germline_api::crd() };
+    if output == Format::Json {
+        return cli::print_json(&serde_json::to_value(crd)?);
+    }
     cli::print(&if markdown { germline_api::reference_of(&crd) } else { serde_saphyr::to_string(&crd)? })
 }
 
@@ -74,7 +98,13 @@ fn main() -> ExitCode {
         Command::Controller(role) => role.operation.run(role.options, germline_controller::run).map(done),
         Command::Gateway(role) => role.operation.run(role.options, germline_gateway::run).map(done),
         Command::Broker(role) => role.operation.run(role.options, germline_broker::run).map(done),
-        Command::Crd { kind, markdown } => crd(&kind, markdown).map(done),
+        Command::Crd { kind, markdown, output } => crd(&kind, markdown, output).map(done),
+        Command::Doctor(options) => cli::block_on(cli::doctor::run(options)),
+        Command::Completions { shell } => completions(shell).map(done),
+        Command::Trial(command) => cli::trial::run(command),
+        Command::Sweep => {
+            cli::block_on(async { Ok(germline_controller::sweep("germline-controller").await?) }).map(done)
+        }
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {}", cli::printable(&format!("{error:#}")));

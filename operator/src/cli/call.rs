@@ -5,13 +5,13 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use germline_receipt::{RECEIPT_KEY, SALT_KEY};
 use germline_wire::call::{CopyUsed, DO_NOT_RETRY, Denied};
 use serde_json::json;
 
 use super::gateway::{self, Server};
-use super::{ArgumentOptions, list, print, suggest};
+use super::{ArgumentOptions, Format, list, print, print_json, suggest};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,13 +26,17 @@ pub struct Options {
     /// Write the receipt to this file, which must not exist, and print its salt.
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
+    /// With `json`, print the MCP result, or `{"error": ...}`.
+    #[arg(short, long, default_value = "text")]
+    output: Format,
     #[command(flatten)]
     gateway: gateway::Options,
 }
 
 /// Fails unless the outcome is `ok`.
 pub async fn run(options: Options) -> Result<ExitCode> {
-    let arguments = options.arguments.parse()?;
+    let (arguments, is_json) = (options.arguments.parse()?, options.output == Format::Json);
+    ensure!(!(is_json && options.suggest), "--suggest prints YAML, and so cannot go with --output json");
     let server = Server::connect(&options.gateway, &options.server).await?;
     server.tool(&options.tool).await?;
     // Before the call, which cannot be made again for its receipt.
@@ -49,14 +53,25 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         match keys.and_then(|keys| keys[RECEIPT_KEY].as_str().zip(keys[SALT_KEY].as_str())) {
             Some((receipt, salt)) => {
                 std::io::Write::write_all(&mut file, format!("{receipt}\n").as_bytes())?;
-                print(&format!("Salt: {salt}\n"))?;
+                if !is_json {
+                    print(&format!("Salt: {salt}\n"))?;
+                }
             }
             None => std::fs::remove_file(path)?,
         }
     }
-    let (lines, meta) = match response
-        .with_context(|| format!("the call has no answer, and may have had its effect: {DO_NOT_RETRY}"))?
-    {
+    let response =
+        response.with_context(|| format!("the call has no answer, and may have had its effect: {DO_NOT_RETRY}"))?;
+    if is_json {
+        let printed = response.unwrap_or_else(|error| json!({"error": error}));
+        print_json(&printed)?;
+        return Ok(if printed["_meta"]["germline.dev/outcome"] == "ok" {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        });
+    }
+    let (lines, meta) = match response {
         Ok(result) => {
             let line = |block: &serde_json::Value| {
                 block["text"].as_str().map_or_else(|| format!("[{} content]", block["type"]), Into::into)

@@ -56,6 +56,11 @@ impl Options {
         flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
     }
 
+    /// Germline's own.
+    pub fn namespace(&self) -> &str {
+        &self.cluster.germline_namespace
+    }
+
     pub async fn client(&self) -> Result<Client> {
         self.cluster.client().await
     }

@@ -2,11 +2,13 @@
 
 pub mod call;
 pub mod connect;
+pub mod doctor;
 mod gateway;
 pub mod import;
 pub mod plan;
 pub mod receipt;
 mod suggest;
+pub mod trial;
 pub mod witness;
 
 use std::io::{Read, Write};
@@ -19,6 +21,14 @@ use serde_json::Value;
 /// The exit code when a command could not do its job. 1 is for a job whose answer is no.
 pub const ERROR: u8 = 2;
 const MAX_FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// For people, or as YAML where it is a Kubernetes object.
+    #[value(alias = "yaml")]
+    Text,
+    Json,
+}
 
 /// A call's arguments.
 #[derive(clap::Args)]
@@ -71,6 +81,12 @@ pub fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         other => Ok(other?),
     }
+}
+
+/// As JSON escapes only some control characters, this escapes the others in the same way.
+pub fn print_json(value: &Value) -> Result<()> {
+    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
+    print(&format!("{value:#}\n").chars().map(escape).collect::<String>())
 }
 
 /// Reads a text file, or stdin for `-`, as UTF-8 or as the UTF-16 that Windows tools write.

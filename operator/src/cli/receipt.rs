@@ -10,12 +10,18 @@ use kube::Api;
 use serde_json::Value;
 
 use super::gateway::Cluster;
-use super::{print, read};
+use super::{Format, print, print_json, read};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print every public key that has signed receipts in the cluster, as a JWK Set.
-    Key(Cluster),
+    Key {
+        #[command(flatten)]
+        cluster: Cluster,
+        /// Both are JSON.
+        #[arg(short, long, default_value = "json")]
+        output: Format,
+    },
     /// Check a receipt's signature with no network, and print what it says. Fails if it does not verify.
     Verify(Verify),
 }
@@ -34,13 +40,19 @@ pub struct Verify {
     /// The call's `germline.dev/salt`.
     #[arg(long, requires = "arguments")]
     salt: Option<String>,
+    /// The payload is always JSON. With `json`, a failure is too: `{"error": ...}`.
+    #[arg(short, long, default_value = "text")]
+    output: Format,
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
     let (text, code) = match command {
-        Command::Key(cluster) => (keys(&cluster).await?.to_json(), ExitCode::SUCCESS),
+        Command::Key { cluster, .. } => (keys(&cluster).await?.to_json(), ExitCode::SUCCESS),
         Command::Verify(options) => match verify(&options)? {
             Ok(payload) => (format!("{payload:#}\n"), ExitCode::SUCCESS),
+            Err(flaw) if options.output == Format::Json => {
+                return print_json(&serde_json::json!({"error": flaw})).map(|()| ExitCode::FAILURE);
+            }
             Err(flaw) => (format!("does not verify: {flaw}\n"), ExitCode::FAILURE),
         },
     };

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 use germline_flow::Source;
 use germline_wire::replay::{self, Run, Staging, Transcript};
 use germline_witness::{Finding, Search, VERSION, Witness};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::gateway::{self, Server};
-use super::{ArgumentOptions, list, print, read};
+use super::{ArgumentOptions, Format, list, print, print_json, read};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -24,6 +24,8 @@ pub enum Command {
         /// A server with the witness's image, in place of the one that the witness names.
         #[arg(long)]
         server: Option<String>,
+        #[arg(short, long, default_value = "text")]
+        output: Format,
         #[command(flatten)]
         gateway: gateway::Options,
     },
@@ -56,11 +58,16 @@ pub struct Find {
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
+    let is_json = matches!(command, Command::Verify { output: Format::Json, .. });
     let (holds, text) = match command {
         Command::Find(options) => find(options).await?,
-        Command::Verify { file, server, gateway } => verify(&file, server, &gateway).await?,
+        Command::Verify { file, server, gateway, .. } => verify(&file, server, &gateway).await?,
     };
-    print(&text)?;
+    if is_json {
+        print_json(&json!({"holds": holds, "detail": text.trim_end()}))?
+    } else {
+        print(&text)?
+    }
     Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

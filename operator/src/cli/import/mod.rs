@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 
 use self::command::Command;
 use self::secrets::Sorter;
-use super::{gateway, print, printable, read};
+use super::{Format, gateway, print, print_json, printable, read};
 
 /// Stands where the file does not say which host a secret is for.
 const UNKNOWN_HOST: &str = "https://replace-me.invalid";
@@ -30,6 +30,9 @@ pub struct Options {
     /// Also create the Secrets, with the kubeconfig. One that exists is left alone.
     #[arg(long)]
     create_secrets: bool,
+    /// With `json`, print a List, and the notes on stderr.
+    #[arg(short, long, default_value = "text")]
+    output: Format,
     #[command(flatten)]
     packages: packages::Options,
     #[command(flatten)]
@@ -49,7 +52,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let document = parse(&read(&options.file)?).with_context(|| format!("{file} is not JSON"))?;
     let lists = [&document["mcpServers"], &document["servers"], &document["mcp"]["servers"]];
     let servers = lists.into_iter().find_map(Value::as_object).filter(|servers| !servers.is_empty());
-    let (mut names, mut is_whole) = (BTreeSet::new(), true);
+    let (mut names, mut is_whole, mut items) = (BTreeSet::new(), true, Vec::new());
     for (title, server) in servers.with_context(|| format!("{file} has no mcpServers"))? {
         let name = unique_name(title, &mut names);
         let Imported { spec, secrets, mut notes } = match convert(&options, &name, server).await {
@@ -77,7 +80,16 @@ pub async fn run(options: Options) -> Result<ExitCode> {
             .iter()
             .map(|note| format!("# {}\n", note.replace(|c: char| c.is_control() || !c.is_ascii(), "?")))
             .collect();
-        print(&format!("---\n{notes}{}", serde_saphyr::to_string(&object)?))?;
+        match options.output {
+            Format::Text => print(&format!("---\n{notes}{}", serde_saphyr::to_string(&object)?))?,
+            Format::Json => {
+                notes.lines().for_each(|note| eprintln!("{name}:{}", note.trim_start_matches('#')));
+                items.push(object);
+            }
+        }
+    }
+    if options.output == Format::Json {
+        print_json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
     }
     Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,0 +1,138 @@
+//! `germline doctor`.
+
+mod nodes;
+mod trials;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use self::trials::Trials;
+use super::{Format, gateway, print};
+
+/// On how many nodes trials are run, unless some are named.
+const SAMPLE: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Check only this node. Otherwise all are read, and trials run on five, as different as can be.
+    #[arg(long = "node", value_name = "NAME")]
+    nodes: Vec<String>,
+    #[arg(short, long, default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    gateway: gateway::Options,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Ok,
+    /// Servers run, but more slowly or behind one wall fewer.
+    Warn,
+    Fail,
+}
+
+struct Finding {
+    about: String,
+    verdict: Verdict,
+    detail: String,
+    fix: Option<String>,
+}
+
+impl Finding {
+    fn ok(about: impl ToString, detail: impl ToString) -> Self {
+        Self { about: about.to_string(), verdict: Verdict::Ok, detail: detail.to_string(), fix: None }
+    }
+
+    fn unless(self, holds: bool, verdict: Verdict, fix: impl ToString) -> Self {
+        if holds || self.verdict != Verdict::Ok { self } else { Self { verdict, fix: Some(fix.to_string()), ..self } }
+    }
+
+    fn word(&self) -> &'static str {
+        ["ok", "warn", "fail"][self.verdict as usize]
+    }
+}
+
+/// Fails if servers cannot run somewhere.
+pub async fn run(options: Options) -> Result<ExitCode> {
+    let (client, system) = (options.gateway.client().await?, options.gateway.namespace());
+    let version = client.apiserver_version().await.context("cannot reach the API server")?.git_version;
+    let is_recent = nodes::version(&version) >= [1, 30];
+    let mut findings =
+        vec![Finding::ok("Kubernetes", version).unless(is_recent, Verdict::Fail, "upgrade it to 1.30 or later")];
+
+    let mut nodes =
+        Api::<Node>::all(client.clone()).list(&Default::default()).await.context("cannot list the nodes")?.items;
+    for name in &options.nodes {
+        ensure!(nodes.iter().any(|node| node.name_any() == *name), "there is no node {name:?}");
+    }
+    nodes.retain(|node| options.nodes.is_empty() || options.nodes.contains(&node.name_any()));
+    let (components, daemons) = components(&client, system).await?;
+    let template = daemons.and_then(|daemons| daemons.spec?.template.spec);
+    let selector = template.as_ref().and_then(|pod| pod.node_selector.clone()).unwrap_or_default();
+    nodes.retain(|node| selector.iter().all(|(key, value)| node.labels().get(key) == Some(value)));
+    let is_installed = components.iter().all(|finding| finding.verdict != Verdict::Fail);
+    findings.extend(components);
+    findings.extend(nodes.iter().flat_map(nodes::read));
+
+    if let Some(pod) = template.filter(|_| is_installed) {
+        let trials = Trials::new(&options.gateway, client, pod).await?;
+        let sample = nodes::sample(&nodes, if options.nodes.is_empty() { SAMPLE } else { usize::MAX });
+        if sample.is_empty() {
+            let fix = "name a node of Germline's DaemonSet with --node";
+            findings.push(Finding::ok("trials", "none was run").unless(false, Verdict::Warn, fix));
+        }
+        eprintln!("Trying a server and a NetworkPolicy on {} node(s)...", sample.len());
+        let tried = tokio::select! {
+            tried = futures::future::try_join_all(sample.into_iter().map(|node| trials.on(node))) => tried,
+            _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
+        };
+        trials.clear().await?;
+        findings.extend(tried?.into_iter().flatten());
+    }
+
+    let line = |finding: &Finding| {
+        let fix = finding.fix.as_ref().map(|fix| format!("      fix: {fix}\n")).unwrap_or_default();
+        format!("{:5} {}: {}\n{fix}", finding.word(), finding.about, finding.detail.replace('\n', "\n      "))
+    };
+    let object = |found: &Finding| json!({"about": found.about, "verdict": found.word(), "detail": found.detail, "fix": found.fix});
+    match options.output {
+        Format::Text => print(&findings.iter().map(line).collect::<String>())?,
+        Format::Json => super::print_json(&json!({"findings": findings.iter().map(object).collect::<Vec<_>>()}))?,
+    }
+    Ok(if findings.iter().any(|finding| finding.verdict == Verdict::Fail) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+async fn components(client: &Client, system: &str) -> Result<(Vec<Finding>, Option<DaemonSet>)> {
+    let finding = |name: &str, counts: Option<(i32, i32)>| {
+        let install = format!("install the chart in {system}, or name its namespace with --germline-namespace");
+        let Some((ready, wanted)) = counts else {
+            return Finding::ok(name, "missing").unless(false, Verdict::Fail, install);
+        };
+        let look = format!("see `kubectl describe pods -n {system}`; the namespace must allow privileged pods");
+        let finding = Finding::ok(name, format!("{ready} of {wanted} pods are ready"));
+        finding.unless(ready > 0, Verdict::Fail, &look).unless(ready >= wanted, Verdict::Warn, &look)
+    };
+    let mut findings = Vec::new();
+    for name in ["germline-controller", "germline-gateway"] {
+        let deployment = Api::<Deployment>::namespaced(client.clone(), system).get_opt(name).await?;
+        let status = deployment.map(|deployment| deployment.status.unwrap_or_default());
+        findings.push(finding(
+            name,
+            status.map(|status| (status.ready_replicas.unwrap_or(0), status.replicas.unwrap_or(0))),
+        ));
+    }
+    let daemons = Api::<DaemonSet>::namespaced(client.clone(), system).get_opt("germline-node").await?;
+    let status = daemons.as_ref().map(|daemons| daemons.status.clone().unwrap_or_default());
+    findings
+        .push(finding("germline-node", status.map(|status| (status.number_ready, status.desired_number_scheduled))));
+    Ok((findings, daemons))
+}

@@ -1,0 +1,196 @@
+//! Trials on a node, with Germline's own image and in its namespace.
+
+use std::fmt::Debug;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use germline_api::{GermlineTool, READY, STALLED};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::api::ListParams;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use super::{Finding, Verdict};
+use crate::cli::gateway::{self, Server};
+use crate::cli::trial::TOOL;
+
+/// Its value is the run's.
+const LABEL: &str = "germline-doctor";
+const PATIENCE: Duration = Duration::from_secs(120);
+const POLL: Duration = Duration::from_millis(500);
+
+trait Made:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + serde::Serialize
+    + serde::de::DeserializeOwned
+{
+}
+
+impl Made for GermlineTool {}
+impl Made for NetworkPolicy {}
+impl Made for Pod {}
+
+pub struct Trials<'a> {
+    options: &'a gateway::Options,
+    client: Client,
+    run: String,
+    /// The DaemonSet's, for its image and its pull secrets.
+    pod: PodSpec,
+    gateway: SocketAddr,
+}
+
+impl<'a> Trials<'a> {
+    pub async fn new(options: &'a gateway::Options, client: Client, pod: PodSpec) -> Result<Self> {
+        let service = Api::<Service>::namespaced(client.clone(), options.namespace()).get("germline-gateway").await?;
+        let address = |spec: k8s_openapi::api::core::v1::ServiceSpec| {
+            Some(SocketAddr::new(spec.cluster_ip?.parse().ok()?, spec.ports?.first()?.port.try_into().ok()?))
+        };
+        let gateway = service.spec.and_then(address).context("the gateway's Service has no address")?;
+        Ok(Self { options, client, run: format!("{:08x}", rand::random::<u32>()), pod, gateway })
+    }
+
+    pub async fn on(&self, node: &Node) -> Result<Vec<Finding>> {
+        let (mut findings, policy) = tokio::try_join!(self.server(node), self.network_policy(node))?;
+        findings.push(policy);
+        Ok(findings)
+    }
+
+    pub async fn clear(&self) -> Result<()> {
+        let (how, own) = (Default::default(), ListParams::default().labels(&format!("{LABEL}={}", self.run)));
+        let cleared = async {
+            self.api::<GermlineTool>().delete_collection(&how, &own).await?;
+            self.api::<Pod>().delete_collection(&how, &own).await?;
+            self.api::<NetworkPolicy>().delete_collection(&how, &own).await
+        };
+        cleared.await.map(drop).with_context(|| format!("cannot remove the objects with the label {LABEL}"))
+    }
+
+    fn api<K: Made>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), self.options.namespace())
+    }
+
+    /// Its label `part` is `part`.
+    async fn create<K: Made>(&self, part: &str, spec: Value) -> Result<String> {
+        let metadata = json!({"generateName": "doctor-", "labels": {LABEL: self.run, "part": part}});
+        let object = serde_json::from_value(json!({"metadata": metadata, "spec": spec}))?;
+        let made = self.api::<K>().create(&Default::default(), &object).await;
+        Ok(made
+            .with_context(|| format!("cannot create a {} in {}", K::kind(&()), self.options.namespace()))?
+            .name_any())
+    }
+
+    /// Reads an object until `outcome` finds one. Its second argument says that the time is up.
+    async fn until<K: Made, T>(&self, name: &str, outcome: impl Fn(K, bool) -> Option<T>) -> Result<T> {
+        let began = Instant::now();
+        loop {
+            if let Some(outcome) = outcome(self.api::<K>().get(name).await?, began.elapsed() > PATIENCE) {
+                return Ok(outcome);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Tries each method, from the fastest, until one serves a call.
+    async fn server(&self, node: &Node) -> Result<Vec<Finding>> {
+        let (mut findings, mut next) = (Vec::new(), Some("Fork"));
+        while let Some(method) = next.take() {
+            let spec = json!({
+                "image": self.pod.containers[0].image, "command": ["germline", "trial", "serve"],
+                "imagePullSecrets": self.pod.image_pull_secrets.as_deref().unwrap_or_default(),
+                "isolation": "Process", "copyMethod": method, "pool": {"warm": 1, "max": 1},
+                "nodeSelector": {"kubernetes.io/hostname": node.labels().get("kubernetes.io/hostname")},
+                "tolerations": [{"operator": "Exists"}],
+            });
+            let name = self.create::<GermlineTool>(method, spec).await?;
+            let settled = |server: GermlineTool, is_late: bool| {
+                let status = server.status.unwrap_or_default();
+                let holds = |kind| status.condition(kind).is_some_and(|condition| condition.status == "True");
+                let silent = ("NoStatus".to_owned(), "the controller did not answer".to_owned());
+                let why = status.condition(READY).map_or(silent, |ready| (ready.reason.clone(), ready.message.clone()));
+                (holds(READY) || holds(STALLED) || is_late).then(|| (!holds(READY)).then_some(why))
+            };
+            let about = format!("{} {method}", node.name_any());
+            let Some((reason, message)) = self.until(&name, settled).await? else {
+                let called = self.call(&name).await;
+                let detail =
+                    called.as_ref().map_or_else(|error| format!("{error:#}"), |()| "a copy answered a call".into());
+                findings.push(Finding::ok(about, detail).unless(
+                    called.is_ok(),
+                    Verdict::Fail,
+                    "see the gateway's log",
+                ));
+                break;
+            };
+            let fix;
+            (next, fix) = match &*reason {
+                "ForkFailed" => {
+                    (Some("Restore"), "allow unprivileged user namespaces on the node; until then copies are restored")
+                }
+                "CheckpointFailed" | "RestoreFailed" if method != "Restart" => (
+                    Some("Restart"),
+                    "CRIU needs a kernel with CONFIG_CHECKPOINT_RESTORE; until then copies are restarted",
+                ),
+                "PodUnusable" => (None, "run pods with runc, and set node.criSocket if the runtime was not found"),
+                "PodFailed" => (None, "mount the kubelet's folder without noexec, if the placeholder could not be run"),
+                _ => (None, "see this reason in docs/servers.md"),
+            };
+            let verdict = if next.is_some() { Verdict::Warn } else { Verdict::Fail };
+            findings.push(Finding::ok(about, format!("{reason}: {message}")).unless(false, verdict, fix));
+        }
+        Ok(findings)
+    }
+
+    async fn call(&self, name: &str) -> Result<()> {
+        let server = Server::at(self.options, self.client.clone(), self.options.namespace(), Some(name)).await?;
+        let result = server.request("tools/call", json!({"name": TOOL, "arguments": {"text": self.run}})).await?;
+        ensure!(result["content"][0]["text"] == *self.run, "the call gave {}", result["content"][0]["text"]);
+        Ok(())
+    }
+
+    /// One pod must reach the gateway, and one that a policy denies everything must not.
+    async fn network_policy(&self, node: &Node) -> Result<Finding> {
+        let selector = json!({"matchLabels": {LABEL: self.run, "part": "miss"}});
+        self.create::<NetworkPolicy>("", json!({"podSelector": selector, "policyTypes": ["Egress"]})).await?;
+        let (reaches, misses) = (self.dial(node, "reach").await?, self.dial(node, "miss").await?);
+        let about = format!("{} NetworkPolicy", node.name_any());
+        Ok(match (reaches, misses) {
+            (Some(true), Some(true)) => Finding::ok(about, "enforced"),
+            (Some(true), Some(false)) => {
+                Finding::ok(about, "not enforced: a pod that may reach nothing reached the gateway").unless(
+                    false,
+                    Verdict::Warn,
+                    "use a network plugin that enforces it; copies are confined without it, behind one wall",
+                )
+            }
+            _ => Finding::ok(about, "unknown: a pod with no policy did not reach the gateway, or did not run").unless(
+                false,
+                Verdict::Warn,
+                "check the node's pod network, and the policies of Germline's namespace",
+            ),
+        })
+    }
+
+    /// Whether the pod succeeded, if it ended.
+    async fn dial(&self, node: &Node, part: &str) -> Result<Option<bool>> {
+        let own = &self.pod.containers[0];
+        let args = json!(["trial", part, self.gateway]);
+        let spec = json!({
+            "containers": [{"name": part, "image": own.image, "args": args, "securityContext": own.security_context}],
+            "imagePullSecrets": self.pod.image_pull_secrets, "nodeName": node.name_any(), "restartPolicy": "Never",
+            "automountServiceAccountToken": false, "tolerations": [{"operator": "Exists"}],
+        });
+        let ended = |pod: Pod, is_late: bool| {
+            let status = pod.status.unwrap_or_default();
+            let code =
+                status.container_statuses.into_iter().flatten().find_map(|one| Some(one.state?.terminated?.exit_code));
+            (code.is_some() || is_late || status.phase.as_deref() == Some("Failed"))
+                .then(|| code.filter(|code| *code < 2).map(|code| code == 0))
+        };
+        self.until(&self.create::<Pod>(part, spec).await?, ended).await
+    }
+}

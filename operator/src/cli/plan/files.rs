@@ -1,0 +1,71 @@
+//! The specs and the catalog, from the user's files.
+
+use anyhow::{Context, Result, bail, ensure};
+use germline_api::GermlineToolSpec;
+use germline_flow::Tool;
+use serde_json::Value;
+
+use crate::cli::list;
+
+pub fn catalog(json: &str) -> Result<Vec<Tool>> {
+    let value: Value = serde_json::from_str(json)?;
+    let tools = [&value["result"]["tools"], &value["tools"], &value]
+        .into_iter()
+        .find_map(Value::as_array)
+        .context("it has no list of tools")?;
+    tools
+        .iter()
+        .map(|tool| Ok(Tool::new(tool["name"].as_str().context("a tool has no name")?, &tool["inputSchema"])))
+        .collect()
+}
+
+/// A misspelt field would silently change the policy, so it is an error, as it is for kubectl.
+pub fn spec(value: &Value) -> Result<GermlineToolSpec> {
+    fn check(value: &Value, schema: &Value, path: &str) -> Result<()> {
+        let fits = match schema["type"].as_str() {
+            _ if value.is_null() => true,
+            Some("object") => value.is_object(),
+            Some("array") => value.is_array(),
+            Some("string") => value.is_string(),
+            Some("boolean") => value.is_boolean(),
+            Some("integer") => value.is_i64(),
+            _ => true,
+        };
+        ensure!(fits, "{path} must be of the type {}", schema["type"]);
+        if let Some(choices) = schema["enum"].as_array() {
+            ensure!(value.is_null() || choices.contains(value), "{path} must be one of {}", list(choices, ""));
+        }
+        for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+            check(item, &schema["items"], &format!("{path}[{index}]"))?;
+        }
+        let Some((fields, known)) = value.as_object().zip(schema["properties"].as_object()) else { return Ok(()) };
+        for (name, field) in fields {
+            let Some(schema) = known.get(name) else {
+                bail!("{path}.{name} is not a field; {path} has {}", list(known.keys(), "none"))
+            };
+            check(field, schema, &format!("{path}.{name}"))?;
+        }
+        let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        required.find(|name| value[name].is_null()).map_or(Ok(()), |name| bail!("{path}.{name} is required"))
+    }
+    ensure!(value.is_object(), "it has no spec");
+    check(
+        value,
+        &germline_api::crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
+        "spec",
+    )?;
+    Ok(serde_json::from_value(without_nulls(value.clone()))?)
+}
+
+/// The API server treats a key with no value as absent.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => fields
+            .into_iter()
+            .filter(|(_, field)| !field.is_null())
+            .map(|(name, field)| (name, without_nulls(field)))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
