@@ -3,6 +3,8 @@ image:
   repository: germline
   # The chart's appVersion if empty.
   tag: ""
+  # As sha256:HEX. It wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -11,12 +13,49 @@ clusterDomain: cluster.local
 # error, warn or info.
 logLevel: info
 
+# How long a gateway or a node's pod that is being replaced may take to finish its calls.
+terminationGracePeriodSeconds: 100
+
+# The namespaces whose GermlineTools are run, beside Germline's own. All if empty. The controller may write only there.
+watchNamespaces: []
+
+rbac:
+  # Lets the roles admin and edit manage GermlineTools, and view read them. None of the three may invoke one.
+  aggregate: true
+
+# For the controller and the gateway, once they have more than one replica.
+podDisruptionBudget:
+  enabled: true
+
 controller:
+  # One acts, and the others stand by.
+  replicas: 1
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # If empty, the pods are spread over the nodes where that is possible.
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  podAnnotations: {}
   resources:
     requests: {cpu: 50m, memory: 64Mi}
 
 gateway:
   replicas: 1
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # If empty, the pods are spread over the nodes where that is possible.
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  podAnnotations: {}
+  # For each caller at each gateway.
+  callsPerSecond: 1000
+  tracing:
+    # An OpenTelemetry collector's OTLP/HTTP endpoint, such as http://collector.observability:4318.
+    endpoint: ""
+    # The part of the calls with no traceparent that is traced.
+    ratio: 1
   # Accept only tokens with the audience "germline", and not those meant for the API server.
   requireAudience: false
   service:
@@ -52,8 +91,12 @@ gateway:
 
 # The DaemonSet with the broker and the cloner. Servers can run only on its nodes.
 node:
-  # The container runtime's socket on the nodes.
-  criSocket: /run/containerd/containerd.sock
+  # The container runtime's socket on the nodes. If empty, it is found.
+  criSocket: ""
+  # How many pods for copies a node may have. Namespaces get equal shares of it.
+  podBudget: 80
+  priorityClassName: ""
+  podAnnotations: {}
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:
@@ -62,6 +105,8 @@ node:
     # For each server on each node: how many calls may wait for a copy, and for how long.
     queueLength: 64
     queueTimeoutSeconds: 30
+    # The same number for all servers of a namespace.
+    namespaceQueueLength: 256
     resources:
       requests: {cpu: 100m, memory: 64Mi}
   cloner:
@@ -71,6 +116,8 @@ node:
 egress:
   # Addresses that endpoints may use although they are loopback, link-local, a node's, the API server's or Germline's.
   allowCIDRs: []
+  # What a copy may send its sink in one call.
+  maxSentMiB: 4096
   proxy:
     # An HTTP proxy for hosts that are no Service, as http://HOST:PORT.
     url: ""
@@ -90,7 +137,15 @@ registries:
   # A kubernetes.io/dockerconfigjson Secret in Germline's namespace. The controller cannot read a server's imagePullSecrets.
   credentialsSecretName: ""
 
-# Needs the Prometheus Operator's CRDs.
+# A ConfigMap with the dashboard, for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+# These two need the Prometheus Operator's CRDs.
+prometheusRule:
+  enabled: false
+  labels: {}
 podMonitor:
   enabled: false
   interval: 30s

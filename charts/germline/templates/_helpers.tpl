@@ -1,5 +1,7 @@
 {{/* Names are fixed: the CRD and the admission policies allow one installation in a cluster. */}}
 
+{{/* `helm upgrade --reuse-values` leaves unset the values that the earlier chart lacked, so the templates allow for that. */}}
+
 {{/* These take a list of the root context and the component's name. */}}
 {{- define "germline.selector" -}}
 app.kubernetes.io/name: germline
@@ -19,8 +21,46 @@ labels:
   {{- include "germline.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* The metadata of a component's pods. */}}
+{{- define "germline.podMetadata" -}}
+labels:
+  {{- include "germline.labels" . | nindent 2 }}
+{{- $own := ternary (dict "kubectl.kubernetes.io/default-container" "broker") dict (eq (last .) "node") }}
+{{- with merge $own ((index (first .).Values (last .)).podAnnotations | default dict) }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* Where a component's pods run. */}}
+{{- define "germline.scheduling" -}}
+{{- $values := index (first .).Values (last .) }}
+{{- range $field := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
+{{- with index $values $field }}
+{{ toYaml (dict $field .) }}
+{{- end }}
+{{- end }}
+{{- if and (gt (int $values.replicas) 1) (not $values.topologySpreadConstraints) }}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    matchLabelKeys: [pod-template-hash]
+    labelSelector:
+      matchLabels:
+        {{- include "germline.selector" . | nindent 8 }}
+{{- end }}
+{{- end }}
+
+{{/* The namespaces to which the controller is limited, as JSON. */}}
+{{- define "germline.watched" -}}
+{{- with .Values.watchNamespaces }}{{ append . $.Release.Namespace | uniq | sortAlpha | toJson }}{{ else }}[]{{ end }}
+{{- end }}
+
 {{- define "germline.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
+{{- with .Values.image -}}
+{{- $version := ternary (printf ":%v" (toString (.tag | default $.Chart.AppVersion))) (printf "@%v" .digest) (empty .digest) -}}
+image: {{ print .repository $version | quote }}
+{{- end }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -33,7 +73,7 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end }}
 
 {{/* What every unprivileged container has. */}}
-{{- define "germline.container" -}}
+{{- define "germline.unprivileged" -}}
 {{ include "germline.image" . }}
 securityContext:
   runAsNonRoot: true
@@ -43,6 +83,11 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
   seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* The same, with the probes of a component. */}}
+{{- define "germline.container" -}}
+{{ include "germline.unprivileged" . }}
 startupProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 1
@@ -112,4 +157,13 @@ livenessProbe:
     name: {{ quote . }}
     items: [{key: {{ $.Values.egress.caBundle.key | quote }}, path: ca.crt}]
 {{- end }}
+{{- end }}
+
+{{/* The metadata of a hook's object. It takes the root context, the name, the event and the weight. */}}
+{{- define "germline.hook" -}}
+name: germline-{{ index . 1 }}
+annotations:
+  helm.sh/hook: {{ index . 2 }}
+  helm.sh/hook-weight: {{ index . 3 | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}

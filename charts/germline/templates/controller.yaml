@@ -3,18 +3,18 @@ kind: Deployment
 metadata:
   {{- include "germline.metadata" (list . "controller") | nindent 2 }}
 spec:
-  # There is no leader election, so there are never two.
-  replicas: 1
+  replicas: {{ .Values.controller.replicas | default 1 }}
+  # Two releases never run side by side, since an earlier one may hold no election.
   strategy: {type: Recreate}
   selector:
     matchLabels:
       {{- include "germline.selector" (list . "controller") | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "germline.labels" (list . "controller") | nindent 8 }}
+      {{- include "germline.podMetadata" (list . "controller") | nindent 6 }}
     spec:
       {{- include "germline.pod" . | nindent 6 }}
+      {{- with include "germline.scheduling" (list . "controller") }}{{ trim . | nindent 6 }}{{ end }}
       serviceAccountName: germline-controller
       containers:
         - name: controller
@@ -22,6 +22,16 @@ spec:
           args:
             - controller
             - --deployment=germline-controller
+            - --elect-as=$(POD_NAME)
+            {{- with .Values.node.podBudget }}
+            - --pod-budget={{ int . }}
+            {{- end }}
+            {{- with .Values.egress.maxSentMiB }}
+            - --max-sent-mib={{ int . }}
+            {{- end }}
+            {{- range include "germline.watched" . | fromJsonArray }}
+            - --watch-namespace={{ . }}
+            {{- end }}
             - --gateway-url={{ include "germline.url" . }}
             - --cluster-domain={{ .Values.clusterDomain }}
             - --log-level={{ .Values.logLevel }}
@@ -32,7 +42,6 @@ spec:
             - {{ printf "--allow-cidr=%s" . | quote }}
             {{- end }}
             {{- with include "germline.proxyArgs" . }}{{ trim . | nindent 12 }}{{ end }}
-            {{- /* `helm upgrade --reuse-values` from a chart without these leaves them unset. */}}
             {{- $registries := .Values.registries | default dict }}
             {{- range $registries.plainHTTP }}
             - {{ printf "--plain-http-registry=%s" . | quote }}
@@ -40,9 +49,10 @@ spec:
             {{- if $registries.credentialsSecretName }}
             - --registry-credentials=/etc/germline/registries/.dockerconfigjson
             {{- end }}
-          {{- with include "germline.egressEnv" . }}
-          env: {{- trim . | nindent 12 }}
-          {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- with include "germline.egressEnv" . }}{{ trim . | nindent 12 }}{{ end }}
           ports:
             - {name: metrics, containerPort: 9090}
           resources: {{- toYaml .Values.controller.resources | nindent 12 }}

@@ -9,19 +9,25 @@ spec:
       {{- include "germline.selector" (list . "gateway") | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "germline.labels" (list . "gateway") | nindent 8 }}
+      {{- include "germline.podMetadata" (list . "gateway") | nindent 6 }}
     spec:
       {{- include "germline.pod" . | nindent 6 }}
+      {{- with include "germline.scheduling" (list . "gateway") }}{{ trim . | nindent 6 }}{{ end }}
       serviceAccountName: germline-gateway
-      # Time for a queued call with the default timeout to finish.
-      terminationGracePeriodSeconds: 100
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds | default 100 }}
       containers:
         - name: gateway
           {{- include "germline.container" . | nindent 10 }}
           args:
             - gateway
             - --log-level={{ .Values.logLevel }}
+            {{- with .Values.gateway.callsPerSecond }}
+            - --calls-per-second={{ int . }}
+            {{- end }}
+            {{- with (.Values.gateway.tracing).endpoint }}
+            - {{ printf "--otlp-endpoint=%s" . | quote }}
+            - --trace-ratio={{ dig "ratio" 1 $.Values.gateway.tracing }}
+            {{- end }}
             {{- if .Values.gateway.requireAudience }}
             - --require-audience
             {{- end }}

@@ -8,23 +8,22 @@ spec:
       {{- include "germline.selector" (list . "node") | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "germline.labels" (list . "node") | nindent 8 }}
-      annotations:
-        kubectl.kubernetes.io/default-container: broker
+      {{- include "germline.podMetadata" (list . "node") | nindent 6 }}
     spec:
       {{- include "germline.pod" . | nindent 6 }}
+      {{- with include "germline.scheduling" (list . "node") }}{{ trim . | nindent 6 }}{{ end }}
       # Neither container talks to the API server.
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 100
-      nodeSelector: {{- toYaml .Values.node.nodeSelector | nindent 8 }}
-      tolerations: {{- toYaml .Values.node.tolerations | nindent 8 }}
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds | default 100 }}
       containers:
         - name: broker
           {{- include "germline.container" . | nindent 10 }}
           args:
             - broker
             - --queue-length={{ .Values.node.broker.queueLength }}
+            {{- with .Values.node.broker.namespaceQueueLength }}
+            - --namespace-queue-length={{ max . $.Values.node.broker.queueLength }}
+            {{- end }}
             - --queue-timeout={{ .Values.node.broker.queueTimeoutSeconds }}
             - --log-level={{ .Values.logLevel }}
           {{- with include "germline.egressEnv" . }}
@@ -41,7 +40,7 @@ spec:
         # It has no hostPID: copies live in its PID namespace, and so die with it.
         - name: cloner
           {{- include "germline.image" . | nindent 10 }}
-          command: [germline-cloner]
+          command: [germline-cloner{{ if not .Values.node.criSocket }}, --find-cri-socket{{ end }}]
           securityContext:
             privileged: true
             runAsUser: 0
@@ -56,7 +55,9 @@ spec:
             - {name: socket, mountPath: /run/germline}
             - {name: criu, mountPath: /run/criu}
             - {name: checkpoints, mountPath: /var/lib/germline}
+            {{- if .Values.node.criSocket }}
             - {name: cri, mountPath: /host/cri.sock}
+            {{- end }}
             - {name: proc, mountPath: /host/proc}
             - {name: cgroups, mountPath: /host/cgroup}
       volumes:
@@ -69,8 +70,10 @@ spec:
           emptyDir: {medium: Memory}
         - name: checkpoints
           emptyDir: {}
+        {{- with .Values.node.criSocket }}
         - name: cri
-          hostPath: {path: {{ .Values.node.criSocket | quote }}, type: Socket}
+          hostPath: {path: {{ quote . }}, type: Socket}
+        {{- end }}
         - name: proc
           hostPath: {path: /proc, type: Directory}
         - name: cgroups

@@ -20,7 +20,35 @@ subjects:
 ---
 {{- end }}
 {{- end }}
-# An admission policy confines the writes to objects that are labelled as a server's.
+# An admission policy confines these writes to objects that are labelled as a server's.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-controller-writes
+  labels:
+    {{- include "germline.labels" (list . "controller") | nindent 4 }}
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinetools/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, patch, delete]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+---
+{{- range $namespace := include "germline.watched" . | fromJsonArray | default (list "") }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ ternary "ClusterRoleBinding" "RoleBinding" (empty $namespace) }}
+metadata:
+  name: germline-controller-writes
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "germline.labels" (list $ "controller") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: germline-controller-writes}
+subjects:
+  - {kind: ServiceAccount, name: germline-controller, namespace: {{ $.Release.Namespace | quote }}}
+---
+{{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -31,11 +59,8 @@ rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [list, watch]}
   - {apiGroups: [germline.dev], resources: [germlinepolicies], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-  - {apiGroups: [germline.dev], resources: [germlinetools/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [pods, configmaps], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   # To resolve endpoints that name a Service, and to know the addresses that no endpoint may have.
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
@@ -58,7 +83,9 @@ rules:
     verbs: [get, update]
   - {apiGroups: [""], resources: [secrets], resourceNames: [germline-receipt-key], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [germline-receipt-keys], verbs: [get, update]}
-  # The owner of those Secrets.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [germline-controller], verbs: [get, update]}
+  # The owner of the Secrets and the Lease.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [germline-controller], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

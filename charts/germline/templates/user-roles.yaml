@@ -1,0 +1,23 @@
+# Bind it in a namespace to let a caller invoke all servers there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-invoker
+  labels:
+    {{- include "germline.labels" (list . "roles") | nindent 4 }}
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [invoke]}
+{{- range $role, $verbs := dict "view" "get, list, watch" "edit" "get, list, watch, create, update, patch, delete, deletecollection" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-{{ $role }}
+  labels:
+    {{- include "germline.labels" (list $ "roles") | nindent 4 }}
+    {{- if dig "aggregate" true ($.Values.rbac | default dict) }}
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+    {{- end }}
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinetools, germlinetools/scale], verbs: [{{ $verbs }}]}
+{{- end }}
