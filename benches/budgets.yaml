@@ -12,3 +12,7 @@ memoryGrowth: {measure: "Memory after 20,000 calls against 2,000", atMost: 1.1}
 objectGrowth: {measure: "Kernel objects after 20,000 calls against 2,000", atMost: 1}
 manyServers: {measure: "p50 with 30 servers against 3", atMost: 1.2}
 largeMessages: {measure: "Time per byte at 10 MB against 1 MB", atMost: 1.2}
+controllerScale: {measure: "The controller with 200 servers against 20", atMost: 12}
+neighbour: {measure: "p50 beside a troubled namespace against alone", atMost: 1.2}
+soakMemory: {measure: "Memory after the soak against before", atMost: 1.1}
+soakObjects: {measure: "Kernel objects after the soak against before", atMost: 1}

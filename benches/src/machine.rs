@@ -31,9 +31,12 @@ pub fn megabytes(processes: &[Process]) -> f64 {
     processes.iter().map(|process| process.number("smaps_rollup", "Pss")).sum::<f64>() * 1024.0 / 1e6
 }
 
-/// The processes of the `gateway`, the `broker` or the `cloner`.
+/// The processes of the `controller`, the `gateway`, the `broker` or the `cloner`.
 pub async fn component(name: &str) -> Result<Vec<Process>> {
-    let pod = cluster::component(if name == "gateway" { name } else { "node" }).await?.pop().context("no pod")?;
+    let pod = cluster::component(if matches!(name, "broker" | "cloner") { "node" } else { name })
+        .await?
+        .pop()
+        .context("no pod")?;
     let is_it = |process: &Process| process.command().replace('-', " ").contains(&format!("germline {name}"));
     Ok(node::processes(&pod).into_iter().filter(is_it).collect())
 }

@@ -2,16 +2,19 @@
 //!
 //! Each part has a module, and a namespace of its own that is gone before the next begins.
 
+mod controller;
 mod https;
 mod latency;
 mod machine;
 mod memory;
+mod neighbours;
 mod peer;
 mod plot;
 mod rate;
 mod report;
 mod samples;
 mod scale;
+mod soak;
 mod subject;
 
 use std::process::ExitCode;
@@ -21,14 +24,31 @@ use germline_e2e::Space;
 
 use crate::report::Report;
 
-const PARTS: [&str; 9] = ["latency", "copies", "rate", "pods", "https", "memory", "growth", "servers", "bytes"];
+const PARTS: [&str; 12] = [
+    "latency",
+    "copies",
+    "rate",
+    "pods",
+    "https",
+    "memory",
+    "growth",
+    "servers",
+    "bytes",
+    "neighbours",
+    "controller",
+    SOAK,
+];
+/// It runs only if it is named, and has a table of its own.
+const SOAK: &str = "soak";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode> {
     let asked: Vec<_> = std::env::args().skip(1).collect();
     ensure!(asked.iter().all(|part| PARTS.contains(&&**part)), "the parts are {}", PARTS.join(", "));
     let mut report = Report::new()?;
-    for part in PARTS.into_iter().filter(|part| asked.is_empty() || asked.iter().any(|other| other == part)) {
+    for part in
+        PARTS.into_iter().filter(|part| (asked.is_empty() && *part != SOAK) || asked.iter().any(|other| other == part))
+    {
         eprintln!("==> Measuring: {part}");
         let (space, report) = (&Space::new("bench").await?, &mut report);
         let measured = match part {
@@ -40,16 +60,21 @@ async fn main() -> Result<ExitCode> {
             "memory" => memory::ready_copies(space, report).await,
             "growth" => memory::growth(space, report).await,
             "servers" => scale::servers(space, report).await,
+            "neighbours" => neighbours::troubled(space, report).await,
+            "controller" => controller::many_servers(space, report).await,
+            SOAK => soak::soak(space, report).await,
             _ => scale::bytes(space, report).await,
         };
         // The other parts are still worth their time.
         report.missed.extend(
             measured.err().map(|error| format!("the part {part} failed: {error:#}")).inspect(|why| eprintln!("{why}")),
         );
-        machine::clear(space).await?;
+        if part != SOAK {
+            machine::clear(space).await?;
+        }
     }
     println!("{}", report.tables());
-    if asked.is_empty() {
+    if asked.is_empty() || asked == [SOAK] {
         report.publish()?;
     }
     report.missed.iter().for_each(|budget| eprintln!("missed: {budget}"));

@@ -45,7 +45,7 @@ pub async fn ready_copies(space: &Space, report: &mut Report) -> Result<()> {
 }
 
 /// What earlier work made a component allocate would hide its growth.
-async fn restart(component: &str, kind: &str) -> Result<()> {
+pub async fn restart(component: &str, kind: &str) -> Result<()> {
     for action in ["restart", "status"] {
         cluster::kubectl(&format!("-n {SYSTEM} rollout {action} {kind}/germline-{component}")).await?;
     }
@@ -94,10 +94,7 @@ pub async fn growth(space: &Space, report: &mut Report) -> Result<()> {
         };
         futures::future::try_join_all((0..CLIENTS).map(client)).await?;
         made = total;
-        // The pool and the spare cgroups shrink first.
-        tokio::time::sleep(std::time::Duration::from_secs(35)).await;
-        futures::future::try_join_all(subjects.iter().map(|subject| ready(space, subject, 2))).await?;
-        readings.push(reading(space, &subjects).await?);
+        readings.push(at_rest(space, &subjects).await?);
     }
     for ((budget, name, unit, before), (.., after)) in readings[0].into_iter().zip(readings[1]) {
         report.check(budget, About { name, has_budget: true }, [after, before], unit);
@@ -105,7 +102,13 @@ pub async fn growth(space: &Space, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-async fn reading(space: &Space, subjects: &[Subject]) -> Result<[(&'static str, &'static str, &'static str, f64); 6]> {
+/// Each figure with its budget, name and unit, once the pools and the spare cgroups have shrunk.
+pub async fn at_rest(
+    space: &Space,
+    subjects: &[Subject],
+) -> Result<[(&'static str, &'static str, &'static str, f64); 6]> {
+    tokio::time::sleep(std::time::Duration::from_secs(35)).await;
+    futures::future::try_join_all(subjects.iter().map(|subject| ready(space, subject, 2))).await?;
     let parts = futures::future::try_join_all(["gateway", "broker", "cloner"].map(machine::component)).await?;
     let copies: Vec<_> = cluster::pods(&space.name, "").await?.iter().flat_map(node::processes).collect();
     let pods = futures::future::try_join_all(subjects.iter().map(|subject| pod_cgroup(space, subject))).await?;

@@ -50,7 +50,18 @@ impl Report {
     }
 
     /// Holds the ratio of two figures against a budget.
-    pub fn check(&mut self, budget: &str, about: About<'_>, [above, below]: [f64; 2], unit: &str) {
+    pub fn check(&mut self, budget: &str, about: About<'_>, figures: [f64; 2], unit: &str) {
+        self.check_in("budgets", budget, about, figures, unit);
+    }
+
+    pub fn check_in(
+        &mut self,
+        table: &'static str,
+        budget: &str,
+        about: About<'_>,
+        [above, below]: [f64; 2],
+        unit: &str,
+    ) {
         let (Budget { measure, at_most, at_least }, ratio) = (&self.budgets[budget], above / below);
         let is_met =
             below > 0.0 && at_most.is_none_or(|most| ratio <= most) && at_least.is_none_or(|least| ratio >= least);
@@ -63,7 +74,7 @@ impl Report {
         self.missed.extend((about.has_budget && !is_met).then(|| format!("{measure}: {}", about.name)));
         let figures = format!("{} / {} {unit}", figure(above), figure(below));
         let row = vec![measure.clone(), about.name.into(), figures.trim().into(), figure(ratio), verdict];
-        self.row("budgets", &["Measure", "Of", "Figures", "Ratio", "Budget"], row);
+        self.row(table, &["Measure", "Of", "Figures", "Ratio", "Budget"], row);
     }
 
     /// Adds a row after the last that starts as it does, or else at the end.
@@ -88,7 +99,7 @@ impl Report {
             page.replace_range(from + start.len()..to, &format!("{}\n", markdown(rows)));
         }
         std::fs::write(repository(PAGE), page)?;
-        plot::draw(&repository(PLOT), &self.panels)
+        if self.panels.is_empty() { Ok(()) } else { plot::draw(&repository(PLOT), &self.panels) }
     }
 }
 

@@ -55,6 +55,14 @@ wait_for() {
   done
 }
 
+# supervise LOG COMMAND...: runs a daemon of the cluster, and again whenever it ends, unless there is a file LOG.stopped.
+supervise() {
+  while :; do
+    [[ -e $1.stopped ]] || "${@:2}" >>"$1" 2>&1 || true
+    sleep 1
+  done &
+}
+
 # A short digest of some files and folders, for a cache's key.
 fingerprint() { find "$@" -type f -not -name '*.pyc' -print0 | sort -z | xargs -0 cat | sha256sum | cut -c 1-12; }
 

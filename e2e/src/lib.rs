@@ -8,6 +8,8 @@
 //! - [`packages`]: a package server.
 //! - [`registry`]: the cluster's image registry, and cosign.
 //! - [`evaluation`], [`coverage`]: the attack evaluation, and the manifest of what is claimed.
+//! - [`install`], [`Prometheus`]: changing the installation, and scraping it.
+//! - [`faults`]: disturbances under load, on two nodes.
 //! - [`node`]: a look at a pod's processes from outside.
 
 mod caller;
@@ -15,8 +17,11 @@ pub mod cluster;
 pub mod coverage;
 mod daemon;
 pub mod evaluation;
+pub mod faults;
+pub mod install;
 pub mod node;
 pub mod packages;
+mod prometheus;
 pub mod registry;
 pub mod servers;
 mod space;
@@ -29,6 +34,7 @@ use anyhow::Result;
 
 pub use crate::caller::{Answer, Caller, Events};
 pub use crate::daemon::Daemon;
+pub use crate::prometheus::Prometheus;
 pub use crate::space::Space;
 pub use crate::stand_in::{Certificate, Received, Reply, StandIn};
 pub use crate::way::Way;

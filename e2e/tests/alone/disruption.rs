@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, kubectl, name, repository, run};
-use germline_e2e::{Space, eventually, holds, node, servers};
+use germline_e2e::{Space, eventually, holds, node, servers, text};
 use serde_json::json;
 
 use crate::{helm, installation};
@@ -102,9 +102,17 @@ async fn the_crd_upgrades_with_the_chart_and_survives_it_and_the_plain_manifests
 
     let keys = async || run("germline", &["receipt", "key"], "").await;
     let published = keys().await?;
+    let pods = cluster::pods(&space.name, "").await?;
+    let pods = [pods, cluster::pods(SYSTEM, "").await?].concat();
     helm("uninstall germline --wait").await?;
     assert_eq!(keys().await?, published);
-    assert!(space.kubectl("get germlinetools").await?.contains("probe"));
+    assert!(space.kubectl("get germlinetools").await?.contains("Uninstalled"));
+    assert_eq!(space.kubectl("get pods,networkpolicies,configmaps -l germline.dev/server -o name").await?, "");
+    for pod in &pods {
+        let folder = cluster::home(&format!("cluster/node1/kubelet/pods/{}", text(&pod["metadata"]["uid"])))?;
+        eventually(async || holds!(node::processes(pod).is_empty() && !folder.exists(), "{} is left", name(pod)))
+            .await?;
+    }
     let uninstalled = async || holds!(kubectl(&format!("get pods,secrets -n {SYSTEM} -o name")).await?.is_empty());
     eventually(uninstalled).await?;
 
@@ -113,13 +121,14 @@ async fn the_crd_upgrades_with_the_chart_and_survives_it_and_the_plain_manifests
     run("kubectl", &["apply", "--server-side", "--force-conflicts", "-f", "-"], &manifests).await?;
     serves(&space).await?;
 
-    // Back to the chart, for whatever runs next.
+    // Back to the chart, for whatever runs next: the packaged one, from outside the checkout.
     let removable: Vec<_> = manifests
         .split("\n---\n")
         .filter(|object| !object.contains("\nkind: Namespace") && !object.contains("\nkind: CustomResourceDefinition"))
         .collect();
     run("kubectl", &["delete", "-f", "-"], &removable.join("\n---\n")).await?;
     eventually(uninstalled).await?;
-    helm(&install).await?;
+    helm(&format!("package {chart} --destination {next}")).await?;
+    helm(&install.replace(&chart, &format!("{next}/germline-{}.tgz", env!("CARGO_PKG_VERSION")))).await?;
     serves(&space).await.map(drop)
 }

@@ -37,6 +37,15 @@ async fn plan_prints_the_manuals_example_and_names_what_is_wrong_with_a_file() -
     assert_has(&std::fs::read_to_string(repository("docs/policies.md"))?, &[&plan]);
     Space::new("example").await?.kubectl(&format!("apply --dry-run=server -f {example}")).await?;
 
+    let plans: Value = serde_json::from_str(&says(&["plan", "-f", &example, "--output", "json"], 0, &[]).await?)?;
+    let copies = germline_e2e::items(&plans["servers"][0]["calls"])
+        .iter()
+        .flat_map(|calls| germline_e2e::items(&calls["copies"]));
+    assert!(copies.filter(|copy| copy["sink"] == "wiki").any(|copy| copy["canLearn"] == json!(["arguments/topic"])));
+    let script = says(&["completions", "bash"], 0, &[]).await?
+        + "COMP_WORDS=(germline doc) COMP_CWORD=1; _germline germline doc germline; echo $COMPREPLY";
+    assert_eq!(cluster::run("bash", &[], &script).await?, "doctor\n");
+
     let yaml = std::fs::read_to_string(example)?;
     for (edited, code, part) in [
         (format!("\u{feff}kind: Secret\r\n---\r\n{}", yaml.replace('\n', "\r\n")), 0, plan.as_str()),
@@ -70,6 +79,10 @@ async fn call_shows_copies_refusals_and_divergences_and_its_suggestion_works() -
     let refused = format!("sink stats: GET {}/v2 (path)", stats.host);
     let output =
         says(&call, 0, &["  7\n", "sink stats: pod probe-stats-", "no sink: pod", &refused, "Diverged: stats"]).await?;
+
+    let result: Value =
+        serde_json::from_str(&says(&["call", call[1], "run", "code=result = 7", "-o", "json"], 0, &[]).await?)?;
+    assert_eq!([&result["content"][0]["text"], &result["_meta"]["germline.dev/outcome"]], ["7", "ok"]);
 
     let mut suggested: Value = serde_saphyr::from_str(&output[output.find("# These sinks").expect("a suggestion")..])?;
     suggested["sinks"][1]["endpoints"][0]["caBundle"] = new.endpoint("")["caBundle"].take();

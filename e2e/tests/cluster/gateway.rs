@@ -1,14 +1,12 @@
-//! Callers, routes and metrics.
-
-use std::process::Stdio;
+//! Callers and routes.
 
 use anyhow::Result;
-use germline_e2e::cluster::{self, repository, variable};
+use germline_e2e::cluster::repository;
 use germline_e2e::servers::{self, probe};
-use germline_e2e::{Answer, Caller, Space, eventually, holds, text};
-use serde_json::{Value, json};
+use germline_e2e::{Answer, Caller, Space};
+use serde_json::json;
 
-use crate::{Sinked, assert_has, ok, refusal};
+use crate::{assert_has, refusal};
 
 #[tokio::test]
 async fn a_caller_needs_a_valid_token_and_the_invoke_verb() -> Result<()> {
@@ -100,66 +98,5 @@ async fn large_and_malformed_requests_are_answered_and_the_callers_meta_does_not
     assert_has(&refusal(future), &["400", "-32022", "2026-07-28"]);
     let mirrored = caller.again().stateless(json!({})).with("mcp-name", "run").call("count", json!({})).await;
     assert_has(&refusal(mirrored), &["400", "-32020"]);
-    Ok(())
-}
-
-#[tokio::test]
-async fn prometheus_scrapes_every_component_and_finds_each_event_counted_once() -> Result<()> {
-    let mut test = Sinked::start("metrics", "", json!({}), ok).await?;
-    test.run("http(API, 'POST', AUTH, 'x' * 5000); http(API, headers=AUTH)").await?;
-    test.run("connects('a.example', 443); connects('b.example', 443); 1 / 0").await?;
-    test.space.warm("probe", 1).await?;
-
-    // What the chart's PodMonitor comes to.
-    let folder = cluster::home(&format!("cluster/{}", test.space.name))?;
-    std::fs::create_dir(&folder)?;
-    let job = json!({
-        "job_name": "germline",
-        "honor_labels": true,
-        "kubernetes_sd_configs": [{"role": "pod", "kubeconfig_file": variable("KUBECONFIG")?, "namespaces": {"names": [cluster::SYSTEM]}}],
-        "relabel_configs": [{"source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": "metrics", "action": "keep"}],
-    });
-    std::fs::write(
-        folder.join("prometheus.yml"),
-        json!({"global": {"scrape_interval": "2s"}, "scrape_configs": [job]}).to_string(),
-    )?;
-    let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let mut prometheus = tokio::process::Command::new(cluster::home("cache/tools/bin/prometheus")?);
-    prometheus.arg(format!("--web.listen-address={address}")).current_dir(&folder).stderr(Stdio::null());
-    let _prometheus = prometheus.kill_on_drop(true).spawn()?;
-
-    for (metric, labels, expected) in [
-        ("germline_invocations_total", "tool='run',outcome='ok'", "1"),
-        ("germline_invocations_total", "tool='run',outcome='tool_error'", "1"),
-        ("germline_invocation_duration_seconds_count", "tool='run'", "2"),
-        ("germline_phase_duration_seconds_count", "phase='checkpoint'", "1"),
-        ("germline_phase_duration_seconds_count", "phase='clone'", "3"),
-        ("germline_phase_duration_seconds_count", "phase=~'queue|run|teardown'", "6"),
-        ("germline_copies_total", "sink='api',method='Restore'", "2"),
-        ("germline_pool_ready", "sink='api'", "1"),
-        ("germline_credential_injections_total", "sink='api'", "2"),
-        ("germline_egress_size_bytes_sum", "sink='api'", "10000"),
-        ("germline_egress_denied_total", "sink='api',reason='host'", "1"),
-        ("up", "", "3"),
-    ] {
-        let own = format!("{{namespace='{}',server='probe',{labels}}}", test.space.name);
-        let query = format!("sum({metric}{})", if metric == "up" { "" } else { &own });
-        let query: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        eventually(async || {
-            let reply: Value =
-                serde_json::from_str(&cluster::fetch(&format!("http://{address}/api/v1/query?query={query}")).await?)?;
-            holds!(text(&reply["data"]["result"][0]["value"][1]) == expected, "{metric} {labels}: {reply}")
-        })
-        .await?;
-    }
-
-    let logs = cluster::logs().await?;
-    let lines: Vec<Value> = logs.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-    let server = format!("{}/probe", test.space.name);
-    assert!(
-        lines
-            .iter()
-            .any(|line| line["server"] == server && line["message"] == "call" && line["outcome"] == "tool_error")
-    );
     Ok(())
 }

@@ -16,6 +16,8 @@ mod gateway;
 mod grants;
 mod input;
 mod lifecycle;
+mod limits;
+mod monitoring;
 mod open_hosts;
 mod pins;
 mod pools;

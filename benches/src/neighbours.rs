@@ -1,0 +1,49 @@
+//! What a server in trouble costs the calls of another namespace.
+
+use anyhow::Result;
+use germline_e2e::servers::probe;
+use germline_e2e::{Caller, Reply, Space, StandIn, Way};
+use serde_json::json;
+
+use crate::machine;
+use crate::report::{About, Report};
+use crate::samples::Samples;
+use crate::subject::{PACE, Subject};
+
+const CALLS: usize = 150;
+/// As many as a pool and its queue hold.
+const STALLED_CALLS: usize = 16 + 64;
+
+pub async fn troubled(space: &Space, report: &mut Report) -> Result<()> {
+    let (loud, [subject, ..]) = (Space::of(Way::PROCESS_FORK, "loud").await?, Subject::all());
+    let api = StandIn::start(&loud, "api", |_| Reply::stream(futures::stream::pending())).await?;
+    loud.secret("api", "a-secret").await?;
+    let (quiet, troubled) =
+        (subject.serve(space, json!({})).await?, loud.serve("probe", probe(json!({"sinks": [api.sink("")]}))).await?);
+    let median = async |mut caller: Caller| {
+        tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+        let mut samples = Samples::default();
+        for _ in 0..CALLS {
+            samples.push(subject.call.time_after(PACE, &mut caller).await?);
+        }
+        anyhow::Ok(samples.median())
+    };
+    let troubles = [
+        ("a sink that stalls", STALLED_CALLS, format!("urllib.request.urlopen({:?}).read()", api.url(""))),
+        ("a server that floods stdout", 1, "while True: print('x' * 1000)".into()),
+    ];
+    for (name, clients, code) in troubles {
+        machine::calm().await?;
+        let client = async |_| {
+            let mut caller = troubled.again();
+            while caller.run(&code).await.is_ok() {}
+        };
+        let alone = median(quiet.again()).await?;
+        let beside = tokio::select! {
+            beside = median(quiet.again()) => beside?,
+            _ = futures::future::join_all((0..clients).map(client)) => anyhow::bail!("the troubled server cannot be called"),
+        };
+        report.check("neighbour", About { name, has_budget: true }, [beside, alone], "ms");
+    }
+    machine::clear(&loud).await
+}

@@ -1,0 +1,94 @@
+# shellcheck shell=bash disable=SC2154 # common.sh sets the paths.
+# The emulated node `vm` of the local cluster. Only pods that tolerate its taint run there.
+
+machine=$state/vm
+on_cluster() { "$repo/e2e/cluster" exec -- "$@"; }
+
+install_machine() {
+  rm -rf --one-file-system "$cache/machine"
+  mmdebstrap --variant=apt --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+    --include=linux-image-amd64,systemd-sysv,udev,dbus,apparmor,containerd,runc,containernetworking-plugins,iptables,iproute2,procps \
+    trixie "$cache/machine"
+}
+
+# Unpacks the cluster's images here, since the emulated processor would take many minutes over it.
+import_images() {
+  local archive socket=$machine/containerd.sock
+  printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n' >"$machine/import.toml"
+  containerd --config "$machine/import.toml" --root "$1" --state "$machine/run" --address "$socket" &
+  wait_for 30 "containerd" ctr --address "$socket" version
+  for archive in "$cache"/images/{pause,germline,germline-test/servers}.*.tar; do
+    ctr --address "$socket" --namespace k8s.io images import "$archive" || break
+  done
+  kill $! && wait $!
+}
+
+# make_disk DRIVER
+make_disk() {
+  local root=$machine/root is_systemd=false
+  [[ $1 != systemd ]] || is_systemd=true
+  rm -rf "$machine"
+  mkdir "$machine"
+  cp -a "$cache/machine" "$root"
+  import_images "$root/var/lib/containerd"
+  cp -L "$tools/bin/kubelet" "$root/usr/bin"
+  cp "$state/pki/ca.crt" "$root/etc"
+  "$tools/bin/kubeadm" init phase kubeconfig kubelet --kubeconfig-dir "$root/etc" --node-name vm --cert-dir "$state/pki" \
+    --apiserver-advertise-address 10.250.0.1 --kubernetes-version "$("$tools/bin/kubeadm" version -o short | cut -d- -f1)"
+  echo vm >"$root/etc/hostname"
+  mkdir -p "$root/etc/cni/net.d"
+  sed 's/10.244.1.0/10.244.20.0/' "$state/node1/cni/10-pods.conflist" >"$root/etc/cni/net.d/10-pods.conflist"
+  # The socket is where k3s has it.
+  cat >"$root/etc/containerd/config.toml" <<END
+version = 2
+grpc.address = "/run/k3s/containerd/containerd.sock"
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "localhost/pause:1"
+  cni.bin_dir = "/usr/lib/cni"
+  containerd.runtimes.runc = { runtime_type = "io.containerd.runc.v2", options.SystemdCgroup = $is_systemd }
+END
+  cat >"$root/etc/kubelet.yaml" <<END
+kind: KubeletConfiguration
+apiVersion: kubelet.config.k8s.io/v1beta1
+cgroupDriver: $1
+containerRuntimeEndpoint: unix:///run/k3s/containerd/containerd.sock
+registerWithTaints: [{key: emulated, effect: NoSchedule}]
+resolvConf: ""
+authentication: {x509: {clientCAFile: /etc/ca.crt}, anonymous: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
+imageGCHighThresholdPercent: 100
+END
+  cat >"$root/etc/systemd/system/kubelet.service" <<END
+[Unit]
+After=containerd.service
+[Service]
+ExecStartPre=-sh -c 'ip link set eth0 up; ip address add 10.250.0.30/24 dev eth0; ip route add default via 10.250.0.1'
+ExecStartPre=sysctl net.ipv4.ip_forward=1
+ExecStart=kubelet --config /etc/kubelet.yaml --kubeconfig /etc/kubelet.conf --node-ip 10.250.0.30 --root-dir /data/kubelet
+Restart=always
+StandardOutput=journal+console
+END
+  ln -s ../kubelet.service "$root/etc/systemd/system/multi-user.target.wants"
+  mke2fs -q -t ext4 -d "$root" "$machine/disk" 12G
+  rm -rf --one-file-system "$root"
+}
+
+start_machine() {
+  on_cluster sh -c 'ip link delete vm 2>/dev/null; ip tuntap add vm mode tap && ip link set vm master lan up &&
+    ip route replace 10.244.20.0/24 via 10.250.0.30'
+  on_cluster qemu-system-x86_64 -accel tcg -cpu max,la57=off -smp 2 -m 4G -display none -daemonize -pidfile "$machine/pid" \
+    -serial "file:$state/log/vm" -kernel "$cache/machine/vmlinuz" -initrd "$cache/machine/initrd.img" \
+    -append "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off" -device virtio-rng-pci \
+    -drive "file=$machine/disk,format=raw,if=virtio,cache=unsafe" -nic tap,ifname=vm,script=no,downscript=no,model=virtio-net-pci
+  wait_for 300 "the emulated node" on_cluster kubectl wait node/vm --for=condition=Ready --timeout 10s
+  sleep 2
+  on_cluster kubectl rollout status --namespace germline-system daemonset/germline-node --timeout 5m
+}
+
+stop_machine() {
+  [[ ! -s $machine/pid ]] || kill "$(<"$machine/pid")"
+  on_cluster kubectl delete pods --all-namespaces --field-selector spec.nodeName=vm --force --wait=false >/dev/null 2>&1
+  on_cluster kubectl delete node vm --ignore-not-found
+  rm -rf "$machine"
+}

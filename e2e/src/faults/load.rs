@@ -1,0 +1,145 @@
+//! Steady calls whose every step a sink records, and the rules that hold for them whatever happens.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::{Space, StandIn, node, unique};
+
+/// A child that each call leaves running, which must die with the copy.
+const ORPHAN: &str = "sleep 987";
+/// Longer than the gateway holds a call: the wait for a server, then for a copy, and then the timeout.
+const GIVE_UP: Duration = Duration::from_secs(80);
+const PAUSE: Duration = Duration::from_millis(250);
+/// Each client's server, and how many seconds its calls take.
+const CLIENTS: [(&str, f64); 6] =
+    [("forked", 0.1), ("forked", 6.0), ("podded", 0.5), ("podded", 6.0), ("limited", 0.3), ("limited", 0.3)];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Answered,
+    /// The caller was told that nothing had happened, or could not connect.
+    Refused(String),
+    Indeterminate(String),
+    /// The connection broke.
+    Cut(String),
+    Silent,
+    Wrong(String),
+}
+
+#[derive(Debug)]
+pub struct Call {
+    id: String,
+    client: usize,
+    pub began: Instant,
+    pub ended: Instant,
+    pub ending: Ending,
+}
+
+pub struct Load<'a> {
+    space: &'a Space,
+    api: &'a StandIn,
+    pub calls: RefCell<Vec<Call>>,
+    stopped: Cell<bool>,
+}
+
+impl<'a> Load<'a> {
+    pub fn new(space: &'a Space, api: &'a StandIn) -> Self {
+        Self { space, api, calls: RefCell::default(), stopped: Cell::new(false) }
+    }
+
+    /// Keeps up the calls until `work` has ended.
+    pub async fn during(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let work = async { (work.await, self.stopped.set(true)).0 };
+        tokio::try_join!(work, futures::future::try_join_all((0..CLIENTS.len()).map(|client| self.client(client))))
+            .map(drop)
+    }
+
+    /// Waits until each server has answered two calls in a row that began after now.
+    pub async fn is_served(&self) -> Result<()> {
+        let since = Instant::now();
+        let is_served = |server| {
+            let calls = self.calls.borrow();
+            let own = calls.iter().rev().filter(|call| CLIENTS[call.client].0 == server && call.began > since);
+            own.take(2).filter(|call| call.ending == Ending::Answered).count() == 2
+        };
+        while !CLIENTS.iter().all(|(server, _)| is_served(*server)) {
+            ensure!(
+                since.elapsed() < Duration::from_secs(300),
+                "service did not return: {:#?}",
+                self.calls.borrow().last()
+            );
+            tokio::time::sleep(PAUSE).await;
+        }
+        Ok(())
+    }
+
+    async fn client(&self, client: usize) -> Result<()> {
+        let ((server, seconds), url) = (CLIENTS[client], self.api.url(""));
+        let mut caller = self.space.caller(server)?;
+        while !self.stopped.get() {
+            let (id, began) = (unique(""), Instant::now());
+            let code = format!(
+                "import subprocess; subprocess.Popen({ORPHAN:?}.split())
+tell = lambda step: http(f'{url}/{server}/{id}/{{step}}', 'POST', {{'Authorization': 'Bearer ' + os.environ['TOKEN']}})['status']
+result = [count()['memory'], tell('begin'), time.sleep({seconds}), tell('end')]"
+            );
+            let ending = match tokio::time::timeout(GIVE_UP, caller.run(&code)).await {
+                Ok(Ok(answer)) => match &*answer.outcome() {
+                    "ok" if answer.json()? == json!([1, 200, null, 200]) => Ending::Answered,
+                    "refused" | "failed" | "timeout" => Ending::Refused(answer.text()),
+                    "indeterminate" => Ending::Indeterminate(answer.text()),
+                    _ => Ending::Wrong(answer.text()),
+                },
+                Ok(Err(error)) if error.to_string().starts_with("503") || is_unconnected(&error) => {
+                    Ending::Refused(format!("{error:#}"))
+                }
+                Ok(Err(error)) => Ending::Cut(format!("{error:#}")),
+                Err(_) => Ending::Silent,
+            };
+            if matches!(ending, Ending::Cut(_) | Ending::Silent) {
+                caller = caller.again();
+            }
+            self.calls.borrow_mut().push(Call { id, client, began, ended: Instant::now(), ending });
+            tokio::time::sleep(PAUSE).await;
+        }
+        Ok(())
+    }
+
+    /// Holds what the callers were told against what the sink saw and what still runs.
+    pub async fn check(&self) -> Result<()> {
+        crate::eventually(async || {
+            crate::holds!(!node::all().any(|process| process.command() == ORPHAN), "a copy outlived its call")
+        })
+        .await?;
+        let (received, mut seen) = (self.api.received(), BTreeMap::<&str, u32>::new());
+        received.iter().for_each(|request| *seen.entry(&request.target).or_default() += 1);
+        ensure!(seen.values().all(|count| *count == 1), "the sink saw a request twice");
+        for call in self.calls.borrow().iter() {
+            let steps = ["begin", "end"]
+                .map(|step| seen.contains_key(&*format!("/{}/{}/{step}", CLIENTS[call.client].0, call.id)));
+            let is_true = match call.ending {
+                Ending::Answered => steps == [true; 2],
+                Ending::Refused(_) => steps == [false; 2],
+                Ending::Indeterminate(_) | Ending::Cut(_) | Ending::Silent => true,
+                Ending::Wrong(_) => false,
+            };
+            ensure!(is_true, "the sink saw {steps:?} of {call:?}");
+        }
+        let limited: Vec<_> = received.iter().filter_map(|request| request.target.strip_prefix("/limited/")).collect();
+        let overlap =
+            limited.windows(2).find(|pair| pair[1].strip_suffix("end").is_some_and(|id| !pair[0].starts_with(id)));
+        ensure!(overlap.is_none(), "two calls overlapped in spite of maxConcurrent: {overlap:?}");
+        Ok(())
+    }
+}
+
+fn is_unconnected(error: &anyhow::Error) -> bool {
+    use std::io::ErrorKind::{ConnectionRefused, HostUnreachable};
+    error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| matches!(error.kind(), ConnectionRefused | HostUnreachable))
+}

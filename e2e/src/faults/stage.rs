@@ -1,0 +1,239 @@
+//! Three servers on two nodes, and each thing that is done to them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::load::Load;
+use crate::cluster::{self, SYSTEM, kubectl, name, run};
+use crate::install::{helm, installation, settled};
+use crate::servers::{probe, with};
+use crate::{Reply, Space, StandIn, eventually, holds, items, node, text, unique};
+
+const SERVERS: [&str; 3] = ["forked", "podded", "limited"];
+/// The node that suffers. The tests' own traffic to Services passes the other.
+const VICTIM: &str = "node2";
+
+pub struct Stage {
+    pub space: Space,
+    pub api: StandIn,
+    /// Helm's words for the installation as it was found, and with two of everything.
+    single: String,
+    double: String,
+}
+
+fn is_on_victim(pod: &Value) -> bool {
+    pod["spec"]["nodeName"] == VICTIM
+}
+
+async fn leader() -> Result<Value> {
+    let lease =
+        cluster::get(&format!("/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/germline-controller")).await?;
+    cluster::get(&format!("/api/v1/namespaces/{SYSTEM}/pods/{}", text(&lease["spec"]["holderIdentity"]))).await
+}
+
+async fn kill(process: Option<node::Process>) -> Result<()> {
+    signal("-KILL", process).await
+}
+
+async fn signal(signal: &str, process: Option<node::Process>) -> Result<()> {
+    run("kill", &[signal, &process.context("there is no such process")?.field("status", "Pid")], "").await.map(drop)
+}
+
+/// Kills a component's first process on the victim.
+async fn kill_component(component: &str, program: &str) -> Result<()> {
+    let pod = cluster::component(component).await?.into_iter().find(is_on_victim).context("it has no pod there")?;
+    let is_it = |process: &node::Process| {
+        let command = process.command();
+        command.starts_with(program) && !command.contains("--probe") && !command.contains("--lease")
+    };
+    kill(node::processes(&pod).into_iter().find(is_it)).await?;
+    let restarts = |pod: &Value| {
+        items(&pod["status"]["containerStatuses"]).iter().filter_map(|one| one["restartCount"].as_u64()).sum::<u64>()
+    };
+    eventually(async || {
+        holds!(
+            cluster::component(component)
+                .await?
+                .iter()
+                .any(|now| name(now) == name(&pod) && restarts(now) > restarts(&pod))
+        )
+    })
+    .await
+}
+
+/// A daemon of this cluster, known by the log that it writes.
+fn daemon(program: &str, log: &std::path::Path) -> Option<node::Process> {
+    node::all().find(|process| {
+        process.command().starts_with(program)
+            && std::fs::read_link(process.0.join("fd/2")).is_ok_and(|file| file == log)
+    })
+}
+
+impl Stage {
+    pub async fn set() -> Result<Self> {
+        kubectl(&format!("get node {VICTIM}")).await.context("this needs `e2e/cluster up --nodes 2`")?;
+        let single = installation().await?.1;
+        let double = format!("{single} --set controller.replicas=2,gateway.replicas=2");
+        helm(&double).await?;
+        settled().await?;
+        let space = Space::new("faults").await?;
+        let api = StandIn::start(&space, "api", |_| Reply::new("ok")).await?;
+        space.secret("api", "first").await?;
+        let stage = Self { space, api, single, double };
+        stage.declare("1").await?;
+        for server in SERVERS {
+            let pods = stage.space.pods(server, "germline").await?;
+            ensure!(
+                pods.iter().filter(|pod| is_on_victim(pod)).count() == 1,
+                "the germlines of {server} are not spread"
+            );
+        }
+        Ok(stage)
+    }
+
+    pub async fn clear(self) -> Result<()> {
+        helm(&self.single).await.map(drop)
+    }
+
+    async fn declare(&self, version: &str) -> Result<()> {
+        for server in SERVERS {
+            let sink =
+                with(self.api.sink(""), if server == "limited" { json!({"maxConcurrent": 1}) } else { json!({}) });
+            let spec = probe(json!({
+                "isolation": if server == "podded" { "Pod" } else { "Process" }, "replicas": 2, "pool": {"warm": 2},
+                "timeout": "15s", "sinks": [sink], "env": [{"name": "VERSION", "value": version}],
+            }));
+            self.space.declare(server, spec).await?;
+        }
+        self.is_whole().await
+    }
+
+    /// Waits until all components and germlines are back.
+    pub async fn is_whole(&self) -> Result<()> {
+        settled().await?;
+        for server in SERVERS {
+            self.space.condition(server, "Ready", "Serving").await?;
+            eventually(async || holds!(self.space.pods(server, "germline").await?.len() == 2)).await?;
+        }
+        Ok(())
+    }
+
+    /// Puts one of everything on the victim, and there the leading controller and the node that admits `limited`'s calls.
+    pub async fn aim(&self) -> Result<()> {
+        let components =
+            ["controller", "gateway"].map(|component| (SYSTEM, format!("app.kubernetes.io/component={component}")));
+        let germlines = SERVERS
+            .map(|server| (&*self.space.name, format!("germline.dev/server={server},germline.dev/role=germline")));
+        let replace = async |namespace: &str, pod: &str| {
+            kubectl(&format!("delete pod -n {namespace} {pod}")).await?;
+            self.is_whole().await
+        };
+        for (namespace, selector) in components.into_iter().chain(germlines) {
+            eventually(async || match &cluster::pods(namespace, &selector).await?[..] {
+                [one, other] if is_on_victim(one) != is_on_victim(other) => Ok(()),
+                pods => replace(namespace, &name(&pods[0])).await.and(holds!(false, "{selector} is not spread")),
+            })
+            .await?;
+        }
+        eventually(async || {
+            let leader = leader().await?;
+            if !is_on_victim(&leader) {
+                // Its successor may win the race.
+                replace(SYSTEM, &name(&leader)).await?;
+            }
+            holds!(is_on_victim(&leader) && !cluster::component("controller").await?.iter().all(is_on_victim))
+        })
+        .await?;
+        eventually(async || {
+            let pod = self.space.caller("limited")?.run("").await?.pod();
+            let pod = self.space.get("api/v1", &format!("pods/{pod}")).await?;
+            if !is_on_victim(&pod) {
+                let germline = self.space.pods("limited", "germline").await?.into_iter().find(|pod| !is_on_victim(pod));
+                replace(&self.space.name, &name(&germline.context("no germline")?)).await?;
+            }
+            holds!(is_on_victim(&pod))
+        })
+        .await?;
+        self.is_whole().await
+    }
+
+    pub async fn inflict(&self, fault: &str, load: &Load<'_>) -> Result<()> {
+        match fault {
+            "controller" => {
+                // Stopped, so that it neither resigns nor comes back under its old name.
+                let old = leader().await?;
+                signal("-STOP", node::processes(&old).pop()).await?;
+                kubectl(&format!("delete pod -n {SYSTEM} {} --force", name(&old))).await?;
+                eventually(async || holds!(name(&leader().await?) != name(&old))).await
+            }
+            "gateway" => kill_component(fault, "/usr/local/bin/germline").await,
+            "broker" => kill_component("node", "/usr/local/bin/germline").await,
+            "cloner" => kill_component("node", "germline-cloner").await,
+            "germline" => {
+                let pods = cluster::pods(&self.space.name, "germline.dev/role=germline").await?;
+                for pod in pods.iter().filter(|pod| is_on_victim(pod)) {
+                    kill(node::process(pod, "/.germline").ok()).await?;
+                }
+                futures::future::try_join_all(
+                    pods.iter().filter(|pod| is_on_victim(pod)).map(async |pod| self.space.gone(&name(pod)).await),
+                )
+                .await
+                .map(drop)
+            }
+            "containerd" => {
+                let log = cluster::home(&format!("cluster/log/{VICTIM}-containerd"))?;
+                kill(daemon("containerd --config", &log)).await?;
+                tokio::time::sleep(Duration::from_secs(10)).await;
+                holds!(daemon("containerd --config", &log).is_some())
+            }
+            "apiserver" => {
+                let log = cluster::home("cluster/log/kube-apiserver")?;
+                std::fs::write(log.with_extension("stopped"), "")?;
+                kill(daemon("kube-apiserver", &log)).await?;
+                tokio::time::sleep(Duration::from_secs(30)).await;
+                std::fs::remove_file(log.with_extension("stopped"))?;
+                eventually(async || kubectl("get --raw /readyz").await).await.map(drop)
+            }
+            "partition" => {
+                run("ip", &["link", "set", VICTIM, "down"], "").await?;
+                let served = load.is_served().await;
+                run("ip", &["link", "set", VICTIM, "up"], "").await?;
+                served?;
+                kubectl(&format!("wait node/{VICTIM} --for=condition=Ready --timeout=2m")).await.map(drop)
+            }
+            "drain" => {
+                let drained = kubectl(&format!("drain {VICTIM} --ignore-daemonsets --timeout=3m")).await;
+                let served = self.is_whole().await;
+                kubectl(&format!("uncordon {VICTIM}")).await.and(drained).and(served)
+            }
+            "edit" => self.declare(&unique("")).await,
+            "rotation" => self.rotate().await,
+            _ => helm(&format!("{} --set logLevel=warn", self.double)).await.map(drop),
+        }
+    }
+
+    /// Replaces the sink's secret and the components' CA, and then makes the gateways connect anew.
+    async fn rotate(&self) -> Result<()> {
+        let (secret, file) =
+            (unique("secret"), "/api/v1/namespaces/germline-system/secrets/germline-controller-tls-gateway");
+        let old = cluster::get(file).await?["data"]["ca.crt"].take();
+        self.space.secret("api", &secret).await?;
+        kubectl(&format!("delete secret -n {SYSTEM} germline-controller-tls-ca")).await?;
+        eventually(async || holds!(cluster::get(file).await?["data"]["ca.crt"] != old)).await?;
+        // A changed pod makes its kubelet refresh its volumes at once. Some pods are gone by then.
+        for namespace in [SYSTEM, &self.space.name] {
+            let _ = kubectl(&format!("annotate pods -n {namespace} --all --overwrite {}", unique("changed="))).await;
+        }
+        for server in SERVERS {
+            eventually(async || {
+                let last =
+                    self.api.received().into_iter().rfind(|request| request.target.starts_with(&format!("/{server}/")));
+                holds!(last.is_some_and(|request| request.header("authorization").ends_with(&secret)))
+            })
+            .await?;
+        }
+        kubectl(&format!("rollout restart -n {SYSTEM} deployment/germline-gateway")).await.map(drop)
+    }
+}

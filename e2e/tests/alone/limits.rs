@@ -1,0 +1,147 @@
+//! One installation with low limits, two watched namespaces and traces.
+
+use anyhow::{Context, Result};
+use germline_e2e::cluster::{self, SYSTEM, kubectl};
+use germline_e2e::install::settled;
+use germline_e2e::servers::probe;
+use germline_e2e::{Reply, Space, StandIn, eventually, holds, text, unique};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use prost::Message;
+use serde_json::json;
+
+use crate::{helm, installation};
+
+#[tokio::test]
+async fn the_charts_values_for_limits_namespaces_and_traces_work_together() -> Result<()> {
+    let (loud, quiet, unwatched) = tokio::try_join!(Space::new("loud"), Space::new("quiet"), Space::new("unwatched"))?;
+    let (api, collector) = (
+        StandIn::start(&quiet, "api", |_| Reply::new("ok")).await?,
+        StandIn::start(&quiet, "otlp", |_| Reply::new("")).await?,
+    );
+    let cas = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": quiet.name}, "data": {"ca.crt": collector.ca}});
+    cluster::run("kubectl", &["create", "-n", SYSTEM, "-f", "-"], &cas.to_string()).await?;
+    let install = installation().await?.1;
+    let values = [
+        format!("watchNamespaces={{{},{}}}", loud.name, quiet.name),
+        format!(
+            "gateway.tracing.endpoint={}/,gateway.tracing.ratio=0,egress.caBundle.configMapName={}",
+            collector.url(""),
+            quiet.name
+        ),
+        "node.podBudget=4,gateway.callsPerSecond=3,egress.maxSentMiB=1,node.criSocket=/run/containerd/containerd.sock"
+            .into(),
+    ];
+    helm(&format!("{install} --set {}", values.join(" --set "))).await?;
+    settled().await?;
+
+    unwatched.declare("probe", probe(json!({}))).await?;
+    namespaces_share_the_budget(&loud, &quiet, &api).await?;
+    a_copy_sends_no_more_than_the_cap(&quiet, &api).await?;
+    a_trace_runs_from_the_caller_to_the_copy_and_holds_no_data(&quiet, &api, &collector).await?;
+    each_caller_has_a_rate(&quiet).await?;
+    assert!(cluster::pods(&unwatched.name, "").await?.is_empty());
+    let may_create = async |space: &Space| {
+        space
+            .kubectl(&format!("auth can-i create pods --as=system:serviceaccount:{SYSTEM}:germline-controller"))
+            .await
+            .is_ok()
+    };
+    assert_eq!([may_create(&quiet).await, may_create(&unwatched).await], [true, false]);
+
+    drop((loud, quiet, unwatched));
+    kubectl(&format!("delete -n {SYSTEM} configmap/{}", text(&cas["metadata"]["name"]))).await?;
+    helm(&install).await?;
+    settled().await
+}
+
+async fn namespaces_share_the_budget(loud: &Space, quiet: &Space, api: &StandIn) -> Result<()> {
+    loud.serve("probe", probe(json!({"pool": {"warm": 10}}))).await?;
+    loud.warm("probe", 4).await?;
+    assert!(loud.condition("probe", "Degraded", "SpecPartlyUnusable").await?.contains("lowers pool.warm to 4"));
+    quiet.secret("api", "a-secret").await?;
+    quiet.serve("probe", probe(json!({"pool": {"warm": 3}, "sinks": [api.sink("")]}))).await?;
+    tokio::try_join!(loud.warm("probe", 2), quiet.warm("probe", 2))?;
+
+    // Each pool needs one pod, so the fifth finds none.
+    for name in ["second", "third"] {
+        loud.serve(name, probe(json!({}))).await?;
+    }
+    loud.declare("fourth", probe(json!({}))).await?;
+    loud.stalled("fourth", "NodeFull", "node.podBudget").await?;
+    loud.kubectl("delete germlinetools --all").await?;
+    quiet.warm("probe", 3).await
+}
+
+async fn a_copy_sends_no_more_than_the_cap(space: &Space, api: &StandIn) -> Result<()> {
+    let chunked = |chunks| {
+        format!("result = http({:?}, 'POST', body=iter([bytes(1 << 16)] * {chunks})).get('status')", api.url(""))
+    };
+    assert_eq!(space.caller("probe")?.run(&chunked(15)).await?.json()?, 200);
+    assert_eq!(space.caller("probe")?.run(&chunked(64)).await?.denied(), ["size"]);
+    assert!(api.received().iter().all(|request| request.body.len() <= 1 << 20));
+    Ok(())
+}
+
+async fn a_trace_runs_from_the_caller_to_the_copy_and_holds_no_data(
+    space: &Space,
+    api: &StandIn,
+    collector: &StandIn,
+) -> Result<()> {
+    let (trace, parent, canary) = ("ab".repeat(16), "cd".repeat(8), unique("canary"));
+    let code = format!(
+        "http({:?}, 'POST', body='{canary}'); connects('{canary}.example', 443); result = '{canary}'",
+        api.url("")
+    );
+    let mut caller = space
+        .caller("probe")?
+        .token(&space.account("traced").await?)
+        .with("traceparent", &format!("00-{trace}-{parent}-01"));
+    let answer = eventually(async || caller.run(&code).await).await?;
+    let spans: Vec<Span> = eventually(async || {
+        let request =
+            collector.received().pop().filter(|request| request.target == "/v1/traces").context("no export")?;
+        let resource =
+            ExportTraceServiceRequest::decode(&request.body[..])?.resource_spans.pop().context("no spans")?;
+        Ok(resource.scope_spans.into_iter().flat_map(|scope| scope.spans).collect())
+    })
+    .await?;
+    let [queue, copy, call] = &spans[..] else { panic!("{spans:#?}") };
+    assert_eq!([&queue.name, &copy.name, &call.name], ["queue", "copy api", "tools/call run"]);
+    assert!(
+        spans
+            .iter()
+            .all(|span| hex::encode(&span.trace_id) == trace && span.start_time_unix_nano <= span.end_time_unix_nano)
+    );
+    assert_eq!(
+        [hex::encode(&call.parent_span_id), hex::encode(&copy.parent_span_id)],
+        [parent, hex::encode(&call.span_id)]
+    );
+    assert!(format!("{copy:?}").contains(&answer.pod()) && answer.text().contains(&canary));
+    assert!(collector.received().iter().all(|request| !request.bytes().contains(&canary)));
+    assert!(api.received().iter().all(|request| !request.bytes().contains(&trace)));
+    Ok(())
+}
+
+async fn each_caller_has_a_rate(space: &Space) -> Result<()> {
+    let (mut other, call) = (space.caller("probe")?.token(&space.account("other").await?), json!({"name": "unknown"}));
+    eventually(async || other.tools().await).await?;
+    let mut flood = space.caller("probe")?;
+    let refused = eventually(async || {
+        for number in 0..20 {
+            let events =
+                flood.again().with("germline-user", &number.to_string()).begin("tools/call", call.clone()).await?;
+            if events.status == 429 {
+                return holds!(events.headers["retry-after"] == "1").and(events.all().await);
+            }
+        }
+        anyhow::bail!("no call was refused")
+    })
+    .await?;
+    assert!(
+        text(&refused[0]["error"]["message"]).contains("3 calls a second")
+            && refused[0]["error"]["data"]["germline.dev/receipt"].is_string()
+    );
+    assert_eq!(other.run("result = 1").await?.json()?, 1);
+    eventually(async || flood.run("result = 1").await?.json()).await.map(drop)
+}

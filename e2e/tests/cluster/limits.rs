@@ -1,0 +1,92 @@
+//! The caps on a copy, quotas, and evictions.
+
+use anyhow::Result;
+use germline_e2e::cluster::{self, name};
+use germline_e2e::servers::probe;
+use germline_e2e::{Reply, Space, Way, eventually, holds, in_ways, node};
+use serde_json::json;
+
+use crate::{Sinked, assert_has, ok};
+
+#[tokio::test]
+async fn a_copy_that_passes_a_cap_is_told_which() -> Result<()> {
+    let mut test = Sinked::start("caps", "", json!({}), ok).await?;
+    let huge = test.run("result = http(API, 'POST', {'Content-Length': str(5 << 30)}, b'x')").await?;
+    assert_has(&huge.text(), &["403", "egress.maxSentMiB"]);
+    assert_eq!((huge.denied(), test.api.received().len()), (vec!["size".into()], 0));
+
+    let many = format!(
+        "held = [socket.create_connection(({:?}, 443)) for _ in range(66)]; result = len(held[-1].recv(1))",
+        test.api.host
+    );
+    let many = test.run(&many).await?;
+    assert_eq!((many.json()?, many.denied()), (json!(0), vec!["connections".into()]));
+
+    let flood = |stream| format!("for _ in range(300): {stream}.write('x' * (1 << 20) + '\\n'); {stream}.flush()");
+    assert_has(&test.run(&flood("sys.stderr")).await?.text(), &["closed it after 256 MiB"]);
+    assert_has(&test.run(&flood("sys.stdout")).await?.text(), &["more than 256 MiB to stdout"]);
+    assert_has(&test.run("open('/tmp/big', 'wb').write(bytes(513 << 20))").await?.text(), &["No space left"]);
+
+    test.space.warm("probe", 1).await?;
+    let cgroups = node::process(&test.space.pods("probe", "copy").await?[0], "python3")?.read("cgroup");
+    let own = cgroups.lines().find_map(|line| Some(format!("pids{}", line.split_once(":pids:")?.1)));
+    let folder = own.or_else(|| Some(cgroups.trim().strip_prefix("0::")?.into())).unwrap_or_default();
+    assert_eq!(std::fs::read_to_string(format!("/sys/fs/cgroup/{folder}/pids.max"))?, "4096\n");
+    Ok(())
+}
+
+in_ways!(an_evicted_pod_finishes_its_call_and_then_goes: PROCESS_FORK, POD_RESTORE);
+async fn an_evicted_pod_finishes_its_call_and_then_goes(way: Way) -> Result<()> {
+    let mut test = Sinked::of(way, "evicted", "", json!({"timeout": "10m"}), ok).await?;
+    let code = test.code("http(API); time.sleep(6); result = http(API)['status']");
+    let evict = async {
+        eventually(async || holds!(!test.api.received().is_empty())).await?;
+        test.space.kubectl("delete pod -l germline.dev/role=copy --wait=false").await
+    };
+    let (answer, _) = tokio::try_join!(test.caller.run(&code), evict)?;
+    assert_eq!(answer.json()?, 200);
+    // Long before its grace period, which is the timeout, is over.
+    test.space.gone(&answer.pod()).await
+}
+
+#[tokio::test]
+async fn a_quota_shows_in_status_refuses_calls_and_leaves_no_failing_pods() -> Result<()> {
+    let space = Space::new("quota").await?;
+    let quota = async |pods: &str| {
+        space.apply(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "pods"}, "spec": {"hard": {"pods": pods}}})).await?;
+        eventually(async || holds!(space.get("api/v1", "resourcequotas/pods").await?["status"]["hard"]["pods"] == pods))
+            .await
+    };
+    quota("1").await?;
+    space.declare("probe", probe(json!({}))).await?;
+    space.stalled("probe", "WriteRefused", "exceeded quota").await?;
+    let pods = async || anyhow::Ok(cluster::pods(&space.name, "").await?.iter().map(name).collect::<Vec<_>>());
+    let before = pods().await?;
+    eventually(async || {
+        let answer = space.caller("probe")?.run("").await?;
+        holds!(answer.outcome() == "refused" && answer.text().contains("exceeded quota"), "{answer:?}")
+    })
+    .await?;
+    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+    assert_eq!((before.len(), &before), (1, &pods().await?));
+
+    quota("3").await?;
+    space.condition("probe", "Ready", "Serving").await?;
+    assert_eq!(eventually(async || space.caller("probe")?.run("result = 1").await?.json()).await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_namespace_is_served_while_anothers_sink_stalls_and_its_queue_is_full() -> Result<()> {
+    let stall = |_: &germline_e2e::Received| Reply::stream(futures::stream::pending());
+    let (stuck, mut other) = tokio::try_join!(
+        Sinked::of(Way::PROCESS_FORK, "stalled", "", json!({"pool": {"warm": 1, "max": 1}}), stall),
+        Sinked::of(Way::PROCESS_FORK, "neighbour", "", json!({}), ok),
+    )?;
+    let code = stuck.code("urllib.request.urlopen(API).read()");
+    let flood = (0..70).map(|_| Box::pin(async { stuck.caller.again().run(&code).await }));
+    let (refused, _, _waiting) = futures::future::select_all(flood).await;
+    assert_has(&refused?.text(), &["64 calls already wait"]);
+    assert_eq!(other.run("result = http(API)['body']").await?.json()?, "ok");
+    Ok(())
+}

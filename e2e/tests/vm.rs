@@ -1,0 +1,90 @@
+//! The cloner on cgroup v2 with AppArmor. `e2e/vm` boots the node that these tests need, and runs them.
+
+use anyhow::{Context, Result};
+use germline_e2e::cluster::{self, SYSTEM, name, run, variable};
+use germline_e2e::servers::{PROBE_NODE, probe, with};
+use germline_e2e::{Reply, Space, StandIn, Way, eventually, holds, in_ways, text};
+use serde_json::{Value, json};
+
+const LABEL: &str = "cri-containerd.apparmor.d (enforce)";
+
+fn on_vm(more: Value) -> Value {
+    let place = json!({"nodeSelector": {"kubernetes.io/hostname": "vm"}, "tolerations": [{"key": "emulated", "operator": "Exists"}]});
+    with(probe(place), more)
+}
+
+/// Runs a script in the cloner's container, which sees the node.
+async fn on_node(script: &str) -> Result<String> {
+    let pod = cluster::component("node").await?.into_iter().find(|pod| pod["spec"]["nodeName"] == "vm");
+    run(
+        "kubectl",
+        &["exec", "-n", SYSTEM, &name(&pod.context("run this with e2e/vm")?), "-c", "cloner", "--", "sh", "-c", script],
+        "",
+    )
+    .await
+}
+
+/// Declares a server, and fails as soon as it stalls.
+async fn serve(space: &Space, spec: Value) -> Result<germline_e2e::Caller> {
+    space.declare("probe", spec).await?;
+    tokio::select! {
+        ready = space.condition("probe", "Ready", "Serving") => ready.and(space.caller("probe")),
+        Ok(why) = eventually(async || {
+            let status = space.status("probe").await?;
+            holds!(status["conditions"][2]["status"] == "True").map(|()| text(&status["conditions"][2]["message"]))
+        }) => anyhow::bail!(why),
+    }
+}
+
+in_ways!(a_copy_is_fresh_labelled_limited_and_killed: all);
+async fn a_copy_is_fresh_labelled_limited_and_killed(way: Way) -> Result<()> {
+    let space = Space::of(way, "vm").await?;
+    let api = StandIn::start(&space, "api", |_| Reply::new("ok")).await?;
+    space.secret("api", "a-secret").await?;
+    let mut caller =
+        serve(&space, on_vm(json!({"sinks": [api.sink("")], "resources": {"limits": {"memory": "128Mi"}}}))).await?;
+
+    let code = format!(
+        "import subprocess; subprocess.Popen(['sleep', '4321']); read = lambda name: open('/proc/self/' + name).read().strip()
+result = [count(), read('attr/current'), http({:?}, headers={{'Authorization': os.environ['TOKEN']}})['status'], read('cgroup'), os.urandom(8).hex()]",
+        api.url("")
+    );
+    let (first, second) = (caller.run(&code).await?.json()?, caller.run(&code).await?.json()?);
+    for result in [&first, &second] {
+        assert_eq!(json!([result[0], result[1], result[2]]), json!([{"memory": 1, "files": [1, 1]}, LABEL, 200]));
+        let cgroup = text(&result[3]);
+        assert!(
+            cgroup.starts_with("0::/kubepods")
+                && cgroup.contains(".slice/") == (variable("GERMLINE_CGROUP_DRIVER")? == "systemd"),
+            "{cgroup}"
+        );
+    }
+    assert!(first[4] != second[4] && api.received()[0].header("authorization") == "a-secret");
+    let orphans = "cat /host/proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -c 'sleep 432[1]' || true";
+    eventually(async || holds!(on_node(orphans).await?.trim() == "0")).await?;
+
+    let greedy = caller.run("kept = [os.urandom(1 << 10) * 1024 for _ in range(200)]").await?;
+    assert!(greedy.outcome() == "failed" && greedy.text().contains("memory"), "{greedy:?}");
+    let cgroup = caller.run("result = open('/proc/self/cgroup').read().strip()[3:]; time.sleep(8)");
+    let limits = eventually(async || {
+        let limits = on_node("for pid in $(grep -ls /opt/prob[e].py /host/proc/[0-9]*/cmdline); do cat /host/cgroup$(cut -c4- ${pid%/*}/cgroup)/pids.max; done").await?;
+        holds!(limits.lines().any(|limit| limit == if way.shares_pods() { "512" } else { "4096" }), "{limits}")
+    });
+    tokio::try_join!(cgroup, limits)?.0.json()?;
+
+    space.kubectl("delete germlinetool probe").await?;
+    let left =
+        "find /host/cgroup -name 'germline-*' -type d; grep -ls /opt/prob[e].py /host/proc/[0-9]*/cmdline || true";
+    eventually(async || holds!(on_node(left).await?.is_empty(), "{}", on_node(left).await?)).await
+}
+
+#[tokio::test]
+async fn every_thread_of_a_forked_node_server_has_the_label() -> Result<()> {
+    let space = Space::of(Way::PROCESS_FORK, "vm").await?;
+    let mut caller = serve(&space, on_vm(json!({"command": PROBE_NODE}))).await?;
+    let code = "const fs = require('fs'); return fs.readdirSync('/proc/self/task').map(task => fs.readFileSync(`/proc/self/task/${task}/attr/current`, 'utf8').trim())";
+    let labels = caller.run(code).await?.json()?;
+    let labels = germline_e2e::items(&labels);
+    assert!(labels.len() > 1 && labels.iter().all(|label| label == LABEL), "{labels:?}");
+    space.kubectl("delete germlinetool probe").await.map(drop)
+}
