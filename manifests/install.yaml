@@ -2626,7 +2626,24 @@ rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [invoke]}
 ---
 # Source: germline/templates/rbac.yaml
-# An admission policy confines the writes to objects that are labelled as a server's.
+# An admission policy confines these writes to objects that are labelled as a server's.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-controller-writes
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinetools/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, patch, delete]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+---
+# Source: germline/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -2640,11 +2657,8 @@ rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [list, watch]}
   - {apiGroups: [germline.dev], resources: [germlinepolicies], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-  - {apiGroups: [germline.dev], resources: [germlinetools/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [pods, configmaps], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   # To resolve endpoints that name a Service, and to know the addresses that no endpoint may have.
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
@@ -2666,6 +2680,49 @@ rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+# Source: germline/templates/user-roles.yaml
+# Bind it in a namespace to let a caller invoke all servers there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-invoker
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: roles
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [invoke]}
+---
+# Source: germline/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-edit
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: roles
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinetools, germlinetools/scale], verbs: [get, list, watch, create, update, patch, delete, deletecollection]}
+---
+# Source: germline/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-view
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: roles
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinetools, germlinetools/scale], verbs: [get, list, watch]}
+
 ---
 # Source: germline/templates/cli.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2712,6 +2769,20 @@ subjects:
 ---
 # Source: germline/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: germline-controller-writes
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: germline-controller-writes}
+subjects:
+  - {kind: ServiceAccount, name: germline-controller, namespace: "germline-system"}
+---
+# Source: germline/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: germline-controller
@@ -2733,7 +2804,9 @@ rules:
     verbs: [get, update]
   - {apiGroups: [""], resources: [secrets], resourceNames: [germline-receipt-key], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [germline-receipt-keys], verbs: [get, update]}
-  # The owner of those Secrets.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [germline-controller], verbs: [get, update]}
+  # The owner of the Secrets and the Lease.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [germline-controller], verbs: [get]}
 ---
 # Source: germline/templates/rbac.yaml
@@ -2859,13 +2932,13 @@ spec:
         kubectl.kubernetes.io/default-container: broker
     spec:
       enableServiceLinks: false
-      # Neither container talks to the API server.
-      automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 100
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
-        - operator: Exists
+      - operator: Exists
+      # Neither container talks to the API server.
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 100
       containers:
         - name: broker
           image: "germline:0.1.0"
@@ -2892,6 +2965,7 @@ spec:
           args:
             - broker
             - --queue-length=64
+            - --namespace-queue-length=256
             - --queue-timeout=30
             - --log-level=info
           ports:
@@ -2908,7 +2982,7 @@ spec:
         - name: cloner
           image: "germline:0.1.0"
           imagePullPolicy: IfNotPresent
-          command: [germline-cloner]
+          command: [germline-cloner, --find-cri-socket]
           securityContext:
             privileged: true
             runAsUser: 0
@@ -2926,7 +3000,6 @@ spec:
             - {name: socket, mountPath: /run/germline}
             - {name: criu, mountPath: /run/criu}
             - {name: checkpoints, mountPath: /var/lib/germline}
-            - {name: cri, mountPath: /host/cri.sock}
             - {name: proc, mountPath: /host/proc}
             - {name: cgroups, mountPath: /host/cgroup}
       volumes:
@@ -2939,8 +3012,6 @@ spec:
           emptyDir: {medium: Memory}
         - name: checkpoints
           emptyDir: {}
-        - name: cri
-          hostPath: {path: "/run/containerd/containerd.sock", type: Socket}
         - name: proc
           hostPath: {path: /proc, type: Directory}
         - name: cgroups
@@ -2959,8 +3030,8 @@ metadata:
     app.kubernetes.io/instance: germline
     app.kubernetes.io/version: "0.1.0"
 spec:
-  # There is no leader election, so there are never two.
   replicas: 1
+  # Two releases never run side by side, since an earlier one may hold no election.
   strategy: {type: Recreate}
   selector:
     matchLabels:
@@ -3002,10 +3073,16 @@ spec:
           args:
             - controller
             - --deployment=germline-controller
+            - --elect-as=$(POD_NAME)
+            - --pod-budget=80
+            - --max-sent-mib=4096
             - --gateway-url=http://germline-gateway.germline-system.svc.cluster.local
             - --cluster-domain=cluster.local
             - --log-level=info
             - "--node-label=kubernetes.io/os=linux"
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
           ports:
             - {name: metrics, containerPort: 9090}
           resources:
@@ -3041,7 +3118,6 @@ spec:
     spec:
       enableServiceLinks: false
       serviceAccountName: germline-gateway
-      # Time for a queued call with the default timeout to finish.
       terminationGracePeriodSeconds: 100
       containers:
         - name: gateway
@@ -3069,6 +3145,7 @@ spec:
           args:
             - gateway
             - --log-level=info
+            - --calls-per-second=1000
           ports:
             - {name: mcp, containerPort: 8080}
             - {name: metrics, containerPort: 9090}
