@@ -22,9 +22,10 @@ async fn a_copy_that_passes_a_cap_is_told_which() -> Result<()> {
     let many = test.run(&many).await?;
     assert_eq!((many.json()?, many.denied()), (json!(0), vec!["connections".into()]));
 
-    let flood = |stream| format!("for _ in range(300): {stream}.write('x' * (1 << 20) + '\\n'); {stream}.flush()");
-    assert_has(&test.run(&flood("sys.stderr")).await?.text(), &["closed it after 256 MiB"]);
-    assert_has(&test.run(&flood("sys.stdout")).await?.text(), &["more than 256 MiB to stdout"]);
+    let flood =
+        |stream| format!("try:\n while True: os.write({stream}, b'x' * (1 << 20) + b'\\n')\nfinally: os._exit(1)");
+    assert_has(&test.run(&flood(2)).await?.text(), &["closed it after 256 MiB"]);
+    assert_has(&test.run(&flood(1)).await?.text(), &["more than 256 MiB to stdout"]);
     assert_has(&test.run("open('/tmp/big', 'wb').write(bytes(513 << 20))").await?.text(), &["No space left"]);
 
     test.space.warm("probe", 1).await?;
