@@ -42,8 +42,9 @@ async fn a_copy_is_fresh_labelled_limited_and_killed(way: Way) -> Result<()> {
     let api = StandIn::start(&space, "api", |_| Reply::new("ok")).await?;
     space.secret("api", "a-secret").await?;
     let mut caller =
-        serve(&space, on_vm(json!({"sinks": [api.sink("")], "resources": {"limits": {"memory": "128Mi"}}}))).await?;
+        serve(&space, on_vm(json!({"pool": {"warm": 2}, "sinks": [api.sink("")], "resources": {"limits": {"memory": "128Mi"}}}))).await?;
 
+    space.warm("probe", 2).await?;
     let code = format!(
         "import subprocess; subprocess.Popen(['sleep', '4321']); read = lambda name: open('/proc/self/' + name).read().strip()
 result = [count(), read('attr/current'), http({:?}, headers={{'Authorization': os.environ['TOKEN']}})['status'], read('cgroup'), os.urandom(8).hex()]",
@@ -63,6 +64,7 @@ result = [count(), read('attr/current'), http({:?}, headers={{'Authorization': o
     let orphans = "cat /host/proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -c 'sleep 432[1]' || true";
     eventually(async || holds!(on_node(orphans).await?.trim() == "0")).await?;
 
+    space.warm("probe", 2).await?;
     let greedy = caller.run("kept = [os.urandom(1 << 10) * 1024 for _ in range(200)]").await?;
     assert!(greedy.outcome() == "failed" && greedy.text().contains("memory"), "{greedy:?}");
     let cgroup = caller.run("result = open('/proc/self/cgroup').read().strip()[3:]; time.sleep(8)");

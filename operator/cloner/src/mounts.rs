@@ -70,6 +70,8 @@ pub fn isolate() -> Result<()> {
         .step("make the lease's mounts private")?;
     rustix::mount::mount("proc", "/proc", "proc", MountFlags::empty(), None).step("mount the lease's /proc")?;
     rustix::mount::mount("stage", "/tmp", "tmpfs", MountFlags::empty(), c"mode=755").step("mount the lease's /tmp")?;
+    // CRIU looks here to learn that the kernel has AppArmor. A kernel with no security module lacks it.
+    let _ = rustix::mount::mount("securityfs", "/sys/kernel/security", "securityfs", MountFlags::empty(), None);
     [ROOT, EMPTY, scratch::PATH].into_iter().try_for_each(fs::create_dir).step("make the staging folders")
 }
 

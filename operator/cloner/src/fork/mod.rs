@@ -1,6 +1,6 @@
 //! Copy-on-write copies of a process that has threads, and that knows nothing of it.
 //!
-//! A restored process is frozen, and made to fork once, into a user namespace. That child is the *stem*: it has the
+//! A restored process is frozen, and made to fork once. That child joins a user namespace and is the *stem*: it has the
 //! server's memory, one thread, and the capabilities to make namespaces, and it runs only tables of system calls that
 //! the lease wrote. Each copy is a child of the stem. It gives up all that it would share with its siblings, gets the
 //! server's threads back, drops its capabilities, and only then runs the server's code.
@@ -8,7 +8,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | this one, `copy` | answer the broker: the lease's first thread forks, and each copy has a thread for the rest |
-//! | `stem`, `raise` | the steps that are taken once, and those for each copy |
+//! | `users`, `stem`, `raise` | the steps that are taken once, and those for each copy |
 //! | `trace`, `script` | have a process make system calls |
 //! | `threads`, `memory`, `descriptors`, `program`, `root`, `clock` | what a fork would lose or share, and its replacement |
 
@@ -23,6 +23,7 @@ mod script;
 mod stem;
 mod threads;
 mod trace;
+mod users;
 
 use std::io;
 use std::net::Shutdown;

@@ -1,8 +1,8 @@
 //! Makes a stem from a restored process, writes the tables for its children, and has it fork.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, IoSlice};
+use std::fs::File;
+use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
@@ -21,11 +21,10 @@ use super::raise::{Fork, Steps};
 use super::script::{self, Call, Script, Table, call};
 use super::threads::{self, Thread};
 use super::trace::{self, Tracer};
-use super::{open, refuse, root, take};
+use super::{open, root, take, users};
 use crate::cgroup::Cgroups;
 use crate::error::{Result, Step};
 use crate::place::Place;
-use crate::pod::User;
 use crate::scratch;
 use crate::stdio::Stdio;
 
@@ -58,17 +57,26 @@ impl Stem {
         // What the stem spends on its children must not count against one copy's part.
         place.pod.cgroups.lift()?;
         mappings.include().try_for_each(|call| tracer.call(process, instruction, call).map(drop))?;
-        if let Err(error) = tracer.call(process, instruction, call!(SYS_clone, CLONE_NEWUSER | CLONE_NEWNS)) {
-            return refuse(format!("may not make a user namespace on this node: {error}"));
-        }
+        tracer.call(process, instruction, call!(SYS_clone, 0))?;
         let pid = tracer.new_one()?;
-        map_ids(pid, &place.pod.user).step("map the stem's user")?;
 
         let memory = memory::open(pid)?;
         let code = tracer.call(pid, instruction, memory::map(PAGE, PROT_READ | PROT_EXEC))?;
         let room = tracer.call(pid, instruction, memory::map(script::ROOM, PROT_READ | PROT_WRITE))?;
         let mut script = Script::new(&memory, code, room)?;
         let mut make = |call| tracer.call(pid, code, call);
+        make(call!(SYS_close_range, 0, u32::MAX))?;
+        make(call!(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET, 0, script.words(&[0])))?;
+        let handle = open(pid)?;
+        let hatch = [take(&handle, 1)?, take(&handle, 0)?];
+        make(call!(SYS_close, 1))?;
+
+        let (receive, users) = (receive(&mut script), users::namespace(&place.pod.user)?);
+        script.store(&memory)?;
+        hand(&hatch, &[users.as_fd()]).step("hand the stem its user namespace")?;
+        make(receive)?;
+        make(call!(SYS_setns, 1, CLONE_NEWUSER))?;
+        make(call!(SYS_unshare, CLONE_NEWNS))?;
         let program = Program::loosen(pid, &memory, &mappings, &mut script, &mut make)?;
         mappings.expire_generators(pid, &memory)?;
         // It keeps its capabilities, but no copy can regain one.
@@ -77,11 +85,7 @@ impl Stem {
         })?;
 
         // The hatch stands at every number that the server uses, so a copy's new descriptors get none of those.
-        make(call!(SYS_close_range, 0, u32::MAX))?;
-        make(call!(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET, 0, script.words(&[0])))?;
-        let handle = open(pid)?;
-        let hatch = [take(&handle, 1)?, take(&handle, 0)?];
-        make(call!(SYS_close, 1))?;
+        make(call!(SYS_close_range, 1, u32::MAX))?;
         let used: BTreeSet<_> = descriptors.numbers().collect();
         used.range(1..).try_for_each(|number| make(call!(SYS_dup2, 0, *number)).map(drop))?;
         let (root, default, old) = (script.text("/"), script.words(&[0; 4]), script.words(&[0; 4]));
@@ -96,7 +100,7 @@ impl Stem {
         let mut free = (1..).filter(|number| !used.contains(number));
         let handed: Vec<_> = free.by_ref().take(3 + place.pod.cgroups.doors()?.len()).collect();
         let [proc, first, second] = std::array::from_fn(|_| free.next().expect("numbers do not run out"));
-        let (receive, leave) = (receive(&mut script), leave(&mut script, &handed[3..]));
+        let (receive, leave) = (script.table(&[receive]), leave(&mut script, &handed[3..]));
 
         let mut settle = vec![
             call!(SYS_chroot, script.text("/..")),
@@ -136,8 +140,11 @@ impl Stem {
     /// Does only what needs the stem, so that many copies can be raised at once.
     pub fn fork(&mut self, cgroups: &Cgroups, stdio: &Stdio) -> Result<Fork> {
         let (doors, mut tracer) = (cgroups.doors()?, Tracer::default());
-        self.hand(&stdio.process.iter().map(AsFd::as_fd).chain(doors.iter().map(AsFd::as_fd)).collect::<Vec<_>>())
-            .step("hand a fork its descriptors")?;
+        hand(
+            &self.hatch,
+            &stdio.process.iter().map(AsFd::as_fd).chain(doors.iter().map(AsFd::as_fd)).collect::<Vec<_>>(),
+        )
+        .step("hand a fork its descriptors")?;
         let child = tracer.run(self.pid, &self.clone)?;
         let pid = tracer.new_one()?;
         let mut prepare = || {
@@ -156,24 +163,23 @@ impl Stem {
     pub fn reap(&mut self, child: u64) {
         let _ = Tracer::default().call(self.pid, self.script.instruction, call!(SYS_wait4, child, 0, WNOHANG | __WALL));
     }
-
-    fn hand(&self, descriptors: &[BorrowedFd<'_>]) -> rustix::io::Result<usize> {
-        // A fork that failed may have left its own.
-        let _ = rustix::net::recv(&self.hatch[1], &mut [0], RecvFlags::DONTWAIT);
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_HANDED))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(descriptors));
-        rustix::net::sendmsg(&self.hatch[0], &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
-    }
 }
 
-fn receive(script: &mut Script) -> Table {
+fn hand(hatch: &[OwnedFd; 2], descriptors: &[BorrowedFd<'_>]) -> rustix::io::Result<usize> {
+    // A fork that failed may have left its own.
+    let _ = rustix::net::recv(&hatch[1], &mut [0], RecvFlags::DONTWAIT);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_HANDED))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(descriptors));
+    rustix::net::sendmsg(&hatch[0], &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
+}
+
+fn receive(script: &mut Script) -> Call {
     let space = [0; rustix::cmsg_space!(ScmRights(MAX_HANDED))];
     let (byte, control) = (script.bytes(&[0]), script.bytes(&space));
     // struct msghdr: no name, one struct iovec, the room for descriptors, and flags.
     let message = [0, 0, script.words(&[byte, 1]), 1, control, space.len() as u64, 0];
-    let call = call!(SYS_recvmsg, 0, script.words(&message), MSG_DONTWAIT);
-    script.table(&[call])
+    call!(SYS_recvmsg, 0, script.words(&message), MSG_DONTWAIT)
 }
 
 /// A copy joins its cgroups, and only then makes what they should pay for.
@@ -182,15 +188,6 @@ fn leave(script: &mut Script, doors: &[c_int]) -> Table {
     let namespaces = CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWTIME | CLONE_NEWUTS;
     calls.extend([call!(SYS_unshare, namespaces), call!(SYS_fsopen, script.text("proc"), 0)]);
     script.table(&calls)
-}
-
-/// Only the pod's own ids exist in the stem's user namespace, so its capabilities reach nothing of anyone else's.
-fn map_ids(stem: Pid, user: &User) -> io::Result<()> {
-    let line = |id: u32| format!("{id} {id} 1\n");
-    let groups: BTreeSet<_> = user.groups.iter().chain([&user.gid]).map(|group| group.as_raw()).collect();
-    fs::write(format!("/proc/{stem}/setgroups"), "deny")?;
-    fs::write(format!("/proc/{stem}/uid_map"), line(user.uid.as_raw()))?;
-    fs::write(format!("/proc/{stem}/gid_map"), groups.into_iter().map(line).collect::<String>())
 }
 
 /// Accepts the error for a capability that this kernel does not know.

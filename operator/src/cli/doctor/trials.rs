@@ -128,9 +128,10 @@ impl<'a> Trials<'a> {
             };
             let fix;
             (next, fix) = match &*reason {
-                "ForkFailed" => {
-                    (Some("Restore"), "allow unprivileged user namespaces on the node; until then copies are restored")
-                }
+                "ForkFailed" => (
+                    Some("Restore"),
+                    "set user.max_user_namespaces above 0 on the node; until then copies are restored",
+                ),
                 "CheckpointFailed" | "RestoreFailed" if method != "Restart" => (
                     Some("Restart"),
                     "CRIU needs a kernel with CONFIG_CHECKPOINT_RESTORE; until then copies are restarted",

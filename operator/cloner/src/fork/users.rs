@@ -1,0 +1,60 @@
+//! A stem's user namespace.
+//!
+//! The cloner makes it and the stem only joins it, because AppArmor profiles and many distributions forbid a process such as
+//! the server to make one.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+
+use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::thread::{CapabilitySets, UnshareFlags};
+
+use crate::error::{Result, Step};
+use crate::mounts::unshare;
+use crate::pod::User;
+
+/// It belongs to the pod's user, who therefore has every capability on joining it. Only the pod's own ids exist in it, so
+/// those reach nothing of anyone else's.
+pub fn namespace(user: &User) -> Result<File> {
+    let (mut ours, mut theirs) = UnixStream::pair().step("make a socket pair")?;
+    // SAFETY: a lease has one thread until it has a stem, so the child may do anything; it never returns from this block.
+    let child = match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()).step("fork"),
+        0 => {
+            let _ = write!(theirs, "{}", enter_new(user).err().map(|error| error.to_string()).unwrap_or_default());
+            let _ = (theirs.shutdown(std::net::Shutdown::Write), theirs.read(&mut [0]));
+            // SAFETY: ends the child without running the parent's destructors.
+            unsafe { libc::_exit(0) }
+        }
+        pid => Pid::from_raw(pid).expect("a child's PID is positive"),
+    };
+    drop(theirs);
+    let namespace = match io::read_to_string(&mut ours).step("hear from the maker of a user namespace") {
+        Ok(failure) if failure.is_empty() => open_mapped(child, user).step("map the stem's user"),
+        Ok(failure) => super::refuse(format!("may not have a user namespace on this node: {failure}")),
+        Err(error) => Err(error),
+    };
+    let _ = rustix::process::kill_process(child, Signal::KILL);
+    rustix::process::waitpid(Some(child), WaitOptions::empty()).step("reap the maker of a user namespace")?;
+    namespace
+}
+
+fn enter_new(user: &User) -> Result<()> {
+    rustix::thread::set_thread_res_gid(None, user.gid, None).step("take the pod's group")?;
+    rustix::thread::set_thread_res_uid(None, user.uid, None).step("take the pod's user")?;
+    let sets = rustix::thread::capabilities(None).step("read the capabilities")?;
+    rustix::thread::set_capabilities(None, CapabilitySets { effective: sets.permitted, ..sets })
+        .step("regain the capabilities")?;
+    unshare(UnshareFlags::NEWUSER)
+}
+
+fn open_mapped(process: Pid, user: &User) -> io::Result<File> {
+    let line = |id: u32| format!("{id} {id} 1\n");
+    let groups: BTreeSet<_> = user.groups.iter().chain([&user.gid]).map(|group| group.as_raw()).collect();
+    fs::write(format!("/proc/{process}/setgroups"), "deny")?;
+    fs::write(format!("/proc/{process}/uid_map"), line(user.uid.as_raw()))?;
+    fs::write(format!("/proc/{process}/gid_map"), groups.into_iter().map(line).collect::<String>())?;
+    File::open(format!("/proc/{process}/ns/user"))
+}
