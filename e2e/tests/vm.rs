@@ -41,8 +41,11 @@ async fn a_copy_is_fresh_labelled_limited_and_killed(way: Way) -> Result<()> {
     let space = Space::of(way, "vm").await?;
     let api = StandIn::start(&space, "api", |_| Reply::new("ok")).await?;
     space.secret("api", "a-secret").await?;
-    let mut caller =
-        serve(&space, on_vm(json!({"pool": {"warm": 2}, "sinks": [api.sink("")], "resources": {"limits": {"memory": "128Mi"}}}))).await?;
+    let mut caller = serve(
+        &space,
+        on_vm(json!({"pool": {"warm": 2}, "sinks": [api.sink("")], "resources": {"limits": {"memory": "128Mi"}}})),
+    )
+    .await?;
 
     space.warm("probe", 2).await?;
     let code = format!(

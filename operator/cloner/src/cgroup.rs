@@ -101,7 +101,13 @@ impl Cgroups {
 
     /// How many processes the OOM killer has ended here, or `None` once the cgroup is gone.
     pub fn oom_kills(&self) -> Option<u64> {
-        let events = fs::read_to_string(self.file(&["memory.oom_control", "memory.events"]).ok()?).ok()?;
+        // On version 2 the killer takes the placeholder too, and the runtime then removes the container's cgroup. The
+        // pod's has the same count.
+        let pods =
+            self.borrowed.first().filter(|_| self.own.is_empty()).map(|folder| folder.with_file_name("memory.events"));
+        let file =
+            pods.filter(|file| file.exists()).or_else(|| self.file(&["memory.oom_control", "memory.events"]).ok());
+        let events = fs::read_to_string(file?).ok()?;
         events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 

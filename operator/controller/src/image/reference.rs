@@ -45,7 +45,9 @@ impl Reference {
         };
         let (host, rest) = name.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or((HUB, name));
         let (path, tag) = rest.split_once(':').map_or((rest, None), |(path, tag)| (path, Some(tag.into())));
-        let host = Some(host.to_ascii_lowercase()).filter(|host| host != "index.docker.io").unwrap_or(HUB.into());
+        // A host that only its capitals mark as one would become a user of Docker Hub.
+        let host = Some(host.to_ascii_lowercase()).filter(|lower| is_host(lower)).unwrap_or(host.into());
+        let host = if host == "index.docker.io" { HUB.into() } else { host };
         let library = if host == HUB && !path.contains('/') && path != "*" { "library/" } else { "" };
         Self { host, repository: format!("{library}{path}"), tag, digest }
     }
@@ -84,6 +86,12 @@ impl Reference {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_image_that_is_pinned_to_a_digest_stays_in_its_registry() {
+        let pinned = Reference::parse("Do/node").unwrap().at(&format!("sha256:{}", "a".repeat(64)));
+        assert_eq!(Reference::parse(&pinned).unwrap().server(), "Do");
+    }
 
     #[test]
     fn a_pattern_admits_ordinary_spellings_and_no_look_alike() {
