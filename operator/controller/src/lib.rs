@@ -4,7 +4,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `index`, `reconcile` | the caches; the task, and all its writes |
+//! | `index`, `reconcile`, `objects` | the caches, the task, and its writes of what it makes |
 //! | `fleet` | pure: which pods to make and delete, and what each broker is told |
 //! | `refill`, `budget`, `lead` | pure: the pools' pods within each node's budget, and the node that admits limited calls |
 //! | `pods`, `mounts`, `network`, `status`, `events` | pure: the desired objects |
@@ -33,6 +33,7 @@ mod lead;
 mod metrics;
 mod mounts;
 mod network;
+mod objects;
 mod pin;
 mod pods;
 mod reconcile;

@@ -1,22 +1,18 @@
-//! The task that reconciles one server, and all its writes.
+//! The task that reconciles one server.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use germline_api::{GermlineTool, GermlineToolStatus, READY};
 use germline_flow::{Origin, Policy};
 use germline_wire::node::{Assignment, Barred, Fault, ServerId};
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{Patch, PatchParams};
 use kube::runtime::reflector::ObjectRef;
-use kube::{Api, Resource, ResourceExt};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use kube::{Resource, ResourceExt};
 use serde_json::json;
 use tokio::sync::{Notify, oneshot};
 
@@ -27,44 +23,25 @@ use crate::fleet::{Fleet, Observed};
 use crate::image::Verdict;
 use crate::lead::Lead;
 use crate::metrics::METRICS;
+use crate::objects::Objects;
 use crate::pin::Differences;
 use crate::resolve::Resolved;
-use crate::{Context, Error, MANAGER, network, pods, status};
+use crate::{Context, Error, MANAGER, status};
 
 /// How often endpoints are looked up, and how long a server goes without a reconcile.
 const REFRESH: Duration = Duration::from_secs(10);
-/// How long a write is believed over a cache that does not show it.
-const CACHE_LAG: Duration = Duration::from_secs(10);
 /// The pause after a refused or failed write.
 const BACK_OFF: Duration = Duration::from_secs(3);
 /// The least time between two status writes that change only the pools' counts.
 const COUNTS_EVERY: Duration = Duration::from_secs(1);
 /// How often a server that waits for room in a node's budget looks again.
 const ROOM_EVERY: Duration = Duration::from_millis(500);
-const PARALLEL_WRITES: usize = 8;
-
-/// A kind of object that the controller makes for servers.
-trait Owned:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned + 'static
-{
-}
-
-impl<K> Owned for K where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + Debug
-        + Serialize
-        + DeserializeOwned
-        + 'static
-{
-}
 
 pub struct Reconciler {
     context: Arc<Context>,
     id: ServerId,
     waker: Arc<Notify>,
-    created: Vec<(Arc<Pod>, Instant)>,
-    deleted: BTreeMap<String, Instant>,
+    objects: Objects,
     /// The last write that the API server refused, such as a pod over a quota.
     refused: Option<(Fault, Instant)>,
     resolved: (Resolved, Instant),
@@ -81,13 +58,12 @@ pub struct Reconciler {
 
 impl Reconciler {
     pub fn new(context: Arc<Context>, id: ServerId, waker: Arc<Notify>) -> Self {
-        let (created, deleted, resolved) = (Vec::new(), BTreeMap::new(), (Resolved::default(), Instant::now()));
+        let (objects, resolved) = (Objects::new(context.clone(), id.clone()), (Resolved::default(), Instant::now()));
         Self {
             context,
             id,
             waker,
-            created,
-            deleted,
+            objects,
             refused: None,
             resolved,
             resolving: None,
@@ -133,11 +109,7 @@ impl Reconciler {
         if !self.context.options.watches(&self.id.namespace) {
             return Ok(());
         }
-        for pod in self.pods() {
-            self.delete(&*pod).await?;
-        }
-        self.sync(self.context.policies.of(&self.id), Vec::new(), |_, _| true).await?;
-        self.sync(self.context.config_maps.of(&self.id), Vec::new(), |_, _| true).await
+        self.objects.remove().await
     }
 
     /// Says how long to wait if nothing changes.
@@ -160,7 +132,7 @@ impl Reconciler {
         let owned = |pod: &Arc<Pod>| {
             pod.owner_references().iter().any(|owner| Some(&owner.uid) == server.metadata.uid.as_ref())
         };
-        let (pods, strays): (Vec<_>, Vec<_>) = self.pods().into_iter().partition(owned);
+        let (pods, strays): (Vec<_>, Vec<_>) = self.objects.pods().into_iter().partition(owned);
         let brokers = context.brokers.connected();
         let reports =
             brokers.iter().map(|broker| (broker.node.clone(), broker.report(&self.id).unwrap_or_default())).collect();
@@ -194,8 +166,11 @@ impl Reconciler {
         // The policies come before the pods, and before a broker dials an address that only they admit. But a narrowed
         // policy reaches the brokers even if they cannot be written.
         let may_write = self.refused.as_ref().is_none_or(|(_, when)| when.elapsed() >= BACK_OFF);
-        let mut writes =
-            if may_write { Some(self.sync_objects(server, in_force.as_ref(), &resolved, &pods).await) } else { None };
+        let mut writes = if may_write {
+            Some(self.objects.prepare(server, in_force.as_ref(), &resolved, &pods).await)
+        } else {
+            None
+        };
 
         // A call that began under an earlier spec may still ask for a host that this one does not name.
         let is_open = in_force.iter().flat_map(Policy::destinations).any(|sink| sink.open_terms().next().is_some());
@@ -207,9 +182,9 @@ impl Reconciler {
         }
         let assigned = self.assign(|node| fleet.assignment(server, node, &reach)).await;
         if let Some(Ok(())) = writes {
-            writes = Some(self.create(std::mem::take(&mut fleet.create)).await);
+            writes = Some(self.objects.create(std::mem::take(&mut fleet.create)).await);
         }
-        self.delete_pods(fleet.delete.iter().copied().chain(strays.iter().map(Arc::as_ref)).collect()).await?;
+        self.objects.delete_pods(fleet.delete.iter().copied().chain(strays.iter().map(Arc::as_ref)).collect()).await?;
         if let Some(result) = writes {
             self.refused = result.err().map(|error| (refusal(&error), Instant::now()));
         }
@@ -251,7 +226,7 @@ impl Reconciler {
     async fn check_claims(&mut self, server: &GermlineTool) -> Option<Fault> {
         let generation = server.metadata.generation;
         if self.claims.as_ref().is_none_or(|(_, checked, when)| *checked != generation || when.elapsed() >= REFRESH)
-            && let Ok(fault) = crate::claims::check(self.api(), &server.spec).await
+            && let Ok(fault) = crate::claims::check(self.objects.api(), &server.spec).await
         {
             self.claims = Some((fault, generation, Instant::now()));
         }
@@ -289,65 +264,6 @@ impl Reconciler {
         }
     }
 
-    fn api<K: Owned>(&self) -> Api<K> {
-        Api::namespaced(self.context.client.clone(), &self.id.namespace)
-    }
-
-    /// The server's pods that are not being deleted, as they are after this task's own writes, sorted by name.
-    fn pods(&mut self) -> Vec<Arc<Pod>> {
-        let mut pods = self.context.pods.of(&self.id);
-        self.created.retain(|(new, when)| {
-            when.elapsed() < CACHE_LAG && !pods.iter().any(|pod| pod.metadata.uid == new.metadata.uid)
-        });
-        self.deleted.retain(|_, when| when.elapsed() < CACHE_LAG);
-        pods.extend(self.created.iter().map(|(pod, _)| pod.clone()));
-        pods.retain(|pod| {
-            pod.metadata.deletion_timestamp.is_none() && pod.uid().is_some_and(|uid| !self.deleted.contains_key(&uid))
-        });
-        pods.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
-        pods
-    }
-
-    async fn sync_objects(
-        &self,
-        server: &GermlineTool,
-        policy: Option<&Policy>,
-        resolved: &Resolved,
-        pods: &[Arc<Pod>],
-    ) -> Result<(), Error> {
-        let policies = network::policies(server, policy.unwrap_or(&Policy::default()), resolved);
-        self.sync(self.context.policies.of(&self.id), policies, |a, b| a.spec == b.spec).await?;
-        // The placeholder of an earlier release stays for as long as a pod has it.
-        let (hold, mut found) = (self.context.hold.config_map(server), self.context.config_maps.of(&self.id));
-        let is_used = |name: Option<&str>| pods.iter().any(|pod| pods::hold_of(pod) == name);
-        found.retain(|map| map.metadata.name == hold.metadata.name || !is_used(map.metadata.name.as_deref()));
-        self.sync(found, vec![hold], |a, b| a.binary_data == b.binary_data).await
-    }
-
-    /// Replaces `found` with `wanted`, and writes nothing if they are the same.
-    async fn sync<K: Owned>(
-        &self,
-        found: Vec<Arc<K>>,
-        wanted: Vec<K>,
-        same: impl Fn(&K, &K) -> bool,
-    ) -> Result<(), Error> {
-        for object in &wanted {
-            let is_it = |other: &Arc<K>| {
-                other.meta().name == object.meta().name && other.owner_references() == object.owner_references()
-            };
-            if !found.iter().any(|other| is_it(other) && same(other, object)) {
-                self.api::<K>()
-                    .patch(&object.name_any(), &PatchParams::apply(MANAGER).force(), &Patch::Apply(object))
-                    .await?;
-            }
-        }
-        for object in found.iter().filter(|other| !wanted.iter().any(|object| object.meta().name == other.meta().name))
-        {
-            self.delete(&**object).await?;
-        }
-        Ok(())
-    }
-
     /// Tells each broker its part, unless its report shows that it has just that.
     async fn assign(&self, part: impl Fn(&str) -> Assignment) -> Result<(), Error> {
         let brokers = self.context.brokers.connected();
@@ -365,39 +281,6 @@ impl Reconciler {
             }
         });
         futures::future::join_all(told).await.into_iter().collect()
-    }
-
-    async fn create(&mut self, pods: Vec<Pod>) -> Result<(), Error> {
-        let (api, params) = (self.api::<Pod>(), Default::default());
-        for batch in pods.chunks(PARALLEL_WRITES) {
-            let mut result = Ok(());
-            for made in futures::future::join_all(batch.iter().map(|pod| api.create(&params, pod))).await {
-                result = made.map(|pod| self.created.push((Arc::new(pod), Instant::now()))).and(result);
-            }
-            result?;
-        }
-        Ok(())
-    }
-
-    async fn delete_pods(&mut self, pods: Vec<&Pod>) -> Result<(), Error> {
-        let deletions: Vec<_> = pods.iter().map(|pod| self.delete(*pod)).collect();
-        let results: Vec<_> = futures::stream::iter(deletions).buffered(PARALLEL_WRITES).collect().await;
-        for (pod, result) in pods.into_iter().zip(results) {
-            result?;
-            self.deleted.insert(pod.uid().unwrap_or_default(), Instant::now());
-        }
-        Ok(())
-    }
-
-    /// A pod holds only the placeholder by now, so it needs no grace.
-    async fn delete<K: Owned>(&self, object: &K) -> Result<(), Error> {
-        let params = DeleteParams::default()
-            .grace_period(0)
-            .preconditions(Preconditions { uid: object.uid(), resource_version: None });
-        match self.api::<K>().delete(&object.name_any(), &params).await {
-            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
-            other => Ok(other.map(drop)?),
-        }
     }
 
     async fn write_status(
@@ -420,7 +303,8 @@ impl Reconciler {
             "metadata": {"uid": server.metadata.uid},
             "status": new,
         });
-        self.api::<GermlineTool>()
+        self.objects
+            .api::<GermlineTool>()
             .patch_status(&self.id.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(patch))
             .await?;
         for event in events(old, &new) {
