@@ -208,5 +208,6 @@ promises:
   - name: The same on other nodes
     text: >-
       All of the above on cgroup v2, with AppArmor or SELinux, on arm64, with another container runtime, or across
-      several nodes.
+      several nodes. A few of the promises are also tested on an [emulated node](install.md#platforms) and under
+      [faults on two nodes](faults.md), by runs that are not part of `e2e/test` and so count for nothing here.
     otherwise: not-evaluated

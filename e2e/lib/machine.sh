@@ -74,10 +74,11 @@ END
   rm -rf --one-file-system "$root"
 }
 
+# One processor: with several, the emulator now and then crashes a kernel that is patching its own code.
 start_machine() {
   on_cluster sh -c 'ip link delete vm 2>/dev/null; ip tuntap add vm mode tap && ip link set vm master lan up &&
     ip route replace 10.244.20.0/24 via 10.250.0.30'
-  on_cluster qemu-system-x86_64 -accel tcg -cpu max,la57=off -smp 2 -m 4G -display none -daemonize -pidfile "$machine/pid" \
+  on_cluster qemu-system-x86_64 -accel tcg -cpu max,la57=off -smp 1 -m 4G -no-reboot -display none -daemonize -pidfile "$machine/pid" \
     -serial "file:$state/log/vm" -kernel "$cache/machine/vmlinuz" -initrd "$cache/machine/initrd.img" \
     -append "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off" -device virtio-rng-pci \
     -drive "file=$machine/disk,format=raw,if=virtio,cache=unsafe" -nic tap,ifname=vm,script=no,downscript=no,model=virtio-net-pci

@@ -50,32 +50,30 @@ async fn a_copy_is_fresh_labelled_limited_and_killed(way: Way) -> Result<()> {
     space.warm("probe", 2).await?;
     let code = format!(
         "import subprocess; subprocess.Popen(['sleep', '4321']); read = lambda name: open('/proc/self/' + name).read().strip()
-result = [count(), read('attr/current'), http({:?}, headers={{'Authorization': os.environ['TOKEN']}})['status'], read('cgroup'), os.urandom(8).hex()]",
+result = [count(), read('attr/current'), http({:?}, headers={{'Authorization': os.environ['TOKEN']}})['status'], os.urandom(8).hex()]",
         api.url("")
     );
     let (first, second) = (caller.run(&code).await?.json()?, caller.run(&code).await?.json()?);
     for result in [&first, &second] {
         assert_eq!(json!([result[0], result[1], result[2]]), json!([{"memory": 1, "files": [1, 1]}, LABEL, 200]));
-        let cgroup = text(&result[3]);
-        assert!(
-            cgroup.starts_with("0::/kubepods")
-                && cgroup.contains(".slice/") == (variable("GERMLINE_CGROUP_DRIVER")? == "systemd"),
-            "{cgroup}"
-        );
     }
-    assert!(first[4] != second[4] && api.received()[0].header("authorization") == "a-secret");
+    assert!(first[3] != second[3] && api.received()[0].header("authorization") == "a-secret");
     let orphans = "cat /host/proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -c 'sleep 432[1]' || true";
     eventually(async || holds!(on_node(orphans).await?.trim() == "0")).await?;
 
     space.warm("probe", 2).await?;
     let greedy = caller.run("kept = [os.urandom(1 << 10) * 1024 for _ in range(200)]").await?;
     assert!(greedy.outcome() == "failed" && greedy.text().contains("memory"), "{greedy:?}");
-    let cgroup = caller.run("result = open('/proc/self/cgroup').read().strip()[3:]; time.sleep(8)");
+    let running = caller.run("time.sleep(8)");
+    let (is_systemd, tasks) =
+        (variable("GERMLINE_CGROUP_DRIVER")? == "systemd", if way.shares_pods() { ":512" } else { ":4096" });
     let limits = eventually(async || {
-        let limits = on_node("for pid in $(grep -ls /opt/prob[e].py /host/proc/[0-9]*/cmdline); do cat /host/cgroup$(cut -c4- ${pid%/*}/cgroup)/pids.max; done").await?;
-        holds!(limits.lines().any(|limit| limit == if way.shares_pods() { "512" } else { "4096" }), "{limits}")
+        let limits = on_node("for pid in $(grep -ls /opt/prob[e].py /host/proc/[0-9]*/cmdline); do grep -H . /host/cgroup$(sed -n s/^0:://p ${pid%/*}/cgroup)/pids.max; done").await?;
+        let is_it =
+            |line: &str| line.contains("/kubepods") && line.contains(".slice/") == is_systemd && line.ends_with(tasks);
+        holds!(limits.lines().any(is_it), "{limits}")
     });
-    tokio::try_join!(cgroup, limits)?.0.json()?;
+    tokio::try_join!(running, limits)?.0.json()?;
 
     space.kubectl("delete germlinetool probe").await?;
     let left =
