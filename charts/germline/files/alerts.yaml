@@ -50,7 +50,10 @@ groups:
           runbook: "Raise pool.warm, pool.max, replicas or maxConcurrent, or use `isolation: Process`. A Degraded condition says if a limit has lowered them."
       - alert: GermlineLeakProven
         expr: |-
-          sum by (namespace, server, sink) (germline_witnesses_total) > 0
+          sum by (namespace, server, sink) (
+            (germline_witnesses_total unless germline_witnesses_total offset 1h)
+            or increase(germline_witnesses_total[1h])
+          ) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.server }} would leak withheld data to the sink {{ $labels.sink }}."

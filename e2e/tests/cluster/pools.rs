@@ -51,7 +51,7 @@ async fn a_long_lived_pod_that_is_deleted_takes_its_copies_along_and_is_replaced
     let pod = space.pods("probe", "copy").await?.remove(0);
     let delete = async {
         eventually(async || holds!(space.status("probe").await?["pools"][0]["busy"] == 1)).await?;
-        space.kubectl(&format!("delete pod {} --wait=false", name(&pod))).await
+        space.kubectl(&format!("delete pod {} --wait=false --grace-period=1", name(&pod))).await
     };
     assert_eq!(tokio::try_join!(caller.run("time.sleep(55)"), delete)?.0.outcome(), "failed");
     space.gone(&name(&pod)).await?;

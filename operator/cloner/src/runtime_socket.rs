@@ -21,17 +21,21 @@ pub fn find(node_proc: &Path) -> Option<OwnedFd> {
         let status = fs::read_to_string(process.join("status")).ok()?;
         Some(node_proc.join(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim()))
     };
-    std::iter::successors(Some(node_proc.join("self")), parent).find_map(|process| {
-        let (root, words) =
-            (File::open(process.join("root")).ok()?.into(), fs::read_to_string(process.join("cmdline")).ok()?);
-        let open = |path| open_under(&root, path, OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT).ok();
-        candidates(&words).into_iter().find_map(open)
-    })
+    let ancestors = || std::iter::successors(Some(node_proc.join("self")), parent);
+    let open = |process: &Path, socket: &str| {
+        let root = File::open(process.join("root")).ok()?.into();
+        open_under(&root, socket, OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT).ok()
+    };
+    // While the one that is named is away, any other would be another runtime's.
+    match ancestors().find_map(|process| Some((named(&process)?, process))) {
+        Some((socket, shim)) => open(&shim, &socket),
+        None => ancestors().find_map(|process| USUAL.iter().find_map(|socket| open(&process, socket))),
+    }
 }
 
-fn candidates(command_line: &str) -> Vec<&str> {
-    let named = command_line.split('\0').skip_while(|word| *word != "-address").nth(1);
-    named.map_or(USUAL.into(), |path| vec![path])
+fn named(process: &Path) -> Option<String> {
+    let words = fs::read_to_string(process.join("cmdline")).ok()?;
+    words.split('\0').skip_while(|word| *word != "-address").nth(1).map(Into::into)
 }
 
 #[cfg(test)]
@@ -40,9 +44,20 @@ mod tests {
 
     #[test]
     fn the_socket_that_the_shim_names_is_the_only_one_tried() {
-        let k3s =
-            "containerd-shim-runc-v2\0-namespace\0k8s.io\0-id\0a1\0-address\0/run/k3s/containerd/containerd.sock\0";
-        assert_eq!(candidates(k3s), ["/run/k3s/containerd/containerd.sock"]);
-        assert!(candidates("conmon\0-b\0/run/containers\0").contains(&"/run/crio/crio.sock"));
+        let proc = std::env::temp_dir().join(format!("germline-proc-{}", std::process::id()));
+        let write = |path: &str, text: &str| {
+            fs::create_dir_all(proc.join(path).parent().unwrap())
+                .and_then(|()| fs::write(proc.join(path), text))
+                .unwrap()
+        };
+        let found = || find(&proc).map(|socket| rustix::fs::fstat(socket).unwrap().st_size);
+        write("self/status", "PPid:\t7\n");
+        write("7/root/run/crio/crio.sock", "1");
+        assert_eq!(found(), Some(1));
+        write("7/cmdline", "containerd-shim-runc-v2\0-id\0a1\0-address\0/run/k0s/containerd.sock\0");
+        assert_eq!(found(), None);
+        write("7/root/run/k0s/containerd.sock", "22");
+        assert_eq!(found(), Some(2));
+        fs::remove_dir_all(proc).unwrap();
     }
 }

@@ -71,10 +71,10 @@ impl Stem {
         let hatch = [take(&handle, 1)?, take(&handle, 0)?];
         make(call!(SYS_close, 1))?;
 
-        let (receive, users) = (receive(&mut script), users::namespace(&place.pod.user)?);
+        let (first_receive, users) = (receive(&mut script), users::namespace(&place.pod.user)?);
         script.store(&memory)?;
         hand(&hatch, &[users.as_fd()]).step("hand the stem its user namespace")?;
-        make(receive)?;
+        make(first_receive)?;
         make(call!(SYS_setns, 1, CLONE_NEWUSER))?;
         make(call!(SYS_unshare, CLONE_NEWNS))?;
         let program = Program::loosen(pid, &memory, &mappings, &mut script, &mut make)?;
@@ -100,6 +100,7 @@ impl Stem {
         let mut free = (1..).filter(|number| !used.contains(number));
         let handed: Vec<_> = free.by_ref().take(3 + place.pod.cgroups.doors()?.len()).collect();
         let [proc, first, second] = std::array::from_fn(|_| free.next().expect("numbers do not run out"));
+        let receive = receive(&mut script);
         let (receive, leave) = (script.table(&[receive]), leave(&mut script, &handed[3..]));
 
         let mut settle = vec![

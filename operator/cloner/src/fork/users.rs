@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::thread::{CapabilitySets, UnshareFlags};
 
 use crate::error::{Result, Step};
@@ -44,6 +44,8 @@ pub fn namespace(user: &User) -> Result<File> {
 fn enter_new(user: &User) -> Result<()> {
     rustix::thread::set_thread_res_gid(None, user.gid, None).step("take the pod's group")?;
     rustix::thread::set_thread_res_uid(None, user.uid, None).step("take the pod's user")?;
+    // It is still root in part, and the pod's user will own its namespace.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")?;
     let sets = rustix::thread::capabilities(None).step("read the capabilities")?;
     rustix::thread::set_capabilities(None, CapabilitySets { effective: sets.permitted, ..sets })
         .step("regain the capabilities")?;
