@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use germline_e2e::cluster::{self, kubectl, run};
 use germline_e2e::install::settled;
-use germline_e2e::servers::{IMAGE, example, probe};
+use germline_e2e::servers::{IMAGE, probe, with};
 use germline_e2e::{Caller, Space, eventually, holds, items, text};
 use serde_json::{Value, json};
 
@@ -37,7 +37,12 @@ fn covers(new: &Value, old: &Value) -> bool {
     }
 }
 
-async fn store() -> Result<()> {
+/// `examples` is the folder of the old release's.
+async fn store(examples: &str) -> Result<()> {
+    let example = |name| {
+        let mut object: Value = serde_saphyr::from_str(&std::fs::read_to_string(format!("{examples}/{name}.yaml"))?)?;
+        anyhow::Ok(with(object["spec"].take(), json!({"image": IMAGE})))
+    };
     let space = Space::new("upgrade").await?;
     if kubectl("get germlinepolicies").await.is_ok() {
         space.ceiling(json!({"replicas": 3})).await?;
@@ -45,8 +50,8 @@ async fn store() -> Result<()> {
     space.claim_as("memory", "ReadWriteOnce").await?;
     let stats = json!({"name": "stats", "receives": ["arguments/code"], "oneWay": true, "endpoints": [{"url": "https://stats.example"}]});
     let (_, mut memory, _) = tokio::try_join!(
-        space.serve("time", example("time", IMAGE)?),
-        space.serve("memory", example("memory", IMAGE)?),
+        space.serve("time", example("time")?),
+        space.serve("memory", example("memory")?),
         space.serve("leaky", probe(json!({"sinks": [stats]}))),
     )?;
     let entities = json!({"entities": [{"name": "kept", "entityType": "note", "observations": []}]});
@@ -94,9 +99,9 @@ async fn check() -> Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    match std::env::args().nth(1).as_deref() {
-        Some("store") => store().await,
-        Some("check") => check().await,
-        _ => bail!("usage: upgrade store|check"),
+    match (std::env::args().nth(1).as_deref(), std::env::args().nth(2)) {
+        (Some("store"), Some(examples)) => store(&examples).await,
+        (Some("check"), None) => check().await,
+        _ => bail!("usage: upgrade store EXAMPLES | check"),
     }
 }
