@@ -32,6 +32,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread::Scope;
+use std::time::{Duration, Instant};
 
 use germline_wire::cloner::{self, Reply, Request};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit};
@@ -42,12 +43,13 @@ use self::script::Call;
 use self::stem::Stem;
 use crate::cgroup::Cgroups;
 use crate::error::{Error, Result, Step};
-
 use crate::place::{self, Answer, POD_CHECK, Place, readable};
 use crate::stdio::Stdio;
 
 /// How long a process may hold up its freezing, in seconds.
 const PATIENCE: u32 = 30;
+/// How long after the last fork a few empty cgroups are kept, so that calls that come now and then remove none.
+const SPARE_FOR: Duration = Duration::from_secs(20);
 /// What the kernel adds to the name of a file that no longer has it.
 const DELETED: &str = " (deleted)";
 
@@ -146,12 +148,14 @@ impl<'a> Nursery<'a> {
     fn serve<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>, broker: &UnixStream) -> Result<()> {
         let mut answer = Ok((Reply::Descriptors, vec![]));
         while place::reply(broker, answer) {
+            let idle_since = Instant::now();
             while !readable(broker, POD_CHECK)? {
                 if !self.place.pod.is_alive() {
                     return Ok(());
                 }
                 self.hear()?;
-                self.spare.truncate((self.spare.len() * 3).div_ceil(4));
+                let kept = if idle_since.elapsed() < SPARE_FOR { (self.spare.len() * 3).div_ceil(4) } else { 0 };
+                self.spare.truncate(kept);
             }
             let Ok((Request::Fork, _)) = cloner::receive(broker) else { break };
             self.hear()?;
