@@ -2,6 +2,17 @@
 
 #![no_main]
 
+// These belong to binaries, so they are included as files.
+#[allow(dead_code)]
+#[path = "../operator/src/cli/import/command.rs"]
+mod command;
+#[allow(dead_code)]
+#[path = "../operator/src/cli/import/secrets.rs"]
+mod secrets;
+#[allow(dead_code)]
+#[path = "../operator/cloner/src/texts.rs"]
+mod texts;
+
 use std::sync::LazyLock;
 
 use germline_api::GermlineToolSpec;
@@ -15,6 +26,8 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("TARGE
     Ok("schema") => schema,
     Ok("spec") => spec,
     Ok("receipt") => receipt,
+    Ok("import") => import,
+    Ok("proc") => proc,
     Ok("line") => germline_broker::fuzz::line,
     Ok("image") => germline_controller::fuzz::image,
     Ok("reply") => germline_egress::fuzz::reply,
@@ -64,6 +77,22 @@ fn spec(data: &[u8]) {
         let arguments = [("url".into(), "https://a.example".into())].into_iter().collect();
         let _ = (policy.narrowed_to(&policy), policy.check_tool(&tool), policy.plan(&tool, &arguments));
     }
+}
+
+/// A server of an `mcpServers` file.
+fn import(data: &[u8]) {
+    let Ok(server) = serde_json::from_slice::<Value>(data) else { return };
+    if let Ok(command) = command::Command::read(&server) {
+        let mut sorter = secrets::Sorter::new(command.env.iter().map(|(name, _)| name));
+        let _ = (sorter.env(command.env), sorter.args(command.args, command.program.as_deref() == Some("npx")));
+    }
+}
+
+/// What the cloner reads of a process. No name that a server gives a thread may shift the fields after it.
+fn proc(data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    let _ = (texts::mappings(&text), texts::field(&text, "Name:"), texts::watch(&text), texts::errors(&text));
+    assert_eq!(texts::stat(&format!("7 ({text}) S 1 2\n")), Some(["S", "1", "2"].map(String::from).into()));
 }
 
 fn receipt(data: &[u8]) {

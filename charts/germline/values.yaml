@@ -95,6 +95,9 @@ node:
   criSocket: ""
   # How many pods for copies a node may have. Namespaces get equal shares of it.
   podBudget: 80
+  # How long a rollout waits at each node for the servers with several replicas to start there.
+  warmUpSeconds: 90
+  # If empty, the chart makes the class germline-node.
   priorityClassName: ""
   podAnnotations: {}
   nodeSelector:
@@ -116,8 +119,9 @@ node:
 egress:
   # Addresses that endpoints may use although they are loopback, link-local, a node's, the API server's or Germline's.
   allowCIDRs: []
-  # What a copy may send its sink in one call.
+  # What a copy may send its sink in one call, and get from it.
   maxSentMiB: 4096
+  maxReceivedMiB: 16384
   proxy:
     # An HTTP proxy for hosts that are no Service, as http://HOST:PORT.
     url: ""

@@ -42,9 +42,13 @@ enum Command {
     },
     #[command(subcommand, hide = true)]
     Trial(cli::trial::Command),
-    /// Remove all servers' pods, NetworkPolicies and ConfigMaps. The chart runs it after an uninstall.
+    /// Remove the pods, NetworkPolicies and ConfigMaps of servers that no controller runs. The chart's hooks use it.
     #[command(hide = true)]
-    Sweep,
+    Sweep {
+        /// As for the controller.
+        #[arg(long = "watch-namespace")]
+        namespaces: Vec<String>,
+    },
     /// Reconcile GermlineTools into pods, NetworkPolicies and status.
     Controller(Role<germline_controller::Options>),
     /// Serve the MCP endpoint.
@@ -102,8 +106,8 @@ fn main() -> ExitCode {
         Command::Doctor(options) => cli::block_on(cli::doctor::run(options)),
         Command::Completions { shell } => completions(shell).map(done),
         Command::Trial(command) => cli::trial::run(command),
-        Command::Sweep => {
-            cli::block_on(async { Ok(germline_controller::sweep("germline-controller").await?) }).map(done)
+        Command::Sweep { namespaces } => {
+            cli::block_on(async { Ok(germline_controller::sweep("germline-controller", &namespaces).await?) }).map(done)
         }
     };
     result.unwrap_or_else(|error| {

@@ -4,8 +4,10 @@ metadata:
   {{- include "germline.metadata" (list . "controller") | nindent 2 }}
 spec:
   replicas: {{ .Values.controller.replicas | default 1 }}
-  # Two releases never run side by side, since an earlier one may hold no election.
-  strategy: {type: Recreate}
+  # The old controller acts until a new one stands by, so an image that cannot be pulled stops nothing.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels:
       {{- include "germline.selector" (list . "controller") | nindent 6 }}
@@ -28,6 +30,9 @@ spec:
             {{- end }}
             {{- with .Values.egress.maxSentMiB }}
             - --max-sent-mib={{ int . }}
+            {{- end }}
+            {{- with .Values.egress.maxReceivedMiB }}
+            - --max-received-mib={{ int . }}
             {{- end }}
             {{- range include "germline.watched" . | fromJsonArray }}
             - --watch-namespace={{ . }}

@@ -1,3 +1,15 @@
+{{- if not .Values.node.priorityClassName }}
+# On a full node, a server's pending pod would otherwise take the room that a replaced broker leaves.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: germline-node
+  labels:
+    {{- include "germline.labels" (list . "node") | nindent 4 }}
+value: 1000000
+description: Germline's broker and cloner, without which a node's servers do not run
+---
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -12,6 +24,9 @@ spec:
     spec:
       {{- include "germline.pod" . | nindent 6 }}
       {{- with include "germline.scheduling" (list . "node") }}{{ trim . | nindent 6 }}{{ end }}
+      {{- if not .Values.node.priorityClassName }}
+      priorityClassName: germline-node
+      {{- end }}
       # Neither container talks to the API server.
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds | default 100 }}
@@ -25,6 +40,9 @@ spec:
             - --namespace-queue-length={{ max . $.Values.node.broker.queueLength }}
             {{- end }}
             - --queue-timeout={{ .Values.node.broker.queueTimeoutSeconds }}
+            {{- with .Values.node.warmUpSeconds }}
+            - --warm-up={{ int . }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
           {{- with include "germline.egressEnv" . }}
           env: {{- trim . | nindent 12 }}

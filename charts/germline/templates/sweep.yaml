@@ -1,14 +1,16 @@
-# After an uninstall, removes the servers' pods, NetworkPolicies and ConfigMaps.
+{{- $events := ternary "post-delete" "post-delete,post-upgrade,post-rollback" (empty .Values.watchNamespaces) }}
+# Removes the servers' pods, NetworkPolicies and ConfigMaps after an uninstall, and from namespaces that are no longer
+# watched, where the controller may not.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "germline.hook" (list . "sweep" "post-delete" 0) | nindent 2 }}
+  {{- include "germline.hook" (list . "sweep" $events 0) | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "germline.hook" (list . "sweep" "post-delete" 0) | nindent 2 }}
+  {{- include "germline.hook" (list . "sweep" $events 0) | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods, configmaps], verbs: [list, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, delete]}
@@ -19,7 +21,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  {{- include "germline.hook" (list . "sweep" "post-delete" 1) | nindent 2 }}
+  {{- include "germline.hook" (list . "sweep" $events 1) | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: germline-sweep}
 subjects:
   - {kind: ServiceAccount, name: germline-sweep, namespace: {{ .Release.Namespace | quote }}}
@@ -27,7 +29,7 @@ subjects:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "germline.hook" (list . "sweep" "post-delete" 2) | nindent 2 }}
+  {{- include "germline.hook" (list . "sweep" $events 2) | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 spec:
   backoffLimit: 3
@@ -42,5 +44,9 @@ spec:
       containers:
         - name: sweep
           {{- include "germline.unprivileged" . | nindent 10 }}
-          args: [sweep]
+          args:
+            - sweep
+            {{- range include "germline.watched" . | fromJsonArray }}
+            - --watch-namespace={{ . }}
+            {{- end }}
           resources: {{- toYaml .Values.controller.resources | nindent 12 }}

@@ -1,12 +1,12 @@
-//! The two halves of `e2e/upgrade`: `store` runs under the old release, and `check` under the new.
+//! The steps of `e2e/upgrade`: `store` runs under the old release, `switch` upgrades under load, and `check` follows.
 //!
-//! A release from before receipts and GermlinePolicies is tested without them.
+//! A release from before receipts, GermlinePolicies and the controllers' election is tested without them and the load.
 
 use anyhow::{Context, Result, bail, ensure};
-use germline_e2e::cluster::{self, kubectl, run};
-use germline_e2e::install::settled;
+use germline_e2e::cluster::{self, SYSTEM, kubectl, repository, run};
+use germline_e2e::install::{installation, settled};
 use germline_e2e::servers::{IMAGE, probe, with};
-use germline_e2e::{Caller, Space, eventually, holds, items, text};
+use germline_e2e::{Caller, Space, eventually, faults, holds, items, text};
 use serde_json::{Value, json};
 
 const SERVERS: [&str; 3] = ["time", "memory", "leaky"];
@@ -72,6 +72,17 @@ async fn store(examples: &str) -> Result<()> {
     Ok(())
 }
 
+/// Goes from the running release, whose chart is `old`, to the working tree's chart and the image with this tag.
+async fn switch(old: &str, tag: &str) -> Result<()> {
+    if kubectl(&format!("get lease germline-controller -n {SYSTEM}")).await.is_ok() {
+        let install = installation().await?.1;
+        let (from, to) =
+            (install.replace(&repository("charts/germline"), old), format!("{install} --set-string image.tag={tag}"));
+        println!("all {} calls during the upgrade were answered", faults::upgrade(&from, &to).await?);
+    }
+    Ok(())
+}
+
 async fn check() -> Result<()> {
     let stored: Value = serde_json::from_slice(&std::fs::read(file("state")?).context("nothing was stored")?)?;
     let namespace = text(&stored["namespace"]);
@@ -97,11 +108,13 @@ async fn check() -> Result<()> {
     Ok(())
 }
 
-#[tokio::main]
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    match (std::env::args().nth(1).as_deref(), std::env::args().nth(2)) {
-        (Some("store"), Some(examples)) => store(&examples).await,
-        (Some("check"), None) => check().await,
-        _ => bail!("usage: upgrade store EXAMPLES | check"),
+    let words = Vec::from_iter(std::env::args().skip(1));
+    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["store", examples] => store(examples).await,
+        ["switch", old, tag] => switch(old, tag).await,
+        ["check"] => check().await,
+        _ => bail!("usage: upgrade store EXAMPLES | switch OLD_CHART TAG | check"),
     }
 }

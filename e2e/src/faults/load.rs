@@ -9,8 +9,12 @@ use serde_json::json;
 
 use crate::{Space, StandIn, node, unique};
 
-/// A child that each call leaves running, which must die with the copy.
-const ORPHAN: &str = "sleep 987";
+/// How the name starts of a child that each call leaves running, which must die with the copy.
+const ORPHAN: &str = "orphan-of";
+/// How long it may take to, once its caller has the answer.
+const TEARDOWN: Duration = Duration::from_secs(5);
+/// The servers' `timeout`, for which a call may go on that its caller has lost.
+pub const TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than the gateway holds a call: the wait for a server, then for a copy, and then the timeout.
 const GIVE_UP: Duration = Duration::from_secs(80);
 const PAUSE: Duration = Duration::from_millis(250);
@@ -54,8 +58,27 @@ impl<'a> Load<'a> {
     /// Keeps up the calls until `work` has ended.
     pub async fn during(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
         let work = async { (work.await, self.stopped.set(true)).0 };
-        tokio::try_join!(work, futures::future::try_join_all((0..CLIENTS.len()).map(|client| self.client(client))))
-            .map(drop)
+        tokio::try_join!(
+            work,
+            self.watch_copies(),
+            futures::future::try_join_all((0..CLIENTS.len()).map(|client| self.client(client)))
+        )
+        .map(drop)
+    }
+
+    async fn watch_copies(&self) -> Result<()> {
+        while !self.stopped.get() {
+            let now = Instant::now();
+            for command in node::all().map(|process| process.command()).filter(|command| command.starts_with(ORPHAN)) {
+                let calls = self.calls.borrow();
+                let Some(call) = calls.iter().find(|call| command.contains(&call.id)) else { continue };
+                let is_lost = !matches!(call.ending, Ending::Answered | Ending::Refused(_));
+                let over = call.ended + if is_lost { TIMEOUT } else { Duration::ZERO };
+                ensure!(now < over + TEARDOWN, "a copy outlived {call:?}");
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
     }
 
     /// Waits until each server has answered two calls in a row that began after now.
@@ -83,7 +106,7 @@ impl<'a> Load<'a> {
         while !self.stopped.get() {
             let (id, began) = (unique(""), Instant::now());
             let code = format!(
-                "import subprocess; subprocess.Popen({ORPHAN:?}.split())
+                "import subprocess; subprocess.Popen(['{ORPHAN}{id}', '987'], executable='sleep')
 tell = lambda step: http(f'{url}/{server}/{id}/{{step}}', 'POST', {{'Authorization': 'Bearer ' + os.environ['TOKEN']}})['status']
 result = [count()['memory'], tell('begin'), time.sleep({seconds}), tell('end')]"
             );
@@ -112,7 +135,7 @@ result = [count()['memory'], tell('begin'), time.sleep({seconds}), tell('end')]"
     /// Holds what the callers were told against what the sink saw and what still runs.
     pub async fn check(&self) -> Result<()> {
         crate::eventually(async || {
-            crate::holds!(!node::all().any(|process| process.command() == ORPHAN), "a copy outlived its call")
+            crate::holds!(!node::all().any(|process| process.command().starts_with(ORPHAN)), "a copy outlived its call")
         })
         .await?;
         let (received, mut seen) = (self.api.received(), BTreeMap::<&str, u32>::new());

@@ -8,7 +8,8 @@ mod stage;
 use anyhow::{Context, Result, ensure};
 
 use self::load::{Ending, Load};
-use self::stage::Stage;
+use self::stage::{DOUBLE, Stage};
+use crate::install::{helm, installation};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -31,7 +32,7 @@ pub const FAULTS: [(&str, &str, Kind); 12] = [
     ("germline", "Kill a germline pod of each server", Kind::Sudden),
     ("containerd", "Restart containerd", Kind::Sudden),
     ("apiserver", "Stop the API server for 30 s", Kind::Sudden),
-    ("partition", "Cut a node off until service is back", Kind::Silencing),
+    ("partition", "Cut a node off until its germlines have moved", Kind::Silencing),
     ("drain", "Drain a node", Kind::Planned),
     ("edit", "Edit the servers", Kind::Planned),
     ("rotation", "Rotate the Secret and the CA, and restart the gateways", Kind::Planned),
@@ -42,26 +43,39 @@ const HEADING: &str = "| Fault | Calls | Answered | Refused | `indeterminate` | 
 
 /// The table of results, and the rules that were broken.
 pub async fn run(wanted: impl Fn(&str) -> bool) -> Result<(String, Vec<String>)> {
-    let (stage, mut table, mut broken) = (Stage::set().await?, HEADING.to_owned(), Vec::new());
+    let single = installation().await?.1;
+    let (stage, mut table, mut broken) = (Stage::set(&single).await?, HEADING.to_owned(), Vec::new());
     for (fault, words, kind) in FAULTS.into_iter().filter(|(fault, ..)| wanted(fault)) {
         eprintln!("==> {words}");
         if fault != "edit" && fault != "rotation" {
             stage.aim().await.context("cannot prepare the fault")?;
         }
         let load = Load::new(&stage.space, &stage.api);
-        let suffered = load.during(async {
-            load.is_served().await?;
-            stage.inflict(fault, &load).await?;
-            stage.is_whole().await?;
-            load.is_served().await
-        });
-        let kept = async { suffered.await.and(load.check().await).and(allowed(&load, kind)) };
-        broken.extend(kept.await.err().map(|error| format!("{fault}: {error:#}")).inspect(|why| eprintln!("{why}")));
+        let kept = suffer(&stage, &load, kind, stage.inflict(fault, &load)).await;
+        broken.extend(kept.err().map(|error| format!("{fault}: {error:#}")).inspect(|why| eprintln!("{why}")));
         let row = row(words, &load);
         eprint!("{row}");
         table += &row;
     }
-    stage.clear().await.map(|()| (table, broken))
+    helm(&single).await.map(|_| (table, broken))
+}
+
+/// Goes from one release to another, each given as Helm's words for it, and fails if a call does. Gives their number.
+pub async fn upgrade(from: &str, to: &str) -> Result<usize> {
+    let stage = Stage::set(from).await?;
+    let load = Load::new(&stage.space, &stage.api);
+    suffer(&stage, &load, Kind::Planned, async { helm(&format!("{to} {DOUBLE}")).await.map(drop) }).await?;
+    Ok(load.calls.borrow().len())
+}
+
+async fn suffer(stage: &Stage, load: &Load<'_>, kind: Kind, fault: impl Future<Output = Result<()>>) -> Result<()> {
+    let suffered = load.during(async {
+        load.is_served().await?;
+        fault.await?;
+        stage.is_whole().await?;
+        load.is_served().await
+    });
+    suffered.await.and(load.check().await).and(allowed(load, kind))
 }
 
 fn allowed(load: &Load<'_>, kind: Kind) -> Result<()> {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::load::Load;
+use super::load::{Load, TIMEOUT};
 use crate::cluster::{self, SYSTEM, kubectl, name, run};
-use crate::install::{helm, installation, settled};
+use crate::install::{helm, settled};
 use crate::servers::{probe, with};
 use crate::{Reply, Space, StandIn, eventually, holds, items, node, text, unique};
 
@@ -15,11 +15,12 @@ const SERVERS: [&str; 3] = ["forked", "podded", "limited"];
 /// The node that suffers. The tests' own traffic to Services passes the other.
 const VICTIM: &str = "node2";
 
+pub const DOUBLE: &str = "--set controller.replicas=2,gateway.replicas=2";
+
 pub struct Stage {
     pub space: Space,
     pub api: StandIn,
-    /// Helm's words for the installation as it was found, and with two of everything.
-    single: String,
+    /// Helm's words for the installation with two of everything.
     double: String,
 }
 
@@ -72,16 +73,16 @@ fn daemon(program: &str, log: &std::path::Path) -> Option<node::Process> {
 }
 
 impl Stage {
-    pub async fn set() -> Result<Self> {
+    /// `single` is Helm's words for the installation as it is.
+    pub async fn set(single: &str) -> Result<Self> {
         kubectl(&format!("get node {VICTIM}")).await.context("this needs `e2e/cluster up --nodes 2`")?;
-        let single = installation().await?.1;
-        let double = format!("{single} --set controller.replicas=2,gateway.replicas=2");
+        let double = format!("{single} {DOUBLE}");
         helm(&double).await?;
         settled().await?;
         let space = Space::new("faults").await?;
         let api = StandIn::start(&space, "api", |_| Reply::new("ok")).await?;
         space.secret("api", "first").await?;
-        let stage = Self { space, api, single, double };
+        let stage = Self { space, api, double };
         stage.declare("1").await?;
         for server in SERVERS {
             let pods = stage.space.pods(server, "germline").await?;
@@ -93,17 +94,13 @@ impl Stage {
         Ok(stage)
     }
 
-    pub async fn clear(self) -> Result<()> {
-        helm(&self.single).await.map(drop)
-    }
-
     async fn declare(&self, version: &str) -> Result<()> {
         for server in SERVERS {
             let sink =
                 with(self.api.sink(""), if server == "limited" { json!({"maxConcurrent": 1}) } else { json!({}) });
             let spec = probe(json!({
                 "isolation": if server == "podded" { "Pod" } else { "Process" }, "replicas": 2, "pool": {"warm": 2},
-                "timeout": "15s", "sinks": [sink], "env": [{"name": "VERSION", "value": version}],
+                "timeout": format!("{}s", TIMEOUT.as_secs()), "sinks": [sink], "env": [{"name": "VERSION", "value": version}],
             }));
             self.space.declare(server, spec).await?;
         }
@@ -116,6 +113,15 @@ impl Stage {
         for server in SERVERS {
             self.space.condition(server, "Ready", "Serving").await?;
             eventually(async || holds!(self.space.pods(server, "germline").await?.len() == 2)).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until each server has both its germlines ready on the other node.
+    async fn has_left_the_victim(&self) -> Result<()> {
+        for server in SERVERS {
+            eventually(async || holds!(self.space.status(server).await?["replicas"] == 2)).await?;
+            ensure!(!self.space.pods(server, "germline").await?.iter().any(is_on_victim), "{server} has not moved");
         }
         Ok(())
     }
@@ -198,7 +204,7 @@ impl Stage {
             }
             "partition" => {
                 run("ip", &["link", "set", VICTIM, "down"], "").await?;
-                let served = load.is_served().await;
+                let served = load.is_served().await.and(self.has_left_the_victim().await);
                 run("ip", &["link", "set", VICTIM, "up"], "").await?;
                 served?;
                 kubectl(&format!("wait node/{VICTIM} --for=condition=Ready --timeout=2m")).await.map(drop)
@@ -210,8 +216,26 @@ impl Stage {
             }
             "edit" => self.declare(&unique("")).await,
             "rotation" => self.rotate().await,
-            _ => helm(&format!("{} --set logLevel=warn", self.double)).await.map(drop),
+            _ => self.upgrade().await,
         }
+    }
+
+    /// Replaces every component. A server that is slow to start must have a replica ready all the while.
+    async fn upgrade(&self) -> Result<()> {
+        let slow = json!({"replicas": 2, "env": [{"name": "PROBE_START", "value": "time.sleep(35)"}]});
+        let mut caller = self.space.serve("slow", probe(slow)).await?;
+        let upgraded = async { helm(&format!("{} --set logLevel=warn", self.double)).await.and(settled().await) };
+        let calls = async {
+            loop {
+                caller.run("result = 1").await?.json()?;
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+        };
+        let result = tokio::select! {
+            upgraded = upgraded => upgraded,
+            failed = calls => failed,
+        };
+        self.space.kubectl("delete germlinetool slow").await.and(result)
     }
 
     /// Replaces the sink's secret and the components' CA, and then makes the gateways connect anew.

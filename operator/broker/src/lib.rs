@@ -67,6 +67,9 @@ use tokio_util::task::TaskTracker;
 use crate::desk::Desk;
 use crate::voice::Said;
 
+/// How long a controller that has connected is given to say what the node runs.
+const ASSIGNING: Duration = Duration::from_secs(1);
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The cloner's socket.
@@ -84,6 +87,9 @@ pub struct Options {
     /// How long a call may wait for a copy, in seconds.
     #[arg(long, default_value_t = 30)]
     queue_timeout: u64,
+    /// For how many seconds after its start it reports not ready while replicated servers are starting.
+    #[arg(long, default_value_t = 90)]
+    warm_up: u64,
 }
 
 struct Broker {
@@ -113,10 +119,23 @@ impl Broker {
         }
         said
     }
+
+    /// Waits until a controller has assigned this node's servers, and the replicated ones can serve. A rollout then
+    /// goes on to the next node, which may have their other replicas.
+    async fn warmed_up(&self) {
+        let tick = || tokio::time::sleep(Duration::from_millis(100));
+        while !self.controller.is_recent() {
+            tick().await;
+        }
+        tokio::time::sleep(ASSIGNING).await;
+        while self.reports.any(|report| report.is_warming) {
+            tick().await;
+        }
+    }
 }
 
-/// Runs until `shutdown` and the end of the calls in flight, or until the cloner ends. It cancels `ready` when it
-/// takes requests.
+/// Runs until `shutdown` and the end of the calls in flight, or until the cloner ends. It takes requests at once, and
+/// cancels `ready` when it has warmed up.
 pub async fn run(options: Options, ready: CancellationToken, shutdown: CancellationToken) -> io::Result<()> {
     let mut cloner = loop {
         match UnixStream::connect(&options.cloner_socket).await {
@@ -139,7 +158,11 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
         grants: grants::Grants::new(),
         calls: TaskTracker::new(),
     });
-    ready.cancel();
+    let warming = broker.clone();
+    tokio::spawn(async move {
+        let _ = tokio::time::timeout(Duration::from_secs(warming.options.warm_up), warming.warmed_up()).await;
+        ready.cancel();
+    });
 
     let drained = async {
         shutdown.cancelled().await;

@@ -22,7 +22,7 @@ use crate::web::Web;
 
 /// How much of the end of stderr is kept.
 const STDERR_BYTES: usize = 4096;
-/// The most that a process may write to stdout, and again to stderr, between two requests to it.
+/// The most that a process may write to stdout or in HTTP replies, and again to stderr, between two requests to it.
 pub const MAX_OUTPUT: usize = 256 << 20;
 
 pub type Message = serde_json::Map<String, Value>;
@@ -79,8 +79,8 @@ pub enum Error {
     Closed,
     #[error("wrote a message of more than {} MiB", MAX_RESULT_BYTES >> 20)]
     TooLarge,
-    #[error("wrote more than {} MiB to stdout", MAX_OUTPUT >> 20)]
-    TooMuch,
+    #[error("wrote more than {limit} MiB {0}", limit = MAX_OUTPUT >> 20)]
+    TooMuch(&'static str),
     #[error("wrote a message that is nested more than 128 deep")]
     TooDeep,
     #[error("wrote a message of more than {MAX_VALUES} JSON values")]

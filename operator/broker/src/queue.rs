@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use germline_wire::call::{Call, Refusal, Reply};
-use germline_wire::node::PoolName;
+use germline_wire::node::{Assignment, PoolName};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -49,11 +49,16 @@ impl Queue {
     }
 
     /// Gives waiting calls their copies, in order, and refuses those that cannot or may not wait.
-    pub fn dispatch(&mut self, lines: &mut BTreeMap<String, Line>, leads: bool, broker: &Broker) -> Vec<Admitted> {
+    pub fn dispatch(
+        &mut self,
+        lines: &mut BTreeMap<String, Line>,
+        assignment: &Assignment,
+        broker: &Broker,
+    ) -> Vec<Admitted> {
         let (mut admitted, options) = (Vec::new(), &broker.options);
         self.demand.clear();
         for mut waiter in std::mem::take(&mut self.waiters).into_iter().filter(|waiter| !waiter.reply.is_closed()) {
-            let choice = self.choose(lines, leads, &waiter.call);
+            let choice = self.choose(lines, assignment.leads, &waiter.call);
             if let Ok(Choice { germline, pools, .. }) = &choice {
                 lines.entry(germline.clone()).and_modify(|line| pools.iter().for_each(|pool| line.pools.want(pool)));
             }
@@ -70,7 +75,9 @@ impl Queue {
                     admitted.push((waiter, germline, copies));
                     continue;
                 }
+                Ok(_) if let Some(why) = &assignment.no_room => Refusal::Broken(why.clone()),
                 Ok(_) if self.waiters.len() >= options.queue_length => Refusal::QueueFull(options.queue_length),
+                // No variant of its own, since a gateway of an earlier release must be able to read it.
                 Ok(_) if waiter.place.is_none() => Refusal::Policy(format!(
                     "all copies are busy and {places} calls of this namespace already wait; try again later"
                 )),

@@ -62,7 +62,7 @@ impl Stdio {
             self.heard += self.line.len();
             match (read, std::mem::take(&mut self.line)) {
                 (_, line) if line.len() > MAX_RESULT_BYTES => return Err(Error::TooLarge),
-                _ if self.heard > MAX_OUTPUT => return Err(Error::TooMuch),
+                _ if self.heard > MAX_OUTPUT => return Err(Error::TooMuch("to stdout")),
                 (Ok(0) | Err(_), _) => return Err(Error::Closed),
                 (_, line) => match find(&line)? {
                     Some(message) => return Ok(message),

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +12,8 @@ use germline_wire::call::MAX_RESULT_BYTES;
 use germline_wire::mcp::{self, SESSION_HEADER};
 use germline_wire::node::Http;
 use http::{HeaderValue, Method, Request, StatusCode, header};
-use http_body_util::Full;
+use http_body_util::{BodyStream, Full, StreamBody};
+use hyper::body::Frame;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -20,7 +22,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::lease::Channel;
-use crate::process::{Error, Message, parse};
+use crate::process::{Error, MAX_OUTPUT, Message, parse};
 
 /// How many requests may be open at once. A server that leaves this many unanswered gets no more.
 const MAX_OPEN: usize = 64;
@@ -44,6 +46,8 @@ struct Endpoint {
     inbox: mpsc::Sender<Result<Message, Error>>,
     /// The GET has been answered.
     opened: Notify,
+    /// The bytes of the replies' bodies since the last request.
+    heard: Arc<AtomicUsize>,
 }
 
 impl Web {
@@ -56,6 +60,7 @@ impl Web {
                 session: session.into(),
                 inbox: sender,
                 opened: Notify::new(),
+                heard: Arc::default(),
             }),
             inbox,
             requests: JoinSet::new(),
@@ -77,6 +82,9 @@ impl Web {
             *self.endpoint.session.lock() = None;
         }
         let id = message.get("method").and(message.get("id")).cloned();
+        if id.is_some() {
+            self.endpoint.heard.store(0, Relaxed);
+        }
         let (is_request, task) = (id.is_some(), self.spawn(Method::POST, message.to_string(), headers, id));
         self.latest = task.filter(|_| is_request).or(self.latest.take());
     }
@@ -174,10 +182,21 @@ impl Endpoint {
         if let Some(session) = response.headers().get(SESSION_HEADER).filter(|_| status.is_success()) {
             self.session.lock().get_or_insert(session.clone());
         }
+        let heard = self.heard.clone();
+        let count = move |frame: hyper::Result<Frame<Bytes>>| {
+            let length = frame.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
+            match heard.fetch_add(length, Relaxed) + length > MAX_OUTPUT {
+                true => Err(io::ErrorKind::QuotaExceeded.into()),
+                false => frame.map_err(io::Error::other),
+            }
+        };
+        let response = response.map(|body| StreamBody::new(BodyStream::new(body).map(count)));
         let (mut messages, mut error) = (mcp::messages(response, MAX_RESULT_BYTES), None);
         while let Some(data) = messages.next().await {
-            let data = data.map_err(|error| {
-                if error.kind() == io::ErrorKind::FileTooLarge { Error::TooLarge } else { Error::Closed }
+            let data = data.map_err(|error| match error.kind() {
+                io::ErrorKind::FileTooLarge => Error::TooLarge,
+                _ if self.heard.load(Relaxed) > MAX_OUTPUT => Error::TooMuch("in HTTP replies"),
+                _ => Error::Closed,
             })?;
             let Some(mut message) = parse(&data)? else { continue };
             let is_its_error = id.is_some() && message.get("id") == id && message.contains_key("error");

@@ -148,14 +148,11 @@ fn run(action: &'static str, checkpoint: &Path, mut criu: Command, prepare: impl
         Some((_, Some(signal))) => {
             Err(Error::Criu { action, log: format!("signal {signal} (is the memory limit too low?)") })
         }
-        _ => Err(Error::Criu { action, log: errors(&String::from_utf8_lossy(&fs::read(LOG).unwrap_or_default())) }),
+        _ => Err(Error::Criu {
+            action,
+            log: crate::texts::errors(&String::from_utf8_lossy(&fs::read(LOG).unwrap_or_default())),
+        }),
     }
-}
-
-/// The first errors of a CRIU log, which name the cause; later ones only unwind.
-fn errors(log: &str) -> String {
-    let messages = log.lines().filter_map(|line| line.split_once("Error")?.1.split_once(": "));
-    messages.map(|(_place, message)| message.trim()).take(3).collect::<Vec<_>>().join("; ").chars().take(600).collect()
 }
 
 pub fn digest(images: &Path) -> io::Result<String> {

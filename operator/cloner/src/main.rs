@@ -35,6 +35,7 @@ mod scratch;
 mod seccomp;
 mod start;
 mod stdio;
+mod texts;
 
 use std::fs;
 use std::os::fd::OwnedFd;

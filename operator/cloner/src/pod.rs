@@ -183,8 +183,7 @@ fn placeholder_volume(options: &Options, process: &OwnedFd) -> Result<OwnedFd> {
 
 fn parse_user(status: &str) -> Option<User> {
     let ids = |field: &str| -> Option<Vec<u32>> {
-        let line = status.lines().find_map(|line| line.strip_prefix(field))?;
-        line.split_whitespace().map(|id| id.parse().ok()).collect()
+        crate::texts::field(status, field)?.split_whitespace().map(|id| id.parse().ok()).collect()
     };
     Some(User {
         uid: Uid::from_raw(*ids("Uid:")?.first()?),

@@ -14,7 +14,6 @@ pub fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> 
         action: "Reconcile".into(),
         secondary: None,
     };
-    let holds = |kind| new.condition(kind).is_some_and(|condition| condition.status == "True");
     let changed =
         |kind| new.condition(kind).filter(|now| old.condition(kind).is_none_or(|before| before.reason != now.reason));
     let fell_back = |start: &str, reason| {
@@ -22,9 +21,11 @@ pub fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> 
         why(new).filter(|_| why(old).is_none()).map(|why| event(true, reason, &why))
     };
     let events = [
-        changed(READY).map(|ready| event(holds(STALLED), &ready.reason, &ready.message)),
+        changed(READY).map(|ready| event(new.holds(STALLED), &ready.reason, &ready.message)),
         changed(LEAK_PROVEN).map(|proven| event(true, &proven.reason, &proven.message)),
-        changed(DEGRADED).filter(|_| holds(DEGRADED)).map(|degraded| event(true, &degraded.reason, &degraded.message)),
+        changed(DEGRADED)
+            .filter(|_| new.holds(DEGRADED))
+            .map(|degraded| event(true, &degraded.reason, &degraded.message)),
         fell_back(NO_CHECKPOINT, "CheckpointFailed"),
         fell_back(NO_FORK, "ForkFailed"),
     ];

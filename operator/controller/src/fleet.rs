@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_api::{GermlineTool, GermlineToolSpec, duration, labels};
-use germline_flow::{Policy, Sink};
-use germline_wire::node::{self, Assignment, CopyPod, Duty, GermlineReport, Reach, Report, Seed, Stage};
+use germline_api::{GermlineTool, duration, labels};
+use germline_flow::Policy;
+use germline_wire::node::{self, Assignment, CopyPod, Duty, Reach, Report};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -15,10 +15,11 @@ use kube::ResourceExt;
 use crate::approval::Approval;
 use crate::budget::Budget;
 use crate::ceiling::Sizes;
+use crate::germline::{Germline, annotation, label, uid};
 use crate::image::Verdict;
 use crate::lead::Lead;
-use crate::pods::{self, Hold, Parent};
-use crate::refill::{Need, Refill};
+use crate::pods::{self, Hold};
+use crate::refill::Refill;
 
 /// A pod that has ended or is barred is kept until it is this old, so that pods that fail at once are not replaced in a tight loop.
 const FAILED_POD_PAUSE: Duration = Duration::from_secs(10);
@@ -50,123 +51,6 @@ pub struct Fleet<'a> {
     pub refill: Refill,
     /// The node that runs the calls of sinks with `maxConcurrent`.
     leader: Option<&'a str>,
-}
-
-pub struct Germline<'a> {
-    pub pod: &'a Pod,
-    pub revision: &'a str,
-    pub node: Option<&'a str>,
-    pub connected: bool,
-    pub report: Option<&'a GermlineReport>,
-    pub policy: Policy,
-    pub duty: Duty,
-    pub copies: Vec<&'a Pod>,
-    is_barred: bool,
-    pin: Option<String>,
-    spec: GermlineToolSpec,
-}
-
-fn uid(pod: &Pod) -> &str {
-    pod.metadata.uid.as_deref().unwrap_or_default()
-}
-
-fn label<'a>(pod: &'a Pod, key: &str) -> &'a str {
-    pod.labels().get(key).map_or("", String::as_str)
-}
-
-fn annotation<'a>(pod: &'a Pod, key: &str) -> &'a str {
-    pod.annotations().get(key).map_or("", String::as_str)
-}
-
-fn pool_name(sink: Option<&Sink>) -> &str {
-    sink.map_or("", |sink| &sink.name)
-}
-
-impl<'a> Germline<'a> {
-    fn observe(observed: &Observed<'a>, pod: &'a Pod, revision: &str) -> Option<Self> {
-        let spec = pods::spec_of(pod)?;
-        let own = spec.policy(observed.server.metadata.uid.as_deref()?).ok()?;
-        let current = label(pod, labels::REVISION) == revision;
-        let node = pod.spec.as_ref()?.node_name.as_deref();
-        let report = node.and_then(|node| observed.reports.get(node));
-        Some(Self {
-            pod,
-            revision: label(pod, labels::REVISION),
-            node,
-            connected: report.is_some(),
-            report: report.and_then(|report| report.germlines.get(uid(pod))),
-            policy: if current { own } else { own.narrowed_to(observed.policy.unwrap_or(&Policy::default())) },
-            duty: Duty::Retire,
-            pin: observed.approval.pins.get(uid(pod)).cloned(),
-            is_barred: observed.approval.barred.contains(uid(pod)),
-            copies: observed
-                .pods
-                .iter()
-                .map(Arc::as_ref)
-                .filter(|copy| annotation(copy, labels::PARENT) == uid(pod))
-                .collect(),
-            spec,
-        })
-    }
-
-    pub fn seed(&self) -> Option<&'a Seed> {
-        match &self.report?.stage {
-            Stage::Up(seed) if !pods::has_ended(self.pod) => Some(seed),
-            _ => None,
-        }
-    }
-
-    /// The digest of its catalog and the one that it is pinned to, if they differ.
-    pub fn broken_pin(&self) -> Option<(&'a str, String)> {
-        Some((self.seed()?.catalog_digest.as_deref()?, self.pin.clone()?)).filter(|(found, pin)| found != pin)
-    }
-
-    /// It is up and approved, its policy fits its tools, and it has made a copy in each of its pools.
-    pub fn is_ready(&self) -> bool {
-        self.seed().is_some()
-            && !self.is_barred
-            && self.broken_pin().is_none()
-            && self.report.is_some_and(|report| {
-                report.review.refusals.is_empty() && report.pools.values().all(|pool| pool.proven || pool.dormant)
-            })
-    }
-
-    /// The sinks of the pools that the broker finds a use for.
-    fn pools(&self) -> impl Iterator<Item = Option<&Sink>> {
-        let names = self.report.into_iter().flat_map(|report| report.pools.keys());
-        names.filter_map(|name| if name.is_empty() { Some(None) } else { self.policy.sink(name).map(Some) })
-    }
-
-    fn is_outdated(&self, copy: &Pod) -> bool {
-        let sink = self.pools().find(|sink| pool_name(*sink) == label(copy, labels::SINK));
-        sink.is_none_or(|sink| {
-            annotation(copy, labels::VOLUME) != crate::mounts::digest(sink, &self.policy.files_of(sink))
-        })
-    }
-
-    fn is_spent(&self, copy: &Pod) -> bool {
-        self.report.is_some_and(|report| report.spent.contains(uid(copy)))
-    }
-
-    /// What its pools have and want. They want nothing before the germline's pod has passed the cloner's check of the
-    /// placeholder, because their pods may mount a Secret.
-    pub fn needs(&self, sizes: Sizes) -> Option<Vec<Need<'_>>> {
-        let (node, image, seed, report) = (self.node?, pods::image_id(self.pod)?, &self.seed()?.id, self.report?);
-        let (spec, policy, hold) = (&self.spec, &self.policy, pods::hold_of(self.pod)?);
-        let parent = Parent { spec, policy, uid: uid(self.pod), node, image, seed, hold };
-        let need = |sink| {
-            let pool = report.pools.get(pool_name(sink))?;
-            let warm = if pool.dormant { 0 } else { sizes.warm.max(pool.needs_proof().into()) };
-            let want = match self.spec.shares_pods() {
-                true => u32::from(!pool.dormant),
-                false => (warm + pool.busy + pool.queued).min(sizes.max),
-            };
-            let all = self.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink));
-            let have = all.filter(|copy| !self.is_spent(copy) && !report.draining.contains(uid(copy))).count() as u32;
-            Some(Need { parent, sink, have, want })
-        };
-        self.pools().map(need).collect()
-    }
 }
 
 impl<'a> Fleet<'a> {
@@ -272,6 +156,7 @@ impl<'a> Fleet<'a> {
                 copies: germline.copies.iter().map(copy).collect(),
             }
         };
+        let no_room = self.refill.fault.as_ref().filter(|_| cap == 0);
         // Copies that share a pod cost none, and a caller's copy holds state.
         let cap = if server.spec.shares_pods() { u32::MAX } else { cap };
         let max = if server.spec.keep().is_some() { self.sizes.max } else { self.sizes.max.min(cap) };
@@ -280,6 +165,8 @@ impl<'a> Fleet<'a> {
             timeout: duration(&server.spec.timeout),
             warm: self.sizes.warm.min(cap),
             max: Some(max),
+            no_room: no_room.map(|fault| format!("{}: {}", fault.reason, fault.message)),
+            is_replicated: self.sizes.replicas > 1,
             keep: server.spec.keep().unwrap_or_default(),
             reach: reach.clone(),
             leads: self.leader == Some(node),
@@ -296,7 +183,7 @@ impl<'a> Fleet<'a> {
 
 #[cfg(test)]
 mod tests {
-    use germline_wire::node::{Method, PoolReport};
+    use germline_wire::node::{GermlineReport, Method, PoolReport, Seed, Stage};
     use serde_json::json;
 
     use super::*;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use germline_wire::link::KEEP_ALIVE;
 use germline_wire::node::{Duty, LEAD_LAPSES, Report};
 
-use crate::fleet::Germline;
+use crate::germline::Germline;
 
 type Reports = BTreeMap<String, Arc<Report>>;
 

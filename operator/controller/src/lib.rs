@@ -5,15 +5,16 @@
 //! | Module | Job |
 //! |---|---|
 //! | `index`, `reconcile`, `objects` | the caches, the task, and its writes of what it makes |
-//! | `fleet` | pure: which pods to make and delete, and what each broker is told |
+//! | `germline`, `fleet` | pure: what is known of each germline; which pods to make and delete, and what each broker is told |
 //! | `refill`, `budget`, `lead` | pure: the pools' pods within each node's budget, and the node that admits limited calls |
+//! | `silence` | pure: which pods have been without a broker for too long |
 //! | `pods`, `mounts`, `network`, `status`, `events` | pure: the desired objects |
 //! | `resolve`, `forbidden` | what an endpoint's host stands for, and what it may not |
 //! | `approval`, `ceiling`, `image` | which revisions may run: the GermlinePolicies, and each image's digest and signers |
 //! | `pin` | how a catalog differs from the approved one |
 //! | `claims` | whether a server's claims can serve its pools |
 //! | `certificates`, `keys` | the components' certificates, and the keys of receipts |
-//! | `election`, `sweep` | which controller acts; what goes when Germline is uninstalled |
+//! | `election`, `sweep` | which controller acts; what goes when no controller runs a server any more |
 
 mod approval;
 mod budget;
@@ -26,6 +27,7 @@ mod fleet;
 mod forbidden;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+mod germline;
 mod image;
 mod index;
 mod keys;
@@ -39,6 +41,7 @@ mod pods;
 mod reconcile;
 mod refill;
 mod resolve;
+mod silence;
 mod status;
 mod sweep;
 
@@ -92,6 +95,9 @@ pub struct Options {
     /// How many MiB a copy may send its sink in one call.
     #[arg(long, default_value_t = 4096)]
     max_sent_mib: u32,
+    /// How many MiB a copy may get from its sink in one call.
+    #[arg(long, default_value_t = 16384)]
+    max_received_mib: u32,
     /// The cluster's DNS domain.
     #[arg(long, default_value = "cluster.local")]
     cluster_domain: String,
@@ -122,6 +128,11 @@ pub struct Options {
 impl Options {
     fn watches(&self, namespace: &str) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|watched| watched == namespace)
+    }
+
+    /// That a copy may send, and receive.
+    fn max_bytes(&self) -> [Option<u64>; 2] {
+        [self.max_sent_mib, self.max_received_mib].map(|mib| Some(u64::from(mib) << 20))
     }
 
     fn proxy(&self) -> Option<Proxy> {

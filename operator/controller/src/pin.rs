@@ -9,7 +9,8 @@ use germline_wire::node::{Duty, Fault, ServerId};
 use kube::ResourceExt;
 use serde_json::Value;
 
-use crate::fleet::{Fleet, Germline};
+use crate::fleet::Fleet;
+use crate::germline::Germline;
 
 const MAX_CHANGES: usize = 12;
 /// How many characters of a value are shown, and how many of those come before the first that differs.

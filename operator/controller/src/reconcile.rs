@@ -26,6 +26,7 @@ use crate::metrics::METRICS;
 use crate::objects::Objects;
 use crate::pin::Differences;
 use crate::resolve::Resolved;
+use crate::silence::Silence;
 use crate::{Context, Error, MANAGER, status};
 
 /// How often endpoints are looked up, and how long a server goes without a reconcile.
@@ -52,6 +53,7 @@ pub struct Reconciler {
     approver: Option<(Option<String>, Approver)>,
     differences: Differences,
     lead: Lead,
+    silence: Silence,
     /// The status last written, with the UID of the object that it was written to.
     written: Option<(Option<String>, GermlineToolStatus, Instant)>,
 }
@@ -71,6 +73,7 @@ impl Reconciler {
             approver: None,
             differences: Differences::default(),
             lead: Lead::default(),
+            silence: Silence::default(),
             written: None,
         }
     }
@@ -132,10 +135,14 @@ impl Reconciler {
         let owned = |pod: &Arc<Pod>| {
             pod.owner_references().iter().any(|owner| Some(&owner.uid) == server.metadata.uid.as_ref())
         };
-        let (pods, strays): (Vec<_>, Vec<_>) = self.objects.pods().into_iter().partition(owned);
+        let (mut pods, mut strays): (Vec<_>, Vec<_>) = self.objects.pods().into_iter().partition(owned);
         let brokers = context.brokers.connected();
         let reports =
             brokers.iter().map(|broker| (broker.node.clone(), broker.report(&self.id).unwrap_or_default())).collect();
+        // A claim must not be let go of while its node may still write to it.
+        if crate::claims::names(&server.spec).is_empty() {
+            strays.extend(self.silence.stranded(&mut pods, &reports, Timestamp::now()));
+        }
         self.approver.take_if(|(uid, _)| *uid != server.metadata.uid);
         let (_, approver) = self.approver.get_or_insert_with(|| (server.uid(), Approver::new(&previous.images)));
         approver.observe(&pods, &reports);
@@ -175,7 +182,7 @@ impl Reconciler {
         // A call that began under an earlier spec may still ask for a host that this one does not name.
         let is_open = in_force.iter().flat_map(Policy::destinations).any(|sink| sink.open_terms().next().is_some());
         let barred = if is_open { Barred { ceiling: ranges, ..context.forbidden.barred() } } else { Barred::all() };
-        let reach = resolved.reach(barred, u64::from(context.options.max_sent_mib) << 20);
+        let reach = resolved.reach(barred, context.options.max_bytes());
         if !context.mandate.is_held() {
             // Another controller may have told the brokers something newer.
             return Ok(Duration::ZERO);
@@ -210,7 +217,7 @@ impl Reconciler {
             problems,
             gateway_url,
         });
-        let is_ready = status.condition(READY).is_some_and(|ready| ready.status == "True") || server.spec.replicas == 0;
+        let is_ready = status.holds(READY) || server.spec.replicas == 0;
         METRICS.ready.of(&self.id, &[]).set(is_ready.into());
         let pause = self.write_status(server, &previous, status).await?;
         Ok(if fleet.refill.waits {

@@ -7,7 +7,8 @@ use germline_wire::node::{Duty, Fault};
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::budget::Demand;
-use crate::fleet::{Germline, Observed};
+use crate::fleet::Observed;
+use crate::germline::Germline;
 use crate::pods::{self, Parent};
 
 /// One pool of a germline.
@@ -17,6 +18,8 @@ pub struct Need<'a> {
     /// The pods that can still be used.
     pub have: u32,
     pub want: u32,
+    /// Its germline is to replace another.
+    pub prepares: bool,
 }
 
 #[derive(Default)]
@@ -32,49 +35,89 @@ pub struct Refill {
     pub problems: Vec<String>,
 }
 
+/// The pools that want pods on one node.
+struct Pools<'a> {
+    own: Vec<&'a Need<'a>>,
+    /// Those of a germline that is to replace the one of `own`.
+    next: Vec<&'a Need<'a>>,
+}
+
+impl<'a> Pools<'a> {
+    fn on(node: &str, needs: &'a [Need<'a>]) -> Self {
+        let here = needs.iter().filter(|need| need.parent.node == node && need.want > 0);
+        match here.partition::<Vec<_>, _>(|need| need.prepares) {
+            (own, serving) if serving.is_empty() => Self { own, next: Vec::new() },
+            (next, own) => Self { own, next },
+        }
+    }
+
+    /// How many first pods of `next` are outside the budget, since they will take the places of those of `own`.
+    fn surge(&self) -> u32 {
+        self.next.len().min(self.own.len()) as u32
+    }
+
+    /// How many of those exist.
+    fn surged(&self) -> u32 {
+        (self.next.iter().filter(|need| need.have > 0).count() as u32).min(self.surge())
+    }
+
+    fn demand(&self, pods: u32) -> Demand {
+        Demand {
+            have: pods - self.surged(),
+            want: self.own.iter().chain(&self.next).map(|need| need.want).sum::<u32>() - self.surge(),
+            least: self.own.len() as u32,
+            is_running: pods > 0,
+        }
+    }
+
+    /// How many pods each pool of `own`, and of `next`, may have within a share that is less than they want.
+    fn caps(&self, share: u32) -> [u32; 2] {
+        let (own, added) = (self.own.len() as u32, self.next.len() as u32 - self.surge());
+        if share >= own + added { [(share - added) / own, 1] } else { [share / own, 0] }
+    }
+}
+
+/// A pool for each pod that is missing. Every pool gets its first pod before any gets its second.
+fn missing<'a>(pools: &[&'a Need<'a>], cap: u32) -> Vec<(u32, &'a Need<'a>)> {
+    let numbered = pools.iter().flat_map(|need| (need.have..need.want.min(cap)).map(move |number| (number, *need)));
+    let mut missing: Vec<_> = numbered.collect();
+    missing.sort_by_key(|(number, _)| *number);
+    missing
+}
+
 impl Refill {
     pub fn decide(observed: &Observed<'_>, germlines: &[Germline<'_>]) -> Self {
         let active =
             germlines.iter().filter(|germline| germline.duty != Duty::Retire && germline.broken_pin().is_none());
         let needs: Vec<_> = active.filter_map(|germline| germline.needs(observed.sizes)).flatten().collect();
-        let mut demands = BTreeMap::<&str, Demand>::new();
+        let mut counts = BTreeMap::<&str, u32>::new();
         for (node, germline) in germlines.iter().filter_map(|germline| Some((germline.node?, germline))) {
-            let demand = demands.entry(node).or_default();
-            demand.have += germline.copies.len() as u32;
-            demand.is_running |= !germline.copies.is_empty();
+            *counts.entry(node).or_default() += germline.copies.len() as u32;
         }
-        for need in &needs {
-            let demand = demands.entry(need.parent.node).or_default();
-            (demand.want, demand.least) = (demand.want + need.want, demand.least + need.want.min(1));
-        }
+        let demands = counts.iter().map(|(node, pods)| (*node, Pools::on(node, &needs).demand(*pods))).collect();
 
         let (mut refill, id) = (Self::default(), observed.server.id());
         let shares = observed.budget.declare(&id, &demands);
-        for (node, demand) in demands {
-            let pools: Vec<_> = needs.iter().filter(|need| need.parent.node == node && need.want > 0).collect();
-            let cap = shares.get(node).map(|share| share / demand.least);
-            let missing = pools.iter().flat_map(|need| {
-                (need.have..need.want.min(cap.unwrap_or(u32::MAX))).map(move |number| (number, *need))
-            });
-            // Every pool gets its first pod before any gets its second.
-            let mut missing: Vec<_> = missing.collect();
-            missing.sort_by_key(|(number, _)| *number);
-            let put_off = missing.split_off(observed.budget.take(&id, node, missing.len() as u32) as usize);
-            refill
-                .create
-                .extend(missing.iter().map(|(_, need)| pods::copy_pod(observed.server, &need.parent, need.sink)));
+        for node in counts.into_keys() {
+            let pools = Pools::on(node, &needs);
+            let caps = shares.get(node).map(|share| pools.caps(*share));
+            let [cap, next_cap] = caps.unwrap_or([u32::MAX; 2]);
+            let (mut counted, mut free) = (missing(&pools.own, cap), missing(&pools.next, next_cap));
+            counted.extend(free.split_off(free.len().min((pools.surge() - pools.surged()) as usize)));
+            counted.sort_by_key(|(number, _)| *number);
+            let put_off = counted.split_off(observed.budget.take(&id, node, counted.len() as u32) as usize);
+            let pod = |(_, need): &(u32, &Need<'_>)| pods::copy_pod(observed.server, &need.parent, need.sink);
+            refill.create.extend(counted.iter().chain(&free).map(pod));
 
             let budget =
                 format!("the budget of {} pods on the node {node} (the chart's node.podBudget)", observed.budget.pods);
-            if cap == Some(0) {
+            if cap == 0 || next_cap == 0 {
                 refill.fault = Some(Fault::new("NodeFull", format!("{budget} is used up")));
-            } else if let Some(cap) =
-                cap.filter(|cap| *cap < observed.sizes.warm && !observed.server.spec.shares_pods())
-            {
+            } else if cap < observed.sizes.warm && !observed.server.spec.shares_pods() {
                 refill.problems.push(format!("{budget} lowers pool.warm to {cap}"));
             }
             refill.waits |= !put_off.is_empty();
-            refill.caps.extend(cap.map(|cap| (node.into(), cap)));
+            refill.caps.extend(caps.map(|_| (node.into(), cap)));
         }
         refill
     }

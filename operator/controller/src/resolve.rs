@@ -69,13 +69,13 @@ impl Resolved {
         self
     }
 
-    pub fn reach(&self, barred: Barred, max_sent: u64) -> Reach {
+    pub fn reach(&self, barred: Barred, [max_sent, max_received]: [Option<u64>; 2]) -> Reach {
         let proxy = self.proxy.clone().map(|(proxy, entry)| match entry.map(|entry| entry.dial) {
             Some(Ok(Route::Direct(addresses))) => (proxy, addresses),
             _ => (proxy, Vec::new()),
         });
         let route = |(origin, entry): (&Origin, &Entry)| (origin.to_string(), entry.dial.clone());
-        Reach { routes: self.entries.iter().map(route).collect(), barred, proxy, max_sent: Some(max_sent) }
+        Reach { routes: self.entries.iter().map(route).collect(), barred, proxy, max_sent, max_received }
     }
 
     /// Where the sink's pods connect for the hosts that it names, and to reach the proxy.

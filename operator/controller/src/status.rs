@@ -12,7 +12,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::fleet::{Fleet, Germline};
+use crate::fleet::Fleet;
+use crate::germline::Germline;
 use crate::pods;
 
 const MAX_MESSAGE: usize = 8192;

@@ -1,4 +1,4 @@
-//! Removes what was made for servers, once Germline has been uninstalled. The GermlineTools stay.
+//! Removes what was made for servers, once Germline has been uninstalled or no longer watches their namespace. The GermlineTools stay.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -21,39 +21,49 @@ use crate::{Error, server_of};
 /// How long it waits for pods. One on a node that cannot be reached does not go.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Does nothing while the controller's `deployment` exists, since the hook is then being applied as a plain object.
-pub async fn sweep(deployment: &str) -> Result<(), Error> {
+/// While the controller's `deployment` exists, it leaves the `watched` namespaces alone, or all if none is named.
+pub async fn sweep(deployment: &str, watched: &[String]) -> Result<(), Error> {
     let (client, began) = (Client::try_default().await?, Instant::now());
     let controller = Api::<Deployment>::default_namespaced(client.clone()).get_opt(deployment).await?;
-    if controller.is_some_and(|controller| controller.metadata.deletion_timestamp.is_none()) {
+    let is_installed = controller.is_some_and(|controller| controller.metadata.deletion_timestamp.is_none());
+    if is_installed && watched.is_empty() {
         println!("Germline is installed, so nothing was removed");
         return Ok(());
     }
+    let is_over = |server: &ServerId| !is_installed || !watched.contains(&server.namespace);
+
     // A pod ends once its calls have. Its server keeps its NetworkPolicies until then.
-    let mut left = remove::<Pod>(&client, &BTreeSet::new()).await?;
+    let mut left = remove::<Pod>(&client, is_over).await?;
     while !left.is_empty() && began.elapsed() < PATIENCE {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        left = remove::<Pod>(&client, &BTreeSet::new()).await?;
+        left = remove::<Pod>(&client, is_over).await?;
     }
     left.iter().for_each(|server| println!("{server} still has pods, and keeps its NetworkPolicies"));
-    remove::<NetworkPolicy>(&client, &left).await?;
-    remove::<ConfigMap>(&client, &BTreeSet::new()).await?;
+    remove::<NetworkPolicy>(&client, |server| is_over(server) && !left.contains(server)).await?;
+    remove::<ConfigMap>(&client, is_over).await?;
 
+    let (reason, message) = match is_installed {
+        true => ("NotWatched", "this namespace is not in the chart's watchNamespaces"),
+        false => ("Uninstalled", "Germline has been uninstalled"),
+    };
     let unready = json!({
         "type": READY, "status": "False", "lastTransitionTime": Timestamp::now().strftime("%FT%TZ").to_string(),
-        "reason": "Uninstalled", "message": "Germline has been uninstalled",
+        "reason": reason, "message": message,
     });
     let patch =
         Patch::Merge(json!({"status": {"conditions": [unready], "replicas": 0, "readyCopies": 0, "pools": null}}));
     for server in Api::<GermlineTool>::all(client.clone()).list_metadata(&ListParams::default()).await? {
-        let servers = Api::<GermlineTool>::namespaced(client.clone(), &server.namespace().unwrap_or_default());
-        unless_gone(servers.patch_status(&server.name_any(), &Default::default(), &patch).await)?;
+        let id = ServerId { namespace: server.namespace().unwrap_or_default(), name: server.name_any() };
+        if is_over(&id) {
+            let servers = Api::<GermlineTool>::namespaced(client.clone(), &id.namespace);
+            unless_gone(servers.patch_status(&id.name, &Default::default(), &patch).await)?;
+        }
     }
     Ok(())
 }
 
-/// Deletes the servers' objects of this kind, but not those of the `spared`. Gives the servers that had any.
-async fn remove<K>(client: &Client, spared: &BTreeSet<ServerId>) -> kube::Result<BTreeSet<ServerId>>
+/// Deletes the objects of this kind that belong to a server that `is_over`. Gives the servers that had any.
+async fn remove<K>(client: &Client, is_over: impl Fn(&ServerId) -> bool) -> kube::Result<BTreeSet<ServerId>>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
 {
@@ -62,9 +72,9 @@ where
         object.owner_references().iter().any(|owner| owner.kind == GermlineTool::kind(&()))
     };
     let mut servers = BTreeSet::new();
-    for object in found.iter().filter(is_ours) {
+    for object in found.iter().filter(is_ours).filter(|object| is_over(&server_of(*object))) {
         servers.insert(server_of(object));
-        if object.metadata.deletion_timestamp.is_none() && !spared.contains(&server_of(object)) {
+        if object.metadata.deletion_timestamp.is_none() {
             let api = Api::<K>::namespaced(client.clone(), &object.namespace().unwrap_or_default());
             unless_gone(api.delete(&object.name_any(), &DeleteParams::default()).await)?;
         }

@@ -228,6 +228,21 @@ impl Shared {
         limit.is_none_or(|limit| self.record.lock().bytes.saturating_add(more) <= limit)
     }
 
+    /// Counts bytes from the sink, and fails once the call has had too many.
+    fn receive(&self, more: usize, host: &str) -> io::Result<()> {
+        let World::Real(real) = &self.config.world else { return Ok(()) };
+        let (limit, mut total) = (real.reach.borrow().max_received, 0);
+        self.note(|record| {
+            record.received += more as u64;
+            total = record.received;
+        });
+        if limit.is_some_and(|limit| total > limit) {
+            self.deny(record::Reason::Received, host, None);
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, record::Reason::Received));
+        }
+        Ok(())
+    }
+
     fn deny(&self, reason: record::Reason, host: &str, request: Option<(&str, &str)>) {
         self.note(|record| record.deny(self.config.view.sink(), reason, host, request));
     }

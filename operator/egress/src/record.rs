@@ -22,6 +22,8 @@ pub struct Record {
     pub replies: u64,
     /// The size of their targets, headers and bodies.
     pub bytes: u64,
+    /// The size of the bodies and streams that came back.
+    pub(crate) received: u64,
     pub injections: u64,
     /// A request left, and the copy did not get its reply.
     pub lost_a_reply: bool,
@@ -51,6 +53,8 @@ pub(crate) enum Reason {
     Credential,
     #[error("the call would send more than the chart's egress.maxSentMiB allows")]
     Size,
+    #[error("the call would receive more than the chart's egress.maxReceivedMiB allows")]
+    Received,
     #[error("the copy has too many connections open")]
     Connections,
     #[error("the host has no address that may be dialled")]
@@ -72,6 +76,7 @@ impl Reason {
             Self::Tunnel => "tunnel",
             Self::Credential => "credential",
             Self::Size => "size",
+            Self::Received => "received",
             Self::Connections => "connections",
             Self::Address => "address",
             Self::Unreachable => "unreachable",

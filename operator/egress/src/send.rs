@@ -131,13 +131,13 @@ impl Outgoing<'_> {
     /// Passes on a reply without its reason phrase. `grant` is set if the request had a credential.
     async fn relay(&self, response: Response<Incoming>, grant: Option<bool>) -> Result<Response<Body>, Lost> {
         let (mut head, body) = response.into_parts();
-        let (mut headers, empty, scrubber) =
-            (head.headers, body.is_end_stream(), || Scrubber::new(self.shared, self.real));
+        let (mut headers, empty) = (head.headers, body.is_end_stream());
+        let mut scrubber = Scrubber::new(self.shared, self.real);
         let is_coded =
             headers.get_all(header::TRANSFER_ENCODING).iter().any(|c| !c.as_bytes().eq_ignore_ascii_case(b"chunked"));
         remove_hop_by_hop(&mut headers);
         let mut body = body.map_err(io::Error::other).boxed_unsync();
-        if scrubber().is_some() && !empty {
+        if let Some(scrubber) = scrubber.as_mut().filter(|_| !empty) {
             if is_coded {
                 return Err(Lost::Encoding);
             }
@@ -147,8 +147,10 @@ impl Outgoing<'_> {
                 chunks =
                     token::hold_back(&self.shared.vault, chunks, is_form(&headers), grant && head.status.is_success())
                         .await?;
+                // The vault may now have another token.
+                *scrubber = Scrubber::new(self.shared, self.real).expect("there was one");
             }
-            let mut scrubber = scrubber().expect("there was one");
+            let mut scrubber = scrubber.clone();
             let chunks = scrubber.clone().body(chunks).map_ok(Frame::data);
             let trailers = futures::stream::once(async move {
                 let trailers = trailers.lock().take();
@@ -158,7 +160,10 @@ impl Outgoing<'_> {
             });
             body = framed(chunks.chain(trailers.flatten()));
         }
-        scrubber().iter_mut().for_each(|scrubber| scrubber.headers(&mut headers));
+        scrubber.iter_mut().for_each(|scrubber| scrubber.headers(&mut headers));
+        if !empty {
+            body = capped(self.shared.clone(), self.origin.authority(), body);
+        }
 
         let mut response = Response::new(body);
         if head.status == StatusCode::SWITCHING_PROTOCOLS {
@@ -190,6 +195,14 @@ fn split(body: Body) -> (token::Chunks, Arc<Mutex<Option<HeaderMap>>>) {
         frame.into_data().map_err(|frame| *place.lock() = frame.into_trailers().ok()).unwrap_or_default()
     };
     (BodyStream::new(body).map_ok(data).boxed(), trailers)
+}
+
+/// Cuts a reply off where the call has received all that it may.
+fn capped(shared: Arc<Shared>, host: String, body: Body) -> Body {
+    framed(BodyStream::new(body).map(move |frame| {
+        let frame = frame?;
+        shared.receive(frame.data_ref().map_or(0, Bytes::len), &host).map(|()| frame)
+    }))
 }
 
 /// Streams a request's body without its trailers, which could carry another credential.

@@ -4,13 +4,14 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures::TryStreamExt;
 use germline_flow::{Origin, Treatment};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use sha2::Digest;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio_util::io::InspectReader;
+use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::proxy::{Connection, Failure};
 use crate::record::Reason;
@@ -45,7 +46,7 @@ pub(crate) async fn tcp(network: &Network, shared: &Shared, origin: Origin, mut 
     let ((from_copy, mut to_copy), (from_sink, to_sink)) = (inner.split(), tokio::io::split(outer));
     let waits = AtomicBool::new(false);
     let back = async {
-        let ended = tokio::io::copy(&mut answering(from_sink, &waits), &mut to_copy).await;
+        let ended = tokio::io::copy(&mut answering(network, from_sink, &waits), &mut to_copy).await;
         hung_up(network, &waits).await;
         ended.and(to_copy.shutdown().await)
     };
@@ -61,7 +62,7 @@ pub(crate) async fn websocket(
     let (inner, outer) = tokio::try_join!(inner, outer).map_err(io::Error::other)?;
     let (from_copy, mut to_copy) = tokio::io::split(TokioIo::new(inner));
     let ((from_sink, to_sink), waits) = (tokio::io::split(TokioIo::new(outer)), AtomicBool::new(false));
-    let mut from_sink = answering(from_sink, &waits);
+    let mut from_sink = answering(&connection.network, from_sink, &waits);
     let back = async {
         let ended = match scrubber {
             Some(scrubber) => reframe(from_sink, &mut to_copy, scrubber).await,
@@ -73,9 +74,13 @@ pub(crate) async fn websocket(
     tokio::try_join!(outward(&connection.network, from_copy, to_sink, &waits), back).map(drop)
 }
 
-/// `waits` says that the copy has written since the sink last did, and has not closed.
-fn answering(sink: impl AsyncRead + Unpin, waits: &AtomicBool) -> impl AsyncRead + Unpin {
-    InspectReader::new(sink, |bytes| _ = waits.fetch_and(bytes.is_empty(), Ordering::Relaxed))
+/// What the sink writes, as far as the copy's call may receive it. `waits` says that the copy has written since the sink
+/// last did, and has not closed.
+fn answering(network: &Network, sink: impl AsyncRead + Unpin, waits: &AtomicBool) -> impl AsyncRead + Unpin {
+    StreamReader::new(Box::pin(ReaderStream::with_capacity(sink, CHUNK).and_then(move |chunk| async move {
+        waits.store(false, Ordering::Relaxed);
+        network.current().await.receive(chunk.len(), "").map(|()| chunk)
+    })))
 }
 
 async fn hung_up(network: &Network, waits: &AtomicBool) {

@@ -89,6 +89,7 @@ fn object(value: Option<Value>, field: &str) -> Result<Map<String, Value>, Error
 impl Handler {
     pub async fn call(&self, mut request: Request, outlet: &Outlet, tally: &mut Tally) -> Result<Option<Value>, Error> {
         let asked = named(&request)?;
+        // So that a refusal before the look-up is counted for the server too.
         if let scope::Scope::Server(server) = &self.scope {
             tally.found(&server.id());
         }

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use germline_api::{GermlineTool, READY, RECONCILING, STALLED};
+use germline_api::{GermlineTool, GermlineToolStatus, READY, RECONCILING, STALLED};
 use germline_wire::call::{Answer, Body, Call, Control, DO_NOT_RETRY, Event, Outcome, Refusal, Reply};
 use germline_wire::catalog::Offer;
 use germline_wire::evidence::Revision;
 use germline_wire::grant;
 use germline_wire::link::{self, Broker, Events};
-use germline_wire::node::ServerId;
+use germline_wire::node::{PoolReport, ServerId};
 use kube::runtime::reflector::ObjectRef;
 use rand::seq::SliceRandom;
 use tokio::sync::OwnedSemaphorePermit;
@@ -55,49 +55,44 @@ impl Gateway {
         self.brokers.connected().iter().find_map(|broker| broker.report(server)?.serving.clone())
     }
 
-    /// The server's catalog, or why it has none.
+    /// The server's catalog, or why it has none. It waits only for word from a broker that serves it.
     pub async fn offer(&self, server: &GermlineTool) -> Result<Arc<Offer>, String> {
-        let (id, began) = (server.id(), Instant::now());
-        let expected = server.status.as_ref().is_some_and(|status| status.replicas > Some(0));
-        loop {
-            if let Some(offer) = self.offer_now(&id) {
-                return Ok(offer);
-            } else if !expected || began.elapsed() > CATCH_UP {
-                return Err(not_ready(server));
-            }
-            pause(began).await;
-        }
+        let is_served = server.status.as_ref().is_some_and(|status| status.replicas > Some(0));
+        self.offer_within(server, |_| if is_served { CATCH_UP } else { Duration::ZERO }).await
     }
 
     /// The same, but it waits for a server that is on its way, and gives up at once on one that has no room.
     pub async fn offer_in_time(&self, server: &GermlineTool) -> Result<Arc<Offer>, String> {
-        let (id, began, mut place) = (server.id(), Instant::now(), None);
-        let status =
-            server.status.as_ref().filter(|status| status.replicas == Some(0) && status.ready_copies == Some(0));
-        let stalled = status.and_then(|status| status.condition(STALLED)).filter(|stalled| stalled.status == "True");
-        let newborn = if server.status.is_none() { CATCH_UP } else { Duration::ZERO };
-        if stalled.is_some_and(|stalled| NO_ROOM.contains(&&*stalled.reason)) {
+        if server.status.as_ref().is_some_and(has_no_room) {
             return Err(not_ready(server));
         }
+        let is_expected = server.status.as_ref().is_none_or(|status| status.replicas > Some(0));
+        let (least, mut place) = (if is_expected { CATCH_UP } else { Duration::ZERO }, None);
+        self.offer_within(server, |id| if self.may_wait(id, &mut place) { RECOVERY } else { least }).await
+    }
+
+    async fn offer_within(
+        &self,
+        server: &GermlineTool,
+        mut patience: impl FnMut(&ServerId) -> Duration,
+    ) -> Result<Arc<Offer>, String> {
+        let (id, began) = (server.id(), Instant::now());
         loop {
             if let Some(offer) = self.offer_now(&id) {
                 return Ok(offer);
-            } else if began.elapsed() >= if self.may_wait(&id, &mut place) { RECOVERY } else { newborn } {
+            } else if began.elapsed() >= patience(&id) {
                 return Err(not_ready(self.server(&id).as_deref().unwrap_or(server)));
             }
             pause(began).await;
         }
     }
 
+    /// Whether the server is on its way, and the request has one of its namespace's places to wait in.
     fn may_wait(&self, server: &ServerId, place: &mut Option<OwnedSemaphorePermit>) -> bool {
-        *place = place.take().or_else(|| self.places.take(&server.namespace, PLACES));
-        place.is_some() && self.is_on_its_way(server)
-    }
-
-    fn is_on_its_way(&self, server: &ServerId) -> bool {
-        self.server(server).and_then(|server| server.status.clone()).is_some_and(|status| {
-            status.replicas > Some(0) || status.condition(RECONCILING).is_some_and(|working| working.status == "True")
-        })
+        let is_on_its_way = |status: &GermlineToolStatus| status.replicas > Some(0) || status.holds(RECONCILING);
+        let waits = self.server(server).is_some_and(|server| server.status.as_ref().is_some_and(is_on_its_way));
+        *place = waits.then(|| place.take().or_else(|| self.places.take(&server.namespace, PLACES))).flatten();
+        place.is_some()
     }
 
     /// What the copies that could not be made said, which only callers may hear.
@@ -149,9 +144,12 @@ impl Gateway {
                     Err(error) => return Err(Ok(lost(&broker.node, &error))),
                 }
             }
+            if !matches!(refusal, Refusal::NotServing) {
+                return Err(Err(refusal));
+            }
             let since = *unserved_since.get_or_insert_with(Instant::now);
             let patience = if self.may_wait(&call.server, &mut place) { RECOVERY } else { CATCH_UP };
-            if !matches!(refusal, Refusal::NotServing) || since.elapsed() > patience {
+            if since.elapsed() > patience {
                 return Err(Err(refusal));
             }
             pause(since).await;
@@ -179,10 +177,18 @@ impl Gateway {
         brokers.sort_by_cached_key(|broker| {
             let report = report(broker);
             let pools = report.germlines.values().flat_map(|germline| germline.pools.values());
-            Reverse(pools.map(|pool| i64::from(pool.ready) - i64::from(pool.queued)).sum::<i64>())
+            let has = |test: fn(&PoolReport) -> bool| report.germlines.values().any(|one| one.has_pools(test));
+            let spare = pools.map(|pool| i64::from(pool.ready) - i64::from(pool.queued)).sum::<i64>();
+            // A node that can make no copy has no queue either, until calls come.
+            Reverse((has(|pool| pool.proven), has(|pool| pool.ready + pool.busy > 0), spare))
         });
         brokers
     }
+}
+
+fn has_no_room(status: &GermlineToolStatus) -> bool {
+    let is_empty = status.replicas == Some(0) && status.ready_copies == Some(0);
+    is_empty && status.holds(STALLED) && status.condition(STALLED).is_some_and(|why| NO_ROOM.contains(&&*why.reason))
 }
 
 async fn pause(waiting_since: Instant) {
@@ -191,8 +197,7 @@ async fn pause(waiting_since: Instant) {
 }
 
 fn not_ready(server: &GermlineTool) -> String {
-    let ready =
-        server.status.as_ref().and_then(|status| status.condition(READY)).filter(|ready| ready.status != "True");
+    let ready = server.status.as_ref().filter(|status| !status.holds(READY)).and_then(|status| status.condition(READY));
     let why = ready.map_or("no node serves it yet".into(), |ready| format!("{}: {}", ready.reason, ready.message));
     format!("the server {} is not ready ({why})", server.id())
 }

@@ -17,6 +17,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use rmcp::model::ErrorCode;
 use serde_json::json;
 use tokio::net::TcpStream;
+use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 
 use crate::mcp::Handler;
@@ -29,6 +30,8 @@ use crate::{Gateway, callers};
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// Longer than clients keep an idle connection, so that they close it and never race a request with our close.
 const IDLE: std::time::Duration = std::time::Duration::from_secs(300);
+/// How long a caller may leave its reply unread. Its call is then cancelled.
+const UNREAD: std::time::Duration = std::time::Duration::from_secs(30);
 const TLS_HANDSHAKE: u8 = 0x16;
 const METADATA: &str = "/.well-known/oauth-protected-resource";
 
@@ -58,9 +61,11 @@ pub async fn serve(gateway: Arc<Gateway>, stream: TcpStream, closing: Cancellati
         }
         Ok::<_, Infallible>(response)
     });
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(UNREAD));
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_header_size(MAX_HEAD_BYTES);
-    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(Box::pin(stream)), service));
     if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;

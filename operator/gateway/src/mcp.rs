@@ -202,9 +202,6 @@ impl Handler {
 
     /// No list changes and no resource is updated while a caller watches, since no copy is there to say so.
     async fn greet(&self, request: &Request) -> Value {
-        if let Scope::Server(server) = &self.scope {
-            let _ = self.gateway.offer_in_time(server).await;
-        }
         let offers = self.scope.offers(&self.gateway).await.unwrap_or_default();
         let own = offers.first().map(|(_, offer)| offer).filter(|_| matches!(self.scope, Scope::Server(_)));
         // A client asks only once, and a server that is not ready yet may turn out to have any.

@@ -48,10 +48,11 @@ impl Scope {
         let names = self.servers().iter().map(|server| server.id().name);
         names.filter(|name| offers.iter().all(|(server, _)| server.metadata.name.as_ref() != Some(name))).collect()
     }
-    /// A server that is not ready does not hide the others.
+
+    /// On a namespace's route, a server that is not ready neither hides the others nor holds them up.
     pub async fn offers(&self, gateway: &Gateway) -> Result<Vec<(&GermlineTool, Arc<Offer>)>, String> {
         match self {
-            Self::Server(server) => Ok(vec![(server, gateway.offer(server).await?)]),
+            Self::Server(server) => Ok(vec![(server, gateway.offer_in_time(server).await?)]),
             Self::Namespace(servers) => {
                 let offers = futures::future::join_all(servers.iter().map(|server| gateway.offer(server))).await;
                 Ok(servers.iter().zip(offers).filter_map(|(server, offer)| Some((&**server, offer.ok()?))).collect())
@@ -61,9 +62,6 @@ impl Scope {
 
     /// One page of a list, or nothing if the one server lacks the capability.
     pub async fn list(&self, gateway: &Gateway, list: List, cursor: &Value) -> Result<Option<Value>, Error> {
-        if let Self::Server(server) = self {
-            gateway.offer_in_time(server).await.map_err(Error::internal)?;
-        }
         let (offers, is_shared) =
             (self.offers(gateway).await.map_err(Error::internal)?, matches!(self, Self::Namespace(_)));
         if !is_shared && list != List::Tools && !offers[0].1.has(list.capability()) {

@@ -41,6 +41,9 @@ pub struct Find {
     /// The file to write. It must not exist, and will hold the arguments.
     #[arg(short, long, default_value = "witness.json")]
     output: PathBuf,
+    /// Print the verdict as JSON.
+    #[arg(long)]
+    json: bool,
     /// Look only at this sink.
     #[arg(long)]
     sink: Option<String>,
@@ -58,7 +61,8 @@ pub struct Find {
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
-    let is_json = matches!(command, Command::Verify { output: Format::Json, .. });
+    let is_json =
+        matches!(command, Command::Verify { output: Format::Json, .. } | Command::Find(Find { json: true, .. }));
     let (holds, text) = match command {
         Command::Find(options) => find(options).await?,
         Command::Verify { file, server, gateway, .. } => verify(&file, server, &gateway).await?,

@@ -177,6 +177,8 @@ impl Brokers {
             .timer(TokioTimer::new())
             .keep_alive_interval(KEEP_ALIVE)
             .keep_alive_timeout(KEEP_ALIVE * 2)
+            // The largest there is. Calls whose callers do not read each fill their own window, and must not fill this.
+            .initial_connection_window_size(u32::MAX >> 1)
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;

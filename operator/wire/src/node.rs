@@ -39,6 +39,12 @@ pub struct Assignment {
     /// How many copies a pool may have now, which a GermlinePolicy can make fewer than its pod has room for.
     #[serde(default)]
     pub max: Option<u32>,
+    /// Why the pools can have no pod on this node, so that no call should wait for one.
+    #[serde(default)]
+    pub no_room: Option<String>,
+    /// The server is meant to outlast a node.
+    #[serde(default)]
+    pub is_replicated: bool,
     /// How long a caller's copy is kept after its last call.
     pub keep: Duration,
     pub reach: Reach,
@@ -64,6 +70,9 @@ pub struct Reach {
     /// How many bytes a copy may send in one call.
     #[serde(default)]
     pub max_sent: Option<u64>,
+    /// How many it may get from its sink.
+    #[serde(default)]
+    pub max_received: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -208,6 +217,9 @@ pub struct Report {
     /// The broker is ending, and takes no new call.
     #[serde(default)]
     pub leaving: bool,
+    /// The server is replicated, and a germline here has neither made its first copies nor failed.
+    #[serde(default)]
+    pub is_warming: bool,
     /// By pod UID.
     pub germlines: BTreeMap<String, GermlineReport>,
     /// New at every start of the broker, which then knows no grant that was used before.
@@ -239,6 +251,13 @@ pub struct GermlineReport {
     pub callers: BTreeSet<String>,
     /// It is retired, and no call uses it any more.
     pub drained: bool,
+}
+
+impl GermlineReport {
+    /// It is up, and `test` holds for each pool that is awake.
+    pub fn has_pools(&self, test: impl Fn(&PoolReport) -> bool) -> bool {
+        matches!(self.stage, Stage::Up(_)) && self.pools.values().all(|pool| pool.dormant || test(pool))
+    }
 }
 
 /// The policy, held against the germline's catalog.

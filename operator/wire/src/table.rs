@@ -30,6 +30,10 @@ impl<V: PartialEq + Serialize + Send + Sync + 'static> Table<V> {
         self.0.borrow().get(server).cloned()
     }
 
+    pub fn any(&self, test: impl Fn(&V) -> bool) -> bool {
+        self.0.borrow().values().any(|row| test(row))
+    }
+
     pub fn set(&self, server: &ServerId, row: Option<V>) {
         self.0.send_if_modified(|rows| match row {
             Some(row) if rows.get(server).is_some_and(|old| **old == row) => false,

@@ -88,15 +88,13 @@ impl Open {
     /// The calls that add what this epoll set watches. At a number that the server has closed, a copy may have the hatch.
     fn watches(&self, all: &Descriptors, script: &mut Script) -> Result<Vec<Call>> {
         let mut watch = |line: &str| {
-            let words: Vec<_> = line.split_whitespace().collect();
-            let (events, data) =
-                (u32::from_str_radix(words.get(3)?, 16).ok()?, u64::from_str_radix(words.get(5)?, 16).ok()?);
+            let (watched, events, data) = crate::texts::watch(line)?;
             let event = script.bytes(&[&events.to_ne_bytes()[..], &data.to_ne_bytes()].concat());
             Some(call!(
                 SYS_epoll_ctl,
                 self.number(),
                 EPOLL_CTL_ADD,
-                all.numbers().find(|number| words[1].parse() == Ok(*number))?,
+                all.numbers().find(|number| *number == watched)?,
                 event
             ))
         };

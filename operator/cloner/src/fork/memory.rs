@@ -11,6 +11,7 @@ use super::script::{Call, call};
 use super::{DELETED, refuse};
 use crate::error::{Result, Step};
 use crate::renew;
+use crate::texts::{self, Mapping};
 
 pub const PAGE: u64 = 4096;
 /// Every page of it is looked at, whether it exists or not.
@@ -25,17 +26,6 @@ const SWAPPED: u64 = 1 << 62;
 const FILE: u64 = 1 << 61;
 const EXCLUSIVE: u64 = 1 << 56;
 
-#[derive(Debug, PartialEq)]
-pub struct Mapping {
-    pub range: Range<u64>,
-    pub protection: c_int,
-    pub offset: u64,
-    pub name: String,
-    /// Another process that has it could see a write, now or after an `mprotect`.
-    is_shared: bool,
-    is_left_out_of_forks: bool,
-}
-
 pub struct Mappings(pub Vec<Mapping>);
 
 pub fn open(process: Pid) -> Result<File> {
@@ -44,29 +34,6 @@ pub fn open(process: Pid) -> Result<File> {
 
 pub fn map(length: u64, protection: c_int) -> Call {
     call!(SYS_mmap, 0, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, u64::MAX, 0)
-}
-
-fn parse(smaps: &str) -> Vec<Mapping> {
-    let mut heading = "";
-    let mapping = |line| {
-        let Some(flags) = str::strip_prefix(line, "VmFlags:") else {
-            heading = if line.starts_with(|first: char| first.is_ascii_uppercase()) { heading } else { line };
-            return None;
-        };
-        let has = |flag: &str| flags.split(' ').any(|other| other == flag);
-        let (fields, number) = (heading.splitn(6, ' ').collect::<Vec<_>>(), |text| u64::from_str_radix(text, 16).ok());
-        let (start, end) = fields[0].split_once('-')?;
-        let rights = [("rd", PROT_READ), ("wr", PROT_WRITE), ("ex", PROT_EXEC)];
-        Some(Mapping {
-            range: number(start)?..number(end)?,
-            protection: rights.into_iter().filter(|(flag, _)| has(flag)).map(|(_, right)| right).sum(),
-            offset: number(fields.get(2)?)?,
-            name: fields.get(5).map_or("", |name| name.trim_start()).into(),
-            is_shared: has("sh"),
-            is_left_out_of_forks: has("dc"),
-        })
-    };
-    smaps.lines().filter_map(mapping).collect()
 }
 
 impl Mapping {
@@ -102,7 +69,7 @@ impl Mappings {
     /// Refuses a process whose forks would have memory in common.
     pub fn survey(process: Pid) -> Result<Self> {
         let smaps = fs::read(format!("/proc/{process}/smaps")).step("list the server's mappings")?;
-        let all = Self(parse(&String::from_utf8_lossy(&smaps)));
+        let all = Self(texts::mappings(&String::from_utf8_lossy(&smaps)));
         let is_scanned = |mapping: &&Mapping| mapping.protection != PROT_NONE || mapping.name.starts_with('/');
         if let Some(shared) = all.0.iter().find(|mapping| mapping.is_shared) {
             refuse(format!("has shared writable memory ({:?})", shared.name))
@@ -162,19 +129,4 @@ impl Mappings {
 
 fn advise(range: &Range<u64>, advice: c_int) -> Call {
     call!(SYS_madvise, range.start, range.end - range.start, advice)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_read_only_view_of_shared_memory_is_still_shared() {
-        let smaps = "7f00-8f00 r--s 00001000 00:01 7     /memfd:a b (deleted)\nSize: 4 kB\nVmFlags: rd sh mr mw ms \n\
-                     a000-b000 rw-p 00000000 00:00 0 \nVmFlags: rd wr dc \n";
-        let [shared, heap] = &parse(smaps)[..] else { panic!("there are two") };
-        assert_eq!((shared.is_shared, &*shared.name, shared.offset), (true, "/memfd:a b (deleted)", 0x1000));
-        assert_eq!((heap.is_shared, heap.is_left_out_of_forks, &heap.range), (false, true, &(0xa000..0xb000)));
-        assert_eq!(heap.protection, PROT_READ | PROT_WRITE);
-    }
 }

@@ -82,11 +82,10 @@ fn take(process: &OwnedFd, number: i32) -> Result<OwnedFd> {
     rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).step("take the server's descriptor")
 }
 
-/// The fields of a thread's `stat`, from the third on. Those before it are the server's to choose.
+/// The fields of a thread's `stat`, from the third on.
 fn stat(thread: Pid) -> io::Result<Vec<String>> {
     let text = String::from_utf8_lossy(&std::fs::read(format!("/proc/{thread}/stat"))?).into_owned();
-    let (_, rest) = text.rsplit_once(") ").ok_or(io::ErrorKind::InvalidData)?;
-    Ok(rest.trim_end().split(' ').map(Into::into).collect())
+    crate::texts::stat(&text).ok_or(io::ErrorKind::InvalidData.into())
 }
 
 /// Freezes the lease's process, and serves forks of it until the broker or the pod has gone. It is dead afterwards.

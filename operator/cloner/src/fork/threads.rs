@@ -64,7 +64,7 @@ pub fn freeze(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> Result<(V
         let signal_stack = [start, u64::from(flags as u32 & !(SS_ONSTACK as u32)), size];
         let status = fs::read(format!("/proc/{id}/status")).step("read a thread's status")?;
         let status = String::from_utf8_lossy(&status);
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.rsplit('\t').next());
+        let field = |name| crate::texts::field(&status, name)?.rsplit('\t').next();
         let Some((name, id)) = field("Name:").zip(field("NSpid:").and_then(|id| id.parse().ok())) else {
             return refuse("has a thread with no name or id");
         };

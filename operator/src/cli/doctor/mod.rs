@@ -80,19 +80,16 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     findings.extend(nodes.iter().flat_map(nodes::read));
 
     if let Some(pod) = template.filter(|_| is_installed) {
-        let trials = Trials::new(&options.gateway, client, pod).await?;
         let sample = nodes::sample(&nodes, if options.nodes.is_empty() { SAMPLE } else { usize::MAX });
         if sample.is_empty() {
             let fix = "name a node of Germline's DaemonSet with --node";
             findings.push(Finding::ok("trials", "none was run").unless(false, Verdict::Warn, fix));
         }
         eprintln!("Trying a server and a NetworkPolicy on {} node(s)...", sample.len());
-        let tried = tokio::select! {
-            tried = futures::future::try_join_all(sample.into_iter().map(|node| trials.on(node))) => tried,
-            _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
-        };
-        trials.clear().await?;
-        findings.extend(tried?.into_iter().flatten());
+        match Trials::new(&options.gateway, client, pod).await {
+            Ok(trials) => findings.extend(trials.run(&sample).await?),
+            Err(error) => findings.push(trials::not_run("trials", &error)),
+        }
     }
 
     let line = |finding: &Finding| {

@@ -1,5 +1,6 @@
 //! Trials on a node, with Germline's own image and in its namespace.
 
+use std::cell::Cell;
 use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -42,6 +43,12 @@ pub struct Trials<'a> {
     /// The DaemonSet's, for its image and its pull secrets.
     pod: PodSpec,
     gateway: SocketAddr,
+    has_made: Cell<bool>,
+}
+
+pub fn not_run(about: &str, error: &anyhow::Error) -> Finding {
+    let fix = "run it as a user who may create GermlineTools, pods and NetworkPolicies in Germline's namespace";
+    Finding::ok(about, format!("not tried: {error:#}")).unless(false, Verdict::Warn, fix)
 }
 
 impl<'a> Trials<'a> {
@@ -51,16 +58,41 @@ impl<'a> Trials<'a> {
             Some(SocketAddr::new(spec.cluster_ip?.parse().ok()?, spec.ports?.first()?.port.try_into().ok()?))
         };
         let gateway = service.spec.and_then(address).context("the gateway's Service has no address")?;
-        Ok(Self { options, client, run: format!("{:08x}", rand::random::<u32>()), pod, gateway })
+        Ok(Self {
+            options,
+            client,
+            run: format!("{:08x}", rand::random::<u32>()),
+            pod,
+            gateway,
+            has_made: Cell::new(false),
+        })
     }
 
-    pub async fn on(&self, node: &Node) -> Result<Vec<Finding>> {
-        let (mut findings, policy) = tokio::try_join!(self.server(node), self.network_policy(node))?;
-        findings.push(policy);
-        Ok(findings)
+    /// Fails only if it is interrupted.
+    pub async fn run(&self, nodes: &[&Node]) -> Result<Vec<Finding>> {
+        let tried = tokio::select! {
+            tried = futures::future::join_all(nodes.iter().map(|node| self.on(node))) => Some(tried.into_iter().flatten()),
+            _ = tokio::signal::ctrl_c() => None,
+        };
+        let cleared = if self.has_made.get() { self.clear().await } else { Ok(()) };
+        let left = cleared.as_ref().err().map(|error| {
+            Finding::ok("trials", format!("{error:#}")).unless(false, Verdict::Warn, "delete them with kubectl")
+        });
+        match tried {
+            Some(tried) => Ok(tried.chain(left).collect()),
+            None => cleared.and(Err(anyhow::anyhow!("interrupted"))),
+        }
     }
 
-    pub async fn clear(&self) -> Result<()> {
+    async fn on(&self, node: &Node) -> Vec<Finding> {
+        let (server, policy) = tokio::join!(self.server(node), self.network_policy(node));
+        let failed = |part: &str, error| not_run(&format!("{} {part}", node.name_any()), &error);
+        let mut findings = server.unwrap_or_else(|error| vec![failed("server", error)]);
+        findings.push(policy.unwrap_or_else(|error| failed("NetworkPolicy", error)));
+        findings
+    }
+
+    async fn clear(&self) -> Result<()> {
         let (how, own) = (Default::default(), ListParams::default().labels(&format!("{LABEL}={}", self.run)));
         let cleared = async {
             self.api::<GermlineTool>().delete_collection(&how, &own).await?;
@@ -79,6 +111,7 @@ impl<'a> Trials<'a> {
         let metadata = json!({"generateName": "doctor-", "labels": {LABEL: self.run, "part": part}});
         let object = serde_json::from_value(json!({"metadata": metadata, "spec": spec}))?;
         let made = self.api::<K>().create(&Default::default(), &object).await;
+        self.has_made.set(self.has_made.get() || made.is_ok());
         Ok(made
             .with_context(|| format!("cannot create a {} in {}", K::kind(&()), self.options.namespace()))?
             .name_any())
@@ -109,10 +142,9 @@ impl<'a> Trials<'a> {
             let name = self.create::<GermlineTool>(method, spec).await?;
             let settled = |server: GermlineTool, is_late: bool| {
                 let status = server.status.unwrap_or_default();
-                let holds = |kind| status.condition(kind).is_some_and(|condition| condition.status == "True");
                 let silent = ("NoStatus".to_owned(), "the controller did not answer".to_owned());
                 let why = status.condition(READY).map_or(silent, |ready| (ready.reason.clone(), ready.message.clone()));
-                (holds(READY) || holds(STALLED) || is_late).then(|| (!holds(READY)).then_some(why))
+                (status.holds(READY) || status.holds(STALLED) || is_late).then(|| (!status.holds(READY)).then_some(why))
             };
             let about = format!("{} {method}", node.name_any());
             let Some((reason, message)) = self.until(&name, settled).await? else {
@@ -130,7 +162,7 @@ impl<'a> Trials<'a> {
             (next, fix) = match &*reason {
                 "ForkFailed" => (
                     Some("Restore"),
-                    "set user.max_user_namespaces above 0 on the node; until then copies are restored",
+                    "Fork needs Linux 5.16 on x86-64, and user.max_user_namespaces above 0; until then copies are restored",
                 ),
                 "CheckpointFailed" | "RestoreFailed" if method != "Restart" => (
                     Some("Restart"),

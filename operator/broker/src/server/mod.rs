@@ -1,24 +1,26 @@
 //! The task that owns one server's germlines and its queue of calls.
 
+mod making;
+mod publish;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_wire::call::Call;
 use germline_wire::catalog::Offer;
-use germline_wire::node::{self, Assignment, Duty, Fault, PoolName, Reach, Report};
+use germline_wire::node::{Assignment, Duty, Fault, Reach};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::call::{self, Taken, Terms};
-use crate::copy::{Copy, Recipe};
-use crate::germline::{self, Progress};
+use crate::copy::Copy;
+use crate::germline::Progress;
 use crate::line::Line;
 use crate::metrics::METRICS;
 use crate::pool::Made;
 use crate::queue::{Admitted, Queue, Waiter};
-use crate::site::Site;
 use crate::{Broker, search};
 
 /// Also the longest that a taken copy goes unreported. Its replacement is then made after a short call and not during
@@ -117,7 +119,7 @@ impl Server {
             if self.assignment.leads && !self.broker.controller.is_recent() {
                 (self.assignment.leads, self.digest) = Default::default();
             }
-            for admitted in self.queue.dispatch(&mut self.lines, self.assignment.leads, &self.broker) {
+            for admitted in self.queue.dispatch(&mut self.lines, &self.assignment, &self.broker) {
                 self.start(admitted);
             }
             if self.lines.is_empty() && self.leave(&events) {
@@ -202,65 +204,6 @@ impl Server {
         }
     }
 
-    fn raise(&self, assigned: &node::Germline) -> Line {
-        let (handle, uid) = (self.handle.clone(), assigned.pod.uid.clone());
-        let tell = move |progress| _ = handle.send(Event::Germline { germline: uid.clone(), progress });
-        let cloner = self.broker.options.cloner_socket.clone();
-        Line::new(
-            assigned.revision.clone(),
-            AbortOnDropHandle::new(tokio::spawn(germline::raise(
-                cloner,
-                self.assignment.server.clone(),
-                assigned.clone(),
-                self.reach.subscribe(),
-                tell,
-            ))),
-        )
-    }
-
-    /// Declines a pod that was made for an earlier start of the germline: its history is unknown.
-    fn make(&self, germline: &str, line: &Line, pod: &node::CopyPod) -> Option<AbortOnDropHandle<()>> {
-        line.germline.as_ref().filter(|germline| germline.seed.id == pod.seed)?;
-        Some(self.spawn_making(germline, line, &pod.pod.uid, &pod.pool, pod.pod.clone(), None))
-    }
-
-    fn refill(&mut self) {
-        let (warm, max) = (self.assignment.warm, self.assignment.max.unwrap_or(u32::MAX));
-        let sizes = |(uid, line): (&String, &Line)| Some((uid.clone(), (warm, line.per_pod()?.min(max))));
-        for (uid, sizes) in self.lines.iter().filter_map(sizes).collect::<Vec<_>>() {
-            let mut pools = std::mem::take(&mut self.lines.get_mut(&uid).expect("it was just listed").pools);
-            let make = |slot: &str, pool: &str, site: &Arc<Site>| {
-                self.spawn_making(&uid, &self.lines[&uid], slot, pool, site.pod.clone(), Some(site.clone()))
-            };
-            pools.refill(sizes, |pool| self.queue.demand(&uid, pool), make);
-            self.lines.entry(uid).and_modify(|line| line.pools = pools);
-        }
-    }
-
-    /// Makes what belongs in a slot of a germline that is up: a site, a copy in one, or the only copy of a pod.
-    fn spawn_making(
-        &self,
-        germline: &str,
-        line: &Line,
-        slot: &str,
-        pool: &str,
-        pod: node::Pod,
-        site: Option<Arc<Site>>,
-    ) -> AbortOnDropHandle<()> {
-        let (broker, handle, germline, slot) = (self.broker.clone(), self.handle.clone(), germline.into(), slot.into());
-        let (up, opens) = (line.germline.clone().expect("it is up"), line.per_pod().is_some() && site.is_none());
-        let recipe =
-            Recipe { germline: up, policy: line.policy.clone(), pool: pool.into(), reach: self.reach.subscribe() };
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            let cloner = &broker.options.cloner_socket;
-            let made = match opens {
-                true => Site::open(cloner, pod, recipe).await.map(|site| Made::Site(site.into())),
-                false => Copy::make(cloner, pod, site, recipe).await.map(|copy| Made::Copy(copy.into())),
-            };
-            let _ = handle.send(Event::Made { germline, slot, made });
-        }))
-    }
-
     fn start(&self, (waiter, germline, copies): Admitted) {
         let (line, assignment, handle) = (&self.lines[&germline], &self.assignment, self.handle.clone());
         METRICS.phase(&assignment.server, "queue", waiter.since);
@@ -300,43 +243,5 @@ impl Server {
             });
             self.search = Some((AbortOnDropHandle::new(task), Instant::now()));
         }
-    }
-
-    fn publish(&self) {
-        let (id, mut ready) = (&self.assignment.server, BTreeMap::<PoolName, i64>::new());
-        let germlines = self.lines.iter().map(|(uid, line)| (uid.clone(), line.report())).collect();
-        let is_limited = |line: &Line| line.limits().any(|(pool, _)| line.pools.busy(pool) > 0);
-        let leads = self.assignment.leads || self.lines.values().any(is_limited);
-        let serving = self.lines.values().find(|line| line.serving().is_some()).map(|line| (*line.revision).clone());
-        let mut report = Report {
-            assignment: self.digest.clone(),
-            leads,
-            leaving: self.broker.calls.is_closed(),
-            germlines,
-            broker: self.broker.grants.broker.clone(),
-            serving,
-        };
-        for (uid, germline) in &mut report.germlines {
-            for (pool, counts) in &mut germline.pools {
-                counts.queued = self.queue.demand(uid, pool);
-                *ready.entry(pool.clone()).or_default() += i64::from(counts.ready);
-            }
-        }
-        let old = self.broker.reports.get(id).unwrap_or_default();
-        if old.germlines.values().flat_map(|germline| germline.pools.keys()).any(|pool| !ready.contains_key(pool)) {
-            METRICS.pool_ready.forget(id);
-        }
-        ready.iter().for_each(|(pool, count)| METRICS.pool_ready.of(id, &[pool]).set(*count));
-        self.broker.reports.set(id, Some(report));
-    }
-
-    /// What the offer is made from; cheaper to compare than the offer itself.
-    fn offer_terms(&self) -> Option<(String, germline_flow::Filter)> {
-        self.lines.values().find_map(|line| Some((line.serving()?.seed.id.clone(), line.policy.tools.clone())))
-    }
-
-    fn publish_offer(&self) {
-        let offer = self.lines.values().find_map(Line::offer).filter(|_| !self.broker.calls.is_closed());
-        self.broker.offers.set(&self.assignment.server, offer);
     }
 }

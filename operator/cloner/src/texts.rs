@@ -1,0 +1,76 @@
+//! Reads what the kernel and CRIU write about a server, which chooses some of the words. It does no I/O, so that
+//! `fuzz/run` can include it.
+
+use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, c_int};
+use std::ops::Range;
+
+#[derive(Debug, PartialEq)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub protection: c_int,
+    pub offset: u64,
+    pub name: String,
+    /// Another process that has it could see a write, now or after an `mprotect`.
+    pub is_shared: bool,
+    pub is_left_out_of_forks: bool,
+}
+
+pub fn mappings(smaps: &str) -> Vec<Mapping> {
+    let mut heading = "";
+    let mapping = |line| {
+        let Some(flags) = str::strip_prefix(line, "VmFlags:") else {
+            heading = if line.starts_with(|first: char| first.is_ascii_uppercase()) { heading } else { line };
+            return None;
+        };
+        let has = |flag: &str| flags.split(' ').any(|other| other == flag);
+        let (fields, number) = (heading.splitn(6, ' ').collect::<Vec<_>>(), |text| u64::from_str_radix(text, 16).ok());
+        let (start, end) = fields[0].split_once('-')?;
+        let rights = [("rd", PROT_READ), ("wr", PROT_WRITE), ("ex", PROT_EXEC)];
+        Some(Mapping {
+            range: number(start)?..number(end)?,
+            protection: rights.into_iter().filter(|(flag, _)| has(flag)).map(|(_, right)| right).sum(),
+            offset: number(fields.get(2)?)?,
+            name: fields.get(5).map_or("", |name| name.trim_start()).into(),
+            is_shared: has("sh"),
+            is_left_out_of_forks: has("dc"),
+        })
+    };
+    smaps.lines().filter_map(mapping).collect()
+}
+
+/// The fields of a thread's `stat`, from the third on. Those before it are the server's to choose.
+pub fn stat(text: &str) -> Option<Vec<String>> {
+    Some(text.rsplit_once(") ")?.1.trim_end().split(' ').map(Into::into).collect())
+}
+
+/// What follows a name in a `status`.
+pub fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(name))
+}
+
+/// The descriptor, events and data in a line of an epoll set's `fdinfo`.
+pub fn watch(line: &str) -> Option<(c_int, u32, u64)> {
+    let ["tfd:", number, _, events, _, data, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+    Some((number.parse().ok()?, u32::from_str_radix(events, 16).ok()?, u64::from_str_radix(data, 16).ok()?))
+}
+
+/// The first errors of a CRIU log, which name the cause; later ones only unwind.
+pub fn errors(log: &str) -> String {
+    let messages = log.lines().filter_map(|line| line.split_once("Error")?.1.split_once(": "));
+    messages.map(|(_place, message)| message.trim()).take(3).collect::<Vec<_>>().join("; ").chars().take(600).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_only_view_of_shared_memory_is_still_shared() {
+        let smaps = "7f00-8f00 r--s 00001000 00:01 7     /memfd:a b (deleted)\nSize: 4 kB\nVmFlags: rd sh mr mw ms \n\
+                     a000-b000 rw-p 00000000 00:00 0 \nVmFlags: rd wr dc \n";
+        let [shared, heap] = &mappings(smaps)[..] else { panic!("there are two") };
+        assert_eq!((shared.is_shared, &*shared.name, shared.offset), (true, "/memfd:a b (deleted)", 0x1000));
+        assert_eq!((heap.is_shared, heap.is_left_out_of_forks, &heap.range), (false, true, &(0xa000..0xb000)));
+        assert_eq!(heap.protection, PROT_READ | PROT_WRITE);
+    }
+}

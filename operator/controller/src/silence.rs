@@ -1,0 +1,65 @@
+//! Which of a server's nodes have had no broker for so long that their germlines should start elsewhere. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use germline_wire::node::Report;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+
+/// Longer than Kubernetes takes to stop scheduling on a node that it has lost.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a silent node is remembered when it has none of the server's pods.
+const MEMORY: Duration = Duration::from_secs(3600);
+
+/// When each node was first found silent.
+#[derive(Default)]
+pub struct Silence(BTreeMap<String, Timestamp>);
+
+fn node_of(pod: &Pod) -> Option<&String> {
+    pod.spec.as_ref()?.node_name.as_ref()
+}
+
+impl Silence {
+    /// Takes the pods that are to be given up out of `pods`. None is while no broker at all can be reached, and none
+    /// that came to a node which was silent already, since its successor might too.
+    pub fn stranded(
+        &mut self,
+        pods: &mut Vec<Arc<Pod>>,
+        reports: &BTreeMap<String, Arc<Report>>,
+        now: Timestamp,
+    ) -> Vec<Arc<Pod>> {
+        let used: BTreeSet<_> = pods.iter().filter_map(|pod| node_of(pod)).collect();
+        used.iter().for_each(|node| _ = self.0.entry((*node).clone()).or_insert(now));
+        self.0.retain(|node, since| {
+            !reports.is_empty() && !reports.contains_key(node) && (used.contains(node) || now < *since + MEMORY)
+        });
+        let is_stranded = |pod: &mut Arc<Pod>| {
+            let since = node_of(pod).and_then(|node| self.0.get(node));
+            let made = pod.metadata.creation_timestamp.as_ref();
+            since.zip(made).is_some_and(|(since, made)| made.0 <= *since && now >= *since + PATIENCE)
+        };
+        pods.extract_if(.., is_stranded).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_silent_nodes_pods_are_given_up_once_and_only_while_another_broker_answers() {
+        let (mut silence, at) = (Silence::default(), |second| Timestamp::from_second(second).unwrap());
+        let mut given_up = |now, made, brokers: &[&str]| {
+            let pod = json!({"metadata": {"creationTimestamp": at(made).to_string()}, "spec": {"nodeName": "a", "containers": []}});
+            let reports = brokers.iter().map(|node| (node.to_string(), Arc::default())).collect();
+            silence.stranded(&mut vec![Arc::new(serde_json::from_value(pod).unwrap())], &reports, at(now)).len()
+        };
+        assert_eq!([given_up(10, 0, &[]), given_up(100, 0, &[]), given_up(110, 0, &["b"])], [0; 3]);
+        assert_eq!([given_up(160, 0, &["a", "b"]), given_up(200, 0, &["b"]), given_up(259, 0, &["b"])], [0; 3]);
+        assert_eq!([given_up(260, 0, &["b"]), given_up(900, 261, &["b"])], [1, 0]);
+    }
+}
