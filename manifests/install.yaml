@@ -6,6 +6,20 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# Source: germline/templates/node.yaml
+# On a full node, a server's pending pod would otherwise take the room that a replaced broker leaves.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: germline-node
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: node
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+value: 1000000
+description: Germline's broker and cloner, without which a node's servers do not run
+---
 # Source: germline/templates/cli.yaml
 # The caller that `germline call` and `germline witness` use unless they are given another. No pod runs as it, so only
 # those who may create tokens in this namespace can use it.
@@ -2936,6 +2950,7 @@ spec:
         kubernetes.io/os: linux
       tolerations:
       - operator: Exists
+      priorityClassName: germline-node
       # Neither container talks to the API server.
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 100
@@ -2967,6 +2982,7 @@ spec:
             - --queue-length=64
             - --namespace-queue-length=256
             - --queue-timeout=30
+            - --warm-up=90
             - --log-level=info
           ports:
             - {name: link, containerPort: 8443}
@@ -3031,8 +3047,10 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   replicas: 1
-  # Two releases never run side by side, since an earlier one may hold no election.
-  strategy: {type: Recreate}
+  # The old controller acts until a new one stands by, so an image that cannot be pulled stops nothing.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: germline
@@ -3076,6 +3094,7 @@ spec:
             - --elect-as=$(POD_NAME)
             - --pod-budget=80
             - --max-sent-mib=4096
+            - --max-received-mib=16384
             - --gateway-url=http://germline-gateway.germline-system.svc.cluster.local
             - --cluster-domain=cluster.local
             - --log-level=info

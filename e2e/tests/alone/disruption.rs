@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, kubectl, name, repository, run};
+use germline_e2e::install::settled;
 use germline_e2e::{Space, eventually, holds, node, servers, text};
 use serde_json::json;
 
@@ -54,7 +55,7 @@ async fn when_the_broker_or_the_cloner_dies_so_does_every_copy_and_no_pod_is_use
 }
 
 #[tokio::test]
-async fn a_new_controller_keeps_the_pods_that_are_there() -> Result<()> {
+async fn a_new_controller_keeps_the_pods_that_are_there_and_a_broken_one_stops_nothing() -> Result<()> {
     let space = Space::new("restart").await?;
     space.serve("probe", servers::probe(json!({}))).await?;
     let pod = name(&space.pods("probe", "copy").await?[0]);
@@ -62,6 +63,14 @@ async fn a_new_controller_keeps_the_pods_that_are_there() -> Result<()> {
     kubectl(&format!("-n {SYSTEM} rollout status deployment/germline-controller --timeout=2m")).await?;
     assert_eq!(serves(&space).await?, pod);
     assert_ne!(serves(&space).await?, pod);
+
+    // One that cannot start leaves the old one at work.
+    let install = installation().await?.1;
+    helm(&format!("{} --set controller.nodeSelector.pool=none", install.replace(" --wait", ""))).await?;
+    let is_pending = |pod: &serde_json::Value| pod["status"]["phase"] == "Pending";
+    eventually(async || holds!(cluster::component("controller").await?.iter().any(is_pending))).await?;
+    let served = space.serve("later", servers::probe(json!({}))).await;
+    helm(&install).await.and(settled().await).and(served)?;
     Ok(())
 }
 

@@ -4,11 +4,12 @@ use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, kubectl};
 use germline_e2e::install::settled;
 use germline_e2e::servers::probe;
-use germline_e2e::{Reply, Space, StandIn, eventually, holds, text, unique};
+use germline_e2e::{Caller, Daemon, Reply, Space, StandIn, eventually, holds, text, unique};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
 
 use crate::{helm, installation};
 
@@ -16,7 +17,8 @@ use crate::{helm, installation};
 async fn the_charts_values_for_limits_namespaces_and_traces_work_together() -> Result<()> {
     let (loud, quiet, unwatched) = tokio::try_join!(Space::new("loud"), Space::new("quiet"), Space::new("unwatched"))?;
     let (api, collector) = (
-        StandIn::start(&quiet, "api", |_| Reply::new("ok")).await?,
+        StandIn::start(&quiet, "api", |request| Reply::new(vec![b'x'; request.target[1..].parse().unwrap_or(2)]))
+            .await?,
         StandIn::start(&quiet, "otlp", |_| Reply::new("")).await?,
     );
     let cas = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": quiet.name}, "data": {"ca.crt": collector.ca}});
@@ -29,18 +31,21 @@ async fn the_charts_values_for_limits_namespaces_and_traces_work_together() -> R
             collector.url(""),
             quiet.name
         ),
-        "node.podBudget=4,gateway.callsPerSecond=3,egress.maxSentMiB=1,node.criSocket=/run/containerd/containerd.sock"
-            .into(),
+        "node.podBudget=4,node.broker.queueLength=1,node.broker.namespaceQueueLength=1,gateway.callsPerSecond=3".into(),
+        "egress.maxSentMiB=1,egress.maxReceivedMiB=1,node.criSocket=/run/containerd/containerd.sock".into(),
     ];
+    unwatched.serve("probe", probe(json!({}))).await?;
     helm(&format!("{install} --set {}", values.join(" --set "))).await?;
     settled().await?;
 
-    unwatched.declare("probe", probe(json!({}))).await?;
+    unwatched.declare("later", probe(json!({}))).await?;
     namespaces_share_the_budget(&loud, &quiet, &api).await?;
-    a_copy_sends_no_more_than_the_cap(&quiet, &api).await?;
+    a_namespace_has_so_many_places_to_wait_in(&loud).await?;
+    a_copy_sends_and_receives_no_more_than_the_caps(&quiet, &api).await?;
     a_trace_runs_from_the_caller_to_the_copy_and_holds_no_data(&quiet, &api, &collector).await?;
     each_caller_has_a_rate(&quiet).await?;
-    assert!(cluster::pods(&unwatched.name, "").await?.is_empty());
+    assert_eq!(unwatched.kubectl("get pods,networkpolicies,configmaps -l germline.dev/server -o name").await?, "");
+    assert_eq!(unwatched.status("probe").await?["conditions"][0]["reason"], "NotWatched");
     let may_create = async |space: &Space| {
         space
             .kubectl(&format!("auth can-i create pods --as=system:serviceaccount:{SYSTEM}:germline-controller"))
@@ -69,17 +74,58 @@ async fn namespaces_share_the_budget(loud: &Space, quiet: &Space, api: &StandIn)
     }
     loud.declare("fourth", probe(json!({}))).await?;
     loud.stalled("fourth", "NodeFull", "node.podBudget").await?;
+    let refused = loud.caller("fourth")?.run("").await?.text();
+    assert!(refused.contains("NodeFull"), "{refused}");
+
+    // An edit needs no room, and takes none from the others.
+    let pod = async |server| anyhow::Ok(cluster::name(&loud.pods(server, "copy").await?[0]));
+    let bystander = pod("third").await?;
+    let mut edited = loud.serve("second", probe(json!({"env": [{"name": "EDITED", "value": "1"}]}))).await?;
+    assert_eq!(edited.run("result = os.environ['EDITED']").await?.json()?, "1");
+    assert_eq!(pod("third").await?, bystander);
+
+    // Another namespace's claim does take a running server's pod.
+    quiet.serve("more", probe(json!({}))).await?;
+    loud.stalled("third", "NodeFull", "node.podBudget").await?;
+    let refused = loud.caller("third")?.run("").await?;
+    assert!(refused.outcome() == "refused" && refused.text().contains("NodeFull"), "{refused:?}");
+    quiet.kubectl("delete germlinetool more").await?;
     loud.kubectl("delete germlinetools --all").await?;
     quiet.warm("probe", 3).await
 }
 
-async fn a_copy_sends_no_more_than_the_cap(space: &Space, api: &StandIn) -> Result<()> {
+async fn a_namespace_has_so_many_places_to_wait_in(space: &Space) -> Result<()> {
+    let narrow = probe(json!({"isolation": "Process", "pool": {"warm": 1, "max": 1}}));
+    let (first, second) = tokio::try_join!(space.serve("first", narrow.clone()), space.serve("second", narrow))?;
+    let token = space.account("queued").await?;
+    let second = second.token(&token);
+    eventually(async || second.again().tools().await).await?;
+    let call = async |caller: &Caller| caller.again().run("time.sleep(50)").await;
+    let calls = [&first, &first, &second, &second].map(|caller| Box::pin(call(caller)));
+    let refused = futures::future::select_all(calls).await.0?.text();
+    assert!(refused.contains("1 calls of this namespace already wait"), "{refused}");
+    space.kubectl("delete germlinetools --all").await.map(drop)
+}
+
+async fn a_copy_sends_and_receives_no_more_than_the_caps(space: &Space, api: &StandIn) -> Result<()> {
     let chunked = |chunks| {
         format!("result = http({:?}, 'POST', body=iter([bytes(1 << 16)] * {chunks})).get('status')", api.url(""))
     };
     assert_eq!(space.caller("probe")?.run(&chunked(15)).await?.json()?, 200);
     assert_eq!(space.caller("probe")?.run(&chunked(64)).await?.denied(), ["size"]);
     assert!(api.received().iter().all(|request| request.body.len() <= 1 << 20));
+
+    let fetch = |bytes| format!("result = len(http({:?})['body'])", api.url(&format!("/{bytes}")));
+    assert_eq!(space.caller("probe")?.run(&fetch(1 << 20)).await?.json()?, 1 << 20);
+    let cut_off = space.caller("probe")?.run(&fetch(2 << 20)).await?;
+    assert!(cut_off.denied() == ["received"] && cut_off.text().contains("IncompleteRead"), "{cut_off:?}");
+    let host = format!("stream.{}.example", space.name);
+    let listener = tokio::net::TcpListener::bind(Daemon::address(&host, 219, 7000).await?).await?;
+    tokio::spawn(async move { listener.accept().await?.0.write_all(&[0; 2 << 20]).await });
+    let sink = json!({"name": "stream", "receives": ["all"], "endpoints": [{"url": format!("tcp://{host}:7000")}]});
+    let code = format!("result = len(socket.create_connection(({host:?}, 7000)).makefile('rb').read())");
+    let cut_off = space.serve("stream", probe(json!({"sinks": [sink]}))).await?.run(&code).await?;
+    assert!(cut_off.denied() == ["received"] && cut_off.json()?.as_u64() <= Some(1 << 20), "{cut_off:?}");
     Ok(())
 }
 

@@ -130,6 +130,8 @@ async fn import_makes_servers_that_are_admitted_and_prints_no_secret() -> Result
     assert!(!secrets.iter().any(|secret| yaml.contains(secret) || said.contains(secret)), "{yaml}");
 
     run("germline", &["plan", "-f", "-"], &yaml).await?;
+    let listed = tokio::process::Command::new("germline").args(["import", &file, "--output", "json"]).output().await?;
+    assert_eq!(items(&serde_json::from_slice::<Value>(&listed.stdout)?["items"]).len(), 3);
     let admitted: Value =
         serde_json::from_str(&run("kubectl", &["apply", "--dry-run=server", "-o", "json", "-f", "-"], &yaml).await?)?;
     let [notion, db, github] = items(&admitted["items"]) else { panic!("{admitted}") };

@@ -42,6 +42,12 @@ async fn plan_prints_the_manuals_example_and_names_what_is_wrong_with_a_file() -
         .iter()
         .flat_map(|calls| germline_e2e::items(&calls["copies"]));
     assert!(copies.filter(|copy| copy["sink"] == "wiki").any(|copy| copy["canLearn"] == json!(["arguments/topic"])));
+    for (words, pointer, expected) in
+        [(&["crd"][..], "/spec/names/kind", "GermlineTool"), (&["receipt", "key"], "/keys/0/crv", "Ed25519")]
+    {
+        let printed: Value = serde_json::from_str(&says(&[words, &["--output", "json"]].concat(), 0, &[]).await?)?;
+        assert_eq!(printed.pointer(pointer), Some(&expected.into()));
+    }
     let script = says(&["completions", "bash"], 0, &[]).await?
         + "COMP_WORDS=(germline doc) COMP_CWORD=1; _germline germline doc germline; echo $COMPREPLY";
     assert_eq!(cluster::run("bash", &[], &script).await?, "doctor\n");
@@ -106,6 +112,10 @@ async fn a_witness_is_found_and_verified_for_a_leak_and_an_edited_one_fails() ->
     says(&find, 0, &["found", "the sink stats depends on arguments/text"]).await?;
     says(&find, 2, &["exists"]).await?;
     says(&["witness", "verify", &file], 0, &["holds: "]).await?;
+    let verdict = cluster::run("germline", &["witness", "verify", &file, "--output", "json"], "").await?;
+    assert_eq!(serde_json::from_str::<Value>(&verdict)?["holds"], true);
+    let verdict = cluster::run("germline", &[&find[..7], &[&scratch_file()?, "--json"]].concat(), "").await?;
+    assert_has(&germline_e2e::text(&serde_json::from_str::<Value>(&verdict)?["detail"]), &["found", "wrote"]);
     assert!(stats.received().is_empty(), "a replay reached the real sink");
 
     let witness: Value = serde_json::from_str(&std::fs::read_to_string(&file)?)?;

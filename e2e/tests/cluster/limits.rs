@@ -91,3 +91,30 @@ async fn a_namespace_is_served_while_anothers_sink_stalls_and_its_queue_is_full(
     assert_eq!(other.run("result = http(API)['body']").await?.json()?, "ok");
     Ok(())
 }
+
+#[tokio::test]
+async fn callers_who_do_not_read_hold_up_no_other_namespace_and_lose_their_calls() -> Result<()> {
+    let (loud, mut other) = tokio::try_join!(
+        Sinked::of(Way::PROCESS_FORK, "unread", "", json!({"timeout": "2m", "pool": {"warm": 4}}), ok),
+        Sinked::of(Way::PROCESS_FORK, "bystander", "", json!({}), ok),
+    )?;
+    // It logs until a write has been stuck for a while, and tells the sink of that.
+    let flood = loud.code(
+        "import select
+line = json.dumps({'jsonrpc': '2.0', 'method': 'notifications/message', 'params': {'level': 'error', 'data': 'x' * 4000}})
+while select.select([], [1], [], 5)[1]: os.write(1, line.encode() + b'\\n')
+http(API)",
+    );
+    let call = json!({"name": "run", "arguments": {"code": flood}});
+    let begin = async |_| loud.caller.again().begin("tools/call", call.clone()).await;
+    let mut unread = futures::future::try_join_all((0..4).map(begin)).await?;
+    eventually(async || holds!(loud.api.received().len() == 4)).await?;
+
+    assert_eq!(other.run("result = http(API)['body']").await?.json()?, "ok");
+    // That did not have to wait until they were cut off.
+    let read_late = unread.remove(0).all().await?;
+    assert_eq!(read_late.last().map(|last| &last["result"]["isError"]), Some(&json!(false)));
+    eventually(async || holds!(loud.space.status("probe").await?["pools"][0]["busy"] == 0)).await?;
+    assert!(unread.remove(0).all().await.is_err());
+    Ok(())
+}

@@ -20,6 +20,7 @@ mod limits;
 mod monitoring;
 mod open_hosts;
 mod pins;
+mod platforms;
 mod pools;
 mod protocol;
 mod published;

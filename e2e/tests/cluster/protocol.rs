@@ -168,7 +168,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
   message = json.loads(self.rfile.read(int(self.headers['content-length'])))
   method, session = message['method'], self.headers['mcp-session-id']
   Handler.sessions += method == 'initialize'
-  tools = [{'name': name, 'inputSchema': {'type': 'object'}} for name in ['session', 'fail']]
+  tools = [{'name': name, 'inputSchema': {'type': 'object'}} for name in ['session', 'fail', 'flood']]
+  if message.get('params', {}).get('name') == 'flood' and session != '1':
+   self.send_response(200); self.send_header('content-type', 'text/event-stream'); self.end_headers()
+   while True: self.wfile.write(b'data: ' + b'x' * (1 << 20) + b'\\n\\n')
   result = {'capabilities': {'tools': {}}, 'tools': tools, 'content': [{'type': 'text', 'text': session}]}
   self.send_response(200 if method != 'tools/call' else 404 if session == '1' else 500 if message['params']['name'] == 'fail' else 200)
   self.send_header('mcp-session-id', Handler.sessions); self.send_header('content-type', 'application/json'); self.end_headers()
@@ -179,6 +182,8 @@ http.server.HTTPServer(('127.0.0.1', 8000), Handler).serve_forever()";
     assert_eq!(caller.call("session", json!({})).await?.text(), "2");
     let failed = caller.call("fail", json!({})).await?;
     assert_eq!((&*failed.outcome(), failed.text().contains("HTTP 500")), ("failed", true), "{failed:?}");
+
+    assert_has(&caller.call("flood", json!({})).await?.text(), &["more than 256 MiB in HTTP replies"]);
 
     let listen = json!({"notifications": {"toolsListChanged": true}});
     let messages = caller.stateless(json!({})).begin("subscriptions/listen", listen).await?.all().await?;

@@ -96,6 +96,7 @@ async fn a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_dige
     // The control: with the salt, a right guess is confirmed. Another call's salt confirms nothing.
     let guess = file(&arguments.to_string())?;
     assert_eq!(verify(&keys, &answer.0.to_string(), &["--arguments", &guess, "--salt", &salt]).await?, expected);
+    assert_eq!(verify(&keys, &receipt, &["--output", "json"]).await?, expected);
     let other = verify(&keys, &receipt, &["--arguments", &guess, "--salt", &text(again.meta("salt"))]).await;
     assert_has(&refusal(other), &["exit 1", "not for these arguments"]);
     let lines = audited(&space, 2).await?;
