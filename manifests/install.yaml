@@ -3047,7 +3047,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   replicas: 1
-  # The old controller acts until a new one stands by, so an image that cannot be pulled stops nothing.
+  # An old controller acts until a new one stands by, so an image that cannot be pulled stops nothing.
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}

@@ -4,10 +4,10 @@ metadata:
   {{- include "germline.metadata" (list . "controller") | nindent 2 }}
 spec:
   replicas: {{ .Values.controller.replicas | default 1 }}
-  # The old controller acts until a new one stands by, so an image that cannot be pulled stops nothing.
+  # An old controller acts until a new one stands by, so an image that cannot be pulled stops nothing.
   strategy:
     type: RollingUpdate
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    rollingUpdate: {maxUnavailable: {{ ternary 1 0 (gt (int .Values.controller.replicas) 1) }}, maxSurge: 1}
   selector:
     matchLabels:
       {{- include "germline.selector" (list . "controller") | nindent 6 }}

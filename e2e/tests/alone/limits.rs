@@ -31,7 +31,8 @@ async fn the_charts_values_for_limits_namespaces_and_traces_work_together() -> R
             collector.url(""),
             quiet.name
         ),
-        "node.podBudget=4,node.broker.queueLength=1,node.broker.namespaceQueueLength=1,gateway.callsPerSecond=3".into(),
+        "node.podBudget=4,node.broker.queueLength=1,node.broker.namespaceQueueLength=1,gateway.callsPerSecond=10"
+            .into(),
         "egress.maxSentMiB=1,egress.maxReceivedMiB=1,node.criSocket=/run/containerd/containerd.sock".into(),
     ];
     unwatched.serve("probe", probe(json!({}))).await?;
@@ -81,7 +82,10 @@ async fn namespaces_share_the_budget(loud: &Space, quiet: &Space, api: &StandIn)
     let pod = async |server| anyhow::Ok(cluster::name(&loud.pods(server, "copy").await?[0]));
     let bystander = pod("third").await?;
     let mut edited = loud.serve("second", probe(json!({"env": [{"name": "EDITED", "value": "1"}]}))).await?;
-    assert_eq!(edited.run("result = os.environ['EDITED']").await?.json()?, "1");
+    // The second call shows that its place did not go to the waiting server when the first had spent its pod.
+    for _ in 0..2 {
+        assert_eq!(edited.run("result = os.environ['EDITED']").await?.json()?, "1");
+    }
     assert_eq!(pod("third").await?, bystander);
 
     // Another namespace's claim does take a running server's pod.
@@ -174,7 +178,7 @@ async fn each_caller_has_a_rate(space: &Space) -> Result<()> {
     eventually(async || other.tools().await).await?;
     let mut flood = space.caller("probe")?;
     let refused = eventually(async || {
-        for number in 0..20 {
+        for number in 0..100 {
             let events =
                 flood.again().with("germline-user", &number.to_string()).begin("tools/call", call.clone()).await?;
             if events.status == 429 {
@@ -185,7 +189,7 @@ async fn each_caller_has_a_rate(space: &Space) -> Result<()> {
     })
     .await?;
     assert!(
-        text(&refused[0]["error"]["message"]).contains("3 calls a second")
+        text(&refused[0]["error"]["message"]).contains("10 calls a second")
             && refused[0]["error"]["data"]["germline.dev/receipt"].is_string()
     );
     assert_eq!(other.run("result = 1").await?.json()?, 1);

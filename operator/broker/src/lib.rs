@@ -67,8 +67,8 @@ use tokio_util::task::TaskTracker;
 use crate::desk::Desk;
 use crate::voice::Said;
 
-/// How long a controller that has connected is given to say what the node runs.
-const ASSIGNING: Duration = Duration::from_secs(1);
+/// How long a controller that has connected is given to say what the node runs. A new one first fills its caches.
+const ASSIGNING: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -166,7 +166,7 @@ impl<'a> Fleet<'a> {
             warm: self.sizes.warm.min(cap),
             max: Some(max),
             no_room: no_room.map(|fault| format!("{}: {}", fault.reason, fault.message)),
-            is_replicated: self.sizes.replicas > 1,
+            is_alone: self.sizes.replicas <= 1,
             keep: server.spec.keep().unwrap_or_default(),
             reach: reach.clone(),
             leads: self.leader == Some(node),

@@ -15,6 +15,11 @@ type Reports = BTreeMap<String, Arc<Report>>;
 #[derive(Default)]
 pub struct Lead(Option<BTreeMap<String, Option<Instant>>>);
 
+/// How long a silent node may still run calls of at most `timeout` as the lead.
+pub fn lapse(timeout: Duration) -> Duration {
+    KEEP_ALIVE * 3 + LEAD_LAPSES + timeout
+}
+
 impl Lead {
     /// The lead stays where it is while that node can serve. It moves once that node has given it up, or has been silent
     /// for so long that its lead has lapsed and its last call, of at most `timeout`, has ended.
@@ -29,7 +34,7 @@ impl Lead {
         self.0.get_or_insert_with(|| {
             germlines.iter().filter_map(|germline| Some((germline.node?.into(), None))).collect()
         });
-        self.among(able, reports, KEEP_ALIVE * 3 + LEAD_LAPSES + timeout, Instant::now())
+        self.among(able, reports, lapse(timeout), Instant::now())
     }
 
     fn among<'a>(

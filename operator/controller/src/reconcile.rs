@@ -26,7 +26,7 @@ use crate::metrics::METRICS;
 use crate::objects::Objects;
 use crate::pin::Differences;
 use crate::resolve::Resolved;
-use crate::silence::Silence;
+use crate::silence::{self, Silence};
 use crate::{Context, Error, MANAGER, status};
 
 /// How often endpoints are looked up, and how long a server goes without a reconcile.
@@ -139,9 +139,9 @@ impl Reconciler {
         let brokers = context.brokers.connected();
         let reports =
             brokers.iter().map(|broker| (broker.node.clone(), broker.report(&self.id).unwrap_or_default())).collect();
-        // A claim must not be let go of while its node may still write to it.
-        if crate::claims::names(&server.spec).is_empty() {
-            strays.extend(self.silence.stranded(&mut pods, &reports, Timestamp::now()));
+        match silence::patience(&server.spec, &context.hold.revision(&server.spec), &previous) {
+            Some(patience) => strays.extend(self.silence.stranded(&mut pods, &reports, patience, Timestamp::now())),
+            None => self.silence = Silence::default(),
         }
         self.approver.take_if(|(uid, _)| *uid != server.metadata.uid);
         let (_, approver) = self.approver.get_or_insert_with(|| (server.uid(), Approver::new(&previous.images)));

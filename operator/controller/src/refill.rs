@@ -61,12 +61,13 @@ impl<'a> Pools<'a> {
         (self.next.iter().filter(|need| need.have > 0).count() as u32).min(self.surge())
     }
 
-    fn demand(&self, pods: u32) -> Demand {
+    fn demand(&self, pods: u32, has_served: bool) -> Demand {
         Demand {
             have: pods - self.surged(),
             want: self.own.iter().chain(&self.next).map(|need| need.want).sum::<u32>() - self.surge(),
             least: self.own.len() as u32,
-            is_running: pods > 0,
+            // On a full node a spent pod goes before the next can come.
+            is_running: pods > 0 || has_served,
         }
     }
 
@@ -94,7 +95,9 @@ impl Refill {
         for (node, germline) in germlines.iter().filter_map(|germline| Some((germline.node?, germline))) {
             *counts.entry(node).or_default() += germline.copies.len() as u32;
         }
-        let demands = counts.iter().map(|(node, pods)| (*node, Pools::on(node, &needs).demand(*pods))).collect();
+        let has_served = |node| germlines.iter().any(|germline| germline.node == Some(node) && germline.is_ready());
+        let demand = |(&node, &pods)| (node, Pools::on(node, &needs).demand(pods, has_served(node)));
+        let demands = counts.iter().map(demand).collect();
 
         let (mut refill, id) = (Self::default(), observed.server.id());
         let shares = observed.budget.declare(&id, &demands);

@@ -173,6 +173,7 @@ impl Gateway {
             brokers.sort_by_cached_key(|broker| (!has_it(broker), germline_wire::digest(&(identity, &broker.node))));
             return brokers;
         }
+        let is_kept_warm = self.server(&call.server).is_some_and(|server| server.spec.pool.warm > 0);
         brokers.shuffle(&mut rand::rng());
         brokers.sort_by_cached_key(|broker| {
             let report = report(broker);
@@ -180,7 +181,7 @@ impl Gateway {
             let has = |test: fn(&PoolReport) -> bool| report.germlines.values().any(|one| one.has_pools(test));
             let spare = pools.map(|pool| i64::from(pool.ready) - i64::from(pool.queued)).sum::<i64>();
             // A node that can make no copy has no queue either, until calls come.
-            Reverse((has(|pool| pool.proven), has(|pool| pool.ready + pool.busy > 0), spare))
+            Reverse((has(|pool| pool.proven), is_kept_warm && has(|pool| pool.ready + pool.busy > 0), spare))
         });
         brokers
     }

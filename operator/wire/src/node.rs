@@ -42,9 +42,9 @@ pub struct Assignment {
     /// Why the pools can have no pod on this node, so that no call should wait for one.
     #[serde(default)]
     pub no_room: Option<String>,
-    /// The server is meant to outlast a node.
+    /// The server has one replica, so no rollout waits for it.
     #[serde(default)]
-    pub is_replicated: bool,
+    pub is_alone: bool,
     /// How long a caller's copy is kept after its last call.
     pub keep: Duration,
     pub reach: Reach,

@@ -18,7 +18,7 @@ impl Server {
         let is_settled = |germline: &GermlineReport| {
             matches!(germline.stage, Stage::Failed(_)) || germline.has_pools(|pool| pool.proven || pool.fault.is_some())
         };
-        let may_warm = self.assignment.is_replicated && self.assignment.no_room.is_none();
+        let may_warm = !self.assignment.is_alone && self.assignment.no_room.is_none();
         let mut report = Report {
             is_warming: may_warm && !germlines.values().all(is_settled),
             assignment: self.digest.clone(),

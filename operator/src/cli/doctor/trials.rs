@@ -47,8 +47,12 @@ pub struct Trials<'a> {
 }
 
 pub fn not_run(about: &str, error: &anyhow::Error) -> Finding {
-    let fix = "run it as a user who may create GermlineTools, pods and NetworkPolicies in Germline's namespace";
-    Finding::ok(about, format!("not tried: {error:#}")).unless(false, Verdict::Warn, fix)
+    let is_forbidden = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403);
+    let (verdict, fix) = match is_forbidden {
+        true => (Verdict::Warn, "be allowed to create GermlineTools, pods and NetworkPolicies in Germline's namespace"),
+        false => (Verdict::Fail, "mend that cause, and run this again"),
+    };
+    Finding::ok(about, format!("not tried: {error:#}")).unless(false, verdict, fix)
 }
 
 impl<'a> Trials<'a> {
