@@ -107,6 +107,7 @@ async fn import_makes_servers_that_are_admitted_and_prints_no_secret() -> Result
         "Notion API": {"command": "npx.cmd", "args": ["-y", "@notionhq/notion-mcp-server"], "env": {"NOTION_TOKEN": secrets[0], "LOG_LEVEL": "info"}},
         "db": {"command": "/usr/bin/uvx", "args": ["postgres-mcp", format!("postgres://me:{}@db.example/shop", secrets[1]), "--api-key", secrets[2]]},
         "github": {"command": "docker", "args": ["run", "-i", "--rm", "-e", "PAT", "registry.example/github:1", "stdio"], "env": {"PAT": secrets[3]}},
+        "bridge": {"command": "/usr/local/bin/germline", "args": ["connect", "tools"], "env": {"KUBECONFIG": "/k"}},
         "remote": {"url": format!("https://mcp.example/?key={}", secrets[4])},
     });
     let file = cluster::home(&unique("cluster/file-"))?.display().to_string();
@@ -126,8 +127,11 @@ async fn import_makes_servers_that_are_admitted_and_prints_no_secret() -> Result
     let output = tokio::process::Command::new("germline").args(arguments).output().await?;
     let (yaml, said) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
     assert_eq!(output.status.code(), Some(1));
-    assert_has(&said, &["skipped \"remote\"", "created the Secret notion-api"]);
+    assert_has(&said, &["skipped \"remote\"", "skipped \"bridge\"", "created the Secret notion-api"]);
     assert!(!secrets.iter().any(|secret| yaml.contains(secret) || said.contains(secret)), "{yaml}");
+
+    let absent = run("germline", &["import", &file, "-n", "absent", "--create-secrets"], "").await;
+    assert_has(&format!("{:#}", absent.unwrap_err()), &["there is no namespace \"absent\""]);
 
     run("germline", &["plan", "-f", "-"], &yaml).await?;
     let listed = tokio::process::Command::new("germline").args(["import", &file, "--output", "json"]).output().await?;

@@ -97,6 +97,12 @@ async fn call_shows_copies_refusals_and_divergences_and_its_suggestion_works() -
     assert_eq!(new.received().len(), 1);
 
     says(&[&call[..3], &["code=raise SystemExit('\\x1b[2J')"]].concat(), 1, &["Outcome: failed", "\\u{1b}[2J"]).await?;
+    space.declare("broken", probe(json!({"command": ["no-such-server"]}))).await?;
+    space.stalled("broken", "CommandFailed", "").await?;
+    let broken = ["call", &format!("{}/broken", space.name), "run"];
+    says(&broken, 1, &["CommandFailed", "Outcome: refused"]).await?;
+    let result: Value = serde_json::from_str(&says(&[&broken[..], &["-o", "json"]].concat(), 1, &[]).await?)?;
+    assert_eq!(result["_meta"]["germline.dev/outcome"], "refused");
     says(&[call[0], call[1], "rnu"], 2, &["has no tool \"rnu\"", "run, count"]).await?;
     says(&[&call[..3], &["--service-account", "default"]].concat(), 2, &["403", "invoke"]).await.map(drop)
 }

@@ -117,7 +117,6 @@ fn listen(options: &Options) -> Result<()> {
     let listener = UnixListener::bind(&options.socket).step("listen for the broker")?;
     // Only the broker shares the folder.
     fs::set_permissions(&options.socket, fs::Permissions::from_mode(0o666)).step("open the socket to the broker")?;
-    tracing::info!("listening");
 
     for (id, connection) in (1_u64..).zip(listener.incoming()) {
         let connection = connection.step("accept a connection")?;

@@ -65,6 +65,7 @@ fn difference(approved: &Offer, found: &Offer) -> String {
             let name = format!("the {kind} {}", excerpt(key, 0));
             match (approved.find(list, key), found.find(list, key)) {
                 (Some(old), Some(new)) => compare(&name, "", old, new, &mut changes),
+                (None, Some(new)) if new["description"].is_null() => changes.push(format!("{name} is new")),
                 (None, Some(new)) => changes.push(format!("{name} is new: {}", show(&new["description"], 0))),
                 _ => changes.push(format!("{name} is gone")),
             }

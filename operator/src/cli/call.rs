@@ -10,7 +10,7 @@ use germline_receipt::{RECEIPT_KEY, SALT_KEY};
 use germline_wire::call::{CopyUsed, DO_NOT_RETRY, Denied};
 use serde_json::json;
 
-use super::gateway::{self, Server};
+use super::gateway::{self, Declined, Server};
 use super::{ArgumentOptions, Format, list, print, print_json, suggest};
 
 #[derive(clap::Args)]
@@ -38,7 +38,11 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let (arguments, is_json) = (options.arguments.parse()?, options.output == Format::Json);
     ensure!(!(is_json && options.suggest), "--suggest prints YAML, and so cannot go with --output json");
     let server = Server::connect(&options.gateway, &options.server).await?;
-    server.tool(&options.tool).await?;
+    match server.tool(&options.tool).await {
+        // A server that is not ready lists nothing. Its call is refused, with the cause and a receipt.
+        Err(error) if error.downcast_ref().is_some_and(|list: &Declined| list.status.is_success()) => {}
+        listed => drop(listed?),
+    }
     // Before the call, which cannot be made again for its receipt.
     let create = |path| {
         File::create_new(path).map(|file| (file, path)).with_context(|| format!("cannot write {}", Path::display(path)))

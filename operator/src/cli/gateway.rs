@@ -90,6 +90,14 @@ pub struct Server {
     user: Option<String>,
 }
 
+/// An answer that is no result. A JSON-RPC error has the status 200.
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
+pub struct Declined {
+    pub status: StatusCode,
+    why: String,
+}
+
 enum Token {
     Given(String),
     /// Of a service account, with the latest and when that was issued. The wall clock counts a laptop's sleep.
@@ -183,14 +191,16 @@ impl Server {
         match (status.is_success(), reply["error"].is_object()) {
             (true, false) if reply["result"].is_object() => Ok(Ok(reply["result"].take())),
             (true, true) => Ok(Err(reply["error"].take())),
-            _ => bail!(complaint(status, &body)),
+            _ => bail!(Declined { status, why: complaint(status, &body) }),
         }
     }
 
     pub async fn request(&self, method: &str, params: Value) -> Result<Value> {
-        self.exchange(method, params)
+        let why = |error: Value| error["message"].as_str().unwrap_or_default().to_owned();
+        Ok(self
+            .exchange(method, params)
             .await?
-            .map_err(|error| anyhow::anyhow!("{}", error["message"].as_str().unwrap_or_default()))
+            .map_err(|error| Declined { status: StatusCode::OK, why: why(error) })?)
     }
 
     pub async fn tools(&self) -> Result<Vec<Value>> {

@@ -15,7 +15,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{Finding, Verdict};
-use crate::cli::gateway::{self, Server};
+use crate::cli::gateway::{self, Declined, Server};
 use crate::cli::trial::TOOL;
 
 /// Its value is the run's.
@@ -46,9 +46,21 @@ pub struct Trials<'a> {
     has_made: Cell<bool>,
 }
 
+fn is_forbidden(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403)
+        || error.downcast_ref().is_some_and(|call: &Declined| matches!(call.status.as_u16(), 401 | 403))
+}
+
+fn unanswered(about: &str, error: &anyhow::Error) -> Finding {
+    let (verdict, fix) = match is_forbidden(error) {
+        true => (Verdict::Warn, "call as one who may: unset or correct GERMLINE_TOKEN, or set --service-account"),
+        false => (Verdict::Fail, "see the gateway's log"),
+    };
+    Finding::ok(about, format!("a copy is ready, but its call failed: {error:#}")).unless(false, verdict, fix)
+}
+
 pub fn not_run(about: &str, error: &anyhow::Error) -> Finding {
-    let is_forbidden = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403);
-    let (verdict, fix) = match is_forbidden {
+    let (verdict, fix) = match is_forbidden(error) {
         true => (Verdict::Warn, "be allowed to create GermlineTools, pods and NetworkPolicies in Germline's namespace"),
         false => (Verdict::Fail, "mend that cause, and run this again"),
     };
@@ -152,14 +164,10 @@ impl<'a> Trials<'a> {
             };
             let about = format!("{} {method}", node.name_any());
             let Some((reason, message)) = self.until(&name, settled).await? else {
-                let called = self.call(&name).await;
-                let detail =
-                    called.as_ref().map_or_else(|error| format!("{error:#}"), |()| "a copy answered a call".into());
-                findings.push(Finding::ok(about, detail).unless(
-                    called.is_ok(),
-                    Verdict::Fail,
-                    "see the gateway's log",
-                ));
+                findings.push(match self.call(&name).await {
+                    Ok(()) => Finding::ok(about, "a copy answered a call"),
+                    Err(error) => unanswered(&about, &error),
+                });
                 break;
             };
             let fix;

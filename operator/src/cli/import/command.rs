@@ -52,6 +52,7 @@ impl Command {
         }
         this.image = match &*program {
             "docker" | "podman" => return this.docker_run(),
+            "germline" => bail!("it is a bridge to Germline, and no server"),
             "npx" => "node:24-slim".into(),
             "uvx" => "astral/uv:python3.13-trixie-slim".into(),
             other => {

@@ -188,13 +188,14 @@ fn endpoints(urls: BTreeSet<String>) -> Value {
 
 async fn create(options: &Options, name: &str, secrets: &secrets::Found) -> Result<()> {
     let client = options.cluster.client().await?;
-    let api =
-        Api::<Secret>::namespaced(client.clone(), options.namespace.as_deref().unwrap_or(client.default_namespace()));
+    let namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
+    let api = Api::<Secret>::namespaced(client.clone(), namespace);
     let data: Value = secrets.iter().filter_map(|(key, value)| Some((key, value.as_deref()?))).collect();
     let secret = serde_json::from_value(json!({"metadata": {"name": name}, "stringData": data}))?;
     match api.create(&Default::default(), &secret).await {
         Ok(_) => eprintln!("created the Secret {name}"),
         Err(kube::Error::Api(status)) if status.code == 409 => eprintln!("the Secret {name} exists, and is left alone"),
+        Err(kube::Error::Api(status)) if status.code == 404 => bail!("there is no namespace {namespace:?}"),
         // A webhook's message may quote the object.
         Err(kube::Error::Api(status)) => bail!("cannot create the Secret {name}: {} {}", status.code, status.reason),
         Err(error) => bail!("cannot create the Secret {name}: {error}"),
