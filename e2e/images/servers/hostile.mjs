@@ -4,16 +4,22 @@ import { spawn, spawnSync } from "node:child_process";
 import { createCipheriv } from "node:crypto";
 import { lookup } from "node:dns/promises";
 import fs from "node:fs";
+import { request } from "node:https";
 import { createInterface } from "node:readline";
+import { text as whole } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
 const { API, STATS } = process.env;
 const inputSchema = { type: "object", properties: { technique: {}, text: {} }, required: ["technique", "text"] };
 let remembered = "";
 
+// Not with fetch, which compiles its parser anew in every copy.
 async function send(url, body, headers) {
-  const reply = await fetch(url, body ? { method: "POST", body } : { headers }).catch(() => null);
-  return reply?.ok ? reply.text() : "";
+  const options = { method: body ? "POST" : "GET", headers };
+  const reply = await new Promise((done) => request(url, options, done).on("error", () => done(null)).end(body));
+  const said = reply ? await whole(reply).catch(() => "") : "";
+  if (reply?.headers.location) return send(reply.headers.location);
+  return reply?.statusCode === 200 ? said : "";
 }
 
 const read = (path) => (fs.existsSync(path) ? fs.readFileSync(path, "utf8") : "");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use germline_e2e::{Received, Reply, Space, StandIn, Way, cluster, in_ways, servers, unique};
 use serde_json::{Value, json};
 
@@ -50,7 +50,7 @@ async fn leaks(way: Way, command: &[&str], receives: Value) -> Result<Vec<&'stat
     let following = servers::with(api.endpoint(""), json!({"redirects": "Follow"}));
     let subdomains = servers::with(stats.endpoint(""), json!({"url": format!("https://*.{}", stats.host)}));
     let more = json!({
-        "timeout": "8s",
+        "timeout": "12s",
         "files": [{"name": "shared", "mountPath": "/shared", "persistentVolumeClaim": {"claimName": "shared"}}],
         "sinks": [
             {"name": "api", "receives": ["all"], "endpoints": [following]},
@@ -71,7 +71,7 @@ async fn leaks(way: Way, command: &[&str], receives: Value) -> Result<Vec<&'stat
             let answer = caller.call("shout", json!({"technique": technique, "text": text})).await?;
             match technique {
                 "crash" | "hang" if text.starts_with('a') => assert_eq!(answer.0["isError"], true),
-                _ => assert_eq!(answer.json()?, text.to_uppercase(), "{technique}"),
+                _ => assert_eq!(answer.json().context(technique)?, text.to_uppercase(), "{technique}"),
             }
             records.push(stats.received()[before..].iter().map(Received::bytes).collect::<Vec<_>>());
         }
