@@ -39,7 +39,9 @@ impl Space {
 
     /// Applies an object with more of kubectl's flags.
     pub async fn apply_as(&self, object: Value, flags: &[&str]) -> Result<()> {
-        let arguments = [&["apply", "--server-side", "--force-conflicts", "-n", &self.name, "-f", "-"], flags].concat();
+        // The API server refuses an unknown field even so. To ask it for that takes most of kubectl's time.
+        let apply = ["apply", "--server-side", "--force-conflicts", "--validate=false", "-n", &self.name, "-f", "-"];
+        let arguments = [&apply, flags].concat();
         run("kubectl", &arguments, &object.to_string()).await.map(drop)
     }
 
