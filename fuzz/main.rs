@@ -7,6 +7,9 @@
 #[path = "../operator/src/cli/import/command.rs"]
 mod command;
 #[allow(dead_code)]
+#[path = "../operator/cloner/src/generators.rs"]
+mod generators;
+#[allow(dead_code)]
 #[path = "../operator/src/cli/import/secrets.rs"]
 mod secrets;
 #[allow(dead_code)]
@@ -28,6 +31,7 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("TARGE
     Ok("receipt") => receipt,
     Ok("import") => import,
     Ok("proc") => proc,
+    Ok("memory") => memory,
     Ok("line") => germline_broker::fuzz::line,
     Ok("image") => germline_controller::fuzz::image,
     Ok("reply") => germline_egress::fuzz::reply,
@@ -93,6 +97,11 @@ fn proc(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
     let _ = (texts::mappings(&text), texts::field(&text, "Name:"), texts::watch(&text), texts::errors(&text));
     assert_eq!(texts::stat(&format!("7 ({text}) S 1 2\n")), Some(["S", "1", "2"].map(String::from).into()));
+}
+
+/// A server's memory. No patch may reach beyond it.
+fn memory(data: &[u8]) {
+    assert!(generators::patches(data, 1 << 30).iter().all(|patch| patch.at + patch.bytes.len() <= data.len()));
 }
 
 fn receipt(data: &[u8]) {

@@ -1,4 +1,4 @@
-{{- if not .Values.node.priorityClassName }}
+{{- if eq (.Values.node.priorityClassName | default "germline-node") "germline-node" }}
 # On a full node, a server's pending pod would otherwise take the room that a replaced broker leaves.
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

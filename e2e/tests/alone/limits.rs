@@ -69,6 +69,9 @@ async fn namespaces_share_the_budget(loud: &Space, quiet: &Space, api: &StandIn)
     quiet.serve("probe", probe(json!({"pool": {"warm": 3}, "sinks": [api.sink("")]}))).await?;
     tokio::try_join!(loud.warm("probe", 2), quiet.warm("probe", 2))?;
 
+    let mut idle = loud.serve("idle", probe(json!({"pool": {"warm": 0}}))).await?;
+    assert_eq!(idle.run("result = 1").await?.json()?, 1);
+
     // Each pool needs one pod, so the fifth finds none.
     for name in ["second", "third"] {
         loud.serve(name, probe(json!({}))).await?;
@@ -86,6 +89,9 @@ async fn namespaces_share_the_budget(loud: &Space, quiet: &Space, api: &StandIn)
     for _ in 0..2 {
         assert_eq!(edited.run("result = os.environ['EDITED']").await?.json()?, "1");
     }
+    // Nor does a server that was idle.
+    let refused = idle.run("").await?;
+    assert!(refused.outcome() == "refused" && refused.text().contains("node.podBudget"), "{refused:?}");
     assert_eq!(pod("third").await?, bystander);
 
     // Another namespace's claim does take a running server's pod.
@@ -93,6 +99,7 @@ async fn namespaces_share_the_budget(loud: &Space, quiet: &Space, api: &StandIn)
     loud.stalled("third", "NodeFull", "node.podBudget").await?;
     let refused = loud.caller("third")?.run("").await?;
     assert!(refused.outcome() == "refused" && refused.text().contains("NodeFull"), "{refused:?}");
+    assert!(!loud.caller("third")?.tools().await?.is_empty());
     quiet.kubectl("delete germlinetool more").await?;
     loud.kubectl("delete germlinetools --all").await?;
     quiet.warm("probe", 3).await
@@ -123,6 +130,7 @@ async fn a_copy_sends_and_receives_no_more_than_the_caps(space: &Space, api: &St
     assert_eq!(space.caller("probe")?.run(&fetch(1 << 20)).await?.json()?, 1 << 20);
     let cut_off = space.caller("probe")?.run(&fetch(2 << 20)).await?;
     assert!(cut_off.denied() == ["received"] && cut_off.text().contains("IncompleteRead"), "{cut_off:?}");
+    assert_eq!(cut_off.outcome(), "indeterminate");
     let host = format!("stream.{}.example", space.name);
     let listener = tokio::net::TcpListener::bind(Daemon::address(&host, 219, 7000).await?).await?;
     tokio::spawn(async move { listener.accept().await?.0.write_all(&[0; 2 << 20]).await });

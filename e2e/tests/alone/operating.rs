@@ -12,13 +12,13 @@ use crate::helm;
 
 #[tokio::test]
 async fn the_doctor_tells_an_enforced_policy_from_an_ignored_one_and_helm_test_makes_a_call() -> Result<()> {
-    let verdicts = async |more: &[&str]| {
-        let arguments = [&["doctor", "--output", "json"], more].concat();
-        let report: Value = serde_json::from_str(&run("germline", &arguments, "").await?)?;
+    let verdicts = async |more: &str, status: u8| {
+        let doctor = format!("germline doctor --output json {more}; [ $? = {status} ]");
+        let report: Value = serde_json::from_str(&run("sh", &["-c", &doctor], "").await?)?;
         let line = |finding: &Value| format!("{} {}", text(&finding["verdict"]), text(&finding["about"]));
         anyhow::Ok(items(&report["findings"]).iter().map(line).collect::<Vec<_>>())
     };
-    let (found, _) = tokio::try_join!(verdicts(&[]), helm("test germline"))?;
+    let (found, _) = tokio::try_join!(verdicts("", 0), helm("test germline"))?;
     let checks = [
         "Kubernetes",
         "germline-controller",
@@ -38,7 +38,7 @@ async fn the_doctor_tells_an_enforced_policy_from_an_ignored_one_and_helm_test_m
     );
 
     kubectl(&format!("annotate namespace {SYSTEM} e2e.germline.dev/enforce=false")).await?;
-    let found = verdicts(&["--service-account", "default"]).await;
+    let found = verdicts("--service-account default", 2).await;
     kubectl(&format!("annotate namespace {SYSTEM} e2e.germline.dev/enforce-")).await?;
     // That account may invoke nothing, which is no fault of the node.
     assert_eq!(found?[6..], ["warn node1 Fork", "warn node1 NetworkPolicy"]);

@@ -57,8 +57,13 @@ async fn the_doctor_reports_what_it_could_read_to_a_user_who_may_create_nothing(
     std::fs::write(&file, config.to_string())?;
 
     let variable = format!("KUBECONFIG={}", file.display());
-    let report =
-        eventually(async || run("env", &[&variable, "germline", "doctor", "--output", "json"], "").await).await?;
+    let doctor = "germline doctor --output json; [ $? = 2 ]";
+    let report = eventually(async || {
+        let report = run("env", &[&variable, "sh", "-c", doctor], "").await?;
+        holds!(!report.is_empty()).map(|()| report)
+    })
+    .await?;
+    assert!(report.contains("be allowed to create"), "{report}");
     let line = |finding: &Value| ["verdict", "about", "detail"].map(|field| text(&finding[field])).join(" ");
     let findings: Vec<_> = items(&serde_json::from_str::<Value>(&report)?["findings"]).iter().map(line).collect();
     let expected = ["ok node1 kernel", "warn node1 server not tried: cannot create a GermlineTool", "forbidden"];

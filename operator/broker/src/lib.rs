@@ -67,9 +67,6 @@ use tokio_util::task::TaskTracker;
 use crate::desk::Desk;
 use crate::voice::Said;
 
-/// How long a controller that has connected is given to say what the node runs. A new one first fills its caches.
-const ASSIGNING: Duration = Duration::from_secs(5);
-
 #[derive(clap::Args)]
 pub struct Options {
     /// The cloner's socket.
@@ -100,6 +97,8 @@ struct Broker {
     desk: Arc<Desk>,
     grants: grants::Grants,
     controller: Arc<presence::Presence>,
+    /// Cancelled when a controller has assigned the node's replicated servers.
+    welcomed: CancellationToken,
     places: germline_wire::places::Places,
     /// Calls that have been taken, and are waited for at shutdown.
     calls: TaskTracker,
@@ -123,13 +122,9 @@ impl Broker {
     /// Waits until a controller has assigned this node's servers, and the replicated ones can serve. A rollout then
     /// goes on to the next node, which may have their other replicas.
     async fn warmed_up(&self) {
-        let tick = || tokio::time::sleep(Duration::from_millis(100));
-        while !self.controller.is_recent() {
-            tick().await;
-        }
-        tokio::time::sleep(ASSIGNING).await;
+        self.welcomed.cancelled().await;
         while self.reports.any(|report| report.is_warming) {
-            tick().await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 }
@@ -146,7 +141,7 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     };
     let listener = link::listen(link::PORT).await?;
     let identity = Identity::Folder(options.tls.clone());
-    let (reports, offers, desk, controller, places) = Default::default();
+    let (reports, offers, desk, controller, welcomed, places) = Default::default();
     let broker = Arc::new(Broker {
         options,
         servers: Mutex::default(),
@@ -154,6 +149,7 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
         offers,
         desk,
         controller,
+        welcomed,
         places,
         grants: grants::Grants::new(),
         calls: TaskTracker::new(),

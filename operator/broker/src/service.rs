@@ -63,6 +63,10 @@ async fn connection(broker: Arc<Broker>, identity: Identity, stream: TcpStream) 
 async fn route(broker: &Arc<Broker>, role: Role, request: Request<Incoming>) -> Result<Body, StatusCode> {
     match (role, request.uri().path()) {
         (Role::Controller, link::ASSIGN) => Ok(json(&assign(broker, read(request).await?).await?)),
+        (Role::Controller, link::WELCOME) => {
+            broker.welcomed.cancel();
+            Ok(json(&()))
+        }
         (Role::Controller, link::CATALOG) => Ok(json(&catalog(broker, read(request).await?).await)),
         (Role::Controller | Role::Gateway, link::REPORTS) => Ok(lines(broker.reports.lines())),
         (Role::Gateway, link::OFFERS) => Ok(lines(broker.offers.lines())),

@@ -13,7 +13,7 @@
 //! | `start`, `seccomp` | start a confined process |
 //! | `criu` | checkpoint and restore one |
 //! | `fork` | freeze a restored one, and make copy-on-write copies of it |
-//! | `renew` | keep copies from repeating their germline's random numbers |
+//! | `renew`, `generators` | keep copies from repeating their germline's random numbers |
 
 #![allow(unsafe_code)]
 
@@ -24,6 +24,7 @@ mod error;
 mod files;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_fork.rs")]
 mod fork;
+mod generators;
 mod lease;
 mod mounts;
 mod network;

@@ -7,6 +7,7 @@
 //! | `index`, `reconcile`, `objects` | the caches, the task, and its writes of what it makes |
 //! | `germline`, `fleet` | pure: what is known of each germline; which pods to make and delete, and what each broker is told |
 //! | `refill`, `budget`, `lead` | pure: the pools' pods within each node's budget, and the node that admits limited calls |
+//! | `welcome` | when a new broker has all that a rollout waits for |
 //! | `silence` | pure: which pods have been without a broker for too long |
 //! | `pods`, `mounts`, `network`, `status`, `events` | pure: the desired objects |
 //! | `resolve`, `forbidden` | what an endpoint's host stands for, and what it may not |
@@ -44,6 +45,7 @@ mod resolve;
 mod silence;
 mod status;
 mod sweep;
+mod welcome;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -244,6 +246,7 @@ async fn control(options: Options, client: Client, mandate: Mandate, ready: &Can
         policies,
         config_maps,
     });
+    tokio::spawn(welcome::run(context.clone()));
     ready.cancel();
 
     let (mut wakers, mut tasks) = (BTreeMap::<ServerId, Arc<Notify>>::new(), JoinSet::new());

@@ -95,7 +95,11 @@ impl Refill {
         for (node, germline) in germlines.iter().filter_map(|germline| Some((germline.node?, germline))) {
             *counts.entry(node).or_default() += germline.copies.len() as u32;
         }
-        let has_served = |node| germlines.iter().any(|germline| germline.node == Some(node) && germline.is_ready());
+        // A server that keeps no copy warm gives up its place when it is idle.
+        let has_served = |node| {
+            observed.sizes.warm > 0
+                && germlines.iter().any(|germline| germline.node == Some(node) && germline.is_ready())
+        };
         let demand = |(&node, &pods)| (node, Pools::on(node, &needs).demand(pods, has_served(node)));
         let demands = counts.iter().map(demand).collect();
 

@@ -237,6 +237,7 @@ impl Shared {
             total = record.received;
         });
         if limit.is_some_and(|limit| total > limit) {
+            self.note(|record| record.lost_a_reply = true);
             self.deny(record::Reason::Received, host, None);
             return Err(io::Error::new(io::ErrorKind::QuotaExceeded, record::Reason::Received));
         }

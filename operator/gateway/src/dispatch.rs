@@ -46,7 +46,7 @@ impl Gateway {
         servers
     }
 
-    fn offer_now(&self, server: &ServerId) -> Option<Arc<Offer>> {
+    pub fn offer_now(&self, server: &ServerId) -> Option<Arc<Offer>> {
         self.brokers.connected().iter().find_map(|broker| broker.offer(server))
     }
 
@@ -136,6 +136,12 @@ impl Gateway {
                     }
                     // Waiting again elsewhere would break the bound on the wait.
                     Ok((Event::Reply(Reply::NotStarted(late @ Refusal::QueueTimeout(_))), _)) => return Err(Err(late)),
+                    // Every gateway passes over such a node, so a new caller still gets only one copy.
+                    Ok((Event::Reply(Reply::NotStarted(broken @ Refusal::Broken(_))), _))
+                        if !keeps_for(&broker, call) =>
+                    {
+                        refusal = broken;
+                    }
                     Ok((Event::Reply(Reply::NotStarted(other)), _)) if self.keeps_copies(call) => {
                         return Err(Err(other));
                     }
@@ -168,9 +174,9 @@ impl Gateway {
         let report = |broker: &Broker| broker.report(&call.server).unwrap_or_default();
         brokers.retain(|broker| broker.offer(&call.server).is_some());
         if self.keeps_copies(call) {
-            let has_it =
-                |broker: &Broker| report(broker).germlines.values().any(|germline| germline.callers.contains(identity));
-            brokers.sort_by_cached_key(|broker| (!has_it(broker), germline_wire::digest(&(identity, &broker.node))));
+            brokers.sort_by_cached_key(|broker| {
+                (!keeps_for(broker, call), germline_wire::digest(&(identity, &broker.node)))
+            });
             return brokers;
         }
         let is_kept_warm = self.server(&call.server).is_some_and(|server| server.spec.pool.warm > 0);
@@ -185,6 +191,12 @@ impl Gateway {
         });
         brokers
     }
+}
+
+/// Whether the broker has a copy of this caller's.
+fn keeps_for(broker: &Broker, call: &Call) -> bool {
+    let report = broker.report(&call.server).unwrap_or_default();
+    report.germlines.values().any(|germline| germline.callers.contains(&call.asker.identity))
 }
 
 fn has_no_room(status: &GermlineToolStatus) -> bool {

@@ -52,7 +52,11 @@ impl Scope {
     /// On a namespace's route, a server that is not ready neither hides the others nor holds them up.
     pub async fn offers(&self, gateway: &Gateway) -> Result<Vec<(&GermlineTool, Arc<Offer>)>, String> {
         match self {
-            Self::Server(server) => Ok(vec![(server, gateway.offer_in_time(server).await?)]),
+            // A server with no room for a call may still have a catalog.
+            Self::Server(server) => match gateway.offer_now(&server.id()) {
+                Some(offer) => Ok(vec![(server, offer)]),
+                None => Ok(vec![(server, gateway.offer_in_time(server).await?)]),
+            },
             Self::Namespace(servers) => {
                 let offers = futures::future::join_all(servers.iter().map(|server| gateway.offer(server))).await;
                 Ok(servers.iter().zip(offers).filter_map(|(server, offer)| Some((&**server, offer.ok()?))).collect())

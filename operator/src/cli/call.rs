@@ -104,7 +104,11 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     }
     writeln!(text, "Refused:{}", if denied.is_empty() { " nothing" } else { "" })?;
     for Denied { sink: from, method, host, path, reason } in &denied {
-        let request = format!("{} {host}{}", method.as_deref().unwrap_or("DNS"), path.as_deref().unwrap_or_default());
+        let request = match method {
+            Some(method) => format!("{method} {host}{}", path.as_deref().unwrap_or_default()),
+            None if reason == "host" => format!("DNS {host}"),
+            None => format!("connection {host}").trim_end().into(),
+        };
         writeln!(text, "  {}: {} ({reason})", sink(from), request.escape_debug())?;
     }
     writeln!(text, "Diverged: {}", list(&diverged, "none"))?;

@@ -3,6 +3,7 @@
 //! | Route | From | Body | Reply |
 //! |---|---|---|---|
 //! | [`ASSIGN`] | controller | [`Assignment`] | `null`, once it is in force |
+//! | [`WELCOME`] | controller, once the broker has its replicated servers | | `null` |
 //! | [`CATALOG`] | controller | a server, and the UID of a germline's pod | its whole catalog as an [`Offer`], or `null` |
 //! | [`REPORTS`] | both | | a [`crate::table`] of [`Report`]s |
 //! | [`OFFERS`] | gateway | | a table of [`Offer`]s |
@@ -38,6 +39,7 @@ use crate::tls::{Identity, Role};
 
 pub const PORT: u16 = 8443;
 pub const ASSIGN: &str = "/v1/assign";
+pub const WELCOME: &str = "/v1/welcome";
 pub const CATALOG: &str = "/v1/catalog";
 pub const REPORTS: &str = "/v1/reports";
 pub const OFFERS: &str = "/v1/offers";
@@ -99,6 +101,7 @@ pub struct Broker {
 struct State {
     /// Set from the first report on.
     sender: Option<Sender>,
+    is_welcomed: bool,
     reports: Rows<Report>,
     offers: Rows<Offer>,
 }
@@ -241,6 +244,19 @@ impl Broker {
     pub async fn assign(&self, assignment: &Assignment) -> Result<(), Error> {
         let assigned = tokio::time::timeout(KEEP_ALIVE, self.ask(ASSIGN, assignment)).await;
         assigned.unwrap_or_else(|_| Err(Error::Lost("no answer".into())))
+    }
+
+    /// On this connection.
+    pub fn is_welcomed(&self) -> bool {
+        self.state.lock().is_welcomed
+    }
+
+    /// A broker of an earlier release refuses this, and does not wait for it.
+    pub fn welcome(self: Arc<Self>) -> impl Future<Output = ()> {
+        let mut state = self.state.lock();
+        state.is_welcomed = state.sender.is_some();
+        drop(state);
+        async move { _ = tokio::time::timeout(KEEP_ALIVE, self.ask::<()>(WELCOME, &())).await }
     }
 
     pub async fn catalog(&self, server: &ServerId, germline: &str) -> Option<Offer> {

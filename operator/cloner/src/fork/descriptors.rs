@@ -41,7 +41,7 @@ impl Open {
     }
 
     fn field(&self, name: &str, radix: u32) -> Option<u64> {
-        let value = self.info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        let value = crate::texts::field(&self.info, &format!("{name}:"))?;
         u64::from_str_radix(value.trim(), radix).ok()
     }
 

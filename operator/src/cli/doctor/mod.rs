@@ -34,6 +34,8 @@ enum Verdict {
     /// Servers run, but more slowly or behind one wall fewer.
     Warn,
     Fail,
+    /// A trial could not be made, so whether servers run is not known.
+    Untried,
 }
 
 struct Finding {
@@ -53,7 +55,7 @@ impl Finding {
     }
 
     fn word(&self) -> &'static str {
-        ["ok", "warn", "fail"][self.verdict as usize]
+        ["ok", "warn", "fail", "warn"][self.verdict as usize]
     }
 }
 
@@ -101,11 +103,12 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         Format::Text => print(&findings.iter().map(line).collect::<String>())?,
         Format::Json => super::print_json(&json!({"findings": findings.iter().map(object).collect::<Vec<_>>()}))?,
     }
-    Ok(if findings.iter().any(|finding| finding.verdict == Verdict::Fail) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
+    let has = |verdict| findings.iter().any(|finding| finding.verdict == verdict);
+    if has(Verdict::Fail) {
+        return Ok(ExitCode::FAILURE);
+    }
+    anyhow::ensure!(!has(Verdict::Untried), "a trial could not be made, so servers may not run");
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn components(client: &Client, system: &str) -> Result<(Vec<Finding>, Option<DaemonSet>)> {

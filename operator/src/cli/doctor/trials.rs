@@ -47,24 +47,25 @@ pub struct Trials<'a> {
 }
 
 fn is_forbidden(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403)
+    // A quota's refusal and admission's have the same code as RBAC's.
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403 && status.message.contains(" resource \""))
         || error.downcast_ref().is_some_and(|call: &Declined| matches!(call.status.as_u16(), 401 | 403))
 }
 
 fn unanswered(about: &str, error: &anyhow::Error) -> Finding {
     let (verdict, fix) = match is_forbidden(error) {
-        true => (Verdict::Warn, "call as one who may: unset or correct GERMLINE_TOKEN, or set --service-account"),
+        true => (Verdict::Untried, "call as one who may: unset or correct GERMLINE_TOKEN, or set --service-account"),
         false => (Verdict::Fail, "see the gateway's log"),
     };
     Finding::ok(about, format!("a copy is ready, but its call failed: {error:#}")).unless(false, verdict, fix)
 }
 
 pub fn not_run(about: &str, error: &anyhow::Error) -> Finding {
-    let (verdict, fix) = match is_forbidden(error) {
-        true => (Verdict::Warn, "be allowed to create GermlineTools, pods and NetworkPolicies in Germline's namespace"),
-        false => (Verdict::Fail, "mend that cause, and run this again"),
+    let fix = match is_forbidden(error) {
+        true => "be allowed to create GermlineTools, pods and NetworkPolicies in Germline's namespace",
+        false => "mend that cause, and run this again",
     };
-    Finding::ok(about, format!("not tried: {error:#}")).unless(false, verdict, fix)
+    Finding::ok(about, format!("not tried: {error:#}")).unless(false, Verdict::Untried, fix)
 }
 
 impl<'a> Trials<'a> {

@@ -1,0 +1,40 @@
+//! Tells each broker that connects when it has been assigned its replicated servers. It stays unready until then, and so
+//! holds up a rollout.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use germline_api::labels;
+use germline_wire::link::Broker;
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::reflector::ObjectRef;
+
+use crate::germline::label;
+use crate::{Context, server_of};
+
+const EVERY: Duration = Duration::from_millis(250);
+
+pub async fn run(context: Arc<Context>) {
+    loop {
+        let mut brokers = context.brokers.connected();
+        brokers.retain(|broker| !broker.is_welcomed() && has_all(&context, broker));
+        for broker in brokers {
+            tokio::spawn(broker.welcome());
+        }
+        tokio::time::sleep(EVERY).await;
+    }
+}
+
+/// Whether the broker reports on every replicated server that has a germline on its node.
+fn has_all(context: &Context, broker: &Broker) -> bool {
+    let is_here = |pod: &&Arc<Pod>| {
+        label(pod, labels::ROLE) == labels::GERMLINE
+            && pod.metadata.deletion_timestamp.is_none()
+            && pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) == Some(&broker.node)
+    };
+    context.pods.store.state().iter().filter(is_here).map(|pod| server_of(&**pod)).all(|id| {
+        let server = context.servers.get(&ObjectRef::new(&id.name).within(&id.namespace));
+        let is_replicated = server.is_some_and(|server| server.spec.replicas > 1);
+        !(is_replicated && context.options.watches(&id.namespace)) || broker.report(&id).is_some()
+    })
+}
