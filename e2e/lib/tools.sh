@@ -38,7 +38,8 @@ install_tools() {
   local entry missing=()
   command -v cargo >/dev/null || die "Rust 1.95 or later is needed, with cargo on root's PATH (see https://rustup.rs)"
   for entry in "${debian_packages[@]}"; do
-    command -v "${entry%:*}" >/dev/null || [[ -e ${entry%:*} ]] || missing+=("${entry#*:}")
+    # Not `command -v`, which would also find a function of that name.
+    type -P "${entry%:*}" >/dev/null || [[ -e ${entry%:*} ]] || missing+=("${entry#*:}")
   done
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
   [[ -x $cache/registry/usr/bin/docker-registry ]] || step "Fetching Debian's image registry" unpack_registry
