@@ -31,6 +31,10 @@ pub fn uid(pod: &Pod) -> &str {
     pod.metadata.uid.as_deref().unwrap_or_default()
 }
 
+pub fn node_of(pod: &Pod) -> Option<&String> {
+    pod.spec.as_ref()?.node_name.as_ref()
+}
+
 pub fn label<'a>(pod: &'a Pod, key: &str) -> &'a str {
     pod.labels().get(key).map_or("", String::as_str)
 }

@@ -60,7 +60,7 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::runtime::events::Recorder;
-use kube::runtime::reflector::Store;
+use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Client, ResourceExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
@@ -177,6 +177,14 @@ struct Context {
     pods: Index<Pod>,
     policies: Index<NetworkPolicy>,
     config_maps: Index<ConfigMap>,
+}
+
+impl Context {
+    /// None is in a namespace that is not watched.
+    fn server(&self, id: &ServerId) -> Option<Arc<GermlineTool>> {
+        let server = self.servers.get(&ObjectRef::new(&id.name).within(&id.namespace));
+        server.filter(|_| self.options.watches(&id.namespace))
+    }
 }
 
 /// Runs until `shutdown`. It cancels `ready` when it has begun to reconcile, or finds that another controller leads.

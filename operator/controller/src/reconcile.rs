@@ -84,19 +84,18 @@ impl Reconciler {
         loop {
             let _ = tokio::time::timeout(pause, self.waker.notified()).await;
             self.context.mandate.held().await;
-            let server = self.context.servers.get(&ObjectRef::new(&self.id.name).within(&self.id.namespace));
-            let is_watched = self.context.options.watches(&self.id.namespace);
-            let result = match server.filter(|server| is_watched && server.metadata.deletion_timestamp.is_none()) {
-                Some(server) => {
-                    let (began, result) = (Instant::now(), self.reconcile(&server).await);
-                    METRICS.reconciles.of(&self.id, &[]).observe(began.elapsed().as_secs_f64());
-                    result
-                }
-                None => match self.remove().await {
-                    Ok(()) => return self.id,
-                    Err(error) => Err(error),
-                },
-            };
+            let result =
+                match self.context.server(&self.id).filter(|server| server.metadata.deletion_timestamp.is_none()) {
+                    Some(server) => {
+                        let (began, result) = (Instant::now(), self.reconcile(&server).await);
+                        METRICS.reconciles.of(&self.id, &[]).observe(began.elapsed().as_secs_f64());
+                        result
+                    }
+                    None => match self.remove().await {
+                        Ok(()) => return self.id,
+                        Err(error) => Err(error),
+                    },
+                };
             pause = result.unwrap_or_else(|error| {
                 tracing::warn!(server = %self.id, %error, "cannot reconcile");
                 BACK_OFF

@@ -9,6 +9,8 @@ use germline_wire::node::Report;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 
+use crate::germline::node_of;
+
 /// Longer than Kubernetes takes to stop scheduling on a node that it has lost.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long a silent node is remembered when it has none of the server's pods.
@@ -17,10 +19,6 @@ const MEMORY: Duration = Duration::from_secs(3600);
 /// When each node was first found silent.
 #[derive(Default)]
 pub struct Silence(BTreeMap<String, Timestamp>);
-
-fn node_of(pod: &Pod) -> Option<&String> {
-    pod.spec.as_ref()?.node_name.as_ref()
-}
 
 /// How long a server's pods stay on a silent node, if they are to be given up at all. `revision` is that of `spec`.
 pub fn patience(spec: &GermlineToolSpec, revision: &str, status: &GermlineToolStatus) -> Option<Duration> {

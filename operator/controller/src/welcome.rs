@@ -7,9 +7,8 @@ use std::time::Duration;
 use germline_api::labels;
 use germline_wire::link::Broker;
 use k8s_openapi::api::core::v1::Pod;
-use kube::runtime::reflector::ObjectRef;
 
-use crate::germline::label;
+use crate::germline::{label, node_of};
 use crate::{Context, server_of};
 
 const EVERY: Duration = Duration::from_millis(250);
@@ -30,11 +29,10 @@ fn has_all(context: &Context, broker: &Broker) -> bool {
     let is_here = |pod: &&Arc<Pod>| {
         label(pod, labels::ROLE) == labels::GERMLINE
             && pod.metadata.deletion_timestamp.is_none()
-            && pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) == Some(&broker.node)
+            && node_of(pod) == Some(&broker.node)
     };
     context.pods.store.state().iter().filter(is_here).map(|pod| server_of(&**pod)).all(|id| {
-        let server = context.servers.get(&ObjectRef::new(&id.name).within(&id.namespace));
-        let is_replicated = server.is_some_and(|server| server.spec.replicas > 1);
-        !(is_replicated && context.options.watches(&id.namespace)) || broker.report(&id).is_some()
+        let is_replicated = context.server(&id).is_some_and(|server| server.spec.replicas > 1);
+        !is_replicated || broker.report(&id).is_some()
     })
 }
