@@ -80,6 +80,8 @@ async fn namespaces_share_the_budget(loud: &Space, quiet: &Space, api: &StandIn)
     loud.stalled("fourth", "NodeFull", "node.podBudget").await?;
     let refused = loud.caller("fourth")?.run("").await?.text();
     assert!(refused.contains("NodeFull"), "{refused}");
+    // It has never had a copy, and still lists its tools.
+    assert!(!eventually(async || loud.caller("fourth")?.tools().await).await?.is_empty());
 
     // An edit needs no room, and takes none from the others.
     let pod = async |server| anyhow::Ok(cluster::name(&loud.pods(server, "copy").await?[0]));
