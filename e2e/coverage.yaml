@@ -40,7 +40,9 @@ promises:
         cases: Threads, files, pipes and sockets that the germline had
       - level: real-integration
         ways: [Caller/Restore]
-        tests: [state::each_caller_keeps_a_copy_of_their_own_until_it_is_idle]
+        tests:
+          - state::each_caller_keeps_a_copy_of_their_own_until_it_is_idle
+          - people::a_person_needs_only_invoke_and_is_the_same_caller_when_an_account_acts_for_them
         cases: Only that callers are kept apart
   - name: Confinement
     text: >-

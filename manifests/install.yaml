@@ -20,21 +20,6 @@ metadata:
 value: 1000000
 description: Germline's broker and cloner, without which a node's servers do not run
 ---
-# Source: germline/templates/cli.yaml
-# The caller that `germline call` and `germline witness` use unless they are given another. No pod runs as it, so only
-# those who may create tokens in this namespace can use it.
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: germline-cli
-  namespace: germline-system
-  labels:
-    app.kubernetes.io/name: germline
-    app.kubernetes.io/component: cli
-    app.kubernetes.io/instance: germline
-    app.kubernetes.io/version: "0.1.0"
-automountServiceAccountToken: false
----
 # Source: germline/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -2626,18 +2611,49 @@ spec:
     storage: true
 
 ---
-# Source: germline/templates/cli.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+# Source: germline/templates/logins.yaml
+# How the command line calls as the person in its kubeconfig. It makes up a token, and creates a GermlineLogin that is
+# named after the token's SHA-256. The gateway then takes that token for the login's user.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
 metadata:
-  name: germline-cli
-  labels:
-    app.kubernetes.io/name: germline
-    app.kubernetes.io/component: cli
-    app.kubernetes.io/instance: germline
-    app.kubernetes.io/version: "0.1.0"
-rules:
-  - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [invoke]}
+  name: germlinelogins.germline.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: germline.dev
+  names: {kind: GermlineLogin, plural: germlinelogins, singular: germlinelogin}
+  scope: Namespaced
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: User, type: string, jsonPath: .spec.user.username}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: A person's login at the gateway, for 10 minutes. Its name is the SHA-256 of its token, in hex.
+          type: object
+          required: [spec]
+          properties:
+            metadata:
+              type: object
+              properties:
+                name: {type: string, pattern: "^[0-9a-f]{64}$"}
+            spec:
+              type: object
+              required: [user]
+              properties:
+                user:
+                  description: Whoever creates the login, exactly as `kubectl auth whoami` shows them.
+                  type: object
+                  required: [username]
+                  properties:
+                    username: {type: string}
+                    uid: {type: string}
+                    groups: {type: array, items: {type: string}}
+                    extra: {type: object, additionalProperties: {type: array, items: {type: string}}}
 ---
 # Source: germline/templates/rbac.yaml
 # An admission policy confines these writes to objects that are labelled as a server's.
@@ -2694,6 +2710,13 @@ rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  # To refuse a forged token without a review.
+  - {nonResourceURLs: [/openid/v1/jwks], verbs: [get]}
+  # To know that logins are checked.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [germline-logins]
+    verbs: [get]
 ---
 # Source: germline/templates/user-roles.yaml
 # Bind it in a namespace to let a caller invoke all servers there.
@@ -2708,6 +2731,21 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [invoke]}
+---
+# Source: germline/templates/user-roles.yaml
+# Bind it in a namespace to let an account call the servers there for any user, whom it names in Germline-User. It gives
+# no right at the API server.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-impersonator
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: roles
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [germline.dev], resources: [users], verbs: [impersonate]}
 ---
 # Source: germline/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2736,21 +2774,6 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - {apiGroups: [germline.dev], resources: [germlinetools, germlinetools/scale], verbs: [get, list, watch]}
-
----
-# Source: germline/templates/cli.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: germline-cli
-  labels:
-    app.kubernetes.io/name: germline
-    app.kubernetes.io/component: cli
-    app.kubernetes.io/instance: germline
-    app.kubernetes.io/version: "0.1.0"
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: germline-cli}
-subjects:
-  - {kind: ServiceAccount, name: germline-cli, namespace: "germline-system"}
 
 ---
 # Source: germline/templates/rbac.yaml
@@ -2795,6 +2818,25 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: germline
 subjects:
   - {kind: ServiceAccount, name: germline-controller, namespace: "germline-system"}
 ---
+# Source: germline/templates/logins.yaml
+# To log in, and to reach the gateway through the API server. A call still takes `invoke` on its server.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: germline-login
+  namespace: germline-system
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: login
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [germline.dev], resources: [germlinelogins], verbs: [create]}
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["http:germline-gateway:mcp", "https:germline-gateway:mcp"]
+    verbs: [create]
+---
 # Source: germline/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -2837,6 +2879,7 @@ metadata:
 rules:
   # To find the brokers.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [germline.dev], resources: [germlinelogins], verbs: [list, watch, delete]}
 ---
 # Source: germline/templates/rbac.yaml
 # Whoever holds a receipt needs these public keys.
@@ -2852,6 +2895,24 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [germline-receipt-keys], verbs: [get]}
+---
+# Source: germline/templates/logins.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: germline-login
+  namespace: germline-system
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: login
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: germline-login}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+  # `helm test` creates this account.
+  - {kind: ServiceAccount, name: germline-test, namespace: "germline-system"}
+
 ---
 # Source: germline/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -3308,6 +3369,41 @@ spec:
       message: status.images is reserved for Germline's controller
       reason: Forbidden
 ---
+# Source: germline/templates/logins.yaml
+# This is what makes a login a proof. The gateway accepts none that is older than this policy or its binding.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: germline-logins
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: admission
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [germline.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [germlinelogins]}
+  validations:
+    - expression: >-
+        oldObject != null || (
+          object.spec.user.username == request.userInfo.username &&
+          object.spec.user.?uid.orValue('') == request.userInfo.?uid.orValue('') &&
+          sets.equivalent(object.spec.user.?groups.orValue([]), request.userInfo.?groups.orValue([])) &&
+          object.spec.user.?extra.orValue({}) == request.userInfo.?extra.orValue({}))
+      message: spec.user must be you, exactly as `kubectl auth whoami` shows you
+      reason: Forbidden
+    - expression: oldObject == null || object.spec == oldObject.spec
+      message: a login cannot be changed
+      reason: Forbidden
+    # Every user may create logins, so one must stay small, and nothing may hold up its deletion.
+    - expression: >-
+        oldObject != null || !(has(object.metadata.labels) || has(object.metadata.annotations) ||
+          has(object.metadata.finalizers) || has(object.metadata.ownerReferences))
+      message: a login cannot have labels, annotations, finalizers or owners
+      reason: Forbidden
+---
 # Source: germline/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -3362,4 +3458,19 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: germline-reserved-status
+  validationActions: [Deny]
+
+---
+# Source: germline/templates/logins.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: germline-logins
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: admission
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: germline-logins
   validationActions: [Deny]

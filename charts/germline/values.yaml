@@ -22,6 +22,8 @@ watchNamespaces: []
 rbac:
   # Lets the roles admin and edit manage GermlineTools, and view read them. None of the three may invoke one.
   aggregate: true
+  # Who may use the command line with their kubeconfig. A call also takes the verb invoke on its server.
+  loginGroups: ["system:authenticated"]
 
 # For the controller and the gateway, once they have more than one replica.
 podDisruptionBudget:
@@ -56,8 +58,9 @@ gateway:
     endpoint: ""
     # The part of the calls with no traceparent that is traced.
     ratio: 1
-  # Accept only tokens with the audience "germline", and not those meant for the API server.
-  requireAudience: false
+  # Accept a service-account token only if its one audience is "germline". With false, tokens that are good at the API
+  # server are accepted too, and whoever reads one on its way to the gateway can use it there.
+  requireAudience: true
   service:
     type: ClusterIP
     port: 80

@@ -69,7 +69,7 @@ impl Space {
             self.name
         ))
         .await?;
-        self.kubectl(&format!("create token {name}")).await
+        self.kubectl(&format!("create token {name} --audience=germline")).await
     }
 
     /// Makes a ConfigMap with these CAs, and gives an endpoint's `caBundle` for it.

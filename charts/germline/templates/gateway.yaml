@@ -28,8 +28,8 @@ spec:
             - {{ printf "--otlp-endpoint=%s" . | quote }}
             - --trace-ratio={{ dig "ratio" 1 $.Values.gateway.tracing }}
             {{- end }}
-            {{- if .Values.gateway.requireAudience }}
-            - --require-audience
+            {{- if not .Values.gateway.requireAudience }}
+            - --allow-api-server-tokens
             {{- end }}
             {{- if .Values.gateway.externalURL }}
             - --external-url={{ include "germline.url" . }}

@@ -98,6 +98,13 @@ rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  # To refuse a forged token without a review.
+  - {nonResourceURLs: [/openid/v1/jwks], verbs: [get]}
+  # To know that logins are checked.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [germline-logins]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -106,6 +113,7 @@ metadata:
 rules:
   # To find the brokers.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [germline.dev], resources: [germlinelogins], verbs: [list, watch, delete]}
 ---
 # Whoever holds a receipt needs these public keys.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -24,11 +24,6 @@ metadata:
   namespace: {{ .Release.Namespace }}
 rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], resourceNames: [germline-test], verbs: [invoke]}
-  - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [germline-test], verbs: [create]}
-  - apiGroups: [""]
-    resources: [services/proxy]
-    resourceNames: ["http:germline-gateway:mcp", "https:germline-gateway:mcp"]
-    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -57,7 +52,6 @@ spec:
       args:
         - call
         - --germline-namespace={{ .Release.Namespace }}
-        - --service-account=germline-test
         - {{ .Release.Namespace }}/germline-test
         - echo
         - text=hello

@@ -7,6 +7,17 @@ metadata:
     {{- include "germline.labels" (list . "roles") | nindent 4 }}
 rules:
   - {apiGroups: [germline.dev], resources: [germlinetools], verbs: [invoke]}
+---
+# Bind it in a namespace to let an account call the servers there for any user, whom it names in Germline-User. It gives
+# no right at the API server.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: germline-impersonator
+  labels:
+    {{- include "germline.labels" (list . "roles") | nindent 4 }}
+rules:
+  - {apiGroups: [germline.dev], resources: [users], verbs: [impersonate]}
 {{- range $role, $verbs := dict "view" "get, list, watch" "edit" "get, list, watch, create, update, patch, delete, deletecollection" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -97,7 +97,12 @@ async fn check() -> Result<()> {
     for server in SERVERS {
         kubectl(&format!("wait -n {namespace} germlinetool/{server} --for=condition=Ready --timeout=2m")).await?;
     }
-    print!("{}", run("germline", &["witness", "verify", &file("witness")?], "").await?);
+    let api_token = kubectl("create token e2e-caller -n kube-system").await?;
+    let refused = caller("time")?.token(&api_token).begin("ping", json!({})).await?;
+    ensure!(refused.status == 401, "a token that is good at the API server is still accepted");
+    ensure!(kubectl("get clusterrolebinding germline-cli").await.is_err(), "the shared account still has its rights");
+    // As the kubeconfig's user.
+    print!("{}", run("env", &["-u", "GERMLINE_TOKEN", "germline", "witness", "verify", &file("witness")?], "").await?);
     if let Some(receipt) = stored["receipt"].as_str() {
         std::fs::write(file("keys")?, run("germline", &["receipt", "key"], "").await?)?;
         run("germline", &["receipt", "verify", "--key", &file("keys")?, "-"], receipt).await?;

@@ -92,16 +92,15 @@ async fn the_crd_upgrades_with_the_chart_and_survives_it_and_the_plain_manifests
     run("cp", &["-r", &chart, &next], "").await?;
     run("sed", &["-i", "s/^    - gt$/    - gtool/", &format!("{next}/files/germlinetools.yaml")], "").await?;
     helm(&format!(
-        "{} --set gateway.requireAudience=true --set egress.allowCIDRs={{10.250.0.11/32}}",
+        "{} --set gateway.requireAudience=false --set egress.allowCIDRs={{10.250.0.11/32}}",
         install.replace(&chart, &next)
     ))
     .await?;
     assert_eq!(kubectl(&format!("get {crd} -o jsonpath={{.spec.names.shortNames[0]}}")).await?, "gtool");
-    eventually(async || {
-        holds!(space.caller("probe")?.tools().await.is_err_and(|error| error.to_string().starts_with("401")))
-    })
-    .await?;
-    let token = kubectl("create token e2e-caller -n kube-system --audience=germline").await?;
+    let token = kubectl("create token e2e-caller -n kube-system").await?;
+    eventually(async || space.caller("probe")?.token(&token).tools().await).await?;
+    // No gateway that would refuse that token is left.
+    settled().await?;
     let sink = json!({"name": "node", "receives": ["all"], "endpoints": [{"url": "http://10.250.0.11:10256/healthz"}]});
     let mut caller = space
         .serve("node", servers::probe(json!({"sinks": [sink]})))

@@ -186,11 +186,19 @@ async fn a_trace_runs_from_the_caller_to_the_copy_and_holds_no_data(
 async fn each_caller_has_a_rate(space: &Space) -> Result<()> {
     let (mut other, call) = (space.caller("probe")?.token(&space.account("other").await?), json!({"name": "unknown"}));
     eventually(async || other.tools().await).await?;
+    // The rate is the account's, whichever users it acts for.
+    space
+        .kubectl("create rolebinding acts --clusterrole=germline-impersonator --serviceaccount=kube-system:e2e-caller")
+        .await?;
+    space.kubectl("create rolebinding users --clusterrole=germline-invoker --group=system:authenticated").await?;
     let mut flood = space.caller("probe")?;
     let refused = eventually(async || {
         for number in 0..100 {
-            let events =
-                flood.again().with("germline-user", &number.to_string()).begin("tools/call", call.clone()).await?;
+            let events = flood
+                .again()
+                .with("germline-user", &(number % 20).to_string())
+                .begin("tools/call", call.clone())
+                .await?;
             if events.status == 429 {
                 return holds!(events.headers["retry-after"] == "1").and(events.all().await);
             }

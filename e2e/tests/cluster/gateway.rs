@@ -20,10 +20,9 @@ async fn a_caller_needs_a_valid_token_and_the_invoke_verb() -> Result<()> {
         )
     };
 
-    for agent in ["agent", "agent --audience=germline"] {
-        assert_eq!(with_token(agent, "/time/").await?.run("result = 1").await?.json()?, 1);
-    }
-    let mut aggregated = with_token("agent", "").await?;
+    let (agent, stranger) = ("agent --audience=germline", "default --audience=germline");
+    assert_eq!(with_token(agent, "/time/").await?.run("result = 1").await?.json()?, 1);
+    let mut aggregated = with_token(agent, "").await?;
     assert_eq!(aggregated.tools().await?, ["time_run", "time_count"]);
     assert_eq!(aggregated.call("time_count", json!({})).await?.outcome(), "ok");
     assert_has(&refusal(aggregated.call("other_count", json!({})).await), &["-32602", "Unknown tool"]);
@@ -33,13 +32,22 @@ async fn a_caller_needs_a_valid_token_and_the_invoke_verb() -> Result<()> {
     );
 
     for (token, path, refused) in [
-        ("agent", "/other", ["403", "invoke"]),
-        ("agent", "/absent", ["403", "invoke"]),
-        ("default", "/time", ["403", "invoke"]),
-        ("default", "", ["403", "invoke"]),
-        ("agent --audience=elsewhere", "/time", ["401", "audience"]),
+        (agent, "/other", ["403", "invoke"]),
+        (agent, "/absent", ["403", "invoke"]),
+        (stranger, "/time", ["403", "invoke"]),
+        (stranger, "", ["403", "invoke"]),
+        ("agent --audience=elsewhere", "/time", ["401", "another audience"]),
+        ("agent", "/time", ["401", "--audience germline"]),
+        ("agent --audience=germline --audience=https://kubernetes.default.svc", "/time", ["401", "as well as"]),
     ] {
         assert_has(&refusal(with_token(token, path).await?.tools().await), &refused);
+    }
+    // Each would be reviewed, and the later ones get 429, if the gateway could not check this cluster's signatures.
+    let real = space.kubectl(&format!("create token {agent}")).await?;
+    let mut forger = space.caller("time")?;
+    for number in 0..200 {
+        forger = forger.token(&format!("{}{number:04}", real.trim()));
+        assert_eq!(forger.post("{}").await?.0, 401);
     }
     for header in ["", "Bearer nonsense", "Basic YTpi"] {
         assert_has(&refusal(space.caller("time")?.with("authorization", header).tools().await), &["401"]);

@@ -19,6 +19,7 @@ mod lifecycle;
 mod limits;
 mod monitoring;
 mod open_hosts;
+mod people;
 mod pins;
 mod platforms;
 mod pools;

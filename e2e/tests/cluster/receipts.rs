@@ -116,7 +116,7 @@ async fn a_call_that_is_refused_cancelled_or_interrupted_by_a_question_has_its_r
     space.declare("broken", probe_that_is("exit", json!({}))).await?;
     let (mut caller, asking) =
         tokio::try_join!(space.serve("probe", probe(json!({}))), space.serve("asks", conformant("new", json!({}))))?;
-    let (canary, stranger) = (unique("canary"), space.kubectl("create token default").await?);
+    let (canary, stranger) = (unique("canary"), space.kubectl("create token default --audience=germline").await?);
     let call = |params: Value| json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
     let mut given = Vec::new();
     for (mut caller, body, status) in [

@@ -32,10 +32,6 @@ async fn each_caller_keeps_a_copy_of_their_own_until_it_is_idle() -> Result<()> 
     let bobs = count(&bob).await?;
     assert!(bobs.0 == 1 && bobs.1 != pod);
 
-    // The users of one account, as `germline connect` names them.
-    let shared = caller.again().token(&ada).with("germline-user", "guest").call("count", json!({})).await?;
-    assert_eq!(shared.json()?["memory"], 1);
-
     // A cancelled call leaves the state, and a crash takes only that caller's.
     let mut leaving = caller.again().token(&ada);
     let code = "print(json.dumps({'method': 'notifications/message', 'params': {'level': 'info'}}), flush=True); time.sleep(1)";

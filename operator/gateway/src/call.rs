@@ -151,9 +151,10 @@ impl Handler {
 
     /// With the node at which the call that it resumes waits.
     fn asker(&self, request: &Request, outlet: &Outlet) -> Result<(Asker, Option<String>), Error> {
-        let (identity, params) = (self.identity.clone(), &request.params);
+        let params = &request.params;
         let asker = Asker {
-            identity,
+            identity: self.caller.identity.clone(),
+            account: self.caller.account.clone(),
             wants_progress: outlet.is_open() && !params["_meta"]["progressToken"].is_null(),
             ..Asker::default()
         };
@@ -240,7 +241,7 @@ impl Handler {
 
         let server = found.server.id();
         tracing::info!(%server, tool = label(&found, offer, &subject), caller = self.caller.name(), "replay");
-        let (asker, replay) = (Asker::default(), Some(run.staging));
+        let (asker, replay) = (Asker { account: self.caller.account.clone(), ..Asker::default() }, Some(run.staging));
         let mut call = Call { server, subject, arguments: run.arguments, asker, replay, grant: None };
         // It reaches no sink, so it has no receipt.
         call.grant = Some(tally::grant_for(&call, String::new(), String::new()));

@@ -1,6 +1,7 @@
 //! The HTTP routes, and the check of the caller that comes before any body is read.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -20,20 +21,24 @@ use tokio::net::TcpStream;
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 
+use crate::Gateway;
+use crate::callers::{self, BadToken, Caller};
 use crate::mcp::Handler;
 use crate::reply::{self, Body};
 use crate::rpc::{self, Error};
 use crate::scope::Scope;
 use crate::tally::Tally;
-use crate::{Gateway, callers};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_USER_BYTES: usize = 512;
 /// Longer than clients keep an idle connection, so that they close it and never race a request with our close.
 const IDLE: std::time::Duration = std::time::Duration::from_secs(300);
 /// How long a caller may leave its reply unread. Its call is then cancelled.
 const UNREAD: std::time::Duration = std::time::Duration::from_secs(30);
 const TLS_HANDSHAKE: u8 = 0x16;
 const METADATA: &str = "/.well-known/oauth-protected-resource";
+const GET_A_TOKEN: &str = "Get one with `kubectl create token SERVICE_ACCOUNT --audience germline`, or in a pod from a \
+    projected serviceAccountToken volume with `audience: germline`, and send it as `Authorization: Bearer TOKEN`";
 
 fn reject(status: StatusCode, why: impl ToString) -> Error {
     Error::new(status, ErrorCode::INVALID_REQUEST, why)
@@ -41,17 +46,26 @@ fn reject(status: StatusCode, why: impl ToString) -> Error {
 
 impl From<callers::Error> for Error {
     fn from(error: callers::Error) -> Self {
-        tracing::warn!(%error, "cannot check a caller");
-        let why = "the caller cannot be checked just now: the API server or the OIDC provider does not answer";
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::INTERNAL_ERROR, why)
+        let unavailable = |why: &dyn std::fmt::Display| {
+            tracing::warn!(%error, "cannot check a caller");
+            let why = format!("the caller cannot be checked just now: {why}");
+            Self::new(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::INTERNAL_ERROR, why)
+        };
+        match &error {
+            callers::Error::Token(flaw) => reject(StatusCode::UNAUTHORIZED, format!("{flaw}. {GET_A_TOKEN}")),
+            callers::Error::OverBudget => reject(StatusCode::TOO_MANY_REQUESTS, &error),
+            callers::Error::NoLoginPolicy => unavailable(&error),
+            _ => unavailable(&"the API server or the OIDC provider does not answer"),
+        }
     }
 }
 
 pub async fn serve(gateway: Arc<Gateway>, stream: TcpStream, closing: CancellationToken) {
+    let Ok(peer) = stream.peer_addr().map(|address| address.ip()) else { return };
     let secured = closing.run_until_cancelled(tokio::time::timeout(IDLE, secure(&gateway, stream))).await;
     let Some(Ok(Ok((stream, is_allowed)))) = secured else { return };
     let service = hyper::service::service_fn(|request| async {
-        let mut response = answer(&gateway, request, is_allowed).await;
+        let mut response = answer(&gateway, request, peer, is_allowed).await;
         // A busy client then leaves by itself, and sends no request that our close could cross.
         if gateway.leaving.is_cancelled() {
             response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
@@ -82,7 +96,7 @@ async fn secure(gateway: &Gateway, stream: TcpStream) -> std::io::Result<(Box<dy
     })
 }
 
-async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>, is_allowed: bool) -> Response<Body> {
+async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>, peer: IpAddr, is_allowed: bool) -> Response<Body> {
     let (mut head, body) = request.into_parts();
     // Who is refused, and where, once that is known.
     let mut known = None;
@@ -97,9 +111,11 @@ async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>, is_allowed: 
         }
         let (namespace, name) = route(head.uri.path())
             .ok_or_else(|| reject(StatusCode::NOT_FOUND, "the routes are /mcp/NAMESPACE and /mcp/NAMESPACE/NAME"))?;
-        let caller = authenticate(gateway, &head, namespace).await?;
+        let account = authenticate(gateway, &head, peer, namespace).await?;
         let route = name.map_or(namespace.into(), |name| format!("{namespace}/{name}"));
-        known = (head.method == Method::POST).then(|| (caller.clone(), route.clone()));
+        let acting = act_for(gateway, &account, &head.headers, namespace).await;
+        known = (head.method == Method::POST).then(|| (acting.as_ref().unwrap_or(&account).clone(), route.clone()));
+        let caller = acting?;
         let scope = authorize(gateway, &caller, namespace, name).await?;
         let kind = head.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
         if head.method != Method::POST {
@@ -111,15 +127,11 @@ async fn answer(gateway: &Arc<Gateway>, request: Request<Incoming>, is_allowed: 
             return Err(reject(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Type must be application/json"));
         }
         let (body, headers) = (rpc::parse(&read(body).await?)?, std::mem::take(&mut head.headers));
-        let identity = match headers.get(USER_HEADER) {
-            Some(user) => germline_wire::digest(&(&caller.identity, user.as_bytes())),
-            None => caller.identity.clone(),
-        };
-        Ok(Handler { gateway: gateway.clone(), caller, identity, route, scope, headers }.answer(body).await)
+        Ok(Handler { gateway: gateway.clone(), caller, route, scope, headers }.answer(body).await)
     };
     served.await.unwrap_or_else(|Error { status, mut error }| {
         if let Some((caller, route)) = known {
-            Tally::new(gateway, caller.name(), route, None).close(&mut error["data"]);
+            Tally::new(gateway, &caller, route, None).close(&mut error["data"]);
         }
         let mut response = reply::json(status, &rpc::response(None, Err(error)));
         let (name, value) = match status {
@@ -186,28 +198,55 @@ async fn read(body: Incoming) -> Result<Bytes, Error> {
     }
 }
 
-async fn authenticate(gateway: &Arc<Gateway>, head: &Parts, namespace: &str) -> Result<Arc<callers::Caller>, Error> {
-    let unauthorized = |why| reject(StatusCode::UNAUTHORIZED, why);
-    let token = token(&head.headers).ok_or_else(|| unauthorized("send a token as `Authorization: Bearer TOKEN`"))?;
+async fn authenticate(gateway: &Gateway, head: &Parts, peer: IpAddr, namespace: &str) -> Result<Arc<Caller>, Error> {
+    let token = token(&head.headers).ok_or(callers::Error::Token(BadToken::Missing))?;
     let resources = || {
         let paths =
             [String::new(), "/mcp".into(), format!("/mcp/{namespace}"), head.uri.path().trim_end_matches('/').into()];
         gateway.external_url.iter().flat_map(|base| paths.iter().map(move |path| format!("{base}{path}"))).collect()
     };
-    let caller = gateway.callers.authenticate(token, resources).await?;
-    caller.ok_or_else(|| unauthorized("the token is not valid, has expired, or is for another audience"))
+    Ok(gateway.callers.authenticate(token, peer, resources).await?)
+}
+
+/// The user whom `Germline-User` names, if the request has that header.
+fn named_user(headers: &HeaderMap) -> Result<Option<&str>, Error> {
+    let mut values = headers.get_all(USER_HEADER).iter();
+    let Some(value) = values.next() else { return Ok(None) };
+    let is_name = |name: &&str| (1..=MAX_USER_BYTES).contains(&name.len()) && !name.contains(char::is_control);
+    let name = str::from_utf8(value.as_bytes()).ok().filter(is_name).filter(|_| values.next().is_none());
+    let why = || format!("send Germline-User once, with a user's name of 1 to {MAX_USER_BYTES} bytes of UTF-8");
+    name.map(Some).ok_or_else(|| reject(StatusCode::BAD_REQUEST, why()))
+}
+
+/// The caller: the account itself, or the user for whom it acts.
+async fn act_for(
+    gateway: &Gateway,
+    account: &Arc<Caller>,
+    headers: &HeaderMap,
+    namespace: &str,
+) -> Result<Arc<Caller>, Error> {
+    let Some(user) = named_user(headers)?.filter(|user| *user != account.name()) else { return Ok(account.clone()) };
+    gateway.callers.rights.act_for(account, namespace, user).await?.map(Arc::new).ok_or_else(|| {
+        let name = account.name();
+        let why = format!(
+            "{name} may not send Germline-User for {user:?}: it lacks the RBAC verb `impersonate` on users.germline.dev. \
+             Leave the header out, or let it act for anyone at this namespace's servers with `kubectl create rolebinding \
+             NAME --namespace {namespace} --clusterrole germline-impersonator --user {name}`"
+        );
+        reject(StatusCode::FORBIDDEN, why)
+    })
 }
 
 async fn authorize(
     gateway: &Arc<Gateway>,
-    caller: &Arc<callers::Caller>,
+    caller: &Caller,
     namespace: &str,
     name: Option<&str>,
 ) -> Result<Scope, Error> {
     let forbidden = |what: String| {
         reject(StatusCode::FORBIDDEN, format!("{} lacks the RBAC verb `invoke` on {what}", caller.name()))
     };
-    let may_invoke = |name| gateway.callers.may_invoke(caller, namespace, name);
+    let may_invoke = |name| gateway.callers.rights.may_invoke(caller, namespace, name);
     Ok(match name {
         Some(name) => {
             let id = ServerId { namespace: namespace.into(), name: name.into() };
@@ -223,7 +262,7 @@ async fn authorize(
             if !may_invoke(None).await? {
                 let names: Vec<String> = servers.iter().map(|server| server.id().name).collect();
                 let checks: Vec<_> =
-                    names.iter().map(|name| gateway.callers.may_invoke(caller, namespace, Some(name))).collect();
+                    names.iter().map(|name| gateway.callers.rights.may_list(caller, namespace, name)).collect();
                 let mut allowed = futures::stream::iter(checks).buffered(8).try_collect::<Vec<_>>().await?.into_iter();
                 servers.retain(|_| allowed.next() == Some(true));
                 if servers.is_empty() {
@@ -248,6 +287,18 @@ pub fn route(path: &str) -> Option<(&str, Option<&str>)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_user_header_holds_exactly_one_name() {
+        let read = |values: &[&[u8]]| {
+            let header = |value: &&[u8]| (USER_HEADER.parse().unwrap(), http::HeaderValue::from_bytes(value).unwrap());
+            let headers: HeaderMap = values.iter().map(header).collect();
+            named_user(&headers).map(|user| user.map(String::from)).map_err(|error| error.status)
+        };
+        assert_eq!((read(&[]), read(&["oidc:zoë".as_bytes()])), (Ok(None), Ok(Some("oidc:zoë".into()))));
+        let bad: [&[&[u8]]; 5] = [&[b""], &[b"ada", b"bob"], &[b"a\tb"], &[b"\xff"], &[&[b'a'; MAX_USER_BYTES + 1]]];
+        assert_eq!(bad.map(read), [const { Err(StatusCode::BAD_REQUEST) }; 5]);
+    }
 
     #[test]
     fn routes_take_a_trailing_slash_and_nothing_else() {

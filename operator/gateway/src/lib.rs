@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `tls`, `endpoint` | connections and routes |
-//! | `callers`, `oidc`, `rate` | who may invoke what, and how often |
+//! | `callers`, `rate` | who is calling, what they may invoke, and how often |
 //! | `rpc`, `session`, `reply` | a request's form in either era of the protocol, and its reply as JSON or as events |
 //! | `mcp`, `scope` | the methods, and the catalogs behind a route |
 //! | `call`, `dispatch`, `result` | a call, the node that runs it, and what the caller gets |
@@ -19,7 +19,6 @@ pub mod fuzz;
 mod mcp;
 mod metrics;
 mod mounted;
-mod oidc;
 mod rate;
 mod reply;
 mod result;
@@ -45,7 +44,7 @@ use kube::{Api, Client};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::callers::Callers;
+use crate::callers::{Callers, Logins, oidc};
 use crate::mounted::Mounted;
 pub use crate::tally::AUDIT;
 
@@ -63,9 +62,9 @@ pub struct Options {
     /// The folder with the key that signs receipts.
     #[arg(long, default_value = "/etc/germline/receipt")]
     receipt_key: PathBuf,
-    /// Accept only tokens with the audience `germline`, and not those meant for the API server.
+    /// Also accept tokens that are good at the API server, and not only those with the audience `germline`.
     #[arg(long)]
-    require_audience: bool,
+    allow_api_server_tokens: bool,
     /// How many calls a second each caller may make at this gateway.
     #[arg(long, default_value = "1000")]
     calls_per_second: std::num::NonZeroU32,
@@ -114,12 +113,13 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     }));
     let brokers = Brokers::new(Role::Gateway, Identity::Folder(options.tls), |_| {});
     tokio::spawn(brokers.clone().follow(watch::brokers(client.clone(), client.default_namespace())));
+    let logins = Logins::watch(client.clone());
     let listener = link::listen(options.port).await?;
     if shutdown.run_until_cancelled(servers.wait_until_ready()).await.is_none() {
         return Ok(());
     }
     brokers.settle().await;
-    let callers = Callers::new(client, options.require_audience, oidc::Provider::new(options.oidc));
+    let callers = Callers::new(client, options.allow_api_server_tokens, oidc::Provider::new(options.oidc), logins);
     let certificate = options.certificate.map(|folder| Mounted::watch(move || tls::load(&folder))).transpose()?;
     let (signer, tasks) = (Mounted::watch(move || tally::signer(&options.receipt_key))?, TaskTracker::new());
     let closed = CancellationToken::new();

@@ -27,8 +27,6 @@ const CALLS: [&str; 4] = ["tools/call", "prompts/get", "resources/read", "comple
 pub struct Handler {
     pub gateway: Arc<Gateway>,
     pub caller: Arc<Caller>,
-    /// Whose state and questions these are: the caller's, or those of one user of a shared account.
-    pub identity: String,
     /// `NAMESPACE` or `NAMESPACE/NAME`.
     pub route: String,
     pub scope: Scope,
@@ -63,7 +61,7 @@ impl Handler {
         {
             let why = format!("only revision {} has batches, of 1 to {MAX_BATCH} messages", rpc::UNSTATED);
             let Error { status, mut error } = Error::malformed(ErrorCode::INVALID_REQUEST, why);
-            Tally::new(&self.gateway, self.caller.name(), self.route.clone(), None).close(&mut error["data"]);
+            Tally::new(&self.gateway, &self.caller, self.route.clone(), None).close(&mut error["data"]);
             return reply::json(status, &rpc::response(None, Err(error)));
         }
         let (mut responses, mut bytes) = (Vec::new(), 0);
@@ -91,7 +89,7 @@ impl Handler {
         let method = CALLS.into_iter().find(|method| message["method"] == *method && message.get("id").is_some())?;
         let header = || self.headers.get("traceparent")?.to_str().ok();
         let traceparent = message["params"]["_meta"]["traceparent"].as_str().or_else(header);
-        Some(Tally::new(&self.gateway, self.caller.name(), self.route.clone(), Some(method)).traced(traceparent))
+        Some(Tally::new(&self.gateway, &self.caller, self.route.clone(), Some(method)).traced(traceparent))
     }
 
     /// The response to a message, if it has one.
@@ -122,14 +120,19 @@ impl Handler {
     }
 
     pub fn session(&self) -> Option<Session<'_>> {
-        Session::of(&self.headers, &self.identity)
+        Session::of(&self.headers, &self.caller.identity)
     }
 
     async fn pass_answer(&self, id: &Value, response: germline_wire::call::Response) -> Result<(), Error> {
         if let Some(Ticket { handle, index, node }) = id.as_str().and_then(Ticket::parse)
             && let Some(broker) = self.gateway.broker(node)
             && broker
-                .control(&Control::Answer { identity: self.identity.clone(), handle: handle.into(), index, response })
+                .control(&Control::Answer {
+                    identity: self.caller.identity.clone(),
+                    handle: handle.into(),
+                    index,
+                    response,
+                })
                 .await
         {
             return Ok(());

@@ -25,13 +25,14 @@ impl Rate {
         Self { per_second, callers: DefaultKeyedRateLimiter::keyed(Quota::per_second(per_second)), calls: 0.into() }
     }
 
-    /// It goes by the account, since a caller can choose the header that keeps an account's users apart.
+    /// It goes by the account, which can choose the users for whom it acts.
     pub fn admit(&self, caller: &Caller) -> Result<(), Error> {
         if self.calls.fetch_add(1, Relaxed).is_multiple_of(TIDY_EVERY) {
             self.callers.retain_recent();
         }
-        self.callers.check_key(&caller.identity).map_err(|_| {
-            let why = format!("{} may make {} calls a second; this one was not run", caller.name(), self.per_second);
+        self.callers.check_key(&caller.account).map_err(|_| {
+            let why =
+                format!("{} may make {} calls a second; this one was not run", caller.account_name(), self.per_second);
             Error::new(StatusCode::TOO_MANY_REQUESTS, ErrorCode::INVALID_REQUEST, why)
         })
     }

@@ -13,6 +13,7 @@ use germline_wire::node::ServerId;
 use serde_json::Value;
 
 use crate::Gateway;
+use crate::callers::Caller;
 use crate::metrics::METRICS;
 
 /// The target of the audit log's lines, which no log level turns off.
@@ -43,11 +44,12 @@ pub struct Tally {
 
 impl Tally {
     /// `route` is `NAMESPACE` or `NAMESPACE/NAME`. The call counts as refused until more is said.
-    pub fn new(gateway: &Arc<Gateway>, caller: &str, route: String, method: Option<&str>) -> Self {
+    pub fn new(gateway: &Arc<Gateway>, caller: &Caller, route: String, method: Option<&str>) -> Self {
         let receipt = Receipt {
             version: VERSION,
             call: format!("{:032x}", rand::random::<u128>()),
-            caller: caller.into(),
+            caller: caller.name().into(),
+            account: caller.actor.clone(),
             server: route,
             method: method.map(Into::into),
             copies: Some(Vec::new()),
@@ -143,7 +145,7 @@ impl Drop for Tally {
         if let Some((traces, context)) = self.gateway.traces.as_ref().zip(self.trace.take()) {
             traces.record(context, &self.receipt, took, self.queue);
         }
-        let Receipt { server, tool, caller, outcome, copies, .. } = std::mem::take(&mut self.receipt);
+        let Receipt { server, tool, caller, account, outcome, copies, .. } = std::mem::take(&mut self.receipt);
         let tool = tool.unwrap_or_default();
         if let Some((server, outcome)) = self.server.as_ref().zip(self.outcome)
             && self.gateway.server(server).is_some()
@@ -154,7 +156,7 @@ impl Drop for Tally {
         self.gateway.tasks.spawn(async move {
             let pods = copies.iter().flatten().map(|copy| &*copy.pod).collect::<Vec<_>>().join(",");
             let milliseconds = took.as_millis() as u64;
-            tracing::info!(target: AUDIT, server, tool, caller, outcome, milliseconds, pods, receipt, "call");
+            tracing::info!(target: AUDIT, server, tool, caller, outcome, milliseconds, pods, account, receipt, "call");
         });
     }
 }

@@ -32,6 +32,9 @@ pub struct Receipt {
     /// A call that asks its caller has a receipt for each round, all with this id.
     pub call: String,
     pub caller: String,
+    /// The account that made the call for `caller`, if that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
     /// `NAMESPACE/NAME`, or what the route named if the request found no server.
     pub server: String,
     pub method: Option<String>,

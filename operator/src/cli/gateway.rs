@@ -1,24 +1,19 @@
 //! Reaches a server through the API server's proxy to the gateway, with the user's kubeconfig.
 
-use std::time::{Duration, SystemTime};
-
 use anyhow::{Context, Result, bail};
 use futures::TryStreamExt;
 use germline_api::GermlineTool;
 use germline_flow::{Policy, Tool};
-use germline_wire::call::{MAX_RESULT_BYTES, PROXIED_AUTHORIZATION, USER_HEADER};
+use germline_wire::call::{MAX_RESULT_BYTES, PROXIED_AUTHORIZATION};
 use germline_wire::mcp::{self, HANDSHAKE, VERSION_HEADER};
 use http::{Response, StatusCode};
-use k8s_openapi::api::authentication::v1::{SelfSubjectReview, TokenRequest};
-use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
-/// The shortest life that the API server gives a token. It is renewed at half of that.
-const TOKEN_LIFE: Duration = Duration::from_secs(600);
+use super::token::{Source, Token};
+
 /// The largest message that is read. The gateway adds to a server's.
 pub const MAX_BYTES: usize = MAX_RESULT_BYTES * 2;
 
@@ -38,7 +33,7 @@ pub struct Options {
     #[command(flatten)]
     cluster: Cluster,
     /// Call as this service account, NAME in the server's namespace or NAMESPACE/NAME. Otherwise the token in
-    /// GERMLINE_TOKEN is used, or one of the chart's germline-cli.
+    /// GERMLINE_TOKEN is used, or else you call as the kubeconfig's user.
     #[arg(long)]
     service_account: Option<String>,
 }
@@ -86,8 +81,6 @@ pub struct Server {
     client: Client,
     path: String,
     token: Token,
-    /// A digest of the kubeconfig's user, since others may call as the same service account.
-    user: Option<String>,
 }
 
 /// An answer that is no result. A JSON-RPC error has the status 200.
@@ -96,15 +89,6 @@ pub struct Server {
 pub struct Declined {
     pub status: StatusCode,
     why: String,
-}
-
-enum Token {
-    Given(String),
-    /// Of a service account, with the latest and when that was issued. The wall clock counts a laptop's sleep.
-    Requested {
-        account: (String, String),
-        latest: Mutex<Option<(String, SystemTime)>>,
-    },
 }
 
 impl Server {
@@ -118,13 +102,14 @@ impl Server {
     pub async fn at(options: &Options, client: Client, namespace: &str, name: Option<&str>) -> Result<Self> {
         let (id, system) =
             (name.map_or(namespace.into(), |name| format!("{namespace}/{name}")), &options.cluster.germline_namespace);
-        let token = match (&options.service_account, std::env::var("GERMLINE_TOKEN")) {
-            (None, Ok(token)) if !token.trim().is_empty() => Token::Given(token.trim().into()),
-            (account, _) => {
-                let account = split(account.as_ref().unwrap_or(&format!("{system}/germline-cli")), namespace)?;
-                Token::Requested { account, latest: Mutex::default() }
+        let token = Token::new(match (&options.service_account, std::env::var("GERMLINE_TOKEN")) {
+            (Some(account), _) => {
+                let (namespace, name) = split(account, namespace)?;
+                Source::ServiceAccount { namespace, name }
             }
-        };
+            (None, Ok(token)) if !token.trim().is_empty() => Source::Given(token.trim().into()),
+            (None, _) => Source::Login { namespace: system.clone() },
+        });
         let path =
             |scheme| format!("/api/v1/namespaces/{system}/services/{scheme}:germline-gateway:mcp/proxy/mcp/{id}");
         // No token is sent before it is known whether the gateway wants TLS.
@@ -139,36 +124,17 @@ impl Server {
                 bail!("cannot reach the gateway: {}", complaint(status, &probe.into_body().collect_bytes().await?))
             }
         });
-        let user = match token {
-            Token::Given(_) => None,
-            Token::Requested { .. } => Some(whoami(&client).await?),
-        };
-        let server = Self { id, client, path, token, user };
-        server.token(false).await.map(|_| server)
-    }
-
-    async fn token(&self, was_refused: bool) -> Result<String> {
-        let (account, mut latest) = match &self.token {
-            Token::Given(token) => return Ok(token.clone()),
-            Token::Requested { account, latest } => (account, latest.lock().await),
-        };
-        match latest
-            .as_ref()
-            .filter(|(_, issued)| !was_refused && issued.elapsed().is_ok_and(|age| age < TOKEN_LIFE / 2))
-        {
-            Some((token, _)) => Ok(token.clone()),
-            None => Ok(latest.insert((request_token(&self.client, account).await?, SystemTime::now())).0.clone()),
-        }
+        token.get(&client, false).await?;
+        Ok(Self { id, client, path, token })
     }
 
     /// Sends one message. A 401 means that it was not read, so it is sent once more with a new token.
     pub async fn post(&self, message: &Value, headers: &[(String, String)]) -> Result<Response<Body>> {
         let send = async |was_refused| {
             let request = http::Request::post(&self.path)
-                .header(PROXIED_AUTHORIZATION, format!("Bearer {}", self.token(was_refused).await?))
+                .header(PROXIED_AUTHORIZATION, format!("Bearer {}", self.token.get(&self.client, was_refused).await?))
                 .header("content-type", "application/json")
                 .header("accept", mcp::ACCEPT);
-            let request = self.user.iter().fold(request, |request, user| request.header(USER_HEADER, user));
             let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
             self.client
                 .send(request.body(serde_json::to_vec(message)?.into())?)
@@ -256,22 +222,4 @@ pub fn split(id: &str, default_namespace: &str) -> Result<(String, String)> {
     };
     anyhow::ensure!(valid(namespace) && valid(name), "{id:?} is not NAMESPACE/NAME");
     Ok((namespace.to_ascii_lowercase(), name.to_ascii_lowercase()))
-}
-
-async fn whoami(client: &Client) -> Result<String> {
-    let review = Api::all(client.clone()).create(&Default::default(), &SelfSubjectReview::default()).await;
-    let user = review.context("cannot ask who the kubeconfig's user is")?.status.and_then(|status| status.user_info);
-    Ok(germline_wire::sha256(user.and_then(|user| user.username).unwrap_or_default()))
-}
-
-async fn request_token(client: &Client, (namespace, name): &(String, String)) -> Result<String> {
-    let request: TokenRequest = serde_json::from_value(
-        json!({"spec": {"audiences": ["germline"], "expirationSeconds": TOKEN_LIFE.as_secs()}}),
-    )?;
-    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);
-    let advice = || {
-        format!("cannot get a token of the service account {namespace}/{name}; set --service-account or GERMLINE_TOKEN")
-    };
-    let issued = accounts.create_token_request(name, &Default::default(), &request).await.with_context(advice)?;
-    serde_json::to_value(issued)?["status"]["token"].as_str().map(Into::into).with_context(advice)
 }

@@ -13,7 +13,7 @@ use crate::replay::Staging;
 
 /// Stands for `Authorization` in a request that comes through the API server's proxy, which takes that header itself.
 pub const PROXIED_AUTHORIZATION: &str = "x-germline-authorization";
-/// Keeps the users of one account apart. It gives no right, so it needs no check.
+/// Names the person for whom an account acts. RBAC must allow the account that.
 pub const USER_HEADER: &str = "germline-user";
 
 /// The most that a caller may send in one request.
@@ -82,6 +82,9 @@ impl Subject {
 pub struct Asker {
     /// A digest of the caller's name, the same for all of their tokens.
     pub identity: String,
+    /// A digest of the account that was authenticated. It equals `identity` unless the account acts for someone.
+    #[serde(default)]
+    pub account: String,
     /// The questions that the caller can answer.
     pub capabilities: BTreeSet<Input>,
     pub wants_progress: bool,

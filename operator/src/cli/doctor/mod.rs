@@ -124,11 +124,14 @@ async fn components(client: &Client, system: &str) -> Result<(Vec<Finding>, Opti
     let mut findings = Vec::new();
     for name in ["germline-controller", "germline-gateway"] {
         let deployment = Api::<Deployment>::namespaced(client.clone(), system).get_opt(name).await?;
+        let pod = deployment.as_ref().and_then(|deployment| deployment.spec.as_ref()?.template.spec.as_ref());
+        let mut flags = pod.into_iter().flat_map(|pod| &pod.containers).flat_map(|one| one.args.iter().flatten());
+        let requires_audience = !flags.any(|flag| flag == "--allow-api-server-tokens");
+        let fix = "it accepts tokens that are good at the API server; give callers tokens with the audience germline, and \
+                   set gateway.requireAudience=true";
         let status = deployment.map(|deployment| deployment.status.unwrap_or_default());
-        findings.push(finding(
-            name,
-            status.map(|status| (status.ready_replicas.unwrap_or(0), status.replicas.unwrap_or(0))),
-        ));
+        let counts = status.map(|status| (status.ready_replicas.unwrap_or(0), status.replicas.unwrap_or(0)));
+        findings.push(finding(name, counts).unless(requires_audience, Verdict::Warn, fix));
     }
     let daemons = Api::<DaemonSet>::namespaced(client.clone(), system).get_opt("germline-node").await?;
     let status = daemons.as_ref().map(|daemons| daemons.status.clone().unwrap_or_default());

@@ -54,7 +54,9 @@ fn is_forbidden(error: &anyhow::Error) -> bool {
 
 fn unanswered(about: &str, error: &anyhow::Error) -> Finding {
     let (verdict, fix) = match is_forbidden(error) {
-        true => (Verdict::Untried, "call as one who may: unset or correct GERMLINE_TOKEN, or set --service-account"),
+        true => {
+            (Verdict::Untried, "get `invoke` in Germline's namespace, or correct GERMLINE_TOKEN or --service-account")
+        }
         false => (Verdict::Fail, "see the gateway's log"),
     };
     Finding::ok(about, format!("a copy is ready, but its call failed: {error:#}")).unless(false, verdict, fix)

@@ -1,0 +1,110 @@
+//! Calls by a person with a kubeconfig, and by an account that acts for one.
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use germline_e2e::cluster::{self, SYSTEM, kubectl, run};
+use germline_e2e::servers::{probe, with};
+use germline_e2e::{Answer, Space, text, unique};
+use rcgen::{CertificateParams, DistinguishedName, DnType, DnValue, Issuer, KeyPair};
+use serde_json::{Value, json};
+
+use crate::{assert_has, refusal};
+
+/// A kubeconfig's user with a client certificate from the local cluster's CA.
+fn certified(name: &str, group: &str) -> Result<Value> {
+    let params = |parts: &[(DnType, &str)]| {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        for (kind, value) in parts {
+            params.distinguished_name.push(kind.clone(), DnValue::PrintableString((*value).try_into()?));
+        }
+        anyhow::Ok(params)
+    };
+    let authority = KeyPair::from_pem(&std::fs::read_to_string(cluster::home("cluster/pki/ca.key")?)?)?;
+    let (issuer, key) = (Issuer::new(params(&[(DnType::CommonName, "kubernetes")])?, authority), KeyPair::generate()?);
+    let certificate =
+        params(&[(DnType::CommonName, name), (DnType::OrganizationName, group)])?.signed_by(&key, &issuer)?;
+    let [certificate, key] = [certificate.pem(), key.serialize_pem()].map(|pem| BASE64_STANDARD.encode(pem));
+    Ok(json!({"client-certificate-data": certificate, "client-key-data": key}))
+}
+
+/// Runs a command that has nothing but a kubeconfig with this user.
+async fn run_as(user: &Value, command: &[&str], input: &str) -> Result<String> {
+    let mut config: Value = serde_json::from_str(&kubectl("config view --raw --minify -o json").await?)?;
+    config["users"][0]["user"] = user.clone();
+    let file = cluster::home(&unique("cluster/kubeconfig-"))?;
+    std::fs::write(&file, config.to_string())?;
+    run("env", &[&["-u", "GERMLINE_TOKEN", &format!("KUBECONFIG={}", file.display())], command].concat(), input).await
+}
+
+fn receipt(answer: &Answer) -> Result<Value> {
+    let signed = text(answer.meta("receipt"));
+    Ok(serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(signed.split('.').nth(1).context("no receipt")?)?)?)
+}
+
+#[tokio::test]
+async fn a_person_needs_only_invoke_and_is_the_same_caller_when_an_account_acts_for_them() -> Result<()> {
+    let space = Space::new("people").await?;
+    let (caller, portal) =
+        tokio::try_join!(space.serve("probe", probe(json!({"isolation": "Caller"}))), space.account("portal"))?;
+    space.kubectl("create rolebinding people --clusterrole=germline-invoker --user=ada --group=staff").await?;
+    let (server, portals_name) =
+        (format!("{}/probe", space.name), format!("system:serviceaccount:{}:portal", space.name));
+    let count = async |user: &Value| {
+        let output = run_as(user, &["germline", "call", &server, "count", "--output=json"], "").await?;
+        let answer = Answer(serde_json::from_str(&output)?);
+        anyhow::Ok((text(&receipt(&answer)?["caller"]), answer.json()?["memory"].clone()))
+    };
+
+    let ada = certified("ada", "guests")?;
+    assert_eq!(count(&ada).await?, ("ada".into(), json!(1)));
+    assert_eq!(count(&certified("bob", "staff")?).await?, ("bob".into(), json!(1)));
+    assert_has(&refusal(count(&certified("eve", "guests")?).await), &["403", "eve", "invoke"]);
+    let (token, version) = (space.kubectl("create token portal").await?, "client.authentication.k8s.io/v1");
+    let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token.trim()}});
+    let plugin =
+        json!({"apiVersion": version, "command": "echo", "args": [credential.to_string()], "interactiveMode": "Never"});
+    assert_eq!(count(&json!({"token": token.trim()})).await?, (portals_name.clone(), json!(1)));
+    assert_eq!(count(&json!({"exec": plugin})).await?, (portals_name.clone(), json!(2)));
+
+    let acting = async |token: &str, user: &str| {
+        caller.again().token(token).with("germline-user", user).call("count", json!({})).await
+    };
+    let stranger = space.account("stranger").await?;
+    assert_has(&refusal(acting(&stranger, "ada").await), &["403", "impersonate", "germline-impersonator"]);
+    space
+        .kubectl(&format!("create rolebinding acts --clusterrole=germline-impersonator --user={portals_name}"))
+        .await?;
+    let answer = acting(&portal, "ada").await?;
+    assert_eq!(answer.json()?["memory"], 2);
+    assert_eq!([&receipt(&answer)?["caller"], &receipt(&answer)?["account"]], ["ada", &portals_name]);
+    assert_has(&refusal(acting(&portal, "eve").await), &["403", "eve", "invoke"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_login_can_describe_only_its_creator() -> Result<()> {
+    let eve = certified("eve", "guests")?;
+    let review: Value = serde_json::from_str(&run_as(&eve, &["kubectl", "auth", "whoami", "-o=json"], "").await?)?;
+    let create = async |user: Value, metadata: Value| {
+        let (user, metadata) =
+            (with(review["status"]["userInfo"].clone(), user), with(json!({"name": "e".repeat(64)}), metadata));
+        let login = json!({"apiVersion": "germline.dev/v1alpha1", "kind": "GermlineLogin", "metadata": metadata, "spec": {"user": user}});
+        let path = format!("/apis/germline.dev/v1alpha1/namespaces/{SYSTEM}/germlinelogins?dryRun=All");
+        run_as(&eve, &["kubectl", "create", "--raw", &path, "-f", "-"], &login.to_string()).await
+    };
+    create(json!({}), json!({})).await?;
+    for forged in [
+        json!({"username": "ada"}),
+        json!({"uid": "another"}),
+        json!({"groups": ["guests", "system:authenticated", "system:masters"]}),
+        json!({"groups": []}),
+        json!({"extra": {"scopes": ["all"]}}),
+    ] {
+        assert_has(&refusal(create(forged, json!({})).await), &["must be you"]);
+    }
+    assert_has(&refusal(create(json!({}), json!({"finalizers": ["example.com/stay"]})).await), &["finalizers"]);
+    assert_has(&refusal(run_as(&eve, &["kubectl", "get", "germlinelogins", "-n", SYSTEM], "").await), &["Forbidden"]);
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Tokens that the API server reviews.
+//!
+//! The gateway first checks a service-account token's audience and signature itself. So a forged token costs no
+//! review, and a real one is charged to its own account.
+
+use std::io;
+use std::net::IpAddr;
+
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, UserInfo};
+use kube::{Api, Client};
+use serde_json::Value;
+
+use super::budget::{self, Budget};
+use super::keys::Keys;
+use super::{BadToken, Error, strings};
+
+const AUDIENCE: &str = "germline";
+
+pub struct Tokens {
+    client: Client,
+    /// Whether tokens that are good at the API server are accepted too.
+    any_audience: bool,
+    keys: Keys,
+    by_account: Budget,
+    by_address: Budget,
+}
+
+impl Tokens {
+    pub fn new(client: Client, any_audience: bool) -> Self {
+        let (by_account, by_address) = (Budget::new(budget::NEW), Budget::new(budget::UNVERIFIED));
+        Self { client, any_audience, keys: Keys::new("the API server"), by_account, by_address }
+    }
+
+    /// `claims` is null for a token that is no JWT.
+    pub fn check_audience(&self, claims: &Value) -> Result<(), BadToken> {
+        let audiences = || strings(&claims["aud"]);
+        match (audiences().any(|name| name == AUDIENCE), audiences().any(|name| name != AUDIENCE)) {
+            _ if self.any_audience => Ok(()),
+            _ if claims.is_null() => Err(BadToken::Invalid),
+            (true, false) => Ok(()),
+            (true, true) => Err(BadToken::SharedAudience),
+            (false, _) => Err(BadToken::Audience),
+        }
+    }
+
+    /// A token that `was_good` at its last review is charged to no budget, so that no flood can lock its caller out.
+    pub async fn review(
+        &self,
+        token: &str,
+        claims: &Value,
+        peer: IpAddr,
+        was_good: bool,
+    ) -> Result<Option<UserInfo>, Error> {
+        if !was_good {
+            match self.keys.verify(token, self.fetch_keys()).await {
+                Ok(Some(signed)) => self.by_account.spend(signed["sub"].as_str().unwrap_or_default())?,
+                Ok(None) if !self.any_audience => return Ok(None),
+                // All such tokens together count as one account.
+                Ok(None) | Err(_) => {
+                    self.by_address.spend(&peer.to_string()).and_then(|()| self.by_account.spend(""))?
+                }
+            }
+        }
+        if strings(&claims["aud"]).any(|name| name == AUDIENCE) {
+            let user = self.ask(token, Some(vec![AUDIENCE.into()])).await?;
+            if user.is_some() || !self.any_audience {
+                return Ok(user);
+            }
+        }
+        self.ask(token, None).await
+    }
+
+    async fn ask(&self, token: &str, audiences: Option<Vec<String>>) -> Result<Option<UserInfo>, Error> {
+        let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: audiences.clone() };
+        let review = Api::all(self.client.clone())
+            .create(&Default::default(), &TokenReview { spec, ..Default::default() })
+            .await?;
+        let status = review.status.filter(|status| status.authenticated == Some(true));
+        // An authenticator that knows nothing of audiences names none.
+        Ok(status.filter(|status| audiences.is_none() || status.audiences == audiences).and_then(|status| status.user))
+    }
+
+    /// The keys that sign service-account tokens. A part of them is of no use, since good tokens would be refused.
+    async fn fetch_keys(&self) -> io::Result<Value> {
+        let request = http::Request::get("/openid/v1/jwks").body(Vec::new()).map_err(io::Error::other)?;
+        let set: Value = self.client.request(request).await.map_err(io::Error::other)?;
+        let is_usable = |key: &Value| matches!(key["alg"].as_str(), Some("RS256" | "ES256" | "ES384" | "EdDSA"));
+        match set["keys"].as_array().is_some_and(|keys| !keys.is_empty() && keys.iter().all(is_usable)) {
+            true => Ok(set),
+            false => Err(io::Error::other("there are none, or one has an algorithm that the gateway lacks")),
+        }
+    }
+}
