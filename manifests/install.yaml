@@ -1346,9 +1346,11 @@ spec:
                 type: integer
               resources:
                 description: 'Requests and limits of each of the server''s pods. The
-                  limits bind the process that runs in it. With `isolation: Process`
-                  each copy has the memory limit (1 GiB if there is none), and a pod''s
-                  copies share the CPU limit.'
+                  limits bind the process that runs in it. With no memory limit here
+                  or from a LimitRange, the limit is 1 GiB or the memory request,
+                  whichever is larger, and reserves nothing. With `isolation: Process`
+                  each copy has the memory limit, and a pod''s copies share the CPU
+                  limit.'
                 nullable: true
                 properties:
                   limits:
@@ -1817,7 +1819,8 @@ spec:
                           persistentVolumeClaim:
                             description: A claim in the server's namespace. If it
                               is writable, no other sink or file of the spec may use
-                              it.
+                              it, and another GermlineTool only with a `subPath` that
+                              does not overlap.
                             properties:
                               claimName:
                                 description: Its name.
@@ -2693,6 +2696,8 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  # To leave their default memory limits in force.
+  - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
   # To check their access modes.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 ---

@@ -1179,7 +1179,7 @@ spec:
                 minimum: 0.0
                 type: integer
               resources:
-                description: "Requests and limits of each of the server's pods. The limits bind the process that runs in it. With `isolation: Process` each copy has the memory limit (1 GiB if there is none), and a pod's copies share the CPU limit."
+                description: "Requests and limits of each of the server's pods. The limits bind the process that runs in it. With no memory limit here or from a LimitRange, the limit is 1 GiB or the memory request, whichever is larger, and reserves nothing. With `isolation: Process` each copy has the memory limit, and a pod's copies share the CPU limit."
                 nullable: true
                 properties:
                   limits:
@@ -1548,7 +1548,8 @@ spec:
                           persistentVolumeClaim:
                             description: >-
                               A claim in the server's namespace. If it is writable, no other sink or file of
-                              the spec may use it.
+                              the spec may use it, and another GermlineTool only with a `subPath` that does not
+                              overlap.
                             properties:
                               claimName:
                                 description: Its name.

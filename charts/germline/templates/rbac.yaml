@@ -65,6 +65,8 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  # To leave their default memory limits in force.
+  - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
   # To check their access modes.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 ---

@@ -100,6 +100,8 @@ file.write_text(str(at_start + 1))";
         let add = async || caller.again().call("run", json!({"code": code, "note": name == "control"})).await?.json();
         tokio::try_join!(add(), add())?;
         assert_eq!(std::fs::read_to_string(folder.join("count"))?, expected);
+        // Only one server at a time may write to the claim.
+        space.kubectl(&format!("delete germlinetool {name}")).await?;
     }
     Ok(())
 }

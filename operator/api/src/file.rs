@@ -45,7 +45,8 @@ pub struct Volume {
     /// The folder in which the sink's copies find it. For the germline and other copies the folder is empty.
     #[schemars(transform = path_rules)]
     pub mount_path: String,
-    /// A claim in the server's namespace. If it is writable, no other sink or file of the spec may use it.
+    /// A claim in the server's namespace. If it is writable, no other sink or file of the spec may use it, and
+    /// another GermlineTool only with a `subPath` that does not overlap.
     pub persistent_volume_claim: ClaimRef,
     /// A folder of the claim, in place of its root.
     #[serde(skip_serializing_if = "Option::is_none")]

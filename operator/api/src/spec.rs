@@ -101,8 +101,9 @@ pub struct GermlineToolSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096), transform = rules(&[("self.startsWith('/')", "workingDir must be an absolute path")]))]
     pub working_dir: Option<String>,
-    /// Requests and limits of each of the server's pods. The limits bind the process that runs in it. With
-    /// `isolation: Process` each copy has the memory limit (1 GiB if there is none), and a pod's copies share the CPU limit.
+    /// Requests and limits of each of the server's pods. The limits bind the process that runs in it. With no memory limit
+    /// here or from a LimitRange, the limit is 1 GiB or the memory request, whichever is larger, and reserves nothing. With
+    /// `isolation: Process` each copy has the memory limit, and a pod's copies share the CPU limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
     /// As in a pod, for the first germline's pod of a revision. All other pods run exactly the image that it got.

@@ -1,4 +1,5 @@
-//! Which of a server's revisions may run: each is held against the ceiling, and its image against the signers.
+//! Which of a server's revisions may run: each is held against the ceiling and other servers' claims, and its image
+//! against the signers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use tokio::sync::Notify;
 
 use crate::ceiling::Ceiling;
 use crate::image::{Images, Verdict, digest_of};
+use crate::tenancy::Withheld;
 use crate::{Context, pods};
 
 /// How long the calls of a germline that is barred get to finish. Its author chose their own timeout.
@@ -82,6 +84,7 @@ impl Approver {
         server: &GermlineTool,
         pods: &[Arc<Pod>],
         ceiling: &Ceiling,
+        withheld: &Withheld,
         context: &Arc<Context>,
         waker: &Arc<Notify>,
     ) -> Approval {
@@ -90,7 +93,10 @@ impl Approver {
         let specs = self.germlines.values().map(|known| (known.digest.clone(), &known.spec));
         let specs: BTreeMap<_, _> = specs.chain([(present.clone(), &server.spec)]).collect();
         self.images.retain(&specs.keys().cloned().collect());
-        let mut judge = |spec: &GermlineToolSpec| match ceiling.denial(spec, &spec.policy("").unwrap_or_default()) {
+        let denial = |spec: &GermlineToolSpec| {
+            ceiling.denial(spec, &spec.policy("").unwrap_or_default()).or_else(|| withheld.denial(spec))
+        };
+        let mut judge = |spec: &GermlineToolSpec| match denial(spec) {
             Some(denial) => Verdict::Refused(denial),
             None => self.images.judge(spec, ceiling, context, waker),
         };

@@ -18,6 +18,7 @@ use crate::ceiling::Sizes;
 use crate::germline::{Germline, annotation, label, uid};
 use crate::image::Verdict;
 use crate::lead::Lead;
+use crate::memory::Memory;
 use crate::pods::{self, Hold};
 use crate::refill::Refill;
 
@@ -32,6 +33,7 @@ pub struct Observed<'a> {
     pub sizes: Sizes,
     pub approval: &'a Approval,
     pub budget: &'a Budget,
+    pub memory: &'a Memory,
     /// The revision that last served.
     pub served: Option<&'a str>,
     /// The server's pods that are not being deleted.
@@ -94,7 +96,8 @@ impl<'a> Fleet<'a> {
             (Verdict::Admitted, None) => replicas.min(1),
             (Verdict::Pending | Verdict::Refused(_), _) => 0,
         };
-        let mut create: Vec<_> = (current..wanted).map(|_| hold.germline_pod(server, startup, image)).collect();
+        let mut create: Vec<_> =
+            (current..wanted).map(|_| hold.germline_pod(server, startup, image, observed.memory)).collect();
         let mut refill = Refill::decide(observed, &germlines);
         create.append(&mut refill.create);
 
@@ -218,6 +221,7 @@ mod tests {
                 sizes: crate::ceiling::Ceiling::default().sizes(&server.spec).0,
                 approval: &Approval::default(),
                 budget: &Budget::new(100),
+                memory: &Memory::default(),
                 served,
                 pods: &pods,
                 reports: &reports,

@@ -9,11 +9,11 @@
 //! | `refill`, `budget`, `lead` | pure: the pools' pods within each node's budget, and the node that admits limited calls |
 //! | `welcome` | when a new broker has all that a rollout waits for |
 //! | `silence` | pure: which pods have been without a broker for too long |
-//! | `pods`, `mounts`, `network`, `status`, `events` | pure: the desired objects |
+//! | `pods`, `mounts`, `memory`, `network`, `status`, `events` | pure: the desired objects |
 //! | `resolve`, `forbidden` | what an endpoint's host stands for, and what it may not |
 //! | `approval`, `ceiling`, `image` | which revisions may run: the GermlinePolicies, and each image's digest and signers |
 //! | `pin` | how a catalog differs from the approved one |
-//! | `claims` | whether a server's claims can serve its pools |
+//! | `claims`, `tenancy` | whether a server's claims can serve its pools, and which server may use each |
 //! | `certificates`, `keys` | the components' certificates, and the keys of receipts |
 //! | `election`, `sweep` | which controller acts; what goes when no controller runs a server any more |
 
@@ -33,6 +33,7 @@ mod image;
 mod index;
 mod keys;
 mod lead;
+mod memory;
 mod metrics;
 mod mounts;
 mod network;
@@ -45,6 +46,7 @@ mod resolve;
 mod silence;
 mod status;
 mod sweep;
+mod tenancy;
 mod welcome;
 
 use std::collections::BTreeMap;
@@ -57,7 +59,7 @@ use germline_wire::node::ServerId;
 use germline_wire::proxy::Proxy;
 use germline_wire::tls::Role;
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Namespace, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::runtime::events::Recorder;
 use kube::runtime::reflector::{ObjectRef, Store};
@@ -73,6 +75,7 @@ use crate::index::Index;
 use crate::pods::Hold;
 use crate::reconcile::Reconciler;
 pub use crate::sweep::sweep;
+use crate::tenancy::Tenancy;
 
 /// The field manager, and the reporter of events.
 const MANAGER: &str = "germline-controller";
@@ -167,6 +170,7 @@ struct Context {
     client: Client,
     mandate: Mandate,
     budget: Budget,
+    tenancy: Tenancy,
     events: Recorder,
     hold: Hold,
     forbidden: Forbidden,
@@ -174,6 +178,7 @@ struct Context {
     servers: Store<GermlineTool>,
     ceilings: Store<GermlinePolicy>,
     namespaces: Store<Namespace>,
+    limit_ranges: Index<LimitRange>,
     pods: Index<Pod>,
     policies: Index<NetworkPolicy>,
     config_maps: Index<ConfigMap>,
@@ -217,12 +222,10 @@ async fn control(options: Options, client: Client, mandate: Mandate, ready: &Can
     let from_brokers = trigger.clone();
     let brokers = Brokers::new(Role::Controller, identity, move |server| _ = from_brokers.send(server.clone()));
     tokio::spawn(brokers.clone().follow(watch::brokers(client.clone(), client.default_namespace())));
-    let (ceilings, namespaces, servers, pods, policies, config_maps, forbidden) = tokio::join!(
+    let (ceilings, namespaces, limit_ranges, servers, pods, policies, config_maps, forbidden) = tokio::join!(
         Index::follow(&client, "", &trigger, |_| ServerId::default()),
-        Index::follow(&client, "", &trigger, |namespace: &Namespace| ServerId {
-            namespace: namespace.name_any(),
-            name: String::new()
-        }),
+        Index::follow(&client, "", &trigger, |namespace: &Namespace| whole(&namespace.name_any())),
+        Index::follow(&client, "", &trigger, |range: &LimitRange| whole(&range.namespace().unwrap_or_default())),
         Index::follow(&client, "", &trigger, GermlineTool::id),
         Index::<Pod>::follow(&client, labels::SERVER, &trigger, server_of),
         Index::follow(&client, labels::SERVER, &trigger, server_of),
@@ -240,6 +243,7 @@ async fn control(options: Options, client: Client, mandate: Mandate, ready: &Can
     let events = Recorder::new(client.clone(), MANAGER.into());
     let context = Arc::new(Context {
         budget,
+        tenancy: Tenancy::restore(servers.store.state(), &pods.store.state()),
         options,
         client,
         mandate,
@@ -250,6 +254,7 @@ async fn control(options: Options, client: Client, mandate: Mandate, ready: &Can
         servers: servers.store,
         ceilings: ceilings.store,
         namespaces: namespaces.store,
+        limit_ranges,
         pods,
         policies,
         config_maps,
@@ -283,6 +288,11 @@ async fn control(options: Options, client: Client, mandate: Mandate, ready: &Can
         };
         wakers.entry(id).or_insert_with_key(spawn).notify_one();
     }
+}
+
+/// Stands for all the servers of a namespace.
+fn whole(namespace: &str) -> ServerId {
+    ServerId { namespace: namespace.into(), name: String::new() }
 }
 
 fn server_of(object: &impl ResourceExt) -> ServerId {

@@ -12,6 +12,7 @@ use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use rand::seq::IndexedRandom;
 
+use crate::memory::{self, Memory};
 use crate::mounts::{self, item, projections};
 use crate::network::selector;
 
@@ -63,9 +64,15 @@ impl Hold {
     }
 
     /// `startup` is what the germline may reach, and `resolved` what the spec's image stands for, if that is known.
-    pub fn germline_pod(&self, server: &GermlineTool, startup: Option<&Sink>, resolved: Option<&str>) -> Pod {
+    pub fn germline_pod(
+        &self,
+        server: &GermlineTool,
+        startup: Option<&Sink>,
+        resolved: Option<&str>,
+        memory: &Memory,
+    ) -> Pod {
         let (spec, revision) = (&server.spec, self.revision(&server.spec));
-        let mut pod = pod(server, spec, &self.name(server), (labels::GERMLINE, labels::GERMLINE), startup);
+        let mut pod = pod(server, spec, &self.name(server), (labels::GERMLINE, labels::GERMLINE), startup, memory);
         pod.labels_mut().insert(labels::REVISION.into(), revision);
         pod.annotations_mut().insert(labels::SPEC.into(), serde_json::to_string(spec).expect("a spec is JSON"));
 
@@ -100,9 +107,9 @@ impl Hold {
     }
 }
 
-pub fn copy_pod(server: &GermlineTool, parent: &Parent<'_>, sink: Option<&Sink>) -> Pod {
+pub fn copy_pod(server: &GermlineTool, parent: &Parent<'_>, sink: Option<&Sink>, memory: &Memory) -> Pod {
     let (infix, files) = (sink.map_or(labels::COPY, |sink| &sink.name), &parent.policy.files_of(sink));
-    let mut pod = pod(server, parent.spec, parent.hold, (labels::COPY, infix), sink);
+    let mut pod = pod(server, parent.spec, parent.hold, (labels::COPY, infix), sink, memory);
     pod.labels_mut().extend(sink.map(|sink| (labels::SINK.into(), sink.name.clone())));
     let annotations =
         [(labels::PARENT, parent.uid), (labels::SEED, parent.seed), (labels::VOLUME, &mounts::digest(sink, files))];
@@ -132,7 +139,7 @@ pub fn copy_pod(server: &GermlineTool, parent: &Parent<'_>, sink: Option<&Sink>)
     pod_spec.termination_grace_period_seconds = Some(duration(&server.spec.timeout).as_secs() as i64 + TEARDOWN);
     mounts::add_data(pod_spec, sink, files);
     if let Some((resources, shares)) = pod_spec.containers[0].resources.as_mut().zip(parent.spec.process("").shares()) {
-        multiply_memory(resources, shares);
+        memory::multiply(resources, shares);
     }
     pod_spec.containers[0].image = Some(parent.image.into());
     pod_spec.containers[0].image_pull_policy = Some("IfNotPresent".into());
@@ -146,6 +153,7 @@ fn pod(
     hold: &str,
     (role, infix): (&str, &str),
     sink: Option<&Sink>,
+    memory: &Memory,
 ) -> Pod {
     let suffix: String = (0..8)
         .filter_map(|_| b"bcdfghjklmnpqrstvwxz2456789".choose(&mut rand::rng()).map(|c| char::from(*c)))
@@ -162,11 +170,7 @@ fn pod(
         name: CONTAINER.into(),
         command: Some(vec![format!("{VOLUME}/{HOLD}")]),
         working_dir: Some("/".into()),
-        resources: (spec.resources.clone()).map(|resources| ResourceRequirements {
-            requests: resources.requests,
-            limits: resources.limits,
-            claims: None,
-        }),
+        resources: Some(memory.resources(spec)),
         volume_mounts: Some(vec![VolumeMount {
             name: "germline".into(),
             mount_path: VOLUME.into(),
@@ -211,17 +215,6 @@ fn pod(
         ..Default::default()
     };
     Pod { metadata, spec: Some(spec), status: None }
-}
-
-/// Raises the memory limit, and leaves the request as it was.
-fn multiply_memory(resources: &mut ResourceRequirements, shares: u32) {
-    let Some(limit) = resources.limits.as_mut().and_then(|limits| limits.get_mut("memory")) else { return };
-    resources.requests.get_or_insert_default().entry("memory".into()).or_insert_with(|| limit.clone());
-    let (number, unit) = limit.0.split_at(limit.0.find(char::is_alphabetic).unwrap_or(limit.0.len()));
-    // The API server names what is wrong with any other.
-    if let Ok(number) = number.parse::<f64>() {
-        limit.0 = format!("{}{unit}", number * f64::from(shares));
-    }
 }
 
 /// The metadata of anything that is made for a server.
@@ -294,23 +287,4 @@ pub fn fault(pod: &Pod) -> Option<Fault> {
         reason,
         format!("the pod {} of the image {image} does not run: {}", pod.name_any(), detail.join(": ")),
     ))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_memory_limit_is_multiplied_in_any_spelling() {
-        for (limit, expected) in [("96Mi", "288Mi"), ("0.5Gi", "1.5Gi"), ("1e9", "3e9"), ("1000", "3000")] {
-            let mut resources = serde_json::from_value(json!({"limits": {"memory": limit, "cpu": "1"}})).unwrap();
-            multiply_memory(&mut resources, 3);
-            assert_eq!(
-                json!(resources),
-                json!({"limits": {"cpu": "1", "memory": expected}, "requests": {"memory": limit}})
-            );
-        }
-    }
 }

@@ -22,12 +22,14 @@ use crate::events::events;
 use crate::fleet::{Fleet, Observed};
 use crate::image::Verdict;
 use crate::lead::Lead;
+use crate::memory::Memory;
 use crate::metrics::METRICS;
 use crate::objects::Objects;
 use crate::pin::Differences;
 use crate::resolve::Resolved;
 use crate::silence::{self, Silence};
-use crate::{Context, Error, MANAGER, status};
+use crate::tenancy::Tenant;
+use crate::{Context, Error, MANAGER, status, whole};
 
 /// How often endpoints are looked up, and how long a server goes without a reconcile.
 const REFRESH: Duration = Duration::from_secs(10);
@@ -49,6 +51,7 @@ pub struct Reconciler {
     resolving: Option<oneshot::Receiver<Resolved>>,
     /// What is wrong with the claims, for which generation, and when that was found.
     claims: Option<(Option<Fault>, Option<i64>, Instant)>,
+    tenant: Tenant,
     /// With the UID of the object that it is for.
     approver: Option<(Option<String>, Approver)>,
     differences: Differences,
@@ -62,6 +65,7 @@ impl Reconciler {
     pub fn new(context: Arc<Context>, id: ServerId, waker: Arc<Notify>) -> Self {
         let (objects, resolved) = (Objects::new(context.clone(), id.clone()), (Resolved::default(), Instant::now()));
         Self {
+            tenant: context.tenancy.tenant(id.clone()),
             context,
             id,
             waker,
@@ -142,10 +146,15 @@ impl Reconciler {
             Some(patience) => strays.extend(self.silence.stranded(&mut pods, &reports, patience, Timestamp::now())),
             None => self.silence = Silence::default(),
         }
+        // The cache also has the pods that are being deleted, whose calls may still run.
+        let cached = context.pods.of(&self.id);
+        let withheld =
+            self.tenant.ask(&server.spec, pods.iter().chain(&strays).chain(&cached), || context.servers.state());
         self.approver.take_if(|(uid, _)| *uid != server.metadata.uid);
         let (_, approver) = self.approver.get_or_insert_with(|| (server.uid(), Approver::new(&previous.images)));
         approver.observe(&pods, &reports);
-        let (approval, images) = (approver.decide(server, &pods, &ceiling, &context, &self.waker), approver.images());
+        let (approval, images) =
+            (approver.decide(server, &pods, &ceiling, &withheld, &context, &self.waker), approver.images());
         let (served, now) = (previous.revision.as_deref(), Timestamp::now());
         let observed = Observed {
             server,
@@ -153,6 +162,7 @@ impl Reconciler {
             sizes,
             approval: &approval,
             budget: &context.budget,
+            memory: &Memory::of(context.limit_ranges.of(&whole(&self.id.namespace)).iter().map(Arc::as_ref)),
             served,
             pods: &pods,
             reports: &reports,

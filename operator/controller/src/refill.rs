@@ -113,7 +113,9 @@ impl Refill {
             counted.extend(free.split_off(free.len().min((pools.surge() - pools.surged()) as usize)));
             counted.sort_by_key(|(number, _)| *number);
             let put_off = counted.split_off(observed.budget.take(&id, node, counted.len() as u32) as usize);
-            let pod = |(_, need): &(u32, &Need<'_>)| pods::copy_pod(observed.server, &need.parent, need.sink);
+            let pod = |(_, need): &(u32, &Need<'_>)| {
+                pods::copy_pod(observed.server, &need.parent, need.sink, observed.memory)
+            };
             refill.create.extend(counted.iter().chain(&free).map(pod));
 
             let budget =
