@@ -4,14 +4,11 @@
 
 // These belong to binaries, so they are included as files.
 #[allow(dead_code)]
-#[path = "../operator/src/cli/import/command.rs"]
-mod command;
+#[path = "../operator/src/cli/import/convert/mod.rs"]
+mod convert;
 #[allow(dead_code)]
 #[path = "../operator/cloner/src/generators.rs"]
 mod generators;
-#[allow(dead_code)]
-#[path = "../operator/src/cli/import/secrets.rs"]
-mod secrets;
 #[allow(dead_code)]
 #[path = "../operator/cloner/src/texts.rs"]
 mod texts;
@@ -86,10 +83,7 @@ fn spec(data: &[u8]) {
 /// A server of an `mcpServers` file.
 fn import(data: &[u8]) {
     let Ok(server) = serde_json::from_slice::<Value>(data) else { return };
-    if let Ok(command) = command::Command::read(&server) {
-        let mut sorter = secrets::Sorter::new(command.env.iter().map(|(name, _)| name));
-        let _ = (sorter.env(command.env), sorter.args(command.args, command.program.as_deref() == Some("npx")));
-    }
+    let _ = convert::convert(&server, "title", &server, "name");
 }
 
 /// What the cloner reads of a process. No name that a server gives a thread may shift the fields after it.

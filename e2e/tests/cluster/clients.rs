@@ -104,9 +104,9 @@ async fn connect_serves_a_desktop_client_from_its_printed_config_and_renews_its_
 async fn import_makes_servers_that_are_admitted_and_prints_no_secret() -> Result<()> {
     let (space, secrets) = (Space::new("import").await?, ["hunter", "p", "key", "docker", "remote"].map(unique));
     let servers = json!({
-        "Notion API": {"command": "npx.cmd", "args": ["-y", "@notionhq/notion-mcp-server"], "env": {"NOTION_TOKEN": secrets[0], "LOG_LEVEL": "info"}},
+        "Notion API": {"command": "npx.cmd", "args": ["-y", "@notionhq/notion-mcp-server"], "env": {"NOTION_TOKEN": secrets[0], "LOG_LEVEL": "info"}, "includeTools": [], "timeout": 1500},
         "db": {"command": "/usr/bin/uvx", "args": ["postgres-mcp", format!("postgres://me:{}@db.example/shop", secrets[1]), "--api-key", secrets[2]]},
-        "github": {"command": "docker", "args": ["run", "-i", "--rm", "-e", "PAT", "registry.example/github:1", "stdio"], "env": {"PAT": secrets[3]}},
+        "github": {"command": "docker", "args": ["run", "-i", "--rm", "-m", "1g", "-e", "PAT", "registry.example/github:1", "stdio"], "env": {"PAT": secrets[3]}},
         "bridge": {"command": "/usr/local/bin/germline", "args": ["connect", "tools"], "env": {"KUBECONFIG": "/k"}},
         "remote": {"url": format!("https://mcp.example/?key={}", secrets[4])},
     });
@@ -134,8 +134,14 @@ async fn import_makes_servers_that_are_admitted_and_prints_no_secret() -> Result
     assert_has(&format!("{:#}", absent.unwrap_err()), &["there is no namespace \"absent\""]);
 
     run("germline", &["plan", "-f", "-"], &yaml).await?;
-    let listed = tokio::process::Command::new("germline").args(["import", &file, "--output", "json"]).output().await?;
+    let listed = tokio::process::Command::new("germline")
+        .args(["import", &file, "--output", "json"])
+        .args(&arguments[5..])
+        .output()
+        .await?;
     assert_eq!(items(&serde_json::from_slice::<Value>(&listed.stdout)?["items"]).len(), 3);
+    let listed = String::from_utf8([listed.stdout, listed.stderr].concat())?;
+    assert!(!secrets.iter().any(|secret| listed.contains(secret)), "{listed}");
     let admitted: Value =
         serde_json::from_str(&run("kubectl", &["apply", "--dry-run=server", "-o", "json", "-f", "-"], &yaml).await?)?;
     let [notion, db, github] = items(&admitted["items"]) else { panic!("{admitted}") };
@@ -147,9 +153,11 @@ async fn import_makes_servers_that_are_admitted_and_prints_no_secret() -> Result
         db["spec"]["args"],
         json!(["postgres-mcp", "postgres://me:$(PASSWORD)@db.example/shop", "--api-key", "$(API_KEY)"])
     );
+    assert_eq!((&notion["spec"]["tools"], &notion["spec"]["timeout"]), (&json!([]), &json!("1.5s")));
     let sink = &db["spec"]["sinks"][0];
     assert_eq!(sink["endpoints"], json!([{"url": "https://replace-me.invalid"}, {"url": "tcp://db.example:5432"}]));
     assert_eq!([0, 1].map(|index| sink["credentials"][index]["delivery"] == "Plain"), [true, false]);
+    assert_eq!(sink["credentials"][1]["hosts"], json!(["replace-me.invalid"]));
     assert_eq!(
         (text(&github["spec"]["image"]), &github["spec"]["args"]),
         ("registry.example/github:1".into(), &json!(["stdio"]))

@@ -1,8 +1,7 @@
 //! `germline import`. No value that may be a secret is ever printed, even in an error.
 
-mod command;
+mod convert;
 mod packages;
-mod secrets;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -11,14 +10,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use self::command::Command;
-use self::secrets::Sorter;
+use self::convert::{Imported, convert, unique_name};
 use super::{Format, gateway, print, print_json, printable, read};
-
-/// Stands where the file does not say which host a secret is for.
-const UNKNOWN_HOST: &str = "https://replace-me.invalid";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -39,13 +34,6 @@ pub struct Options {
     cluster: gateway::Options,
 }
 
-struct Imported {
-    spec: Value,
-    secrets: secrets::Found,
-    /// What the user must still do.
-    notes: Vec<String>,
-}
-
 /// Fails if a server had to be left out.
 pub async fn run(options: Options) -> Result<ExitCode> {
     let file = options.file.display();
@@ -55,10 +43,10 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let (mut names, mut is_whole, mut items) = (BTreeSet::new(), true, Vec::new());
     for (title, server) in servers.with_context(|| format!("{file} has no mcpServers"))? {
         let name = unique_name(title, &mut names);
-        let Imported { spec, secrets, mut notes } = match convert(&options, &name, server).await {
-            Ok(imported) => imported,
+        let Imported { spec, secrets, mut notes, .. } = match convert(&document, title, server, &name) {
+            Ok(imported) => with_registry(&options, imported).await,
             Err(error) => {
-                eprintln!("{}", printable(&format!("skipped {title:?}: {error:#}")));
+                eprintln!("{}", printable(&format!("skipped {name:?}: {error:#}")));
                 is_whole = false;
                 continue;
             }
@@ -104,89 +92,21 @@ fn parse(text: &str) -> Result<Value> {
         .map_err(|error| anyhow!("see line {}, column {}", error.line_display(), error.column_display()))
 }
 
-fn unique_name(title: &str, taken: &mut BTreeSet<String>) -> String {
-    let words: Vec<_> = title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let stem: String = words.join("-").to_ascii_lowercase().chars().take(56).collect();
-    let stem = Some(stem.trim_end_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("server");
-    let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
-    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+/// Sends `npx` or `uvx` to its registry, and lets the germline reach that.
+async fn with_registry(options: &Options, mut imported: Imported) -> Imported {
+    let Some((program, own)) = imported.launcher.take() else { return imported };
+    match options.packages.source(&program, own).await {
+        Some(packages::Source { variable: (name, value), origins }) => {
+            let others = imported.spec["env"].as_array().cloned().unwrap_or_default();
+            imported.spec["env"] = [json!({"name": name, "value": value})].into_iter().chain(others).collect();
+            imported.download_from(origins);
+        }
+        None => imported.notes.push(format!("Add the package registry of {program} to startup.endpoints.")),
+    }
+    imported
 }
 
-async fn convert(options: &Options, name: &str, server: &Value) -> Result<Imported> {
-    if server["command"].is_null() && (server["url"].is_string() || server["serverUrl"].is_string()) {
-        bail!("it is a remote server, and Germline runs only local ones");
-    }
-    ensure!(server["disabled"] != true, "it is disabled");
-    let Command { image, program, args, mut env, mut notes } = Command::read(server)?;
-    let mut spec = Map::from_iter([("image".to_owned(), image.into())]);
-    let mut sorter = Sorter::new(env.iter().map(|(name, _)| name));
-    let registry = env
-        .extract_if(.., |(name, _)| packages::names_a_registry(program.as_deref(), name))
-        .last()
-        .and_then(|(_, url)| url);
-    let (mut env, args) = (sorter.env(env), sorter.args(args, program.as_deref() == Some("npx")));
-    if args.iter().filter(|word| !word.starts_with('-') && !word.contains("$(")).count() > 1 {
-        notes.push("A password that looks like any other word cannot be recognised; check args.".into());
-    }
-    if let Some(program) = &program {
-        spec.insert("command".into(), json!([program]));
-        match options.packages.source(program, registry).await {
-            Some(packages::Source { variable: (name, value), origins }) => {
-                env.insert(0, json!({"name": name, "value": value}));
-                spec.insert("startup".into(), json!({"endpoints": endpoints(origins)}));
-            }
-            None if matches!(&**program, "npx" | "uvx") => {
-                notes.push(format!("Add the package registry of {program} to startup.endpoints."))
-            }
-            None => {}
-        }
-    }
-    spec.extend(
-        [("args".into(), json!(args)), ("env".into(), json!(env))].into_iter().filter(|(_, list)| *list != json!([])),
-    );
-    if args.iter().any(|word| {
-        word.starts_with(['/', '~']) || word.starts_with("./") || word.contains("${") || word.contains(":\\")
-    }) {
-        notes.push("Paths of your machine do not exist in the cluster; declare them as files or volumes.".into());
-    }
-
-    let (secrets, mut urls) = (sorter.found, sorter.urls);
-    if !secrets.is_empty() || !urls.is_empty() {
-        if secrets.iter().any(|(key, _)| sorter.plain.contains(key)) {
-            notes.push("The server sees each Plain credential, as a protocol other than HTTP needs.".into());
-        }
-        let credential = |(key, _): &(String, _)| {
-            let mut credential = json!({"secretKeyRef": {"name": name, "key": key}, "env": key});
-            sorter.plain.contains(key).then(|| credential["delivery"] = "Plain".into());
-            credential
-        };
-        let has_placeholders = secrets.iter().any(|(key, _)| !sorter.plain.contains(key));
-        if urls.is_empty() || (has_placeholders && urls.iter().all(|url| url.starts_with("tcp:"))) {
-            notes.push(format!("Replace {UNKNOWN_HOST} with the API that the credentials are for."));
-            urls.insert(UNKNOWN_HOST.into());
-        } else if urls.iter().any(|url| {
-            ["//localhost", "//127.", "//[::1]", "//host.docker.internal"].iter().any(|host| url.contains(host))
-        }) {
-            notes.push("An endpoint is on your machine; name one that the cluster can reach.".into());
-        }
-        let mut sink = json!({"name": "api", "receives": ["all"], "endpoints": endpoints(urls)});
-        if !secrets.is_empty() {
-            sink["credentials"] = secrets.iter().map(credential).collect();
-            notes.push("Each value that is not plainly public became a credential; move those that are to env.".into());
-        }
-        spec.insert("sinks".into(), json!([sink]));
-    } else {
-        notes.push("It has no sink, so it reaches nothing; `germline call --suggest` shows what it tries to.".into());
-    }
-    ensure!(secrets.len() <= 8, "{} of its values may be secrets, and a sink has up to 8 credentials", secrets.len());
-    Ok(Imported { spec: spec.into(), secrets, notes })
-}
-
-fn endpoints(urls: BTreeSet<String>) -> Value {
-    urls.into_iter().map(|url| json!({"url": url})).collect()
-}
-
-async fn create(options: &Options, name: &str, secrets: &secrets::Found) -> Result<()> {
+async fn create(options: &Options, name: &str, secrets: &[(String, Option<String>)]) -> Result<()> {
     let client = options.cluster.client().await?;
     let namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
     let api = Api::<Secret>::namespaced(client.clone(), namespace);

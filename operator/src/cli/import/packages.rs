@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use germline_flow::Origin;
 use tokio::process::Command;
 
-use super::secrets::looks_random;
+use super::convert::looks_random;
 
 #[derive(clap::Args)]
 #[group(id = "packages")]
@@ -24,15 +24,8 @@ pub struct Source {
     pub origins: BTreeSet<String>,
 }
 
-pub fn names_a_registry(program: Option<&str>, variable: &str) -> bool {
-    matches!(
-        (program, &*variable.to_ascii_uppercase()),
-        (Some("npx"), "NPM_CONFIG_REGISTRY") | (Some("uvx"), "UV_DEFAULT_INDEX" | "UV_INDEX_URL")
-    )
-}
-
 impl Options {
-    /// `own` is the registry that the server's variables name.
+    /// `own` is the registry that the server's entry names.
     pub async fn source(&self, program: &str, own: Option<String>) -> Option<Source> {
         let (name, given, asked) = match program {
             "npx" => ("NPM_CONFIG_REGISTRY", &self.npm_registry, &["npm", "config", "get", "registry"][..]),
@@ -62,6 +55,7 @@ impl Options {
         let mut url = url::Url::parse(&text).ok().filter(|url| !looks_random(url.path()))?;
         url.set_username("").and(url.set_password(None)).ok()?;
         url.set_query(None);
+        url.set_fragment(None);
         let mut origins = BTreeSet::from([Origin::of(url.as_str())?.to_string()]);
         if program == "uvx" {
             // An index may keep its files on another host, which any of its pages shows.

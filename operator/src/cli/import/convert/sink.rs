@@ -1,0 +1,121 @@
+//! The sink of an imported server, in which each credential goes only to its own host.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::secrets::{Endpoint, Found, Kind, MAX_SECRETS, Owner, Secret};
+
+/// Stands where the file does not say which host a secret is for. No name under `.invalid` ever resolves.
+const UNKNOWN_HOST: &str = "replace-me.invalid";
+/// The broker refuses a shorter secret behind a placeholder, since it could not be told from a reply's own text.
+const MIN_PLACEHOLDER_BYTES: usize = 8;
+
+impl Endpoint {
+    fn is_tcp(&self) -> bool {
+        self.origin.starts_with("tcp:")
+    }
+}
+
+/// The one endpoint that the file shows a secret to be for.
+fn home<'a>(owner: &Owner, endpoints: &'a [Endpoint]) -> Option<&'a Endpoint> {
+    let is_own = |endpoint: &&Endpoint| match owner {
+        Owner::Unknown => false,
+        Owner::Origin(origin) => endpoint.origin == *origin,
+        // As in `TRACKER_TOKEN` and `--url https://api.tracker.example`.
+        Owner::Service(service) if endpoint.service.is_empty() && service.len() == 1 => {
+            endpoint.host.rsplit('.').nth(1) == Some(&service[0])
+        }
+        Owner::Service(service) => endpoint.service == *service,
+    };
+    let mut own = endpoints.iter().filter(is_own);
+    own.next().filter(|first| own.all(|other| other.origin == first.origin))
+}
+
+/// Forgets the value of a secret that can be delivered in no safe way.
+fn credential(server: &str, secret: &mut Secret, endpoints: &[Endpoint], notes: &mut Vec<String>) -> Value {
+    let (key, home) = (&secret.key, home(&secret.place.owner, endpoints));
+    let mut credential = json!({"secretKeyRef": {"name": server, "key": key}, "env": key});
+    let is_short = secret.value.as_ref().is_some_and(|value| value.trim().len() < MIN_PLACEHOLDER_BYTES);
+    // The server can send a Plain value to any host of its sink.
+    let is_alone = endpoints.iter().all(|other| other.is_tcp() || home.is_some_and(|home| home.origin == other.origin));
+    let is_plain = match secret.kind {
+        Kind::Setting => true,
+        _ if home.is_some_and(Endpoint::is_tcp) => true,
+        Kind::Signing => is_alone,
+        Kind::Password => is_short && is_alone,
+        Kind::Token => false,
+    };
+    if is_plain {
+        credential["delivery"] = "Plain".into();
+        return credential;
+    }
+    // `hosts` cannot tell two ports of one host apart.
+    let home = home.filter(|home| {
+        endpoints.iter().all(|other| other.is_tcp() || other.host != home.host || other.origin == home.origin)
+    });
+    credential["hosts"] = json!([home.map_or(UNKNOWN_HOST, |home| &home.host)]);
+    match &secret.place.inject {
+        Some((field, name)) if (*field, &*name.to_ascii_lowercase()) != ("header", "authorization") => {
+            credential["inject"] = json!({*field: name})
+        }
+        _ => {}
+    }
+    if home.is_none() {
+        notes.push(format!(
+            "{key} goes to no host. Put its API in place of {UNKNOWN_HOST}, in its hosts and in endpoints."
+        ));
+    }
+    if is_short {
+        secret.value = None;
+        notes.push(format!(
+            "The file's {key} is under {MIN_PLACEHOLDER_BYTES} bytes, too short for a placeholder. Store a longer one, or use delivery: Plain."
+        ));
+    } else if secret.kind == Kind::Signing {
+        notes.push(format!("{key} may need delivery: Plain, with which the server could send it to any endpoint."));
+    }
+    credential
+}
+
+/// `None` if the server needs no sink.
+pub fn sink(server: &str, found: &mut Found, notes: &mut Vec<String>) -> Result<Option<Value>> {
+    let Found { secrets, endpoints, has_other_hosts, .. } = found;
+    ensure!(
+        secrets.len() <= MAX_SECRETS,
+        "more than {MAX_SECRETS} of its values may be secrets, and a sink has no more credentials"
+    );
+    if *has_other_hosts {
+        notes.push("A value names a proxy, a registry or a host that cannot be told, which is no endpoint.".into());
+    }
+    if secrets.is_empty() && endpoints.is_empty() {
+        notes.push("It has no sink, so it reaches nothing; `germline call --suggest` shows what it tries to.".into());
+        return Ok(None);
+    }
+    let credentials: Vec<_> = secrets.iter_mut().map(|secret| credential(server, secret, endpoints, notes)).collect();
+    let mut origins: BTreeSet<_> = endpoints.iter().map(|endpoint| endpoint.origin.clone()).collect();
+    if credentials.iter().any(|credential| credential["hosts"][0] == UNKNOWN_HOST) {
+        origins.insert(format!("https://{UNKNOWN_HOST}"));
+    } else if origins.is_empty() {
+        notes.push(format!("A sink needs an endpoint; put what the server must reach in place of {UNKNOWN_HOST}."));
+        origins.insert(format!("https://{UNKNOWN_HOST}"));
+    }
+    ensure!(origins.len() <= 32, "it names more than 32 hosts");
+    let is_local =
+        |host: &str| ["localhost", "[::1]", "host.docker.internal"].contains(&host) || host.starts_with("127.");
+    if endpoints.iter().any(|endpoint| is_local(&endpoint.host)) {
+        notes.push("An endpoint is on your machine; name one that the cluster can reach.".into());
+    }
+    if credentials.iter().any(|credential| credential["delivery"] == "Plain") {
+        notes.push(
+            "The server sees each Plain value, and starts afresh for each call. Write out those that are public."
+                .into(),
+        );
+    }
+    let endpoints: Value = origins.into_iter().map(|url| json!({"url": url})).collect();
+    let mut sink = json!({"name": "api", "receives": ["all"], "endpoints": endpoints});
+    if !credentials.is_empty() {
+        sink["credentials"] = credentials.into();
+    }
+    Ok(Some(sink))
+}
