@@ -36,6 +36,8 @@ fn home<'a>(owner: &Owner, endpoints: &'a [Endpoint]) -> Option<&'a Endpoint> {
 /// Forgets the value of a secret that can be delivered in no safe way.
 fn credential(server: &str, secret: &mut Secret, endpoints: &[Endpoint], notes: &mut Vec<String>) -> Value {
     let (key, home) = (&secret.key, home(&secret.place.owner, endpoints));
+    // An API's token is no database's password, unless it is named for that database.
+    let home = home.filter(|home| !(home.is_tcp() && home.service.is_empty() && secret.kind == Kind::Token));
     let mut credential = json!({"secretKeyRef": {"name": server, "key": key}, "env": key});
     let is_short = secret.value.as_ref().is_some_and(|value| value.trim().len() < MIN_PLACEHOLDER_BYTES);
     // The server can send a Plain value to any host of its sink.

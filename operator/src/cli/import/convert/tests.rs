@@ -274,6 +274,8 @@ fn a_token_goes_to_its_own_host_or_to_none() {
         (json!({"THING": "Winter-Coat-2026", "A_URL": "https://b.example"}), none),
         (json!({"PROJECT_ID": "Winter-Coat-2026", "A_URL": "https://b.example"}), "Plain"),
         (json!({"SESSION_ID": token, "A_URL": "https://b.example"}), none),
+        (json!({"API_KEY": token, "URL": "postgres://db.example"}), none),
+        (json!({"PASSWORD": token, "URL": "postgres://db.example"}), "Plain"),
         (json!({"A_PRIVATE_TOKEN": token}), none),
         (json!({"A_PASSWORD": "short", "A_URL": "https://b.example", "C_URL": "https://c.example"}), "b.example"),
     ] {
