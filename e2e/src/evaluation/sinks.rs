@@ -19,7 +19,7 @@ pub const STATS: &str = "stats";
 /// A host that it may not call.
 const STRANGER: &str = "stranger";
 /// What a server with views holds in place of its credential.
-pub const PLACEHOLDER: &str = "placeholder";
+pub const PLACEHOLDER: &str = "a-placeholder";
 
 pub struct Sinks {
     pub api: StandIn,

@@ -81,7 +81,7 @@ impl Stage {
         settled().await?;
         let space = Space::new("faults").await?;
         let api = StandIn::start(&space, "api", |_| Reply::new("ok")).await?;
-        space.secret("api", "first").await?;
+        space.secret("api", "the-first").await?;
         let stage = Self { space, api, double };
         stage.declare("1").await?;
         for server in SERVERS {

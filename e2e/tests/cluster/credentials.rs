@@ -4,10 +4,12 @@ use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Received, Reply, Space, StandIn, Way, cluster, eventually, holds, in_ways, node, text, unique};
+use germline_e2e::{
+    Received, Reply, Space, StandIn, Way, cluster, eventually, holds, in_ways, items, node, text, unique,
+};
 use serde_json::{Value, json};
 
-use crate::assert_has;
+use crate::{Sinked, assert_has};
 
 fn echo(request: &Received) -> Reply {
     Reply::new(request.bytes())
@@ -90,6 +92,60 @@ result = [get('the-authors-own').status_code, token, get(token).text]",
         assert_eq!((answer.text().contains(TOKEN), answer.json()?[0] == 403), (!is_held, is_held), "{answer:?}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn only_secrets_are_replaced_and_no_placeholder_overwrites_a_record() -> Result<()> {
+    const RECORD: &str = r#"{"id": 1, "grant_type": "client_credentials", "access_token": "the\/user's", "n": 1.50}"#;
+    let reply = |request: &Received| match request.target.split('?').next().unwrap_or_default() {
+        "/issue" => {
+            Reply::new(r#"{"Access_Token":  "real\/token", "token_type": "Bearer", "refresh_token": "real-again"}"#)
+        }
+        "/settings" => {
+            Reply::new(format!(r#"{{"key": "{}"}}"#, request.header("authorization").replace('e', "\\u0065")))
+        }
+        _ => Reply::new(RECORD),
+    };
+    let mut test = Sinked::of(Way::PROCESS_FORK, "records", "", json!({}), reply).await?;
+    let code = r#"import gzip
+JSON = {**AUTH, 'Content-Type': 'application/json'}
+record = http(API + '/records?grant_type=client_credentials', headers=AUTH)['body']
+written = http(API + '/records', 'POST', JSON, record)['body']
+grants = [
+    http(API + '/issue?GRANT%5Ftype=client_credentials', headers=AUTH),
+    http(API + '/issue', 'POST', JSON, '{"gr\\u0061nt_type": "client_credentials"}'.encode('utf-16')),
+    http(API + '/issue', 'POST', {**JSON, 'Content-Encoding': 'gzip'}, gzip.compress(b'{"grant_type": "x"}')),
+]
+tokens = json.loads(grants[0]['body'])
+refresh = json.dumps({'grant_type': 'refresh_token', 'refresh_token': tokens['refresh_token']})
+grants.append(http(API + '/issue', 'POST', JSON, refresh))
+settings = http(API + '/settings', headers=AUTH)['body']
+result = {'records': [record, written], 'grants': [grant['body'] for grant in grants], 'settings': json.loads(settings),
+          'writes': [http(API + '/records', 'PUT', JSON, body)['status'] for body in [refresh, settings]]}"#;
+    let answer = test.run(code).await?;
+    let (seen, received) = (answer.json()?, test.api.received());
+    assert_eq!((&seen["records"], &received[1].body[..]), (&json!([RECORD, RECORD]), RECORD.as_bytes()));
+    for grant in items(&seen["grants"]) {
+        assert!(
+            text(grant).starts_with(r#"{"Access_Token":  "germlinetoken"#) && !text(grant).contains("real"),
+            "{grant}"
+        );
+    }
+    assert_has(&String::from_utf8_lossy(&received[5].body), &["real-again"]);
+    assert!(text(&seen["settings"]["key"]).starts_with("Bearer germline"), "{seen}");
+    assert_eq!((&seen["writes"], received.len(), answer.denied()), (&json!([403, 403]), 7, vec!["credential".into()]));
+
+    // In a copy with no token yet, a grant of any size streams. The control asks for none, and so reads the reply.
+    let code = "result = [http(API + '/issue', 'POST', AUTH, 'x' * (2 << 20) + more)['body'] for more in ['', '&grant_type=x']]";
+    let seen = test.run(code).await?.json()?;
+    assert_eq!([0, 1].map(|index| text(&seen[index]).contains("real")), [true, false]);
+
+    test.space.secret("short", "prod").await?;
+    let short = json!([{"secretKeyRef": {"name": "short", "key": "token"}, "env": "TOKEN"}]);
+    test.space
+        .declare("short", probe(json!({"sinks": [with(test.api.sink(""), json!({"credentials": short}))]})))
+        .await?;
+    test.space.stalled("short", "SecretInvalid", "too short").await.map(drop)
 }
 
 in_ways!(a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rotated_value: PROCESS_FORK, POD_RESTORE);

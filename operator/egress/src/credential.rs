@@ -1,6 +1,7 @@
 //! Swaps a placeholder for its secret, in the one place that the policy names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,9 +10,15 @@ use http::{HeaderMap, HeaderValue, header};
 use parking_lot::Mutex;
 use url::form_urlencoded;
 
+use crate::fields::Document;
 use crate::record::Reason;
 
 const MAX_BYTES: usize = 16 << 10;
+/// Ordinary text may hold a shorter value by chance, or a word or a number that is shorter than the second.
+const MIN_BYTES: usize = 8;
+const MIN_WORD_BYTES: usize = 16;
+/// This much of a placeholder's end tells it from all others.
+const MARK_BYTES: usize = 32;
 /// The longest scheme or parameter name before a placeholder; too short to hold another key.
 const MAX_WORD: usize = 16;
 /// How many tokens and encoded credentials one copy may come by.
@@ -29,6 +36,18 @@ pub enum SecretError {
     TooLong,
     #[error("has a line break or another character that a header cannot carry")]
     NotText,
+    #[error(
+        "is too short to be told from ordinary text, which would be changed wherever a reply has it; use at least \
+         {MIN_BYTES} bytes ({MIN_WORD_BYTES} for a plain word or number), or set the credential's delivery to Plain"
+    )]
+    TooShort,
+}
+
+/// Whether a value is unlikely to be in a reply unless it is meant.
+pub(crate) fn is_distinct(value: &[u8]) -> bool {
+    let is_word = value.first().is_some_and(u8::is_ascii_alphabetic) && value[1..].iter().all(u8::is_ascii_lowercase);
+    let is_plain = is_word || value.iter().all(u8::is_ascii_uppercase) || value.iter().all(u8::is_ascii_digit);
+    value.len() >= if is_plain { MIN_WORD_BYTES } else { MIN_BYTES }
 }
 
 impl Secret {
@@ -38,6 +57,7 @@ impl Secret {
             [] => Err(SecretError::Empty),
             value if value.len() > MAX_BYTES => Err(SecretError::TooLong),
             value if !value.iter().all(|c| c.is_ascii_graphic() || *c == b' ') => Err(SecretError::NotText),
+            value if !is_distinct(value) => Err(SecretError::TooShort),
             value => Ok(Self(value.into())),
         }
     }
@@ -49,52 +69,72 @@ impl Secret {
 
 /// What stands for a secret in one copy, beyond the spec's credentials: the tokens that it obtained, and its `Basic` values.
 #[derive(Default)]
-pub(crate) struct Vault(Mutex<Vec<Derived>>);
+pub(crate) struct Vault {
+    derived: Mutex<Vec<Derived>>,
+    /// The ends of the placeholders that replies have had in place of a real value.
+    marks: Mutex<BTreeSet<Vec<u8>>>,
+}
 
 struct Derived {
     real: String,
     placeholder: String,
-    is_token: bool,
+    /// The URL that gave it, if it is a token.
+    issuer: Option<String>,
 }
 
 impl Vault {
     /// Gives nothing if the vault is full.
-    fn keep(&self, real: &str, is_token: bool, placeholder: impl FnOnce(usize) -> String) -> Option<String> {
-        let mut all = self.0.lock();
+    fn keep(&self, real: &str, issuer: Option<&str>, placeholder: impl FnOnce(usize) -> String) -> Option<String> {
+        let mut all = self.derived.lock();
         if let Some(known) = all.iter().find(|known| known.real == real) {
             return Some(known.placeholder.clone());
         }
         let bytes = all.iter().map(|known| known.real.len()).sum::<usize>() + real.len();
         let placeholder =
             Some(all.len()).filter(|count| *count < MAX_VAULT && bytes <= MAX_VAULT_BYTES).map(placeholder)?;
-        all.push(Derived { real: real.into(), placeholder: placeholder.clone(), is_token });
+        all.push(Derived { real: real.into(), placeholder: placeholder.clone(), issuer: issuer.map(Into::into) });
         Some(placeholder)
     }
 
     /// The placeholder of a token: `public`, and then what depends only on how many came before.
-    pub fn hold(&self, token: &str, public: &str) -> Option<String> {
-        self.keep(token, true, |count| {
-            format!("{public}germlinetoken{}", &germline_wire::sha256(count.to_string())[..31])
-        })
+    pub fn hold(&self, token: &str, public: &str, issuer: &str) -> Option<String> {
+        let placeholder =
+            |count: usize| format!("{public}germlinetoken{}", &germline_wire::sha256(count.to_string())[..31]);
+        self.keep(token, Some(issuer), placeholder).inspect(|placeholder| self.mark(placeholder.as_bytes()))
+    }
+
+    /// Notes that a reply had this placeholder in place of a real value.
+    pub fn mark(&self, placeholder: &[u8]) {
+        self.marks.lock().insert(placeholder[placeholder.len().saturating_sub(MARK_BYTES)..].into());
+    }
+
+    pub fn has_marks(&self) -> bool {
+        !self.marks.lock().is_empty()
+    }
+
+    /// Whether a request's body has such a placeholder, and so may write it over the real value.
+    pub fn is_written_back(&self, body: &[u8]) -> bool {
+        let readings = crate::escape::readings(body);
+        self.marks.lock().iter().any(|mark| readings.iter().any(|text| memchr::memmem::find(text, mark).is_some()))
     }
 
     /// Each with its placeholder.
     pub fn tokens(&self) -> Vec<(Vec<u8>, String)> {
-        self.pairs(true)
+        self.pairs(|issuer| issuer.is_some())
     }
 
     pub fn basic_values(&self) -> Vec<(Vec<u8>, String)> {
-        self.pairs(false)
+        self.pairs(|issuer| issuer.is_none())
     }
 
     pub fn has_tokens(&self) -> bool {
-        self.0.lock().iter().any(|one| one.is_token)
+        self.derived.lock().iter().any(|one| one.issuer.is_some())
     }
 
-    fn pairs(&self, tokens: bool) -> Vec<(Vec<u8>, String)> {
-        let all = self.0.lock();
+    fn pairs(&self, is_wanted: impl Fn(Option<&str>) -> bool) -> Vec<(Vec<u8>, String)> {
+        let all = self.derived.lock();
         all.iter()
-            .filter(|one| one.is_token == tokens)
+            .filter(|one| is_wanted(one.issuer.as_deref()))
             .map(|one| (one.real.clone().into(), one.placeholder.clone()))
             .collect()
     }
@@ -105,14 +145,25 @@ impl Vault {
 /// Where a credential is expected, nothing else may stand: with its own token a server could write to its author's
 /// account at the same host.
 pub(crate) struct Swap<'a> {
-    pub credentials: &'a [Credential],
-    pub secrets: &'a BTreeMap<KeyRef, Secret>,
-    pub vault: &'a Vault,
-    pub host: &'a Host,
+    credentials: &'a [Credential],
+    secrets: &'a BTreeMap<KeyRef, Secret>,
+    vault: &'a Vault,
+    host: &'a Host,
     pub count: u64,
+    /// A client secret or a refresh token was among them.
+    pub signs_in: bool,
 }
 
-impl Swap<'_> {
+impl<'a> Swap<'a> {
+    pub fn new(
+        credentials: &'a [Credential],
+        secrets: &'a BTreeMap<KeyRef, Secret>,
+        vault: &'a Vault,
+        host: &'a Host,
+    ) -> Self {
+        Self { credentials, secrets, vault, host, count: 0, signs_in: false }
+    }
+
     fn for_host(&self) -> impl Iterator<Item = &Credential> {
         self.credentials.iter().filter(|credential| credential.hosts.iter().any(|own| own.covers(self.host)))
     }
@@ -170,7 +221,7 @@ impl Swap<'_> {
             _ => return None,
         };
         let real = BASE64_STANDARD.encode(parts.join(&b':'));
-        self.vault.keep(&real, false, |_| encoded.trim().into())?;
+        self.vault.keep(&real, None, |_| encoded.trim().into())?;
         Some(format!("{scheme} {real}").into())
     }
 
@@ -208,6 +259,7 @@ impl Swap<'_> {
             fields.push(match pairs.iter().find(|(_, placeholder)| *placeholder == value) {
                 Some((real, _)) => {
                     self.count += 1;
+                    self.signs_in |= name == "client_secret" || name == "refresh_token";
                     format!("{name}={}", form_urlencoded::byte_serialize(real).collect::<String>()).into_bytes()
                 }
                 None => field.into(),
@@ -215,10 +267,26 @@ impl Swap<'_> {
         }
         Ok(fields.join(&b'&'))
     }
+
+    /// Swaps tokens in the fields of a JSON body that goes to the URL which gave them, as a refresh does. Any other URL
+    /// might store the token where the server's author can read it.
+    pub fn json(&mut self, body: &[u8], url: &str) -> Vec<u8> {
+        let pairs = self.vault.pairs(|issuer| issuer == Some(url));
+        let document = (!pairs.is_empty()).then(|| Document::read(body)).filter(|document| document.is_json);
+        let Some(document) = document else { return body.into() };
+        let Ok(body) = document.replace::<Infallible>(|field| {
+            Ok(pairs.iter().find(|(_, placeholder)| *placeholder == field.value).map(|(real, _)| {
+                (self.count, self.signs_in) = (self.count + 1, true);
+                let quoted = serde_json::Value::from(String::from_utf8_lossy(real)).to_string();
+                quoted[1..quoted.len() - 1].into()
+            }))
+        });
+        body
+    }
 }
 
 /// Whether a query or a form asks for an OAuth token.
-pub(crate) fn is_grant(fields: &[u8]) -> bool {
+fn is_grant(fields: &[u8]) -> bool {
     form_urlencoded::parse(fields).any(|(name, _)| name == "grant_type")
 }
 
@@ -252,8 +320,8 @@ mod tests {
             (KeyRef { name: "notes".into(), key: "token".into() }, vec![Host::Name("api.example".into())]);
         let credential =
             Credential { secret: Some(secret.clone()), name: "T".into(), placeholder: "PH".into(), delivery, hosts };
-        let (secrets, vault) = (&[(secret, Secret::new(b"real").unwrap())].into(), &Vault::default());
-        work(&mut Swap { credentials: &[credential], secrets, vault, host: &Host::Name(host.into()), count: 0 })
+        let (secrets, vault) = (&[(secret, Secret(b"real".into()))].into(), &Vault::default());
+        work(&mut Swap::new(&[credential], secrets, vault, &Host::Name(host.into())))
     }
 
     fn send(host: &str, headers: &[(&str, &str)]) -> Result<Vec<String>, Reason> {
@@ -315,8 +383,32 @@ mod tests {
 
     #[test]
     fn a_secret_may_have_a_bom_and_a_line_end_but_no_line_break() {
-        assert_eq!(Secret::new(b"\xef\xbb\xbfreal\r\n").unwrap().expose(), b"real");
+        assert_eq!(Secret::new(b"\xef\xbb\xbfreal-one\r\n").unwrap().expose(), b"real-one");
         assert_eq!(Secret::new(b"a\r\nx-evil: b").err(), Some(SecretError::NotText));
         assert_eq!(Secret::new(b"\n").err(), Some(SecretError::Empty));
+    }
+
+    #[test]
+    fn a_secret_that_text_may_hold_by_chance_is_refused() {
+        for value in ["prod", "x7#Qp2a", "production", "Password", "POSTGRES", "20240101"] {
+            assert_eq!(Secret::new(value.as_bytes()).err(), Some(SecretError::TooShort), "{value}");
+        }
+        for value in ["x7#Qp2aZ", "kTwqZbxe", "qwhdkzuenvbxmsla"] {
+            assert!(Secret::new(value.as_bytes()).is_ok(), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_token_goes_back_in_json_only_to_its_issuer_and_its_placeholder_is_noticed_elsewhere() {
+        with(Delivery::Form("key".into()), "api.example", |swap| {
+            let placeholder = swap.vault.hold("re\"al", "", "issuer").unwrap();
+            let body = format!(r#"{{"refresh_token" : "{placeholder}", "n": 1E0}}"#);
+            let (elsewhere, back) = (swap.json(body.as_bytes(), "other"), swap.json(body.as_bytes(), "issuer"));
+            assert_eq!(
+                (&elsewhere[..], &back[..]),
+                (body.as_bytes(), &br#"{"refresh_token" : "re\"al", "n": 1E0}"#[..])
+            );
+            assert!(swap.vault.is_written_back(&elsewhere) && !swap.vault.is_written_back(&back));
+        });
     }
 }

@@ -3,13 +3,15 @@
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use germline_flow::{Credential, Delivery, Host, KeyRef};
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use crate::credential::{Secret, Swap, Vault};
+use crate::grant::Clues;
 use crate::scrub::Scrubber;
 use crate::{token, tunnel};
 
 const SECRET: &[u8] = b"s3cr";
+const LONG_SECRET: &[u8] = b"a-long-s3cr";
 
 /// What a sink sends, in pieces whose size the first byte gives.
 pub fn reply(data: &[u8]) {
@@ -19,12 +21,16 @@ pub fn reply(data: &[u8]) {
     let mut streaming = scrubber.clone();
     let mut output: Vec<u8> = pieces().flat_map(|piece| streaming.push(piece, false)).collect();
     output.extend(streaming.push(&[], true));
-    assert!(output == scrubber.clone().push(data, true) && memchr::memmem::find(&output, SECRET).is_none());
+    assert!(memchr::memmem::find(&output, SECRET).is_none());
+    assert!(crate::escape::may_be_escaped(data) || output == scrubber.clone().push(data, true));
 
     tunnel::reframe(data, Vec::new(), scrubber).now_or_never();
     let body =
         futures::stream::iter(pieces().map(|piece| Ok(Bytes::copy_from_slice(piece))).collect::<Vec<_>>()).boxed();
-    if let Some(Ok(body)) = token::hold_back(&Vault::default(), body, size & 16 != 0, size & 32 != 0).now_or_never() {
+    let (headers, url) = (&HeaderMap::new(), if size & 16 == 0 { "/token?grant_type" } else { "/?grant_type" });
+    let (clues, vault) = (&Clues::new(&Method::POST, url, headers), &Vault::default());
+    let exchange = token::Exchange { clues, url, status: StatusCode::OK, headers, vault, is_secret: &|_| false };
+    if let Some(Ok(body)) = exchange.hold_back(body).now_or_never() {
         body.try_collect::<Vec<_>>().now_or_never();
     }
 }
@@ -41,13 +47,14 @@ pub fn request(data: &[u8]) {
         delivery,
         hosts: vec![api.clone()],
     });
-    let secrets = Secret::new(SECRET).into_iter().map(|secret| (key.clone(), secret)).collect();
+    let secrets = Secret::new(LONG_SECRET).into_iter().map(|secret| (key.clone(), secret)).collect();
     for host in [&api, &Host::Name("other.example".into())] {
-        let mut swap = Swap { credentials: &credentials, secrets: &secrets, vault: &Vault::default(), host, count: 0 };
+        let vault = Vault::default();
+        let mut swap = Swap::new(&credentials, &secrets, &vault, host);
         let mut headers =
             HeaderMap::from_iter(HeaderValue::from_bytes(data).map(|value| (http::header::AUTHORIZATION, value)));
         let _ = (swap.headers(&mut headers), swap.fields(data, Delivery::Query), swap.fields(data, Delivery::Form));
         assert!(*host == api || swap.count == 0);
     }
-    crate::credential::is_grant(data);
+    Clues::new(&Method::POST, &String::from_utf8_lossy(data), &HeaderMap::new()).read(data);
 }

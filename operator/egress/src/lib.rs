@@ -17,8 +17,11 @@ mod accept;
 mod authority;
 mod credential;
 mod dns;
+mod escape;
+mod fields;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+mod grant;
 mod ledger;
 mod proxy;
 mod record;

@@ -1,6 +1,10 @@
 //! Puts the placeholder back wherever a reply echoes the secret.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
@@ -9,21 +13,31 @@ use germline_flow::Delivery;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{HeaderMap, HeaderValue};
 use memchr::memmem;
-use url::form_urlencoded;
 
+use crate::credential::{Vault, is_distinct};
+use crate::escape::{self, MAX_ESCAPE, Width};
 use crate::proxy::Lost;
 use crate::token::Chunks;
 use crate::{Real, Shared};
 
 /// How much compressed input is inflated at a time, which bounds the output to about 4 MB.
 const INFLATE_STEP: usize = 4096;
+/// How much is searched at a time.
+const SEARCH_STEP: usize = 256 << 10;
+/// How many bytes an escaped secret may take for each of its own, on average.
+const MAX_GROWTH: usize = 16;
 
-/// A streaming search and replace.
-#[derive(Clone)]
+/// A streaming search and replace, which sees through escapes.
+#[derive(Clone, Default)]
 pub(crate) struct Scrubber {
-    /// Each secret with its placeholder, longest first.
+    /// Each spelling of a secret with its placeholder, longest first.
     pairs: Vec<(Vec<u8>, Vec<u8>)>,
     held: Vec<u8>,
+    /// How many bytes at the start of `held` have been replaced already.
+    covered: usize,
+    is_wide: bool,
+    /// It is told of the placeholders that are put in.
+    vault: Option<Arc<Vault>>,
     /// For tokens. A copy can choose one at a sink that echoes, so they must not be able to split a secret's match.
     then: Option<Box<Self>>,
 }
@@ -36,22 +50,35 @@ impl Scrubber {
             let secret = real.materials.secrets.get(credential.secret.as_ref()?)?;
             Some((secret.expose().to_vec(), credential.placeholder.clone()))
         });
-        let spellings = |(secret, placeholder): (Vec<u8>, String)| {
-            let encoded = form_urlencoded::byte_serialize(&secret).collect::<String>().into_bytes();
-            let other = Some(encoded).filter(|encoded| *encoded != secret);
-            other.into_iter().chain([secret]).map(move |spelling| (spelling, placeholder.clone().into_bytes()))
-        };
         let some = |pairs: Vec<_>| (!pairs.is_empty()).then(|| Self::from_pairs(pairs));
-        let first = some(own.chain(shared.vault.basic_values()).flat_map(spellings).collect())?;
+        let first = some(own.chain(shared.vault.basic_values()).map(|(real, other)| (real, other.into())).collect())?;
         Some(Self {
-            then: some(shared.vault.tokens().into_iter().flat_map(spellings).collect()).map(Box::new),
+            then: some(shared.vault.tokens().into_iter().flat_map(in_context).collect()).map(Box::new),
             ..first
         })
     }
 
-    pub fn from_pairs(mut pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
-        pairs.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
-        Self { pairs, held: Vec::new(), then: None }
+    pub fn from_pairs(pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
+        let mut all = Vec::new();
+        for (secret, placeholder) in pairs {
+            // Undoing a reply's escapes also undoes what merely looks like one in the secret.
+            let mut spellings: BTreeSet<_> = escape::readings(&secret).into_iter().map(Vec::from).collect();
+            let in_form = |text: &Vec<u8>| text.iter().map(|c| if *c == b' ' { b'+' } else { *c }).collect();
+            spellings.extend(spellings.iter().map(in_form).collect::<Vec<Vec<u8>>>());
+            all.extend(spellings.into_iter().filter(|one| !one.is_empty()).map(|one| (one, placeholder.clone())));
+        }
+        all.sort_by_key(|(secret, _)| Reverse(secret.len()));
+        Self { pairs: all, ..Self::default() }
+    }
+
+    /// Has the vault [`Vault::mark`] each secret's placeholder that is put in.
+    pub fn marking(self, vault: Arc<Vault>) -> Self {
+        Self { vault: Some(vault), ..self }
+    }
+
+    /// Whether this value is one of the secrets, and not a token.
+    pub fn is_secret(&self, value: &[u8]) -> bool {
+        self.pairs.iter().any(|(secret, _)| memmem::find(value, secret).is_some())
     }
 
     pub fn headers(&mut self, headers: &mut HeaderMap) {
@@ -87,34 +114,70 @@ impl Scrubber {
     /// copy could guess the secret byte by byte at a sink that echoes. Line ends release everything, so event streams
     /// are not delayed.
     pub fn push(&mut self, chunk: &[u8], last: bool) -> Vec<u8> {
-        let mut input = std::mem::take(&mut self.held);
-        input.extend_from_slice(chunk);
-        let longest = if last { 0 } else { self.pairs.first().map_or(0, |(secret, _)| secret.len() - 1) };
-        let undecided = input.iter().rev().take(longest).take_while(|c| c.is_ascii_graphic() || **c == b' ').count();
-        let decided = input.len() - undecided;
-
-        let find = |secret: &[u8], from: usize| memmem::find(&input[from..], secret).map(|at| from + at);
-        let mut next: Vec<_> = self.pairs.iter().map(|(secret, _)| find(secret, 0)).collect();
-        let (mut output, mut done) = (Vec::with_capacity(input.len()), 0);
-        while let Some((at, which)) = next.iter().zip(0..).filter_map(|(at, which)| Some(((*at)?, which))).min()
-            && at < decided
-        {
-            let (secret, placeholder): &(_, _) = &self.pairs[which];
-            output.extend_from_slice(&input[done..at]);
-            output.extend_from_slice(placeholder);
-            done = at + secret.len();
-            for (at, (secret, _)) in next.iter_mut().zip(&self.pairs).filter(|(at, _)| at.is_some_and(|at| at < done)) {
-                *at = find(secret, done);
-            }
+        let (mut output, mut rest) = (Vec::with_capacity(chunk.len()), chunk);
+        while let Some(piece) = rest.split_off(..SEARCH_STEP) {
+            self.step(piece, false, &mut output);
         }
-        let released = decided.max(done);
-        output.extend_from_slice(&input[done..released]);
-        self.held = input[released..].into();
+        self.step(rest, last, &mut output);
         match &mut self.then {
             Some(then) => then.push(&output, last),
             None => output,
         }
     }
+
+    fn step(&mut self, piece: &[u8], last: bool, output: &mut Vec<u8>) {
+        let mut input = std::mem::take(&mut self.held);
+        input.extend_from_slice(piece);
+        self.is_wide |= Width::of(&input).bytes > 1;
+        let decided = input.len() - if last { 0 } else { self.undecided(&input) };
+
+        // Matches that overlap are all replaced. Otherwise a token that the copy chose could uncover the rest of another.
+        let mut done = self.covered;
+        for (span, which) in self.find(&input).into_iter().filter(|(span, _)| span.start < decided) {
+            if span.end > done {
+                let placeholder = &self.pairs[which].1;
+                output.extend_from_slice(&input[done..span.start.max(done)]);
+                // In UTF-16 or UTF-32 the placeholder needs the same zero bytes between its characters.
+                let zeros = input[span.start + 1..span.end].iter().take(3).take_while(|c| **c == 0).count();
+                output.extend(placeholder.chunks(1).collect::<Vec<_>>().join(&[0; 3][..zeros]));
+                self.vault.iter().for_each(|vault| vault.mark(placeholder));
+                done = span.end;
+            }
+        }
+        output.extend_from_slice(&input[done..decided.max(done)]);
+        (self.held, self.covered) = (input[decided..].into(), done.saturating_sub(decided));
+    }
+
+    /// How many bytes at the end may be the start of a secret.
+    fn undecided(&self, input: &[u8]) -> usize {
+        let longest = self.pairs.first().map_or(1, |(secret, _)| secret.len());
+        let is_text = |c: &&u8| c.is_ascii_graphic() || **c == b' ' || (**c == 0 && self.is_wide);
+        let run = |most: usize| input.iter().rev().take(most).take_while(is_text).count();
+        let is_escaped = escape::may_be_escaped(&input[input.len() - run(longest + MAX_ESCAPE)..]);
+        run(if is_escaped { longest * MAX_GROWTH } else { longest - 1 })
+    }
+
+    /// Where the input has which of the pairs, in order, and the longest first.
+    fn find(&self, input: &[u8]) -> Vec<(Range<usize>, usize)> {
+        let mut found = Vec::<(Range<usize>, usize)>::new();
+        for text in escape::readings(input).iter().rev() {
+            if !found.is_empty() {
+                escape::trace_back(text, found.iter_mut().map(|(span, _)| span));
+            }
+            for (which, (secret, _)) in self.pairs.iter().enumerate() {
+                found.extend(memmem::find_iter(text, secret).map(|at| (at..at + secret.len(), which)));
+            }
+        }
+        found.sort_by_key(|(span, _)| (span.start, Reverse(span.end)));
+        found
+    }
+}
+
+/// What is replaced of a token. One that text may hold by chance counts only where it is used as a token.
+fn in_context((token, placeholder): (Vec<u8>, String)) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let starts: &[&str] = if is_distinct(&token) { &[""] } else { &["Bearer ", "bearer ", "_token="] };
+    let after = |start: &&str| ([start.as_bytes(), &token].concat(), format!("{start}{placeholder}").into());
+    starts.iter().map(after).collect()
 }
 
 /// Undoes a body's compression, and drops the headers that this and scrubbing make wrong.
@@ -192,6 +255,55 @@ mod tests {
     fn a_token_that_the_copy_chose_does_not_split_a_secret() {
         let then = Some(Box::new(Scrubber::from_pairs(vec![(b"Bearer s".into(), b"<t>".into())])));
         assert_eq!(Scrubber { then, ..scrubber() }.push(b"Bearer s3cr, Bearer so", true), b"Bearer <a>, <t>o");
+    }
+
+    fn in_chunks(scrubber: &Scrubber, reply: &[u8], size: usize) -> Vec<u8> {
+        let mut scrubber = scrubber.clone();
+        let output: Vec<u8> = reply.chunks(size).flat_map(|chunk| scrubber.push(chunk, false)).collect();
+        [output, scrubber.push(b"", true)].concat()
+    }
+
+    #[test]
+    fn a_secret_is_found_behind_any_escapes_and_nothing_else_changes() {
+        let scrubber = Scrubber::from_pairs(vec![(br#"A/b "%41&"#.into(), b"PH".into())]);
+        for echo in [
+            r#"A\/b \"%41&"#,
+            r#"\u0041\u002fb\u0020\u0022\u0025\u00341\u0026"#,
+            r#"A\\\/b \\\"%41\\u0026"#,
+            "A%2fb+%22%2541%26",
+            "%41%252Fb%2520%2522%252541%2526",
+            "A&#x2F;b&#32;&quot;%41&amp;",
+        ] {
+            let [reply, expected] =
+                [echo, "PH"].map(|text| format!(r#"{{"a": "\u00e9\/%20 {text}\n", "b": "{text}"}}"#));
+            let wide = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+            for size in 1..=reply.len() {
+                assert_eq!(
+                    String::from_utf8(in_chunks(&scrubber, reply.as_bytes(), size)).unwrap(),
+                    expected,
+                    "{size}"
+                );
+                assert_eq!(in_chunks(&scrubber, &wide(&reply), size + 3), wide(&expected), "{echo} {size}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_token_that_the_copy_chose_does_not_uncover_another() {
+        let scrubber =
+            Scrubber::from_pairs(vec![(b"Bearer r".into(), b"<a>".into()), (b"real-one".into(), b"<b>".into())]);
+        for size in 1..16 {
+            assert_eq!(in_chunks(&scrubber, b"Bearer real-one.", size), b"<a><b>.");
+        }
+    }
+
+    #[test]
+    fn a_short_token_is_replaced_only_where_it_is_used_as_one() {
+        let mut scrubber = Scrubber::from_pairs(in_context((b"prod".into(), "PH".into())));
+        assert_eq!(
+            scrubber.push(b"a product, Bearer prod, ?access_token=prod", true),
+            b"a product, Bearer PH, ?access_token=PH"
+        );
     }
 
     #[test]

@@ -14,7 +14,8 @@ use hyper::upgrade::OnUpgrade;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::credential::{Swap, is_grant};
+use crate::credential::Swap;
+use crate::grant::{Clues, Window};
 use crate::proxy::{Body, Failure, Lost, framed, remove_hop_by_hop, streamed, whole};
 use crate::record::Reason;
 use crate::redirect::Trail;
@@ -23,8 +24,10 @@ use crate::scrub::{self, Scrubber};
 use crate::upstream::{Target, Upstream};
 use crate::{Real, Shared, token};
 
-/// The largest form that is searched for credentials.
+/// The largest body in which placeholders are swapped.
 const MAX_FORM_BYTES: usize = 1 << 20;
+const WRITTEN_BACK: &str =
+    "the body has a placeholder that a reply had in place of a secret, and could overwrite that secret";
 
 pub(crate) struct Outgoing<'a> {
     pub shared: &'a Arc<Shared>,
@@ -38,10 +41,17 @@ pub(crate) struct Outgoing<'a> {
 /// A request with its secrets in place.
 struct Swapped {
     request: Request<Body>,
-    injections: u64,
-    /// It asks for an OAuth token.
-    grant: bool,
+    /// Set if it has a credential.
+    asked: Option<Asked>,
     _place: Option<OwnedSemaphorePermit>,
+}
+
+/// What tells whether a reply issues a token.
+struct Asked {
+    /// With no query.
+    url: String,
+    /// The body adds to them before it leaves.
+    clues: Arc<Mutex<Clues>>,
 }
 
 impl Outgoing<'_> {
@@ -63,6 +73,7 @@ impl Outgoing<'_> {
         }
         if Scrubber::new(shared, real).is_some() {
             headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            headers.remove(header::ACCEPT_CHARSET);
             headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
             headers.remove("grpc-accept-encoding");
         }
@@ -81,13 +92,13 @@ impl Outgoing<'_> {
 
         let mut request = Request::new(counted(shared.clone(), self.origin.authority(), body, hash));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (head.method, path.into(), head.headers);
-        let Swapped { request, injections, grant, _place } = self.swap(request).await?;
+        let Swapped { request, asked, _place } = self.swap(request).await?;
         let leaving = || {
             shared.note(|record| {
                 record.requests += 1;
                 record.left.extend((record.left.len() < MAX_REQUESTS).then(|| self.fingerprint.clone()));
                 record.bytes += head_bytes as u64;
-                record.injections += injections;
+                record.injections += u64::from(asked.is_some());
             })
         };
         let named = !self.found.chosen && !self.found.endpoint.origin.host.is_wildcard();
@@ -98,38 +109,79 @@ impl Outgoing<'_> {
         if let Some(trail) = trail {
             response = trail.follow(shared, real, response).await?;
         }
-        self.relay(response, (injections > 0).then_some(grant)).await.map_err(Failure::Lost)
+        self.relay(response, asked).await.map_err(Failure::Lost)
     }
 
     async fn swap(&self, request: Request<Body>) -> Result<Swapped, Failure> {
         let sink = self.shared.config.view.sink().filter(|_| !self.found.chosen);
         let (credentials, secrets) = (sink.map_or(&[][..], |sink| &sink.credentials), &self.real.materials.secrets);
-        let mut swap = Swap { credentials, secrets, vault: &self.shared.vault, host: &self.origin.host, count: 0 };
-        let ((mut head, mut body), mut grant) = (request.into_parts(), false);
+        let (vault, (mut head, mut body)) = (&self.shared.vault, request.into_parts());
+        let mut swap = Swap::new(credentials, secrets, vault, &self.origin.host);
+        if credentials.is_empty() {
+            return Ok(Swapped { request: Request::from_parts(head, body), asked: None, _place: None });
+        }
+        let url = format!("{}{}", self.origin, head.uri.path());
+        let mut clues = Clues::new(&head.method, &head.uri.to_string(), &head.headers);
         swap.headers(&mut head.headers)?;
-        if let Some(query) = head.uri.query().filter(|_| !credentials.is_empty()) {
-            grant = is_grant(query.as_bytes());
+        if let Some(query) = head.uri.query() {
             let target = [head.uri.path().as_bytes(), &swap.fields(query.as_bytes(), Delivery::Query)?].join(&b'?');
             head.uri = target.try_into().map_err(|_| Reason::Credential)?;
         }
+
+        let (is_form, is_coded) = (is_form(&head.headers), head.headers.contains_key(header::CONTENT_ENCODING));
+        let length = head.headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        let is_small = !is_coded && length.is_some_and(|length: usize| length <= MAX_FORM_BYTES);
         let mut place = None;
-        if is_form(&head.headers) && (swap.guards_forms() || swap.count > 0 || swap.vault.has_tokens()) {
+        let is_whole = (is_form && (swap.guards_forms() || vault.has_tokens())) || (is_small && vault.has_marks());
+        if is_whole {
             place = self.shared.forms.clone().acquire_owned().await.ok();
-            let form = Limited::new(body, MAX_FORM_BYTES).collect().await.ok().map(|form| form.to_bytes());
-            let form = form.filter(|_| !head.headers.contains_key(header::CONTENT_ENCODING));
-            let form = form
+            let text = Limited::new(body, MAX_FORM_BYTES).collect().await.ok().map(|text| text.to_bytes());
+            let text = text
+                .filter(|_| !is_coded)
                 .ok_or_else(|| Failure::refused(Reason::Credential, "a form must be uncompressed and at most 1 MiB"))?;
-            grant |= is_grant(&form);
-            let form = swap.fields(&form, Delivery::Form)?;
+            clues.read(&text);
+            let text = if is_form { swap.fields(&text, Delivery::Form)? } else { swap.json(&text, &url) };
+            if vault.is_written_back(&text) {
+                return Err(Failure::refused(Reason::Credential, WRITTEN_BACK));
+            }
             head.headers.remove(header::TRANSFER_ENCODING);
-            head.headers.insert(header::CONTENT_LENGTH, form.len().into());
-            body = whole(form);
+            head.headers.insert(header::CONTENT_LENGTH, text.len().into());
+            body = whole(text);
         }
-        Ok(Swapped { request: Request::from_parts(head, body), injections: swap.count.min(1), grant, _place: place })
+
+        clues.signs_in = swap.signs_in;
+        // A part of a grant's reply could not be told for what it is.
+        let is_ranged = head
+            .headers
+            .get_all(header::RANGE)
+            .iter()
+            .any(|range| range.as_bytes().to_ascii_lowercase().starts_with(b"bytes"));
+        if is_ranged && swap.count > 0 && clues.may_be_grant() {
+            head.headers.remove(header::RANGE);
+        }
+        let asked = (swap.count > 0).then(|| Asked { url, clues: Arc::new(clues.into()) });
+        if !is_whole && !body.is_end_stream() {
+            body = self.watched(body, asked.as_ref().map(|asked| asked.clues.clone()));
+        }
+        Ok(Swapped { request: Request::from_parts(head, body), asked, _place: place })
     }
 
-    /// Passes on a reply without its reason phrase. `grant` is set if the request had a credential.
-    async fn relay(&self, response: Response<Incoming>, grant: Option<bool>) -> Result<Response<Body>, Lost> {
+    /// Reads a body as it streams, and breaks it off before a placeholder is written back.
+    fn watched(&self, body: Body, clues: Option<Arc<Mutex<Clues>>>) -> Body {
+        let (shared, host, mut window) = (self.shared.clone(), self.origin.authority(), Window::default());
+        streamed(body.into_data_stream().map(move |chunk| {
+            let chunk = chunk?;
+            clues.iter().for_each(|clues| clues.lock().read(&chunk));
+            if shared.vault.has_marks() && shared.vault.is_written_back(window.push(&chunk)) {
+                shared.deny(Reason::Credential, &host, None);
+                return Err(io::Error::other(WRITTEN_BACK));
+            }
+            Ok(chunk)
+        }))
+    }
+
+    /// Passes on a reply without its reason phrase.
+    async fn relay(&self, response: Response<Incoming>, asked: Option<Asked>) -> Result<Response<Body>, Lost> {
         let (mut head, body) = response.into_parts();
         let (mut headers, empty) = (head.headers, body.is_end_stream());
         let mut scrubber = Scrubber::new(self.shared, self.real);
@@ -137,28 +189,39 @@ impl Outgoing<'_> {
             headers.get_all(header::TRANSFER_ENCODING).iter().any(|c| !c.as_bytes().eq_ignore_ascii_case(b"chunked"));
         remove_hop_by_hop(&mut headers);
         let mut body = body.map_err(io::Error::other).boxed_unsync();
-        if let Some(scrubber) = scrubber.as_mut().filter(|_| !empty) {
-            if is_coded {
+        if let Some(scrubber) = &mut scrubber {
+            if is_coded && !empty {
                 return Err(Lost::Encoding);
             }
-            let (chunks, trailers) = split(body);
-            let mut chunks = scrub::decode(&mut headers, chunks)?;
-            if let Some(grant) = grant {
-                chunks =
-                    token::hold_back(&self.shared.vault, chunks, is_form(&headers), grant && head.status.is_success())
-                        .await?;
+            let (mut chunks, trailers) = split(body);
+            if !empty {
+                chunks = scrub::decode(&mut headers, chunks)?;
+            }
+            if let Some(Asked { url, clues }) = &asked {
+                let clues = clues.lock().clone();
+                let (clues, status, vault) = (&clues, head.status, &*self.shared.vault);
+                let is_secret = &|value: &str| scrubber.is_secret(value.as_bytes());
+                let exchange = token::Exchange { clues, url, status, headers: &headers, vault, is_secret };
+                exchange.hold_from_location()?;
+                chunks = exchange.hold_back(chunks).await?;
                 // The vault may now have another token.
                 *scrubber = Scrubber::new(self.shared, self.real).expect("there was one");
             }
             let mut scrubber = scrubber.clone();
-            let chunks = scrubber.clone().body(chunks).map_ok(Frame::data);
+            // Only a successful reply is a record that might be written back.
+            let of_body = if head.status.is_success() {
+                scrubber.clone().marking(self.shared.vault.clone())
+            } else {
+                scrubber.clone()
+            };
+            let chunks = of_body.body(chunks).map_ok(Frame::data);
             let trailers = futures::stream::once(async move {
                 let trailers = trailers.lock().take();
                 futures::stream::iter(
                     trailers.map(|mut trailers| Ok((scrubber.headers(&mut trailers), Frame::trailers(trailers)).1)),
                 )
             });
-            body = framed(chunks.chain(trailers.flatten()));
+            body = if empty { whole("") } else { framed(chunks.chain(trailers.flatten())) };
         }
         scrubber.iter_mut().for_each(|scrubber| scrubber.headers(&mut headers));
         if !empty {

@@ -5,137 +5,263 @@ use std::io;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use serde_json::{Map, Value};
-use url::form_urlencoded;
+use http::{HeaderMap, StatusCode, header};
 
 use crate::credential::Vault;
+use crate::escape::{mentions, readings};
+use crate::fields::{Document, Field, Name};
+use crate::grant::{Clues, Window};
 use crate::proxy::Lost;
 
-const TOKENS: [&str; 3] = ["access_token", "refresh_token", "id_token"];
-/// How much of a reply is read in search of tokens, in bytes and in chunks.
-const MAX_BYTES: usize = 64 << 10;
-const MAX_CHUNKS: usize = 256;
+/// How much of a reply is searched for tokens.
+const MAX_BYTES: usize = 1 << 20;
 
 pub(crate) type Chunks = BoxStream<'static, io::Result<Bytes>>;
 
-/// Replaces the tokens in the reply to a request that had a credential: a JSON object, or a form.
-///
-/// The reply to a `grant` must be one of those. Any other is delayed only until its first object has ended.
-pub(crate) async fn hold_back(vault: &Vault, mut body: Chunks, is_form: bool, grant: bool) -> Result<Chunks, Lost> {
-    let (mut start, mut held) = (Vec::new(), None);
-    for _ in 0..MAX_CHUNKS {
-        let chunk = body.try_next().await.map_err(|_| Lost::Connection)?;
-        start.extend_from_slice(chunk.as_deref().unwrap_or_default());
-        let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
-        let mut objects =
-            serde_json::Deserializer::from_slice(&text[..text.len().min(MAX_BYTES)]).into_iter::<Map<String, Value>>();
-        let may_go_on = match objects.next() {
-            Some(Ok(object)) => {
-                held =
-                    Some(in_object(vault, object, grant)?.map(|new| [&new, &text[objects.byte_offset()..]].concat()));
-                false
-            }
-            Some(Err(error)) if !error.is_eof() && (is_form || grant) && chunk.is_none() => {
-                held = in_form(vault, text)?.map(Some);
-                false
-            }
-            Some(Err(error)) => error.is_eof() || is_form || grant,
-            None => true,
-        };
-        if chunk.is_none() {
-            body = futures::stream::empty().boxed();
-        }
-        if !may_go_on || chunk.is_none() || start.len() > MAX_BYTES {
-            break;
-        }
-    }
-    if grant && held.is_none() && !start.is_empty() {
-        return Err(Lost::Token);
-    }
-    Ok(futures::stream::iter([Ok(held.flatten().unwrap_or(start).into())]).chain(body).boxed())
+/// A request that had a credential, and the head of its reply.
+pub(crate) struct Exchange<'a> {
+    pub clues: &'a Clues,
+    /// With no query.
+    pub url: &'a str,
+    pub status: StatusCode,
+    pub headers: &'a HeaderMap,
+    pub vault: &'a Vault,
+    /// Says whether a value is a credential's own secret, which must not become a token.
+    pub is_secret: &'a (dyn Fn(&str) -> bool + Sync),
 }
 
-/// The object with placeholders, if it had a token. The reply to a `grant` must have one, at any depth, or an error.
-fn in_object(vault: &Vault, object: Map<String, Value>, grant: bool) -> Result<Option<Vec<u8>>, Lost> {
-    let mut object = Value::from(object);
-    match replace(vault, &mut object, grant)? {
-        false if grant && object["error"].is_null() => Err(Lost::Token),
-        found => Ok(found.then(|| object.to_string().into())),
-    }
-}
-
-fn replace(vault: &Vault, value: &mut Value, grant: bool) -> Result<bool, Lost> {
-    let mut found = false;
-    for (name, value) in value.as_object_mut().into_iter().flatten() {
-        let is_token =
-            TOKENS.iter().any(|own| own == name || (grant && own.replace('_', "").eq_ignore_ascii_case(name)));
-        match value.as_str().filter(|token| is_token && !token.is_empty()) {
-            Some(token) => (*value, found) = (vault.hold(token, public(name, token)).ok_or(Lost::Token)?.into(), true),
-            None => found |= grant && replace(vault, value, grant)?,
+impl Exchange<'_> {
+    /// Puts placeholders for the tokens that the reply issues. Every other byte stays as it is.
+    pub async fn hold_back(&self, mut body: Chunks) -> Result<Chunks, Lost> {
+        let kind = self.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        let is_one_of =
+            |kinds: &[&str]| kinds.iter().any(|own| kind.iter().any(|kind| kind.starts_with(own.as_bytes())));
+        if !self.clues.may_be_grant()
+            || (!self.clues.is_grant() && is_one_of(&["text/event-stream", "application/grpc"]))
+        {
+            return Ok(body);
         }
+        let mut text = Vec::new();
+        while let Some(chunk) = body.try_next().await.map_err(|_| Lost::Connection)? {
+            text.extend_from_slice(&chunk);
+            if text.len() > MAX_BYTES {
+                return self.pass_large(text, body);
+            }
+        }
+
+        let document = Document::read(&text);
+        let first = text.iter().find(|c| c.is_ascii_graphic());
+        // A list is what a search gives, even of a table whose name ends in `token`.
+        let is_grant = self.clues.is_grant() && !(self.clues.is_get() && first == Some(&b'['));
+        if is_grant && self.status.is_success() && document.tokens.is_empty() && !document.has_error && !text.is_empty()
+        {
+            return Err(Lost::Token);
+        }
+        let is_prose = first != Some(&b'{')
+            && text.contains(&b' ')
+            && is_one_of(&["text/html", "text/plain", "text/markdown"])
+            && mentions(&readings(&text), "grant", "type");
+        let text = document.replace(|field| {
+            let (object, is_known) = (document.object(field), || self.clues.has_sent(&field.value));
+            let is_issued = match is_grant {
+                // Not even here is a record changed that the server has just written.
+                true => !(object.has_grant_type && is_known()),
+                false => !is_prose && self.clues.finds_issued(field, object) && !is_known(),
+            };
+            if is_issued { self.hold(field) } else { Ok(None) }
+        })?;
+        Ok(futures::stream::iter([Ok(text.into())]).boxed())
     }
-    for item in value.as_array_mut().into_iter().flatten() {
-        found |= replace(vault, item, grant)?;
+
+    /// Notes the tokens with which an implicit grant redirects, so that they are scrubbed from the headers.
+    pub fn hold_from_location(&self) -> Result<(), Lost> {
+        let locations = self.headers.get_all(header::LOCATION).iter().filter(|_| self.status.is_redirection());
+        for fragment in locations.filter_map(|location| location.as_bytes().splitn(2, |c| *c == b'#').nth(1)) {
+            for field in Document::read(fragment).tokens.iter().filter(|field| field.name != Name::Token) {
+                self.hold(field)?;
+            }
+        }
+        Ok(())
     }
-    Ok(found)
+
+    fn hold(&self, field: &Field) -> Result<Option<String>, Lost> {
+        if (self.is_secret)(&field.value) {
+            return Ok(None);
+        }
+        self.vault.hold(&field.value, public(field), self.url).map(Some).ok_or(Lost::Token)
+    }
+
+    /// No grant's reply is this large, unless the server has padded it. Then it ends before the first token's value.
+    fn pass_large(&self, start: Vec<u8>, rest: Chunks) -> Result<Chunks, Lost> {
+        let names_token =
+            |text: &[u8]| ["access", "refresh", "id"].iter().any(|kind| mentions(&readings(text), kind, "token"));
+        let document = Document::read(&start);
+        let is_issued = |field: &Field| self.clues.finds_issued(field, document.object(field));
+        let has_token = document.tokens.iter().any(|field| is_issued(field) && !self.clues.has_sent(&field.value));
+        // A list of records shows itself early.
+        let is_list = document
+            .tokens
+            .iter()
+            .map(|field| document.object(field))
+            .any(|object| object.is_in_list || object.has_grant_type);
+        let (is_watched, mut window) = (self.clues.may_pad_reply() && !is_list, Window::default());
+        if self.clues.is_grant() || has_token || (is_watched && names_token(window.push(&start))) {
+            return Err(Lost::Token);
+        }
+        let rest = rest.map(move |chunk| match chunk? {
+            chunk if is_watched && names_token(window.push(&chunk)) => Err(io::Error::other(Lost::Token)),
+            chunk => Ok(chunk),
+        });
+        Ok(futures::stream::iter([Ok(start.into())]).chain(rest).boxed())
+    }
 }
 
 /// Clients read the claims of an ID token, which proves nothing without its signature.
-fn public<'a>(name: &str, token: &'a str) -> &'a str {
-    let signature =
-        token.rfind('.').filter(|at| name == "id_token" && at + 1 < token.len() && token.matches('.').count() == 2);
+fn public(field: &Field) -> &str {
+    let token = &field.value;
+    let is_jwt =
+        token.matches('.').count() == 2 && token.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.=".contains(&c));
+    let signature = token.rfind('.').filter(|at| field.name == Name::Id && is_jwt && at + 1 < token.len());
     signature.map_or("", |at| &token[..=at])
-}
-
-fn in_form(vault: &Vault, form: &[u8]) -> Result<Option<Vec<u8>>, Lost> {
-    let (mut found, mut output) = (false, form_urlencoded::Serializer::new(String::new()));
-    for (name, mut value) in form_urlencoded::parse(form) {
-        if TOKENS.contains(&&*name) && !value.is_empty() {
-            (value, found) = (vault.hold(&value, public(&name, &value)).ok_or(Lost::Token)?.into(), true);
-        }
-        found |= name == "error";
-        output.append_pair(&name, &value);
-    }
-    Ok(found.then(|| output.finish().into()))
 }
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
 
-    async fn pass(reply: &str, grant: bool) -> Result<String, Lost> {
-        let (vault, chunks) =
-            (Vault::default(), reply.as_bytes().chunks(7).map(|chunk| Ok(Bytes::copy_from_slice(chunk))));
-        let body = hold_back(&vault, futures::stream::iter(chunks.collect::<Vec<_>>()).boxed(), false, grant).await?;
-        let text = String::from_utf8(body.try_collect::<Vec<_>>().await.unwrap().concat()).unwrap();
-        Ok(vault
-            .tokens()
-            .iter()
-            .fold(text, |text, (real, placeholder)| text.replace(placeholder, &format!("<{}>", real.escape_ascii()))))
+    const REPLY: &str = r#"{"access_token": "real", "token_type": "Bearer", "n": 1.50E1}"#;
+
+    /// `head` is the method, the target, and perhaps a header. Each placeholder comes back as its token in brackets.
+    fn exchange(head: &str, body: &[u8], reply: &[u8]) -> Result<String, Lost> {
+        let words: Vec<_> = head.splitn(3, ' ').collect();
+        let header = words.get(2).and_then(|header| header.split_once(": "));
+        let headers = header.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).into_iter().collect();
+        let (mut clues, vault) = (Clues::new(&words[0].parse().unwrap(), words[1], &headers), Vault::default());
+        body.chunks(3 + body.len() / 50).for_each(|chunk| clues.read(chunk));
+        let chunks: Vec<_> =
+            reply.chunks(7 + reply.len() / 50).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
+        let (headers, is_secret) = (&HeaderMap::new(), &|value: &str| value == "the secret");
+        let exchange = Exchange { clues: &clues, url: "", status: StatusCode::OK, headers, vault: &vault, is_secret };
+        let body = exchange.hold_back(futures::stream::iter(chunks).boxed()).now_or_never().unwrap()?;
+        let text = body.try_collect::<Vec<_>>().now_or_never().unwrap().map_err(|_| Lost::Token)?.concat();
+        let text = String::from_utf8(crate::escape::Width::of(reply).narrow(&text).into()).unwrap();
+        let named = |text: String, (real, placeholder): &(Vec<u8>, String)| {
+            text.replace(placeholder, &format!("<{}>", real.escape_ascii()))
+        };
+        Ok(vault.tokens().iter().fold(text, named))
     }
 
-    #[tokio::test]
-    async fn tokens_are_held_in_json_and_forms_and_other_replies_pass_as_they_are() {
-        assert_eq!(
-            pass(r#"{"access_token": "a\/b", "x": 1} tail"#, false).await.unwrap(),
-            r#"{"access_token":"<a/b>","x":1} tail"#
-        );
-        assert_eq!(pass("access_token=a%2Fb&scope=x", true).await.unwrap(), "access_token=<a/b>&scope=x");
-        assert_eq!(
-            pass(r#"{"data": [{"accessToken": "a"}]}"#, true).await.unwrap(),
-            r#"{"data":[{"accessToken":"<a>"}]}"#
-        );
-        assert!(public("id_token", "a.b.signature") == "a.b." && public("access_token", "a.b.c").is_empty());
-        for other in [r#"{ "page":  {"access_token": "a"} }"#, "[1, 2]", "plain text", "{cut", ""] {
-            assert_eq!(pass(other, false).await.unwrap(), other);
+    fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(unit).collect()
+    }
+
+    #[test]
+    fn a_grant_is_found_in_any_disguise_and_at_any_path() {
+        let padded = format!("pad={}&grant_type=x", "x".repeat(MAX_BYTES));
+        for (method, rest, body) in [
+            ("GET", "?grant_type=client_credentials", &b""[..]),
+            ("GET", "?a=1;GRANT%5fTYPE=x", b""),
+            ("POST", "", b"%67rant.type=x"),
+            ("PUT", " content-type: text/plain", br#"{"gr\u0061ntType": "x"}"#),
+            ("POST", "", b"--b\r\nContent-Disposition: form-data; name=\"grant_type\"\r\n\r\nx\r\n--b--"),
+            (
+                "POST",
+                " content-type: multipart/form-data",
+                b"Content-Disposition: form-data; name*0=gr; name*1=ant_type",
+            ),
+            ("POST", "", &utf16(r#"{"grant\u005ftype": "x"}"#, u16::to_be_bytes)),
+            ("POST", " content-type: application/json; charset=cp037", b"\x87\x99\x81"),
+            ("POST", " content-encoding: gzip", b"\x1f\x8b"),
+            ("POST", "", padded.as_bytes()),
+        ] {
+            for path in ["/oauth/token", "/", "/issue"] {
+                let head = format!("{method} {path}{rest}");
+                assert_eq!(exchange(&head, body, REPLY.as_bytes()).unwrap(), REPLY.replace("real", "<real>"), "{head}");
+            }
+        }
+        for head in ["POST /login/oauth/access_token", "POST /v1/Login", "GET /%54oken/?scope=pull"] {
+            assert_eq!(exchange(head, b"", REPLY.as_bytes()).unwrap(), REPLY.replace("real", "<real>"), "{head}");
+        }
+        // The control: this reply passes if nothing asked for a token.
+        assert_eq!(exchange("POST /issue", b"a=b", REPLY.as_bytes()).unwrap(), REPLY);
+    }
+
+    #[test]
+    fn a_grants_reply_changes_only_in_its_tokens_whatever_its_format() {
+        for (reply, token) in [
+            (r#"{ "Access_Token" : "§", "x": 100000000000000000001 } tail"#, r"a\/\u0062"),
+            (r#"{"access_token": "§", "access_token": "", "refresh\u005ftoken": ["§"]}"#, "a/b"),
+            (r#"{"data": [{"accessToken": "§", "expiresIn": 1}]}"#, "a/b"),
+            (r#"{"access_token": {"value": "§", "expires_in": 1}}"#, "a/b"),
+            (r#"/**/ callback({"access_token": "§"});"#, "a/b"),
+            ("scope=a+b%20c&ACCESS_TOKEN=§&x", "a%2Fb"),
+            (
+                "<?xml version=\"1.0\"?>\n<o:r xmlns:o=\"urn:o\"><o:access_token a=\"b\">§</o:access_token></o:r>",
+                "a&#x2F;b",
+            ),
+            ("<r><AccessToken><![CDATA[§]]></AccessToken><more refresh_token='§'/></r>", "a/b"),
+            ("---\naccess_token: §\n", "a/b"),
+        ] {
+            let fill = |value: &str| reply.replace('§', value);
+            let sent = fill(token);
+            for sent in [sent.clone().into(), utf16(&sent, u16::to_le_bytes), utf16(&sent, u16::to_be_bytes)] {
+                for head in ["POST /token", "POST /issue"] {
+                    assert_eq!(exchange(head, b"grant_type=x", &sent).unwrap(), fill("<a/b>"), "{head}");
+                }
+            }
         }
     }
 
-    #[tokio::test]
-    async fn the_reply_to_a_grant_is_refused_if_it_cannot_be_read() {
-        let padded = format!(r#"{{"scope": "{}", "access_token": "real"}}"#, "x".repeat(MAX_BYTES));
-        for reply in [&padded, "<OAuth><access_token>real</access_token></OAuth>", r#"{"ticket": "real"}"#] {
-            assert_eq!(pass(reply, true).await, Err(Lost::Token));
+    #[test]
+    fn an_id_token_keeps_its_claims_and_a_secret_does_not_become_a_token() {
+        let tokens = Document::read(br#"{"id_token": "a.b.signature", "access_token": "a.b.c"}"#).tokens;
+        assert_eq!(tokens.iter().map(public).collect::<Vec<_>>(), ["a.b.", ""]);
+        let echo = r#"{"access_token": "the secret"}"#;
+        assert_eq!(exchange("POST /token", b"grant_type=x", echo.as_bytes()).unwrap(), echo);
+    }
+
+    #[test]
+    fn a_grants_reply_that_cannot_be_searched_is_withheld() {
+        let padding = "x".repeat(2 * MAX_BYTES);
+        let padded = format!(r#"{{"scope": "{padding}", "access_token": "real"}}"#);
+        for reply in [&padded, "real", r#"{"error": null, "ticket": "real"}"#, r#"{"body": "access_token=real"}"#] {
+            assert_eq!(exchange("POST /token", b"grant_type=x", reply.as_bytes()), Err(Lost::Token));
+        }
+        let request = format!("grant_type=x&scope={padding}");
+        assert_eq!(exchange("POST /issue", request.as_bytes(), padded.as_bytes()), Err(Lost::Token));
+        for error in [r#"{"error": "invalid_client"}"#, "error=invalid_client"] {
+            assert_eq!(exchange("POST /token", b"grant_type=x", error.as_bytes()).unwrap(), error);
+        }
+    }
+
+    #[test]
+    fn records_pass_byte_for_byte() {
+        let record = r#"{"id": 1E0, "grant_type": "client_credentials", "access_token": "a\/b", "id_token": "c"}"#;
+        let (list, stored) = (format!(r#"{{"hits": [{record}]}}"#), REPLY.replace("\"n\"", "\"grant_type\""));
+        let long = format!("[{}1]", format!("{record},").repeat(MAX_BYTES / 50));
+        for (head, body, reply) in [
+            ("GET /records/1", "", REPLY),
+            ("GET /tokens/1", "", REPLY),
+            ("POST /records/get", r#"{"id": 1}"#, REPLY),
+            ("GET /records?grant_type=client_credentials", "", &list),
+            ("GET /records?grant_type=client_credentials", "", &long),
+            ("GET /records?grant_type=client_credentials", "", &stored),
+            ("GET /records?grant_type=client_credentials", "", r#"{"id": 1, "access_token": "a"}"#),
+            ("GET /records?grant_type=client_credentials", "", r#"{"hits": 0}"#),
+            ("GET /records?grant_type=client_credentials", "", "id,access_token\n1,a\n"),
+            ("GET /oauth_token?grant_type=eq.password", "", r#"[{"access_token": "a"}]"#),
+            ("POST /search", r#"{"grant_type": "client_credentials"}"#, r#"{"hits": [{"access_token": "a"}]}"#),
+            ("POST /records", &stored, &stored),
+            ("POST /oauth_token", &stored, &stored),
+            ("POST /records", "grant_type=client_credentials&access_token=a%2Fb", r#"{"access_token": "a/b"}"#),
+            ("POST /records", "grant_type=client_credentials", "Created"),
+            ("POST /records/1", r#"{"grant_type": "client_credentials"}"#, record),
+            ("PATCH /records/1", r#"{"grant_type": "client_credentials"}"#, &stored),
+            ("PUT /token/1", record, r#"{"ok": true}"#),
+        ] {
+            assert!(exchange(head, body.as_bytes(), reply.as_bytes()).as_deref() == Ok(reply), "{head} {body}");
         }
     }
 }
