@@ -181,7 +181,7 @@ impl Events {
     pub async fn next(&mut self) -> Result<Option<Value>> {
         let message = self.messages.try_next().await?.filter(|message| !message.is_empty());
         Ok(message.map(|message| {
-            serde_json::from_slice(&message).unwrap_or_else(|_| String::from_utf8_lossy(&message).into())
+            germline_wire::json::parse(&message).unwrap_or_else(|_| String::from_utf8_lossy(&message).into())
         }))
     }
 

@@ -87,7 +87,7 @@ fn crd(kind: &str, markdown: bool, output: Format) -> anyhow::Result<()> {
     if output == Format::Json {
         return cli::print_json(&serde_json::to_value(crd)?);
     }
-    cli::print(&if markdown { germline_api::reference_of(&crd) } else { serde_saphyr::to_string(&crd)? })
+    cli::print(&if markdown { germline_api::reference_of(&crd) } else { cli::yaml::to_string(&crd)? })
 }
 
 fn main() -> ExitCode {

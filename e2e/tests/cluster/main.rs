@@ -29,6 +29,7 @@ mod protocol;
 mod published;
 mod randomness;
 mod receipts;
+mod results;
 mod secrets;
 mod signatures;
 mod start;

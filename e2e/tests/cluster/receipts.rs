@@ -81,7 +81,7 @@ async fn a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_dige
         "version": 1, "iat": payload["iat"], "call": payload["call"], "caller": "system:serviceaccount:kube-system:e2e-caller",
         "server": format!("{}/probe", space.name), "method": "tools/call", "tool": "run", "arguments": digests[0],
         "revision": status["revision"], "image": status["imageID"], "checkpoint": status["checkpointDigest"],
-        "catalog": status["catalogDigest"], "policy": status["policyDigest"], "outcome": "ok",
+        "catalog": status["catalogDigest"], "policy": status["policyDigest"], "outcome": "ok", "exact": true,
         "copies": [
             {"sink": "api", "pod": copies[0]["pod"], "method": way.method, "arguments": digests[1], "sent": digests[2], "lingers": false,
              "given": ["arguments/code", "arguments/note", "sinks/stats"], "withheld": []},

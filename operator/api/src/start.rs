@@ -38,7 +38,7 @@ pub struct StartupCall {
     #[schemars(length(min = 1, max = 256))]
     pub tool: String,
     /// Its arguments.
-    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[serde(default, skip_serializing_if = "Map::is_empty", deserialize_with = "germline_wire::json::object")]
     pub arguments: Map<String, Value>,
 }
 

@@ -57,7 +57,7 @@ pub fn check(offer: &Offer) -> Result<(), String> {
     if wrapped.len() > MAX_BYTES {
         return Err(format!("is larger than {} MiB", MAX_BYTES >> 20));
     }
-    serde_json::from_str::<Value>(&wrapped).map(drop).map_err(|_| "is nested more than 120 deep".into())
+    germline_wire::json::parse(&wrapped).map(drop).map_err(|_| "is nested more than 120 deep".into())
 }
 
 /// The same for the same entries and instructions, whatever their order or that of their keys.
@@ -66,6 +66,7 @@ fn digest(offer: &Offer) -> String {
         let mut entries = offer.list(list).to_vec();
         entries.sort_by(|a, b| list.key(a).cmp(list.key(b)));
         entries.iter_mut().for_each(Value::sort_all_objects);
+        entries.iter_mut().for_each(germline_wire::json::normalize);
         entries
     };
     format!("sha256:{}", germline_wire::digest(&(List::ALL.map(sorted), &offer.instructions)))

@@ -260,7 +260,9 @@ impl Process {
             return Ok(match (take("method"), take("id")) {
                 (Value::String(method), Value::Null) => Heard::Notification { method, params: take("params") },
                 // The response repeats the id, and may wait for long.
-                (Value::String(method), id) if id.is_number() || id.as_str().is_some_and(|id| id.len() <= 256) => {
+                (Value::String(method), id)
+                    if id.as_number().map(|id| id.as_str()).or(id.as_str()).is_some_and(|id| id.len() <= 256) =>
+                {
                     Heard::Request { id, method, params: take("params") }
                 }
                 (Value::Null, id) if is_response && id == self.last_id => Heard::Response(match take("error") {
@@ -290,11 +292,11 @@ pub fn parse(text: &[u8]) -> Result<Option<Message>, Error> {
     if count_values(text) > MAX_VALUES {
         return Err(Error::TooMany);
     }
-    match serde_json::from_slice(text).map_err(|error| error.to_string()) {
+    match germline_wire::json::parse_object(text).map_err(|error| error.to_string()) {
         Ok(message) => Ok(Some(message)),
         Err(error) if error.starts_with("recursion limit") => Err(Error::TooDeep),
         Err(error) if ["surrogate", "hex escape", "unicode"].iter().any(|cause| error.contains(cause)) => {
-            Ok(serde_json::from_str(&mend(&String::from_utf8_lossy(text))).ok())
+            Ok(germline_wire::json::parse_object(mend(&String::from_utf8_lossy(text))).ok())
         }
         Err(_) => Ok(None),
     }

@@ -9,6 +9,8 @@ const MAX_DEPTH: usize = 24;
 const MAX_STEPS: usize = 4096;
 const MAX_LENGTH: u64 = 4096;
 const MAX_ITEMS: u64 = 256;
+/// A double holds every integer up to here.
+const MAX_EXACT: f64 = 9e15;
 
 #[derive(Clone, Debug, Default)]
 pub struct Property {
@@ -183,6 +185,9 @@ impl<'a> Walk<'a> {
 
 /// The allowed number nearest to 1, or a neighbour of it.
 fn number(parts: &[&Value], integer: bool, variant: u32) -> Value {
+    if let Some(far) = far_number(parts, variant) {
+        return far;
+    }
     // Older drafts make `exclusiveMinimum` a flag on `minimum`.
     let bound = |inclusive: &str, exclusive: &str, pick: fn(f64, f64) -> f64, none: f64| {
         let flagged = parts.iter().filter(|part| part[exclusive] == true).filter_map(|part| part[inclusive].as_f64());
@@ -202,9 +207,34 @@ fn number(parts: &[&Value], integer: bool, variant: u32) -> Value {
     };
     let allowed: Vec<f64> = steps.chain(between).filter(fits).collect();
     match allowed.get(variant as usize % allowed.len().max(1)).copied().unwrap_or(1.0) {
-        whole if whole.fract() == 0.0 && whole.abs() < 9e15 => json!(whole as i64),
+        whole if whole.fract() == 0.0 && whole.abs() < MAX_EXACT => json!(whole as i64),
         other => json!(other),
     }
+}
+
+/// A number by the nearer bound, if all that are allowed are too far from zero for a double to count them.
+fn far_number(parts: &[&Value], variant: u32) -> Option<Value> {
+    let whole = |value: &Value| value.as_number()?.as_i128();
+    let sides = [(1, ["minimum", "exclusiveMinimum"], "maximum"), (-1, ["maximum", "exclusiveMaximum"], "minimum")];
+    sides.into_iter().find_map(|(sign, [inclusive, exclusive], opposite): (i8, _, _)| {
+        let is_far = |bound: &&Value| {
+            let double = bound.as_number().and_then(|bound| bound.as_str().parse::<f64>().ok());
+            double.is_some_and(|double| double * f64::from(sign) >= MAX_EXACT)
+        };
+        let open = first(parts, exclusive);
+        let bound = open.filter(is_far).or(first(parts, inclusive).filter(is_far))?;
+        let is_open = open.is_some_and(|open| open == bound || open == true);
+        // Mirrored, so that the numbers lie above the bound.
+        let mirrored = |value: &Value| whole(value)?.checked_mul(sign.into());
+        let counted = || {
+            let step = first(parts, "multipleOf").and_then(whole).filter(|step| *step > 0).unwrap_or(1);
+            let least = mirrored(bound)?.checked_add(i128::from(is_open))?.checked_add(step - 1)? / step * step;
+            let varied = least.checked_add(step.checked_mul(variant.into())?)?;
+            let fits = first(parts, opposite).and_then(mirrored).is_none_or(|most| varied <= most);
+            Some(Value::from(if fits { varied } else { least } * i128::from(sign)))
+        };
+        counted().or_else(|| (!is_open).then(|| bound.clone()))
+    })
 }
 
 fn string(parts: &[&Value], variant: u32) -> String {
@@ -271,6 +301,20 @@ mod tests {
             ),
         ] {
             assert_eq!(stand_in(schema.clone()), expected, "{schema}");
+        }
+    }
+
+    #[test]
+    fn a_stand_in_keeps_to_bounds_that_a_double_cannot_hold() {
+        for (schema, expected) in [
+            (r#"{"type": "integer", "minimum": 100000000000000000001}"#, "100000000000000000001"),
+            (r#"{"type": "integer", "exclusiveMaximum": -9007199254740993}"#, "-9007199254740994"),
+            (r#"{"minimum": 100000000000000000001, "multipleOf": 7}"#, "100000000000000000005"),
+            (r#"{"minimum": 1e400}"#, "1e+400"),
+            (r#"{"minimum": -1e400, "maximum": 1e400}"#, "1"),
+            (r#"{"const": 0.10000000000000000001}"#, "0.10000000000000000001"),
+        ] {
+            assert_eq!(stand_in(schema.parse().unwrap()).to_string(), expected, "{schema}");
         }
     }
 

@@ -102,7 +102,9 @@ impl Handler {
             Ok(offer) => offer,
             Err(why) => {
                 let why = format!("{why}{}", self.gateway.private_words(&server));
-                return result::respond(failure(Outcome::Refused, why), &asked, request.is_stateless).1.map(Some);
+                return result::respond(failure(Outcome::Refused, why), &asked, &Value::Null, request.is_stateless)
+                    .1
+                    .map(Some);
             }
         };
         let name = entry(&found, offer, &asked).ok_or_else(|| unknown(&request, &asked))?;
@@ -144,7 +146,8 @@ impl Handler {
             return Ok(None);
         }
         tally.answered(&answer);
-        let (outcome, response) = result::respond(answer, &call.subject, request.is_stateless);
+        let schema = offer.find(List::Tools, &call.subject.name).map_or(&Value::Null, |tool| &tool["outputSchema"]);
+        let (outcome, response) = result::respond(answer, &call.subject, schema, request.is_stateless);
         tally.outcome = Some(outcome);
         response.map(Some)
     }
@@ -193,7 +196,7 @@ impl Handler {
             Err(Err(Refusal::UnknownHandle)) => return Err(Err(Error::params(Refusal::UnknownHandle))),
             Err(unstarted) => return Ok(unstarted.unwrap_or_else(|refusal| failure(Outcome::Refused, refusal))),
         };
-        let parse = |json: &str| serde_json::from_str::<Map<String, Value>>(json).unwrap_or_default();
+        let parse = |json: &str| germline_wire::json::parse_object(json).unwrap_or_default();
         loop {
             match event {
                 Event::Begun(news) => begun(*news),
@@ -232,7 +235,7 @@ impl Handler {
     }
 
     pub async fn replay(&self, request: Request) -> Result<Value, Error> {
-        let replay::Request { name, run } = serde_json::from_value(request.params.clone()).map_err(Error::params)?;
+        let replay::Request { name, run } = serde_json::from_str(&request.params.to_string()).map_err(Error::params)?;
         self.gateway.rate.admit(&self.caller)?;
         let unknown = || Error::params(format!("Unknown tool: {name}"));
         let found = self.scope.find(&self.gateway, Kind::Tool, &name).await?.ok_or_else(unknown)?;

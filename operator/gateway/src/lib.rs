@@ -28,6 +28,7 @@ mod session;
 mod tally;
 mod tls;
 mod traces;
+mod warnings;
 
 use std::io;
 use std::path::PathBuf;

@@ -194,10 +194,13 @@ impl Handler {
     async fn list(&self, request: &Request, list: List) -> Result<Value, Error> {
         let page = self.scope.list(&self.gateway, list, &request.params["cursor"]).await?;
         let mut page = page.ok_or_else(|| request.not_found())?;
-        if list == List::Tools && !request.is_stateless {
-            // The earlier revisions allow only an object here.
+        if list == List::Tools {
             for tool in page["tools"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
-                tool.retain(|field, schema| field != "outputSchema" || schema["type"] == "object");
+                // The earlier revisions allow only an object here.
+                tool.retain(|field, schema| {
+                    request.is_stateless || field != "outputSchema" || schema["type"] == "object"
+                });
+                tool.get_mut("outputSchema").into_iter().for_each(crate::warnings::admit);
             }
         }
         Ok(page)

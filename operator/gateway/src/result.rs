@@ -3,25 +3,32 @@
 use germline_flow::Kind;
 use germline_wire::call::{Answer, Body, DO_NOT_RETRY, Outcome, Subject};
 use http::StatusCode;
-use rmcp::model::{ErrorCode, ErrorData};
+use rmcp::model::ErrorCode;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::rpc::Error;
+use crate::warnings::Warnings;
 
 /// Turns an answer into a result with Germline's `_meta`, or into an error with the same keys in `data`.
-pub fn respond(answer: Answer, subject: &Subject, is_stateless: bool) -> (Outcome, Result<Value, Error>) {
-    let is_tool = subject.kind == Kind::Tool;
+/// `schema` is the tool's own `outputSchema`, or null.
+pub fn respond(
+    answer: Answer,
+    subject: &Subject,
+    schema: &Value,
+    is_stateless: bool,
+) -> (Outcome, Result<Value, Error>) {
+    let (is_tool, warnings) = (subject.kind == Kind::Tool, Warnings::of(&answer));
     let failed = |why: String| match format!("Germline: {why}") {
         why if is_tool => Ok(json!({"content": [{"type": "text", "text": why}], "isError": true})),
         why => Err(json!({"code": ErrorCode::INTERNAL_ERROR, "message": why})),
     };
-    let parse = |json: &str| serde_json::from_str::<Value>(json).ok();
+    let parse = |json: &str| germline_wire::json::parse(json).ok();
     let parsed = match answer.body {
         Body::Result(json) => parse(&json).filter(|result| is_result(result, is_tool)).map(Ok),
-        Body::Error(json) => {
-            parse(&json).filter(|error| error.is_object() && ErrorData::deserialize(error).is_ok()).map(Err)
-        }
+        Body::Error(json) => parse(&json)
+            .filter(|error| ErrorCode::deserialize(&error["code"]).is_ok() && error["message"].is_string())
+            .map(Err),
         Body::Failure(why) => Some(failed(why)),
     };
     let (outcome, mut response) = match parsed {
@@ -35,20 +42,25 @@ pub fn respond(answer: Answer, subject: &Subject, is_stateless: bool) -> (Outcom
         }
     };
 
-    let notes = answer.notes.iter().map(|note| format!("Germline: {note}"));
     let keys = match &mut response {
         Ok(result) => {
-            if is_tool {
-                let mut content = result["content"].take().as_array_mut().map(std::mem::take).unwrap_or_default();
-                content.extend(notes.map(|note| json!({"type": "text", "text": note})));
-                result["content"] = content.into();
+            match subject.kind {
+                _ if subject.completes => {}
+                Kind::Tool => {
+                    if result["content"].is_null() {
+                        result["content"] = json!([]);
+                    }
+                    // The earlier revisions get a schema and structured content only if they are of an object.
+                    let is_listed = is_stateless || schema["type"] == "object";
+                    warnings.add_to_tool(result, if is_listed { schema } else { &Value::Null });
+                }
+                Kind::Prompt => warnings.add_to_prompt(result),
+                Kind::Resource => warnings.add_to_resource(result),
             }
             &mut result["_meta"]
         }
         Err(error) => {
-            error["message"] = notes
-                .fold(error["message"].as_str().unwrap_or_default().to_owned(), |all, note| all + "\n" + &note)
-                .into();
+            warnings.add_to_error(error);
             &mut error["data"]
         }
     };
@@ -63,6 +75,9 @@ pub fn respond(answer: Answer, subject: &Subject, is_stateless: bool) -> (Outcom
         keys.insert("germline.dev/copies".into(), json!(answer.copies));
         keys.insert("germline.dev/denied".into(), json!(answer.denied));
         keys.insert("germline.dev/diverged".into(), json!(answer.diverged));
+        if !warnings.lines().is_empty() {
+            keys.insert("germline.dev/warnings".into(), warnings.lines().into());
+        }
     }
     (outcome, response.map_err(|error| error_for_era(error, is_stateless)))
 }
@@ -106,8 +121,12 @@ mod tests {
     use super::*;
 
     fn answer(result: Value) -> (Outcome, Value) {
-        let (outcome, response) =
-            respond(Answer::new(Outcome::Ok, Body::Result(result.to_string())), &Subject::tool("t"), true);
+        let (outcome, response) = respond(
+            Answer::new(Outcome::Ok, Body::Result(result.to_string())),
+            &Subject::tool("t"),
+            &Value::Null,
+            true,
+        );
         (outcome, response.ok().unwrap())
     }
 
@@ -120,8 +139,9 @@ mod tests {
 
     #[test]
     fn no_form_of_error_escapes_germlines_keys() {
-        let respond =
-            |error: Value| respond(Answer::new(Outcome::Ok, Body::Error(error.to_string())), &Subject::tool("t"), true);
+        let respond = |error: Value| {
+            respond(Answer::new(Outcome::Ok, Body::Error(error.to_string())), &Subject::tool("t"), &Value::Null, true)
+        };
         assert_eq!(respond(json!([1, "x", null])).0, Outcome::Failed);
         let data = &respond(json!({"code": 1, "message": "x", "data": "own"})).1.err().unwrap().error["data"];
         assert_eq!((&data["value"], &data["germline.dev/denied"]), (&json!("own"), &json!([])));

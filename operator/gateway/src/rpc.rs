@@ -61,7 +61,7 @@ pub struct Request {
 }
 
 pub fn parse(body: &[u8]) -> Result<Value, Error> {
-    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|error| {
+    germline_wire::json::parse(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|error| {
         match error.to_string() {
             text if text.starts_with("recursion limit") => {
                 Error::malformed(ErrorCode::PARSE_ERROR, "the body is nested more than 128 deep")
@@ -73,7 +73,8 @@ pub fn parse(body: &[u8]) -> Result<Value, Error> {
 
 /// The message's id, if it has one of a valid kind.
 pub fn id_of(message: &Value) -> Option<Value> {
-    message.get("id").filter(|id| id.is_string() || id.is_i64() || id.is_u64()).cloned()
+    let is_integer = |id: &Value| id.as_number().is_some_and(|id| !id.as_str().contains(['.', 'e']));
+    message.get("id").filter(|id| id.is_string() || is_integer(id)).cloned()
 }
 
 pub fn response(id: Option<Value>, response: Response) -> Value {

@@ -47,6 +47,7 @@ impl Tally {
     pub fn new(gateway: &Arc<Gateway>, caller: &Caller, route: String, method: Option<&str>) -> Self {
         let receipt = Receipt {
             version: VERSION,
+            exact: true,
             call: format!("{:032x}", rand::random::<u128>()),
             caller: caller.name().into(),
             account: caller.actor.clone(),

@@ -6,6 +6,7 @@
 use std::io;
 
 use aws_lc_rs::hmac::{Context, HMAC_SHA256, Key};
+use germline_wire::json;
 use serde_json::{Map, Value};
 
 struct Digest(Context);
@@ -18,8 +19,38 @@ impl Digest {
     }
 
     fn of_json(mut self, arguments: &Map<String, Value>) -> String {
-        serde_json_canonicalizer::to_writer(arguments, &mut self).expect("a parsed value is JSON");
+        self.object(arguments);
         self.finish()
+    }
+
+    /// RFC 8785, except that no number is rounded to a double.
+    fn value(&mut self, value: &Value) {
+        match value {
+            Value::Number(number) => self.0.update(json::canonical(number).as_bytes()),
+            Value::Object(fields) => self.object(fields),
+            Value::Array(items) => {
+                self.0.update(b"[");
+                for (index, item) in items.iter().enumerate() {
+                    self.0.update(if index == 0 { b"" } else { b"," });
+                    self.value(item);
+                }
+                self.0.update(b"]");
+            }
+            other => serde_json::to_writer(self, other).expect("a digest takes all bytes"),
+        }
+    }
+
+    fn object(&mut self, fields: &Map<String, Value>) {
+        let mut fields: Vec<_> = fields.iter().collect();
+        fields.sort_by(|(a, _), (b, _)| a.encode_utf16().cmp(b.encode_utf16()));
+        self.0.update(b"{");
+        for (index, (name, value)) in fields.into_iter().enumerate() {
+            self.0.update(if index == 0 { b"" } else { b"," });
+            serde_json::to_writer(&mut *self, name).expect("a digest takes all bytes");
+            self.0.update(b":");
+            self.value(value);
+        }
+        self.0.update(b"}");
     }
 
     fn finish(self) -> String {
@@ -38,9 +69,18 @@ impl io::Write for Digest {
     }
 }
 
-/// Of the caller's arguments, in the canonical form of RFC 8785.
+/// Of the caller's arguments, in the canonical form of RFC 8785 with exact numbers.
 pub fn arguments(salt: &str, arguments: &Map<String, Value>) -> String {
     Digest::new(salt, "arguments").of_json(arguments)
+}
+
+/// Whether a receipt's payload is for these arguments, by the rule under which it was signed.
+pub fn covers(receipt: &Value, salt: &str, guess: &Map<String, Value>) -> bool {
+    if receipt["exact"] == true {
+        return receipt["arguments"] == arguments(salt, guess);
+    }
+    let mut rounded = Digest::new(salt, "arguments");
+    serde_json_canonicalizer::to_writer(guess, &mut rounded).is_ok() && receipt["arguments"] == rounded.finish()
 }
 
 /// Of the arguments that a sink's copy got. The copy with no sink has the empty name.
@@ -69,5 +109,35 @@ mod tests {
         let all =
             [arguments("salt", &one), arguments("other", &one), given("salt", "", &one), given("salt", "api", &one)];
         assert_eq!(std::collections::BTreeSet::from(all).len(), 4);
+    }
+
+    fn of(number: &str) -> Map<String, Value> {
+        json::parse_object(format!(r#"{{"n": {number}}}"#)).unwrap()
+    }
+
+    #[test]
+    fn numbers_that_differ_beyond_a_double_have_different_digests() {
+        let numbers =
+            ["1e20", "100000000000000000001", "0.1", "0.10000000000000000001", "1e400", "2e400", "1e-400", "0"];
+        assert_eq!(std::collections::BTreeSet::from(numbers.map(|number| arguments("salt", &of(number)))).len(), 8);
+    }
+
+    #[test]
+    fn whatever_rfc_8785_does_not_round_has_its_digest() {
+        let doubles = (-320..308).map(|power| format!("{:e}", 1.2345678901234567 * 10_f64.powi(power)));
+        let others =
+            ["-0", "1.50", "1e21", "9007199254740992", r#"{"\ufb33":[],"😀":["\u001f\n\/\u007f",true,null],"":{}}"#];
+        for value in doubles.chain(others.map(Into::into)) {
+            let rounding = serde_json::json!({"arguments": arguments("salt", &of(&value))});
+            assert!(covers(&rounding, "salt", &of(&value)), "{value}");
+        }
+    }
+
+    #[test]
+    fn only_a_receipt_that_is_not_exact_covers_the_numbers_that_round_to_its_own() {
+        let mut receipt = serde_json::json!({"arguments": arguments("salt", &of("1e20"))});
+        assert!(covers(&receipt, "salt", &of("100000000000000000001")) && !covers(&receipt, "salt", &of("1e400")));
+        receipt["exact"] = true.into();
+        assert!(!covers(&receipt, "salt", &of("100000000000000000001")) && covers(&receipt, "salt", &of("1e20")));
     }
 }

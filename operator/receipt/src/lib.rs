@@ -40,6 +40,9 @@ pub struct Receipt {
     pub method: Option<String>,
     pub tool: Option<String>,
     pub arguments: Option<String>,
+    /// The digests have the exact values of numbers. Without it they have the nearest doubles.
+    #[serde(default)]
+    pub exact: bool,
     pub revision: Option<String>,
     pub image: Option<String>,
     pub checkpoint: Option<String>,

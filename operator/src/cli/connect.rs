@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use futures::TryStreamExt;
 use germline_wire::call::MAX_REQUEST_BYTES;
+use germline_wire::json;
 use germline_wire::mcp::{self, SESSION_HEADER, VERSION_HEADER, VERSION_KEY};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -61,7 +62,7 @@ pub async fn run(options: Options) -> Result<()> {
         while tasks.try_join_next().is_some() {}
         running.retain(|_, task| !task.is_finished());
         let text = line.as_deref().map(|line| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii());
-        let message = match text.map(serde_json::from_slice::<Value>) {
+        let message = match text.map(json::parse) {
             _ if text == Some(b"") => continue,
             Some(Ok(message)) => message,
             Some(Err(error)) => {
@@ -148,7 +149,7 @@ impl Bridge {
         let mut replies = mcp::messages(response, MAX_BYTES);
         let cut_off = "the connection ended before the response, and the request may have had its effect";
         while let Some(body) = replies.try_next().await.context(cut_off)?.filter(|body| !body.is_empty()) {
-            let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+            let reply = json::parse(&body).unwrap_or_default();
             let is_last = id.is_some() && reply.get("id") == id && reply.get("method").is_none();
             if !is_last && !status.is_success() {
                 bail!(complaint(status, &body));

@@ -153,7 +153,7 @@ impl Server {
         let response = self.post(&request, &[(VERSION_HEADER.into(), HANDSHAKE.into())]).await?;
         let status = response.status();
         let body = mcp::messages(response, MAX_BYTES).try_fold(Vec::new(), async |_, last| Ok(last)).await?;
-        let mut reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let mut reply = germline_wire::json::parse(&body).unwrap_or_default();
         match (status.is_success(), reply["error"].is_object()) {
             (true, false) if reply["result"].is_object() => Ok(Ok(reply["result"].take())),
             (true, true) => Ok(Err(reply["error"].take())),

@@ -11,12 +11,14 @@ mod suggest;
 mod token;
 pub mod trial;
 pub mod witness;
+pub mod yaml;
 
 use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use germline_flow::Arguments;
+use germline_wire::json;
 use serde_json::Value;
 
 /// The exit code when a command could not do its job. 1 is for a job whose answer is no.
@@ -44,16 +46,16 @@ impl ArgumentOptions {
         let mut arguments = Arguments::new();
         for word in &self.words {
             if word.trim_start().starts_with('{') {
-                arguments
-                    .extend(serde_json::from_str::<Arguments>(word).context("the arguments are not a JSON object")?);
+                arguments.extend(json::parse_object(word).context("the arguments are not a JSON object")?);
                 continue;
             }
             let Some((name, value)) = word.split_once('=') else {
                 bail!("the argument {word:?} is not NAME=TEXT or NAME:=JSON")
             };
             match name.strip_suffix(':') {
-                Some(name) => arguments
-                    .insert(name.into(), serde_json::from_str(value).with_context(|| format!("{name} is not JSON"))?),
+                Some(name) => {
+                    arguments.insert(name.into(), json::parse(value).with_context(|| format!("{name} is not JSON"))?)
+                }
                 None => arguments.insert(name.into(), Value::from(value)),
             };
         }

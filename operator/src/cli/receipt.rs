@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use germline_receipt::{CONFIG_MAP, Keys, RECEIPT_KEY, digest};
+use germline_wire::json;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use serde_json::Value;
@@ -69,11 +70,11 @@ async fn keys(cluster: &Cluster) -> Result<Keys> {
 fn verify(options: &Verify) -> Result<Result<Value, String>> {
     let unusable = |path: &Path| format!("cannot use {}", path.display());
     let keys = Keys::parse(&read(&options.key)?).with_context(|| unusable(&options.key))?;
-    let arguments = |path: &PathBuf| serde_json::from_str(&read(path)?).with_context(|| unusable(path));
+    let arguments = |path: &PathBuf| json::parse_object(read(path)?).with_context(|| unusable(path));
     let arguments = options.arguments.as_ref().map(arguments).transpose()?;
     let payload = keys.verify(&extract(&read(&options.file)?)).map_err(|flaw| flaw.to_string());
     Ok(payload.and_then(|payload| match arguments.zip(options.salt.as_deref()) {
-        Some((arguments, salt)) if payload["arguments"] != digest::arguments(salt.trim(), &arguments) => {
+        Some((arguments, salt)) if !digest::covers(&payload, salt.trim(), &arguments) => {
             Err("it is signed, but not for these arguments with this salt".into())
         }
         _ => Ok(payload),
@@ -82,7 +83,7 @@ fn verify(options: &Verify) -> Result<Result<Value, String>> {
 
 /// The receipt in a file's text. A mail program may have wrapped it.
 fn extract(text: &str) -> String {
-    let json: Value = serde_json::from_str(text).unwrap_or_default();
+    let json = json::parse(text).unwrap_or_default();
     let holders = [&json["result"]["_meta"], &json["error"]["data"], &json["_meta"], &json["data"], &json];
     let found =
         holders.into_iter().map(|holder| &holder[RECEIPT_KEY]).chain([&json["receipt"], &json]).find_map(Value::as_str);

@@ -68,7 +68,7 @@ pub fn suggest(spec: &GermlineToolSpec, tool: &str, arguments: &Arguments, denie
     }
     let warning = "# These sinks would allow what was refused. The server chose the hosts, and a sink with receives: [all]\n\
                    # learns everything: keep only what you trust, and narrow receives. HTTPS is assumed for new hosts.\n";
-    Ok(format!("{warning}{}", serde_saphyr::to_string(&serde_json::json!({"sinks": sinks}))?))
+    Ok(format!("{warning}{}", super::yaml::to_string(&serde_json::json!({"sinks": sinks}))?))
 }
 
 fn new_sink(others: &[Sink], origin: &Origin, tool: &str) -> Sink {

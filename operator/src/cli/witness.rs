@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use germline_flow::Source;
+use germline_wire::json;
 use germline_wire::replay::{self, Run, Staging, Transcript};
 use germline_witness::{Finding, Search, VERSION, Witness};
 use serde_json::{Value, json};
@@ -103,7 +104,7 @@ async fn find(options: Find) -> Result<(bool, String)> {
     let mut search = Search::new(&server.id, &policy, &tool, base);
     search.sinks.extend(options.sink);
     search.source = options.source;
-    search.value = options.value.map(|text| serde_json::from_str(&text).unwrap_or(Value::String(text)));
+    search.value = options.value.map(|text| json::parse(&text).unwrap_or(Value::String(text)));
     eprintln!("Replaying {} in copies that reach no sink...", tool.name);
     Ok(match search.run(&|run| replay(&server, &tool.name, run)).await? {
         Finding::None => (false, "none found: the values that were tried made no difference to any sink\n".into()),
@@ -125,14 +126,15 @@ async fn find(options: Find) -> Result<(bool, String)> {
 
 async fn verify(file: &Path, server: Option<String>, gateway: &gateway::Options) -> Result<(bool, String)> {
     let not_a_witness = || format!("{} is not a witness", file.display());
-    let value: Value = serde_json::from_str(&read(file)?).with_context(not_a_witness)?;
+    let text = read(file)?;
+    let value = json::parse(&text).with_context(not_a_witness)?;
     ensure!(
         value["version"] == VERSION,
         "{} has the version {}, and this program knows only {VERSION}",
         file.display(),
         value["version"]
     );
-    let witness: Witness = serde_json::from_value(value).with_context(not_a_witness)?;
+    let witness: Witness = serde_json::from_str(&text).with_context(not_a_witness)?;
     let server = Server::connect(gateway, server.as_ref().unwrap_or(&witness.server)).await?;
     let advice = || {
         format!(

@@ -44,6 +44,7 @@ pub fn count_values(json: &[u8]) -> usize {
 pub struct Call {
     pub server: ServerId,
     pub subject: Subject,
+    #[serde(deserialize_with = "crate::json::object")]
     pub arguments: Map<String, Value>,
     pub asker: Asker,
     /// If set, one copy runs, no request of it leaves, and the result is a [`crate::replay::Transcript`].
@@ -98,6 +99,7 @@ pub struct Asker {
     pub retries: bool,
     /// The handle of the question that `answers` are for.
     pub resume: Option<String>,
+    #[serde(deserialize_with = "crate::json::object")]
     pub answers: Map<String, Value>,
 }
 
@@ -109,9 +111,20 @@ pub type Response = Result<Value, Value>;
 /// What a caller of an earlier revision sends beside a call. Any gateway may get it, so the brokers hold the state.
 #[derive(Serialize, Deserialize)]
 pub enum Control {
-    Answer { identity: String, handle: String, index: usize, response: Response },
-    Cancel { request: String },
-    Level { session: String, level: usize },
+    Answer {
+        identity: String,
+        handle: String,
+        index: usize,
+        #[serde(deserialize_with = "crate::json::result")]
+        response: Response,
+    },
+    Cancel {
+        request: String,
+    },
+    Level {
+        session: String,
+        level: usize,
+    },
 }
 
 /// One line of a call's stream. A server's JSON travels as text, so that the envelope adds nothing to its nesting.

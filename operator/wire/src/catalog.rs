@@ -10,13 +10,18 @@ pub const MAX_NAME: usize = 128;
 /// entries are the server's own JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
+    #[serde(deserialize_with = "crate::json::value")]
     pub server_info: Value,
     pub instructions: Option<String>,
     /// Those of `tools`, `prompts`, `resources`, `completions` and `logging` that the server has.
     pub capabilities: Vec<String>,
+    #[serde(deserialize_with = "crate::json::list")]
     pub tools: Vec<Value>,
+    #[serde(deserialize_with = "crate::json::list")]
     pub prompts: Vec<Value>,
+    #[serde(deserialize_with = "crate::json::list")]
     pub resources: Vec<Value>,
+    #[serde(deserialize_with = "crate::json::list")]
     pub templates: Vec<Value>,
     /// A copy that had reached its sink listed these, so no name of them may go into logs, metrics or status.
     pub private: bool,

@@ -5,9 +5,10 @@
 //!   [`node::Report`]s, and streams [`catalog::Offer`]s to the gateways.
 //! - [`call`]: a gateway sends a broker a call, or a [`replay`] of one that reaches no sink, with a [`grant`]. It gets
 //!   back the answer, and the [`evidence`] for a receipt.
+//! - [`json`]: reads the values of callers and servers, in those messages and elsewhere, without changing them.
 //! - [`pod`]: the layout of a server's pod, on which the controller, the broker and the cloner agree.
 //!
-//! With the `link` feature, `link` and `table` carry all but the first and the last over HTTP/2 with mutual TLS.
+//! With the `link` feature, `link` and `table` carry the messages of `node` and `call` over HTTP/2 with mutual TLS.
 //! `mcp` and `web` are what several components need of MCP's HTTP transport and of an HTTP client.
 
 pub mod call;
@@ -15,6 +16,7 @@ pub mod catalog;
 pub mod cloner;
 pub mod evidence;
 pub mod grant;
+pub mod json;
 pub mod node;
 #[cfg(feature = "link")]
 pub mod places;

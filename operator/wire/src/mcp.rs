@@ -13,6 +13,8 @@ use http::{Response, header};
 use http_body_util::BodyExt;
 use serde_json::Value;
 
+use crate::json::canonical;
+
 /// The revision that has no handshake, and the last that has one.
 pub const STATELESS: &str = "2026-07-28";
 pub const HANDSHAKE: &str = "2025-11-25";
@@ -81,7 +83,7 @@ pub fn agrees(header: Option<&header::HeaderValue>, value: &Value) -> bool {
     });
     text.is_some_and(|text| match value {
         Value::String(own) => text == *own,
-        Value::Number(own) => text.parse().ok() == own.as_f64(),
+        Value::Number(own) => text.parse().is_ok_and(|number| canonical(&number) == canonical(own)),
         Value::Bool(own) => text.parse() == Ok(*own),
         _ => false,
     })
@@ -134,5 +136,9 @@ mod tests {
         let says = |header: &str, value| agrees(Some(&header.parse().unwrap()), &value);
         assert!(says(expected[2].1, json!("line1\nline2")) && says("42.0", json!(42)) && agrees(None, &json!(null)));
         assert!(!says("a", json!("b")) && !says("a", json!(null)) && !agrees(None, &json!(true)));
+
+        let number = |text| crate::json::parse(text).unwrap();
+        assert!(says("1E400", number("10e399")) && !says("no number", number("1e400")));
+        assert!(!says("100000000000000000000", number("100000000000000000001")));
     }
 }

@@ -188,6 +188,7 @@ impl Process {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PublicCall {
     pub tool: String,
+    #[serde(deserialize_with = "crate::json::object")]
     pub arguments: serde_json::Map<String, serde_json::Value>,
 }
 

@@ -18,6 +18,7 @@ pub struct Request {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Run {
+    #[serde(deserialize_with = "crate::json::object")]
     pub arguments: Arguments,
     pub staging: Staging,
 }

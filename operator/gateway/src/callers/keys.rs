@@ -42,13 +42,16 @@ impl Keys {
         let keys = self.get(|keys| keys.iter().any(fits), fetch).await?;
         let Some(algorithm) = header.as_ref().map(|header| header.alg) else { return Ok(None) };
         let mut validation = Validation::new(algorithm);
-        (validation.validate_aud, validation.validate_nbf) = (false, true);
+        // jsonwebtoken cannot read a time with a fraction while serde_json keeps numbers' digits.
+        (validation.validate_aud, validation.validate_exp) = (false, false);
+        validation.required_spec_claims.clear();
         // A shared secret would let whoever reads the keys sign.
         let decode = |key| {
             let key = DecodingKey::from_jwk(key).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
             Some(jsonwebtoken::decode::<Value>(token, &key, &validation).ok()?.claims)
         };
-        Ok(keys.iter().filter(|key| fits(key)).find_map(decode))
+        let claims = keys.iter().filter(|key| fits(key)).find_map(decode);
+        Ok(claims.filter(|claims| is_current(claims, germline_wire::grant::now() as f64)))
     }
 
     async fn get(
@@ -84,4 +87,25 @@ impl Keys {
 /// One key of an unknown kind does not spoil the others.
 fn parse(set: &Value) -> Vec<Jwk> {
     set["keys"].as_array().into_iter().flatten().filter_map(|key| serde_json::from_value(key.clone()).ok()).collect()
+}
+
+/// Whether a token's times include `now`, give or take a minute.
+fn is_current(claims: &Value, now: f64) -> bool {
+    let has_begun = claims.get("nbf").is_none_or(|start| start.as_f64().is_some_and(|start| start <= now + 60.0));
+    has_begun && claims["exp"].as_f64().is_some_and(|end| end >= now - 60.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_token_needs_an_expiry_and_its_times_may_have_fractions() {
+        assert!(is_current(&json!({"nbf": 999.5, "exp": 1000.5}), 1000.0) && is_current(&json!({"exp": 950}), 1000.0));
+        for claims in [json!({}), json!({"exp": 900.5}), json!({"exp": "2000"}), json!({"nbf": 1100.5, "exp": 2000})] {
+            assert!(!is_current(&claims, 1000.0), "{claims}");
+        }
+    }
 }

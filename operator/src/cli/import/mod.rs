@@ -69,7 +69,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
             .map(|note| format!("# {}\n", note.replace(|c: char| c.is_control() || !c.is_ascii(), "?")))
             .collect();
         match options.output {
-            Format::Text => print(&format!("---\n{notes}{}", serde_saphyr::to_string(&object)?))?,
+            Format::Text => print(&format!("---\n{notes}{}", super::yaml::to_string(&object)?))?,
             Format::Json => {
                 notes.lines().for_each(|note| eprintln!("{name}:{}", note.trim_start_matches('#')));
                 items.push(object);
