@@ -7,7 +7,7 @@
 #[path = "../operator/src/cli/import/convert/mod.rs"]
 mod convert;
 #[allow(dead_code)]
-#[path = "../operator/cloner/src/generators.rs"]
+#[path = "../operator/cloner/src/generators/mod.rs"]
 mod generators;
 #[allow(dead_code)]
 #[path = "../operator/cloner/src/texts.rs"]

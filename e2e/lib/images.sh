@@ -101,7 +101,8 @@ build_fixture() {
   local source=$repo/e2e/images/servers key
   key=$(fingerprint "$source"/{requirements*.txt,package-lock.json})
   [[ $(cat "$cache/servers/key" 2>/dev/null) == "$key" ]] || fetch_servers "$key"
-  go build -buildvcs=false -o "$cache/servers/dice" "$source/dice.go"
+  go build -buildvcs=false -ldflags=-s -o "$cache/servers/dice" "$source/dice.go"
+  go build -buildvcs=false -ldflags=-s -o "$cache/servers/keeper" "$source/keeper/main.go"
   build "germline-test/$1:1" "$repo/e2e/images/$1" --volume "$cache/servers:/packages:ro"
 }
 

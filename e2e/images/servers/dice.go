@@ -7,16 +7,25 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
+	old "math/rand"
+	v2 "math/rand/v2"
 	"os"
 	"time"
 )
+
+var timed = old.New(old.NewSource(time.Now().UnixNano()))
+var small, large = old.New(old.NewSource(7)), old.New(old.NewSource(123456789))
 
 func draw() string {
 	bytes := make([]byte, 16)
 	rand.Read(bytes)
 	key, _ := ecdh.X25519().GenerateKey(rand.Reader)
-	fresh := []string{hex.EncodeToString(bytes), rand.Text(), hex.EncodeToString(key.Bytes())}
-	text, _ := json.Marshal(map[string]any{"fresh": fresh, "now": time.Now().Unix()})
+	fresh := map[string]any{
+		"Read": hex.EncodeToString(bytes), "Text": rand.Text(), "ecdh": hex.EncodeToString(key.Bytes()),
+		"math/rand": old.Float64(), "math/rand/v2": v2.Float64(), "NewSource(time)": timed.Float64(),
+	}
+	seeded := []float64{small.Float64(), large.Float64()}
+	text, _ := json.Marshal(map[string]any{"fresh": fresh, "seeded": seeded, "now": time.Now().Unix()})
 	return string(text)
 }
 

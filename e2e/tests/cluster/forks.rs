@@ -81,7 +81,7 @@ return [doubled, child.stdout, (await require('fs/promises').readFile('/etc/host
     for _ in 0..3 {
         assert_eq!(node.run(code).await?.json()?, json!([42, "child\n", true]));
         // Reading this many values sets off the collector, which signals every thread.
-        assert!(go.call("draw", json!({"litter": vec!["some text"; 5000]})).await?.json()?["fresh"].is_array());
+        assert!(go.call("draw", json!({"litter": vec!["some text"; 5000]})).await?.json()?["fresh"].is_object());
     }
     Ok(())
 }

@@ -1,27 +1,16 @@
 //! Copies do not repeat each other's random numbers, even from generators that their germline had used.
 
-use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use germline_e2e::servers::{probe, with};
-use germline_e2e::{Caller, Space, Way, in_ways, items, text};
+use germline_e2e::servers::{PROBE_NODE, probe, with};
+use germline_e2e::{Caller, Space, Way, in_ways, text};
 use serde_json::{Value, json};
 
 use crate::assert_has;
 
-const PYTHON: &str = "import _random, random, secrets, ssl, tempfile, uuid
-from cryptography.hazmat.primitives.asymmetric import ec
-own, seeded, unhooked = random.Random(), random.Random(7), _random.Random()
-def draw():
-    key = ec.generate_private_key(ec.SECP256R1()).private_numbers().private_value
-    fresh = [random.random(), random.randrange(2**60), own.random(), os.urandom(16), secrets.token_hex(), uuid.uuid4(),
-             ssl.RAND_bytes(16), key, tempfile.mktemp()]
-    return {'fresh': [str(value) for value in fresh], 'stale': unhooked.random(), 'seeded': seeded.random(), 'now': int(time.time())}
-draw()";
-
-fn python(more: Value) -> Value {
-    with(probe(json!({"env": [{"name": "PROBE_START", "value": PYTHON}]})), more)
+fn starting_with(code: &str, more: Value) -> Value {
+    with(probe(json!({"isolation": "Process", "env": [{"name": "PROBE_START", "value": code}]})), more)
 }
 
 /// Two draws, each by a copy that was made in this way and that knew the time.
@@ -36,42 +25,35 @@ async fn draws(caller: &mut Caller, tool: &str, method: &str) -> Result<Vec<Valu
     Ok(draws)
 }
 
-fn repeated(draws: &[Value]) -> Vec<usize> {
-    let first: BTreeSet<_> = items(&draws[0]["fresh"]).iter().map(text).collect();
-    assert!(first.len() >= 3);
-    items(&draws[1]["fresh"])
-        .iter()
-        .enumerate()
-        .filter(|(_, value)| first.contains(&text(value)))
-        .map(|(index, _)| index)
-        .collect()
+/// The sources from which both copies drew the same.
+fn repeated(draws: &[Value]) -> Vec<&str> {
+    let first = draws[0]["fresh"].as_object().expect("a draw names its sources");
+    assert!(first.len() >= 6);
+    let mut names: Vec<_> = first.keys().map(String::as_str).collect();
+    names.retain(|name| first[*name] == draws[1]["fresh"][name]);
+    names.sort_unstable();
+    names
 }
 
-in_ways!(python_node_and_go_draw_their_own_numbers_and_know_the_time);
+in_ways!(python_node_and_go_draw_their_own_numbers_and_know_the_time: PROCESS_FORK, POD_RESTORE);
 async fn python_node_and_go_draw_their_own_numbers_and_know_the_time(way: Way) -> Result<()> {
-    let space = Space::of(way, "random").await?;
-    // Their generators are then fresh when they are frozen.
-    let dice = |command: &[&str]| probe(json!({"command": command, "startup": {"calls": [{"tool": "draw"}]}}));
-    let (node, go) = (dice(&["node", "/opt/dice.mjs"]), dice(&["/opt/dice"]));
-    let (mut python, mut node, mut go) = tokio::try_join!(
-        space
-            .serve("python", python(json!({"startup": {"calls": [{"tool": "run", "arguments": {"code": "draw()"}}]}}))),
-        space.serve("node", node),
-        space.serve("go", go)
+    // No method is forced, so `Auto` must also find nothing that it cannot renew.
+    let space = Space::new("random").await?;
+    let warm = |call: Value| json!({"isolation": way.isolation, "startup": {"calls": [call]}});
+    let dice = |command: &[&str]| with(probe(json!({"command": command})), warm(json!({"tool": "draw"})));
+    let run = json!({"tool": "run", "arguments": {"code": "result = draw()"}});
+    let (python, node, go) = tokio::try_join!(
+        space.serve("python", starting_with("from dice import draw", warm(run))),
+        space.serve("node", dice(&["node", "/opt/dice.mjs"])),
+        space.serve("go", dice(&["/opt/dice"]))
     )?;
-    let all = tokio::try_join!(
-        draws(&mut python, "run", way.method),
-        draws(&mut node, "draw", way.method),
-        draws(&mut go, "draw", way.method)
-    )?;
-    assert_eq!([&all.0, &all.1, &all.2].map(|draws| repeated(draws)), [[0; 0]; 3], "{all:?}");
-    assert_eq!(all.0[0]["seeded"], all.0[1]["seeded"]);
-    // Control: a generator that Germline does not reach repeats, unless each copy starts afresh.
-    for draws in [all.0, all.1] {
-        assert_eq!(
-            (draws[0]["stale"].is_number(), draws[0]["stale"] == draws[1]["stale"]),
-            (true, way.method != "Restart")
-        );
+    for (server, mut caller, tool) in [("python", python, "run"), ("node", node, "draw"), ("go", go, "draw")] {
+        let status = space.status(server).await?;
+        assert_eq!(status["copyMethod"], way.method, "{server}: {}", status["copyMethodReason"]);
+        let draws = draws(&mut caller, tool, way.method).await?;
+        assert_eq!(repeated(&draws), [""; 0], "{server}");
+        // Control: the copies have the same memory, so generators with a constant seed repeat.
+        assert_eq!((draws[0]["seeded"].is_array(), &draws[0]["seeded"]), (server != "node", &draws[1]["seeded"]));
     }
     Ok(())
 }
@@ -81,12 +63,10 @@ async fn a_runtime_that_cannot_be_renewed_is_restarted_unless_a_method_is_forced
     let space = Space::new("unrenewed").await?;
     let perl = r#"$| = 1; /"id":(\d+)/ and print qq({"id":$1,"result":{}}\n) while <STDIN>"#;
     let deaf = json!({"command": ["env", "PYTHONPATH=/opt/python", "python3", "/opt/probe.py"]});
-    let shared = json!({"isolation": "Process"});
-    let (_, mut auto, mut forced, mut forked) = tokio::try_join!(
+    let (_, _, mut forced) = tokio::try_join!(
         space.serve("perl", probe(json!({"command": ["perl", "-e", perl]}))),
-        space.serve("auto", with(python(deaf.clone()), shared.clone())),
-        space.serve("forced", with(python(deaf.clone()), json!({"copyMethod": "Restore"}))),
-        space.serve("forked", with(with(python(deaf), shared), json!({"copyMethod": "Fork"}))),
+        space.serve("auto", starting_with("", deaf.clone())),
+        space.serve("forced", starting_with("from dice import draw", with(deaf, json!({"copyMethod": "Fork"})))),
     )?;
     for (server, why) in
         [("perl", r#""perl" is not Python, Node or Go"#), ("auto", "did not load Germline's sitecustomize")]
@@ -95,9 +75,41 @@ async fn a_runtime_that_cannot_be_renewed_is_restarted_unless_a_method_is_forced
         assert_eq!(status["copyMethod"], "Restart");
         assert_has(&text(&status["copyMethodReason"]), &["would repeat random numbers", why]);
     }
-    assert_eq!(repeated(&draws(&mut auto, "run", "Restart").await?), [0; 0]);
-    // Control: with no hook, `random` repeats. OpenSSL does not need one.
-    assert_eq!(repeated(&draws(&mut forced, "run", "Restore").await?), [0, 1, 2, 8]);
-    assert_eq!(repeated(&draws(&mut forked, "run", "Fork").await?), [0, 1, 2, 8]);
+    // Control: with no hook, Python's libraries repeat. OpenSSL, SQLite, C and Rust do not need one.
+    let draws = draws(&mut forced, "run", "Fork").await?;
+    let repeated = repeated(&draws);
+    for source in ["random", "_random", "Random(time)", "tempfile", "numpy", "numpy default_rng", "ObjectId"] {
+        assert!(repeated.contains(&source), "{source}: {repeated:?}");
+    }
+    for source in ["ssl", "sqlite", "rand", "lrand48", "uuid_utils"] {
+        assert!(!repeated.contains(&source), "{source}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_server_that_holds_a_random_value_is_restarted_unless_a_method_is_forced() -> Result<()> {
+    let space = Space::new("held").await?;
+    let node = |more| starting_with("globalThis.id = crypto.randomUUID()", with(json!({"command": PROBE_NODE}), more));
+    let (_, python, auto, forced) = tokio::try_join!(
+        space.serve("go", probe(json!({"command": ["/opt/keeper"]}))),
+        space.serve("python", starting_with("import uuid; ID = str(uuid.uuid4())", json!({}))),
+        space.serve("node", node(json!({}))),
+        space.serve("forced", node(json!({"copyMethod": "Fork"}))),
+    )?;
+    for (server, why) in
+        [("go", "main.init"), ("python", "that the module __main__ drew"), ("node", "holds a random value")]
+    {
+        let status = space.status(server).await?;
+        assert_eq!(status["copyMethod"], "Restart");
+        assert_has(&text(&status["copyMethodReason"]), &["would repeat random numbers", why]);
+    }
+    // The last is the control.
+    for (mut caller, code, repeats) in
+        [(python, "result = ID", false), (auto, "return id", false), (forced, "return id", true)]
+    {
+        let ids = [caller.run(code).await?.json()?, caller.run(code).await?.json()?];
+        assert_eq!((ids[0].is_string(), ids[0] == ids[1]), (true, repeats), "{ids:?}");
+    }
     Ok(())
 }

@@ -53,10 +53,7 @@ pub fn launch(process: &Process, image: &Image, ca: String) -> Result<Launch, Er
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
     let mut env: Vec<_> = env.collect();
     if process.method != Some(Method::Restart) && !process.needs_sink {
-        // The hooks that renew a restored copy's random numbers.
-        for (name, hook, separator) in
-            [("PYTHONPATH", HOOKS.into(), ":"), ("NODE_OPTIONS", format!("--require {HOOKS}/renew.cjs"), " ")]
-        {
+        for (name, hook, separator) in hooks() {
             let own = env
                 .iter()
                 .rfind(|(other, _)| other == name)
@@ -73,8 +70,15 @@ pub fn launch(process: &Process, image: &Image, ca: String) -> Result<Launch, Er
         .ok_or(Error::NoCommand)
 }
 
+/// The variables that load the hooks which renew a copy's random numbers, each with its value and its list's separator.
+fn hooks() -> [(&'static str, String, &'static str); 2] {
+    [("PYTHONPATH", HOOKS.into(), ":"), ("NODE_OPTIONS", format!("--require {HOOKS}/renew.cjs"), " ")]
+}
+
 /// Makes the germline's launch that of a copy which starts afresh. With `inherits`, it has what the germline downloaded.
 pub fn for_copies(mut launch: Launch, checkpoint: u64, inherits: bool) -> Launch {
+    // It needs no hooks. The variables' earlier entries, which are the server's own, then win again.
+    launch.env.retain(|(name, value)| !hooks().iter().any(|(own, hook, _)| name == own && value.starts_with(hook)));
     if inherits {
         launch.env.extend(["NPM_CONFIG_OFFLINE", "UV_OFFLINE"].map(|name| (name.into(), "true".into())));
     }
@@ -133,6 +137,18 @@ mod tests {
             assert_eq!(launch(&process, &image, String::new()).unwrap().argv, words(expected));
         }
         assert!(launch(&Process::default(), &Image::default(), String::new()).is_err());
+    }
+
+    #[test]
+    fn only_the_germline_loads_the_hooks() {
+        let image = Image { cmd: words("cmd"), env: words("PYTHONPATH=/own"), ..Image::default() };
+        let last = |launch: &Launch, name: &str| {
+            launch.env.iter().rfind(|(other, _)| other == name).map(|entry| entry.1.clone())
+        };
+        let germline = launch(&Process::default(), &image, String::new()).unwrap();
+        assert_eq!(last(&germline, "PYTHONPATH"), Some(format!("{HOOKS}:/own")));
+        let copy = for_copies(germline, 0, false);
+        assert_eq!([last(&copy, "PYTHONPATH"), last(&copy, "NODE_OPTIONS")], [Some("/own".into()), None]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
-"""Makes each restored copy of a Python server seed `random` anew.
+"""Makes each restored or forked copy of a Python server draw random numbers of its own.
 
-Germline changes the last byte of `_MARK` in the checkpoint. A generator that was seeded by the system is then seeded
-again before its next number. One that the server seeded itself stays as deterministic as it was.
+Germline writes a request into `_MAILBOX` and sends a signal: before the checkpoint, to learn what cannot be renewed,
+and in each new copy, if there is something to renew. `renew/hook.rs` in the cloner is the other side.
 """
 
 from __future__ import annotations
@@ -9,68 +9,39 @@ from __future__ import annotations
 import importlib.machinery
 import importlib.util
 import os
-import random
+import signal
 import sys
-import weakref
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+import _germline_draws as draws
+import _germline_libraries as libraries
+import _germline_random as stdlib
 
-_MARK = bytearray(b"germline-renews-randomness:0")
-_INTACT = _MARK[-1]
-# Shows Germline that this process has the hook.
-_HELD = os.open(__file__, os.O_RDONLY)
-
-_unseeded: weakref.WeakValueDictionary[int, random.Random] = weakref.WeakValueDictionary()
-_seed, _setstate = random.Random.seed, random.Random.setstate
-_random, _getrandbits = random.Random.random, random.Random.getrandbits
+_SIGSTKFLT = 16
+_STATE = 24
+_MAX_REASON = 400
+# Written in pieces, so that only this buffer has the whole text.
+_MAILBOX = bytearray(512)
+_MAILBOX[:13] = b"germline-hook"
+_MAILBOX[13:_STATE] = b"-mailbox-v1"
 
 
-def _renew() -> None:
-    for reference in _unseeded.valuerefs():
-        generator = reference()
-        if generator is not None:
-            _seed(generator)
-    _MARK[-1] = _INTACT
-
-
-def seed(self: random.Random, a: Any = None, version: int = 2) -> None:
-    _seed(self, a, version)
-    if a is None:
-        _unseeded[id(self)] = self
+def _answer(_signal: int, _frame: object) -> None:
+    request = chr(_MAILBOX[_STATE])
+    # The signal is repeated until the request is taken, so it may also interrupt this function.
+    if request not in "?!":
+        return
+    _MAILBOX[_STATE] = ord(".")
+    if request == "?":
+        try:
+            reason = libraries.survey() or stdlib.survey() or draws.survey()
+        except Exception as error:  # noqa: BLE001
+            reason = f"could not be examined: {error!r}"
+        draws.stop()
+        text = reason.encode("ascii", "replace")[:_MAX_REASON]
+        _MAILBOX[_STATE + 1 : _STATE + 1 + len(text)] = text
     else:
-        _unseeded.pop(id(self), None)
-
-
-def setstate(self: random.Random, state: tuple[Any, ...]) -> None:
-    if _MARK[-1] != _INTACT:
-        _renew()
-    _setstate(self, state)
-    # Libraries save and restore the shared generator, which must still be renewed. Any other is now a replica.
-    if self is not vars(random)["_inst"]:
-        _unseeded.pop(id(self), None)
-
-
-def next_float(self: random.Random) -> float:
-    if _MARK[-1] != _INTACT:
-        _renew()
-    return _random(self)
-
-
-def getrandbits(self: random.Random, k: int) -> int:
-    if _MARK[-1] != _INTACT:
-        _renew()
-    return _getrandbits(self, k)
-
-
-def _install() -> None:
-    shared = vars(random)["_inst"]
-    for name, method in [("seed", seed), ("setstate", setstate), ("random", next_float), ("getrandbits", getrandbits)]:
-        method.__name__ = name
-        setattr(random.Random, name, method)
-        setattr(random, name, getattr(shared, name))
-    shared.seed()
+        libraries.renew()
+    _MAILBOX[_STATE] = ord("W" if libraries.has_work() else "-")
 
 
 def _run_the_images_own() -> None:
@@ -80,5 +51,11 @@ def _run_the_images_own() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-_install()
+draws.install()
+stdlib.install()
+try:
+    signal.signal(_SIGSTKFLT, _answer)
+except ValueError:
+    # A subinterpreter has no signals, and its mailbox must not be taken for the main one's.
+    _MAILBOX[0] = 0
 _run_the_images_own()

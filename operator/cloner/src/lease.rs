@@ -183,14 +183,14 @@ impl Lease<'_> {
         let manifest = manifest.clone();
         let _ = std::fs::remove_dir_all(&folder);
         let images = folder.join("images");
-        let dump = |nodes| {
+        let dump = |survey: renew::Survey| {
             criu::dump(&self.place.pod, &self.place.mounts, &network, *pid, &folder)?;
-            renew::expire(&images, nodes)?;
+            survey.finish(&folder)?;
             criu::digest(&images).step("hash the checkpoint")
         };
         let digest = match method {
-            None => renew::survey().and_then(dump).map_err(|error| error.to_string()),
-            Some(Method::Restore | Method::Fork) => dump(0).map_err(|error| error.to_string()),
+            None => renew::survey().strict().and_then(dump).map_err(|error| error.to_string()),
+            Some(Method::Restore | Method::Fork) => dump(renew::survey().lenient()).map_err(|error| error.to_string()),
             Some(Method::Restart) => Err("a restart was asked for".into()),
         };
         self.stop(Duration::ZERO)?;
@@ -210,6 +210,7 @@ impl Lease<'_> {
         let oom_kills_before = self.place.pod.cgroups.oom_kills();
         let pid = criu::restore(&self.place.pod, &self.place.mounts, &network, &stdio.process, &folder, &manifest)?;
         self.process = Some(Process { pid, oom_kills_before, origin: Origin::Checkpoint(stdio.names()?) });
+        renew::restored(&folder)?;
         Ok(stdio.broker)
     }
 

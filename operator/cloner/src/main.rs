@@ -13,7 +13,7 @@
 //! | `start`, `seccomp` | start a confined process |
 //! | `criu` | checkpoint and restore one |
 //! | `fork` | freeze a restored one, and make copy-on-write copies of it |
-//! | `renew`, `generators` | keep copies from repeating their germline's random numbers |
+//! | `renew`, `generators`, `pages` | keep copies from repeating their germline's random numbers |
 
 #![allow(unsafe_code)]
 
@@ -28,6 +28,7 @@ mod generators;
 mod lease;
 mod mounts;
 mod network;
+mod pages;
 mod place;
 mod pod;
 mod renew;

@@ -12,7 +12,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 
 use crate::error::{Result, Step};
 use crate::pod::User;
-use crate::renew::{NODE_HOOK, PYTHON_HOOK};
+use crate::renew::HOOK_FILES;
 
 pub const PATH: &str = "/tmp/scratch";
 pub const HOSTNAME: &str = "germline";
@@ -65,7 +65,7 @@ fn fill(scratch: &Path, user: &User, ca: &str) -> io::Result<()> {
         symlink(format!("/proc/self/fd{target}"), dev.join(name))?;
     }
 
-    for (name, code) in [PYTHON_HOOK, NODE_HOOK] {
+    for (name, code) in HOOK_FILES {
         fs::write(scratch.join("hooks").join(name), code)?;
     }
     fs::write(scratch.join("resolv.conf"), "nameserver 127.0.0.1\n")?;

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use libc::*;
 use rustix::process::Pid;
@@ -10,21 +9,13 @@ use rustix::process::Pid;
 use super::script::{Call, call};
 use super::{DELETED, refuse};
 use crate::error::{Result, Step};
-use crate::renew;
+pub use crate::pages::PAGE;
+use crate::pages::{EXCLUSIVE, FILE, MAX_MAPPED, PRESENT, page_map};
 use crate::texts::{self, Mapping};
 
-pub const PAGE: u64 = 4096;
-/// Every page of it is looked at, whether it exists or not.
-const MAX_MAPPED: u64 = 64 << 30;
 /// How much a waiting copy may have of its own, and in how many pieces it is faulted in.
 const MAX_AHEAD: u64 = 32 << 20;
 const MAX_PIECES: usize = 8192;
-
-// The bits of an entry in /proc/PID/pagemap.
-const PRESENT: u64 = 1 << 63;
-const SWAPPED: u64 = 1 << 62;
-const FILE: u64 = 1 << 61;
-const EXCLUSIVE: u64 = 1 << 56;
 
 pub struct Mappings(pub Vec<Mapping>);
 
@@ -34,35 +25,6 @@ pub fn open(process: Pid) -> Result<File> {
 
 pub fn map(length: u64, protection: c_int) -> Call {
     call!(SYS_mmap, 0, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, u64::MAX, 0)
-}
-
-impl Mapping {
-    /// The runs of its pages whose entries in a process's page map are `wanted`.
-    fn pages(&self, map: &File, wanted: impl Fn(u64) -> bool) -> Result<Vec<Range<u64>>> {
-        const STEP: u64 = 64 << 20;
-        let mut runs: Vec<Range<u64>> = Vec::new();
-        for start in self.range.clone().step_by(STEP as usize) {
-            let mut entries = vec![0; ((self.range.end - start).min(STEP) / PAGE * 8) as usize];
-            map.read_exact_at(&mut entries, start / PAGE * 8).step("read the server's page map")?;
-            let pages = (start..).step_by(PAGE as usize).zip(entries.as_chunks().0);
-            for (page, _) in pages.filter(|(_, entry)| wanted(u64::from_ne_bytes(**entry))) {
-                match runs.last_mut() {
-                    Some(run) if run.end == page => run.end += PAGE,
-                    _ => runs.push(page..page + PAGE),
-                }
-            }
-        }
-        Ok(runs)
-    }
-
-    /// The pages that do not come from a file.
-    pub fn written(&self, process: Pid) -> Result<Vec<Range<u64>>> {
-        self.pages(&page_map(process)?, |entry| entry & (PRESENT | SWAPPED) != 0 && entry & FILE == 0)
-    }
-}
-
-fn page_map(process: Pid) -> Result<File> {
-    File::open(format!("/proc/{process}/pagemap")).step("open the server's page map")
 }
 
 impl Mappings {
@@ -93,20 +55,6 @@ impl Mappings {
     /// The calls after which a fork inherits everything. V8 marks its heap as not to be.
     pub fn include(&self) -> impl Iterator<Item = Call> {
         self.0.iter().filter(|mapping| mapping.is_left_out_of_forks).map(|mapping| advise(&mapping.range, MADV_DOFORK))
-    }
-
-    /// The process has run since it was restored, and may have seeded its generators again.
-    pub fn expire_generators(&self, process: Pid, memory: &File) -> Result<()> {
-        let mut runs: Vec<Range<u64>> = Vec::new();
-        for mapping in self.with(PROT_WRITE) {
-            for run in mapping.written(process)? {
-                match runs.last_mut() {
-                    Some(last) if last.end == run.start => last.end = run.end,
-                    _ => runs.push(run),
-                }
-            }
-        }
-        runs.into_iter().try_for_each(|run| renew::expire_in(memory, run).map(drop))
     }
 
     /// The calls that fault in the pages which this fork has written, and the pages of files which it has read.

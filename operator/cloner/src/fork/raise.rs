@@ -14,6 +14,7 @@ use super::{root, take};
 use crate::error::{Result, Step};
 use crate::place::Place;
 use crate::pod::within;
+use crate::renew::Renewal;
 use crate::{mounts, network};
 
 /// What is the same for all children of a stem, in the order of its use.
@@ -26,6 +27,7 @@ pub struct Steps {
     pub clocks: Clocks,
     /// Root, clocks, program and descriptors.
     pub settle: Table,
+    pub renewal: Renewal,
     /// Each with the table with which the first thread makes it, and its own.
     pub threads: Vec<(Thread, Option<Table>, Table)>,
 }
@@ -57,6 +59,7 @@ impl Fork {
             .into_iter()
             .chain(self.fault_in.as_deref())
             .try_for_each(|table| tracer.run(pid, table).map(drop))?;
+        steps.renewal.reseed(pid)?;
 
         let mut ids = vec![pid];
         for spawn in steps.threads.iter().filter_map(|(_, spawn, _)| spawn.as_ref()) {
@@ -69,6 +72,7 @@ impl Fork {
             thread.state.give(*id).step("restore a thread")?;
         }
         // The first thread is the last, so that it is still traced if this fails.
-        ids.iter().rev().try_for_each(|id| trace::release(*id)).step("let the fork run").map(|()| network)
+        ids.iter().rev().try_for_each(|id| trace::release(*id)).step("let the fork run")?;
+        steps.renewal.run_hook(pid).map(|()| network)
     }
 }

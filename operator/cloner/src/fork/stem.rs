@@ -25,6 +25,7 @@ use super::{open, root, take, users};
 use crate::cgroup::Cgroups;
 use crate::error::{Result, Step};
 use crate::place::Place;
+use crate::renew::Renewal;
 use crate::scratch;
 use crate::stdio::Stdio;
 
@@ -78,7 +79,7 @@ impl Stem {
         make(call!(SYS_setns, 1, CLONE_NEWUSER))?;
         make(call!(SYS_unshare, CLONE_NEWNS))?;
         let program = Program::loosen(pid, &memory, &mappings, &mut script, &mut make)?;
-        mappings.expire_generators(pid, &memory)?;
+        let renewal = Renewal::of_stem(pid)?;
         // It keeps its capabilities, but no copy can regain one.
         (0..u64::BITS).try_for_each(|capability| {
             make(call!(SYS_prctl, PR_CAPBSET_DROP, capability)).map(drop).or_else(unknown)
@@ -128,7 +129,7 @@ impl Stem {
 
         let (clone, settle) = (script.table(&[call!(SYS_clone, CLONE_NEWPID)]), script.table(&settle));
         script.store(&memory)?;
-        let steps = Arc::new(Steps { instruction: code, leave, proc, clocks, settle, threads });
+        let steps = Arc::new(Steps { instruction: code, leave, proc, clocks, settle, renewal, threads });
         Ok((Self { pid, memory, script, hatch, clone, receive, steps, fault_in: None }, mappings))
     }
 

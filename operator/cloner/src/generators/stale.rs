@@ -1,11 +1,12 @@
-//! Finds the generators that `renew` marks in a server's memory, all of which the server chooses. It does no I/O, so that
-//! `fuzz/run` can include it.
+//! Generators that seed themselves again after one write, which is the same for all copies.
 
 use memchr::memmem;
 
+use super::chacha;
+
 /// A hook's mark is a buffer with this text, which a NUL ends. The hook's own source and constants hold the text too,
 /// and are not read again, so changing them does no harm.
-pub const MARK: &[u8] = b"germline-renews-randomness:0\0";
+const MARK: &[u8] = b"germline-renews-randomness:0\0";
 /// How OpenSSL 1.1.1 and 3 limit a generator: in requests and in seconds. The primary one comes first.
 const OPENSSL_LIMITS: [(u32, i64); 2] = [(1 << 8, 60 * 60), (1 << 16, 7 * 60)];
 /// No germline starts for longer.
@@ -28,6 +29,14 @@ pub fn patches(memory: &[u8], now: i64) -> Vec<Patch> {
             if memory[end - 12..end - 8] == requests.to_ne_bytes() && (now - MAX_AGE..=now + 1).contains(&seeded) {
                 patches.push(Patch { at: end - 8, bytes: &[0; 8], is_primary: index == 0 });
             }
+        }
+    }
+    // SQLite keeps a ChaCha20 input and then its output, and asks the kernel for a new one if the first word is 0.
+    for at in memmem::find_iter(memory, chacha::CONSTANT) {
+        if let [input, output, ..] = memory[at..].as_chunks().0
+            && chacha::block(chacha::words(input), 20) == *output
+        {
+            patches.push(Patch { at, bytes: &[0; 4], is_primary: false });
         }
     }
     patches
