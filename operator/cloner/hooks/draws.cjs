@@ -167,10 +167,12 @@ function held({ holder, offset = 0, bytes }) {
 }
 
 /**
- * Whether it could be a key, with which the server may already have signed or encrypted something.
+ * Whether it could be a key or a nonce, with which the server may already have signed or encrypted something. A caller's
+ * own buffer of 16 bytes is where libraries make their UUIDs.
  * @type {(note: Note) => boolean}
  */
-const mayBeKey = ({ kind, bytes, fills }) => fills === 1 && bytes.length >= (kind === "buffer" ? 17 : 16) && bytes.length < POOL;
+const mayBeKey = ({ kind, bytes: { length }, fills }) =>
+  fills === 1 && length >= 12 && length < POOL && !(kind === "buffer" && length === 16);
 
 /** @type {(note: Note) => string[]} */
 function spellings({ kind, bytes }) {

@@ -65,11 +65,11 @@ pub fn drand48(search: &mut Search<'_>, address: u64, words: &[u64; 6]) -> Optio
     Some(Generator { name: "C's drand48", seed, state: super::State::Glibc(State { address, length: 6 }) })
 }
 
-/// What the possible seeds say. `None` is a constant.
+/// What the first telling one of the possible seeds says. `None` is a constant.
 fn origin(seeds: &[u32], now: i64) -> Option<Seed> {
-    if seeds.iter().any(|seed| (now - CLOCK_SPREAD..now + CLOCK_SPREAD).contains(&i64::from(*seed))) {
-        Some(Seed::Fresh)
-    } else {
-        seeds.iter().all(|seed| u64::from(*seed) >= MAX_CONSTANT).then_some(Seed::Unknown)
+    let is_time = |seed: u32| (now - CLOCK_SPREAD..now + CLOCK_SPREAD).contains(&i64::from(seed));
+    match seeds.iter().find(|seed| is_time(**seed) || u64::from(**seed) < MAX_CONSTANT) {
+        Some(seed) => is_time(*seed).then_some(Seed::Fresh),
+        None => Some(Seed::Unknown),
     }
 }
