@@ -90,6 +90,8 @@ fn import(data: &[u8]) {
 fn proc(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
     let _ = (texts::mappings(&text), texts::field(&text, "Name:"), texts::watch(&text), texts::errors(&text));
+    let _ = (texts::own_status(&text, "1"), texts::own_stat(&text, &text, "1"), texts::own_maps(&text));
+    let _ = (texts::vdso(&text), texts::clock_offsets(&text));
     assert_eq!(texts::stat(&format!("7 ({text}) S 1 2\n")), Some(["S", "1", "2"].map(String::from).into()));
 }
 

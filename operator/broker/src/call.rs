@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use germline_egress::{Difference, Fingerprint, Ledger, Stage, Watch, World};
-use germline_flow::{Plan, Policy, Sink, Source, View};
-use germline_wire::call::{Answer, Body, Call, DO_NOT_RETRY, Event, Outcome, Refusal, Reply};
+use germline_flow::{Plan, Policy, Rank, Sink, Source, View};
+use germline_wire::call::{Answer, Body, Call, Event, Outcome, Refusal, Reply};
 use germline_wire::evidence::Revision;
 use germline_wire::grant::Grant;
 use germline_wire::node::Fault;
@@ -15,16 +15,16 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::copy::Copy;
-use crate::evidence;
 use crate::germline::Germline;
-use crate::life::{Running, Task};
+use crate::life::{ONE_WAY_PATIENCE, Part, Task};
 use crate::materials::Plain;
 use crate::metrics::METRICS;
 use crate::server::Release;
 use crate::voice::{Said, Voice, voices};
+use crate::{evidence, outcome};
 
-/// How long the answer waits for a oneWay sink's copy, which it does not need, to learn whether it diverged.
-const ONE_WAY_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the answer waits for the reply of a oneWay sink that has all that the server meant to send it.
+const ONE_WAY_REPLY: Duration = Duration::from_millis(100);
 
 /// A call's germline, and what was in force when it was given its copies.
 pub struct Terms {
@@ -34,6 +34,8 @@ pub struct Terms {
     pub timeout: Duration,
     /// When the call came to the node.
     pub since: std::time::Instant,
+    /// For a caller whose own copy is new.
+    pub note: Option<&'static str>,
 }
 
 /// A copy that was taken from its pool. `release` is dropped once the copy is dead.
@@ -74,11 +76,16 @@ pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Se
     diverged
 }
 
-/// Each copy lives in a task of its own, which nothing that another copy does can end.
-fn launch(Taken { copy, mut release }: Taken, view: View, world: World, task: Task, voice: Voice) -> Running {
-    let (running, life) = copy.start(view, world, task, voice);
-    tokio::spawn(async move { release.keep(life.await) });
-    running
+/// The pools of the views that run before this one.
+fn narrower(views: &[View], ranks: &[Rank], own: &Rank, has_input: bool) -> Vec<(String, bool)> {
+    // One that gets the caller's answers must wait for the answering copy to ask.
+    let goes_first =
+        |(view, rank): &(&View, &Rank)| rank.is_narrower_than(own) && !(has_input && view.has(&Source::Input));
+    views.iter().zip(ranks).filter(goes_first).map(|(view, _)| (view.pool().into(), is_one_way(view))).collect()
+}
+
+fn is_one_way(view: &View) -> bool {
+    view.sink().is_some_and(|sink| sink.one_way)
 }
 
 fn broken(fault: Fault) -> Refusal {
@@ -99,10 +106,15 @@ async fn real(
     let worlds = futures::future::try_join_all(equipped).await.map_err(broken)?;
     let _ = caller.send(Said::Notice(Event::Begun(evidence::begun(grant, terms, &plan, &copies).into()))).await;
     let is_private = terms.germline.catalog().offer.private;
+    let ranks: Vec<_> = plan.views.iter().map(|view| terms.policy.rank(view.pool())).collect();
+    let has_input = !terms.policy.input.is_empty();
+    let order: Vec<_> =
+        ranks.iter().map(|rank| (rank.clone(), narrower(&plan.views, &ranks, rank, has_input))).collect();
     let mut running = Vec::new();
-    for (((taken, view), world), voice) in copies.into_iter().zip(plan.views).zip(worlds).zip(voices) {
-        METRICS.copy(server, &view, taken.copy.method(), &plan.sources, is_private);
-        running.push(launch(taken, view, World::Real(world), task.clone(), voice));
+    let parts = plan.views.into_iter().zip(worlds).zip(voices).zip(order);
+    for (Taken { copy, release }, (((view, world), voice), (rank, after))) in copies.into_iter().zip(parts) {
+        METRICS.copy(server, &view, copy.method(), &plan.sources, is_private);
+        running.push(copy.start(release, Part { view, world: World::Real(world), voice, rank, after }, task.clone()));
     }
 
     let lost = || (Outcome::Failed, Body::Failure("the copy was lost".into()));
@@ -120,7 +132,8 @@ async fn real(
         answer.diverged.push(sink.name.clone());
         answer.notes.extend(shortfall(sink, answering.view(), &plan.sources));
     }
-    settle(&mut answer, &running, &ledger).await;
+    answer.notes.extend(terms.note.map(Into::into));
+    outcome::settle(&mut answer, &running, plan.answering, &ledger).await;
     answer.sent = running.iter().map(|copy| evidence::sent(grant, &copy.watch)).collect();
     Ok(answer)
 }
@@ -137,7 +150,15 @@ async fn diverges(ledger: &Ledger, answering: &Watch, sink: &Sink) -> bool {
             ledger.reached(&sink.name, Stage::Sealed).await;
         }
     };
-    let _ = tokio::time::timeout(if sink.one_way { ONE_WAY_PATIENCE } else { Duration::MAX }, settled).await;
+    let only_waits = async {
+        ledger.stalled(&sink.name, ONE_WAY_REPLY).await;
+        ledger.delivered(&sink.name).await;
+        tokio::time::sleep(if compare() == Difference::None { Duration::ZERO } else { ONE_WAY_PATIENCE }).await;
+    };
+    tokio::select! {
+        () = settled => {}
+        _ = tokio::time::timeout(ONE_WAY_PATIENCE, only_waits), if sink.one_way => {}
+    }
     compare() != Difference::None
 }
 
@@ -152,37 +173,6 @@ fn shortfall(sink: &Sink, whole: &View, sources: &BTreeSet<Source>) -> Option<St
         let (name, withheld) = (&sink.name, withheld.join(", "));
         format!("the sink {name} did not get what the server meant to send it, as it may not receive {withheld}; check what was written there")
     })
-}
-
-/// Adds what was refused, and turns an error into `indeterminate` if a sink may have acted all the same.
-async fn settle(answer: &mut Answer, running: &[Running], ledger: &Ledger) {
-    let no_result = !matches!(answer.outcome, Outcome::Ok | Outcome::ToolError);
-    let mut unknown = false;
-    for Running { watch, .. } in running {
-        let matters = watch.view().sink().is_none_or(|sink| !sink.one_way);
-        if matters && no_result {
-            ledger.reached(watch.view().pool(), Stage::Closed).await;
-        }
-        let record = watch.record();
-        let unanswered = record.lost_a_reply || record.requests > record.replies;
-        let may_have_acted = record.requests > 0 || watch.view().sink().is_some_and(Sink::has_writable_volume);
-        unknown |= matters && if no_result { may_have_acted } else { unanswered && answer.outcome != Outcome::Ok };
-        answer.denied.extend_from_slice(&record.denied);
-    }
-    if unknown {
-        answer.outcome = Outcome::Indeterminate;
-        let warning = format!("the call reached a sink, which may have acted on it: {DO_NOT_RETRY}");
-        match &mut answer.body {
-            Body::Failure(why) => *why = format!("{warning}; {why}"),
-            // Its code would tell a client to repeat the call with another capability.
-            Body::Error(_) if no_result => {
-                answer.body = Body::Failure(format!(
-                    "{warning}; the server then asked a question that cannot be put to this caller"
-                ))
-            }
-            _ => answer.notes.push(warning),
-        }
-    }
 }
 
 /// Runs the view that has everything in one copy, from which nothing leaves.
@@ -200,7 +190,10 @@ async fn staged(
     let (mut taken, view) = (copies.pop().ok_or(Refusal::NotServing)?, plan.views.swap_remove(plan.answering));
     // The caller sees what the copy would send, so it gets no secret. It gets no volume either.
     taken.copy.ready_with(Plain::default(), &view).await.map_err(broken)?;
-    let running = launch(taken, view, world, task, voices.swap_remove(plan.answering));
+    // Whichever pool the copy is from, it now has every argument.
+    let part =
+        Part { view, world, voice: voices.swap_remove(plan.answering), rank: Rank::default(), after: Vec::new() };
+    let running = taken.copy.start(taken.release, part, task);
     ledger.reached(running.watch.view().pool(), Stage::Closed).await;
 
     let meant = std::mem::take(&mut running.watch.record().meant);

@@ -5,36 +5,43 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_egress::{self as egress, Egress, Ledger, Real};
-use germline_flow::{Policy, Sink, View};
+use germline_flow::{Policy, Rank, Sink, View};
 use germline_wire::catalog::Offer;
 use germline_wire::cloner::{Attach, Data, Launch};
 use germline_wire::node::{Fault, Method, Pod, PoolName, Reach};
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::catalog::Catalog;
 use crate::germline::Germline;
-use crate::launch;
 use crate::lease::Lease;
 use crate::materials::{self, Plain};
 use crate::metrics::METRICS;
 use crate::process::Process;
 use crate::site::Site;
 use crate::start::{self, Start, unusable};
+use crate::turns::{Seat, Turns};
+use crate::{ending, launch};
 
 /// What a new copy is made from.
+#[derive(Clone)]
 pub struct Recipe {
     pub germline: Arc<Germline>,
     pub policy: Arc<Policy>,
     pub pool: PoolName,
     pub reach: watch::Receiver<Reach>,
+    pub turns: Arc<Turns>,
 }
 
 pub struct Copy {
     pub pod: Pod,
     pub recipe: Recipe,
+    pub seat: Arc<Seat>,
     pub lease: Lease,
     /// Missing if the copy starts only once it has its call.
     pub live: Option<Live>,
+    /// Present if it has been kept for its caller. It freezes the copy after the last call's grace.
+    pub grace: Option<AbortOnDropHandle<()>>,
     /// A fork lives only as long as this.
     _site: Option<Arc<Site>>,
 }
@@ -56,6 +63,15 @@ impl Recipe {
         self.germline.method(self.sink())
     }
 
+    /// A copy is made in the turns of the view that it will have, since it could keep what it senses meanwhile.
+    pub fn rank(&self) -> Rank {
+        self.policy.rank(&self.pool)
+    }
+
+    pub fn saves(&self) -> bool {
+        self.sink().is_some_and(Sink::has_writable_volume)
+    }
+
     /// Waits until the pod runs.
     pub async fn attach(&self, cloner: &Path, pod: &Pod) -> Result<Lease, Fault> {
         let (spec, sink) = (&self.germline.spec, self.sink());
@@ -75,7 +91,7 @@ impl Recipe {
 
     /// A process that has read a volume while it started would miss what other calls write as it waits.
     fn starts_late(&self) -> bool {
-        self.germline.spec.needs_sink && self.sink().is_some_and(Sink::has_writable_volume)
+        self.germline.spec.needs_sink && self.saves()
     }
 
     async fn network(&self, lease: &Lease) -> Result<Egress, Fault> {
@@ -87,12 +103,19 @@ impl Recipe {
     /// Gives a restored or forked process its files.
     async fn furnish(&self, lease: &Lease, (process, egress): (Process, Egress)) -> Result<Live, Fault> {
         if !self.policy.files_of(self.sink()).is_empty() {
-            show(lease, Data { files: true, volumes: false }).await?;
+            show(lease, Data { files: true, ..Data::default() }).await?;
         }
         Ok(Live { process, egress, plain: Plain::default(), has_volumes: false })
     }
 
-    async fn restart(&self, lease: &Lease, plain: Plain) -> Result<Live, Fault> {
+    /// Starts the server afresh, and freezes it.
+    async fn restart(&self, lease: &Lease, seat: &Seat, plain: Plain, is_trial: bool) -> Result<Live, Fault> {
+        let live = seat.during(self.start(lease, plain, is_trial)).await;
+        seat.make_ready().await;
+        live
+    }
+
+    async fn start(&self, lease: &Lease, plain: Plain, is_trial: bool) -> Result<Live, Fault> {
         let (germline, sink, egress) = (&self.germline, self.sink(), self.network(lease).await?);
         let needs_sink = germline.spec.needs_sink;
         let watch = match sink.filter(|_| needs_sink) {
@@ -103,7 +126,7 @@ impl Recipe {
         };
         let had_data = needs_sink || !plain.0.is_empty() || !self.policy.files_of(sink).is_empty();
         let launch = Launch {
-            data: Data { files: true, volumes: needs_sink },
+            data: Data { files: true, volumes: needs_sink, is_trial },
             ..launch::reveal(germline.launch.clone(), &plain.0)
         };
         let mut start = Start::new(lease, &germline.spec, &launch, watch).await?;
@@ -121,35 +144,54 @@ impl Recipe {
 impl Copy {
     /// Makes the one copy of a pod, or one more in a site.
     pub async fn make(cloner: &Path, pod: Pod, site: Option<Arc<Site>>, recipe: Recipe) -> Result<Self, Fault> {
+        let trial = async || {
+            let mut copy = Self::new(cloner, pod.clone(), site.clone(), recipe.clone(), true).await?;
+            let Live { process, .. } = copy.live.take().expect("a trial starts at once");
+            let exits = ending::trial(&copy.seat, &copy.lease, process).await;
+            copy.lease.stop(Duration::ZERO).await.map(|_| exits).map_err(unusable)
+        };
+        if recipe.saves() {
+            recipe.germline.exits.get_or_try_init(trial).await?;
+        }
+        Self::new(cloner, pod, site, recipe, false).await
+    }
+
+    /// A trial gets no call. If the server needs its sink to start, it also supplies the catalog.
+    async fn new(
+        cloner: &Path,
+        pod: Pod,
+        site: Option<Arc<Site>>,
+        recipe: Recipe,
+        is_trial: bool,
+    ) -> Result<Self, Fault> {
         let (germline, sink, mut began) = (&recipe.germline, recipe.sink(), Instant::now());
         let saved = germline.saved.as_ref().filter(|_| recipe.method() != Method::Restart);
-        let (lease, forked) = match site.as_ref().and_then(|site| site.stem.as_ref()).zip(saved) {
+        let (lease, seat, forked) = match site.as_ref().and_then(|site| site.stem.as_ref()).zip(saved) {
             Some((stem, saved)) => {
-                let (lease, forked) = stem.fork(saved).await.map_err(|error| Fault::new("ForkFailed", error))?;
-                (lease, Some(forked))
+                let forked = stem.fork(saved, &recipe.turns, &recipe.rank()).await;
+                let (lease, seat, forked) = forked.map_err(|error| Fault::new("ForkFailed", error))?;
+                (lease, seat, Some(forked))
             }
             None => {
                 let lease = recipe.attach(cloner, &pod).await?;
                 began = Instant::now();
-                (lease, None)
+                let seat = recipe.turns.seat(recipe.rank(), lease.freezer().await.map_err(unusable)?);
+                (lease, seat, None)
             }
         };
         // Also so that the status names a missing Secret before a call needs it.
         let (_, plain) = materials::read(&lease, sink).await?;
-        let mut live = match (forked, saved) {
+        let live = match (forked, saved) {
             (Some(forked), _) => Some(recipe.furnish(&lease, forked).await?),
             (_, Some(saved)) => {
-                let restored = saved.wake(&lease).await.map_err(|error| Fault::new("RestoreFailed", error))?;
+                let restored = saved.wake(&lease, &seat).await.map_err(|error| Fault::new("RestoreFailed", error))?;
                 Some(recipe.furnish(&lease, restored).await?)
             }
-            _ if recipe.starts_late() && germline.catalog.get().is_some() => None,
-            _ => Some(recipe.restart(&lease, plain).await?),
+            _ if recipe.starts_late() && !is_trial => None,
+            _ => Some(recipe.restart(&lease, &seat, plain, is_trial).await?),
         };
-        if live.take_if(|_| recipe.starts_late()).is_some() {
-            lease.stop(Duration::ZERO).await.map_err(unusable)?;
-        }
         METRICS.phase(&germline.server, "clone", began);
-        Ok(Self { pod, recipe, lease, live, _site: site })
+        Ok(Self { pod, recipe, seat: seat.into(), lease, live, grace: None, _site: site })
     }
 
     pub fn method(&self) -> Method {
@@ -167,7 +209,7 @@ impl Copy {
         self.ready_with(plain, view).await?;
         let has_any = view.sink().is_some_and(|sink| !sink.volumes.is_empty());
         if let Some(live) = self.live.as_mut().filter(|live| has_any && !live.has_volumes) {
-            show(&self.lease, Data { files: false, volumes: true }).await?;
+            show(&self.lease, Data { volumes: true, ..Data::default() }).await?;
             live.has_volumes = true;
         }
         Ok(Real { reach: self.recipe.reach.clone(), materials, dial: Arc::new(self.lease.channel()), ledger })
@@ -180,7 +222,7 @@ impl Copy {
         }
         let live = match &mut self.live {
             Some(live) => live,
-            none => none.insert(self.recipe.restart(&self.lease, plain).await?),
+            none => none.insert(self.recipe.restart(&self.lease, &self.seat, plain, false).await?),
         };
         for address in egress::addresses(view.origins()) {
             // An argument chose this address, and no call is refused over a value that another sink may not learn.

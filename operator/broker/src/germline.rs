@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_egress::{Authority, Config, Watch, World};
-use germline_flow::{Host, Policy, Sink, View};
+use germline_flow::{Host, Policy, Rank, Sink, View};
 use germline_wire::catalog::Offer;
 use germline_wire::cloner::{Attach, Launch};
 use germline_wire::node::{self, Fault, Method, NO_CHECKPOINT, NO_FORK, Reach, Seed, ServerId, Stage};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 
 use crate::catalog::Catalog;
+use crate::ending::Exits;
 use crate::lease::Lease;
 use crate::metrics::METRICS;
 use crate::saved::Saved;
 use crate::site::Stem;
 use crate::start::{self, Start, unusable};
+use crate::turns::Turns;
 use crate::{launch, materials};
 
 /// How long a process gets to close its ends of connections, which a checkpoint cannot hold.
@@ -39,6 +41,8 @@ pub struct Germline {
     pub remark: String,
     /// Present if the checkpoint can be restored.
     pub saved: Option<Saved>,
+    /// Known once a copy has been made for a sink with a writable volume.
+    pub exits: OnceCell<Exits>,
     /// How the copies of sinks with no `Plain` credential are made.
     method: Method,
     /// The checkpoint lasts as long as this does.
@@ -133,16 +137,19 @@ impl Germline {
         let method = if spec.needs_sink { Some(Method::Restart) } else { spec.method };
         let checkpoint = lease.checkpoint(method).await.map_err(|error| Fault::new("CheckpointFailed", error))?;
         let saved = Saved { checkpoint, memory, spec: spec.clone(), authority: authority.clone(), public };
+        // No trial process ever has a call, so it waits for no copy.
+        let (turns, rank) = (Arc::<Turns>::default(), Rank::default());
         let mut digest = saved.checkpoint.digest.clone();
         if digest.is_ok() {
             METRICS.phase(server, "checkpoint", began);
-            digest = saved.wake(&lease).await.map_err(|error| error.to_string()).and(digest);
+            let seat = turns.seat(rank.clone(), lease.freezer().await.map_err(unusable)?);
+            digest = saved.wake(&lease, &seat).await.map_err(|error| error.to_string()).and(digest);
             let _ = lease.stop(Duration::ZERO).await;
         }
         let mut forked = None;
         if digest.is_ok() && spec.per_pod.is_some() && method != Some(Method::Restore) {
             let (lease, _) = Lease::attach(cloner, Attach { shares: Some(1), ..attach }).await.map_err(unusable)?;
-            forked = Some(Stem::grow(lease, &saved).await.map(drop).map_err(|error| error.to_string()));
+            forked = Some(Stem::grow(lease, &saved, &turns, &rank).await.map(drop).map_err(|error| error.to_string()));
         }
         let (method, reason) = choose(spec, digest.as_ref().err(), forked)?;
         let (shown, method_reason) = match policy.sinks.iter().find(|sink| sink.plain().next().is_some()) {
@@ -166,6 +173,7 @@ impl Germline {
             },
             saved: checkpoint_digest.is_some().then_some(saved),
             method,
+            exits: OnceCell::new(),
             seed: Seed { id, method: shown, method_reason, checkpoint_digest, catalog_digest: None },
             _lease: lease,
         })

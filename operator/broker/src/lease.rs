@@ -1,19 +1,23 @@
 //! A lease on one pod from the cloner.
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use germline_wire::cloner::{self, Attach, Checkpoint, Data, Exit, Image, Launch, Reply, Request};
+use germline_wire::cloner::{self, Activity, Attach, Checkpoint, Data, Exit, Image, Launch, Reply, Request};
 use germline_wire::node::Method;
 
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio::sync::Mutex;
+
+use crate::turns::Freezer;
 
 const FORK_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -28,6 +32,34 @@ struct Connection {
     socket: UnixStream,
     /// Held for a whole exchange by a thread that finishes it, so a dropped future cannot put replies out of step.
     turn: Arc<Mutex<()>>,
+}
+
+/// The cgroup of a lease's process. Freezing is on a call's path, so it does not go through the cloner.
+struct Cgroup {
+    freeze: File,
+    events: File,
+    channel: Channel,
+}
+
+/// These files fail only once the cgroup is gone, and its processes with it.
+impl Freezer for Cgroup {
+    fn set(&self, is_frozen: bool) {
+        let _ = self.freeze.write_at(if is_frozen { b"1" } else { b"0" }, 0);
+    }
+
+    fn is_frozen(&self) -> bool {
+        let mut events = [0; 64];
+        self.events.read_at(&mut events, 0).map_or(true, |length| events[..length].ends_with(b"frozen 1\n"))
+    }
+
+    fn activity(&self) -> BoxFuture<'_, Activity> {
+        Box::pin(async {
+            match self.channel.ask(Request::Activity).await {
+                Ok((Reply::Activity(activity), _)) => activity,
+                _ => Activity::Ended,
+            }
+        })
+    }
 }
 
 impl Drop for Lease {
@@ -111,13 +143,26 @@ impl Lease {
         self.0.descriptors(Request::Restore { checkpoint: checkpoint.id }).await
     }
 
-    pub async fn freeze(&self) -> io::Result<()> {
-        self.0.ask(Request::Freeze).await.map(drop)
+    pub async fn freezer(&self) -> io::Result<Arc<dyn Freezer>> {
+        let [freeze, events] = self.0.descriptors(Request::Freezer).await?.map(File::from);
+        Ok(Arc::new(Cgroup { freeze, events, channel: self.channel() }))
+    }
+
+    pub async fn terminate(&self) -> io::Result<()> {
+        self.0.ask(Request::Terminate).await.map(drop)
+    }
+
+    pub async fn make_stem(&self) -> io::Result<()> {
+        self.0.ask(Request::Stem).await.map(drop)
     }
 
     pub async fn fork(&self) -> io::Result<(Self, [OwnedFd; 3])> {
         let [connection, stdio @ ..] = self.0.descriptors::<4>(Request::Fork).await?;
         Ok((tokio::time::timeout(FORK_TIMEOUT, Self::first_reply(connection.into())).await??.0, stdio))
+    }
+
+    pub async fn renew(&self) -> io::Result<()> {
+        self.0.ask(Request::Renew).await.map(drop)
     }
 
     pub async fn teach(&self) -> io::Result<()> {
@@ -146,7 +191,7 @@ impl Lease {
     pub async fn read(&self, path: String) -> io::Result<Option<Vec<u8>>> {
         let Some(file) = self.0.ask(Request::Open { path }).await?.1.pop() else { return Ok(None) };
         let mut content = Vec::new();
-        std::fs::File::from(file).read_to_end(&mut content)?;
+        File::from(file).read_to_end(&mut content)?;
         Ok(Some(content))
     }
 

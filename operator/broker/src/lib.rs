@@ -6,10 +6,11 @@
 //! | Module | Job |
 //! |---|---|
 //! | `service`, `grants`, `presence` | the routes that the controller and the gateways call, and whether a call may run |
-//! | `server`, `line`, `pool`, `queue` | which pod is in which state, and which call gets which copies |
+//! | `server`, `line`, `pool`, `queue`, `kept` | which pod is in which state, and which call gets which copies |
 //! | `germline`, `launch`, `start`, `catalog`, `saved` | start the server, read its catalog, checkpoint it |
-//! | `copy`, `site`, `materials`, `life` | make a copy in a pod, and spend it on one call |
-//! | `call`, `evidence`, `search` | run a call's copies together; describe them for its receipt; look for a witness if they diverged |
+//! | `copy`, `site`, `materials`, `life`, `ending` | make a copy in a pod, and spend it on one call |
+//! | `turns` | which copies run, and which are frozen |
+//! | `call`, `outcome`, `evidence`, `search` | run a call's copies together; describe them for its receipt; look for a witness if they diverged |
 //! | `process`, `stdio`, `web`, `mcp`, `exchange` | talk to a confined process |
 //! | `voice`, `desk` | talk to the caller while a call runs |
 //! | `lease` | talk to the cloner |
@@ -18,12 +19,14 @@ mod call;
 mod catalog;
 mod copy;
 mod desk;
+mod ending;
 mod evidence;
 mod exchange;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod germline;
 mod grants;
+mod kept;
 mod launch;
 mod lease;
 mod life;
@@ -31,6 +34,7 @@ mod line;
 mod materials;
 mod mcp;
 mod metrics;
+mod outcome;
 mod pool;
 mod presence;
 mod process;
@@ -42,6 +46,7 @@ mod service;
 mod site;
 mod start;
 mod stdio;
+mod turns;
 mod voice;
 mod web;
 

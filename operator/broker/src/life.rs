@@ -4,23 +4,28 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_egress::{Config, Ledger, Stage, Watch, World};
-use germline_flow::{Sink, View};
+use germline_flow::{Rank, View};
 use germline_wire::call::{Body, CopyUsed, Outcome, Response, Subject};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::copy::{Copy, Live};
+use crate::ending::{self, Ending, GRACE, SAVING};
 use crate::exchange::{self, Failure};
-use crate::lease::Lease;
 use crate::metrics::METRICS;
 use crate::process::{self, Process};
+use crate::server::Release;
 use crate::start::EXIT_GRACE;
+use crate::turns::PERIOD;
 use crate::voice::Voice;
 
-/// How long a copy that lingers may still make requests after its result.
-const GRACE: Duration = Duration::from_millis(250);
-/// How long a copy that can write to a volume has to finish saving, once its stdin is closed.
-const SAVING: Duration = Duration::from_secs(1);
+/// How long a call waits for a oneWay sink's copy, whose result it does not need.
+pub const ONE_WAY_PATIENCE: Duration = Duration::from_secs(1);
+/// How long it waits for such a copy while that only waits for its sink.
+const ONE_WAY_STALL: Duration = Duration::from_millis(10);
+/// Tearing down an address space, or making the next, takes longer than the answer takes to leave.
+const ANSWER_LEAVES: Duration = Duration::from_millis(2);
 
 /// What all copies of a call have in common, and all that ends one apart from its own result and limits.
 #[derive(Clone)]
@@ -31,6 +36,16 @@ pub struct Task {
     pub ledger: Arc<Ledger>,
 }
 
+/// One copy's part in a call.
+pub struct Part {
+    pub view: View,
+    pub world: World,
+    pub voice: Voice,
+    pub rank: Rank,
+    /// The pools of the call's narrower copies, each with whether its sink is oneWay.
+    pub after: Vec<(String, bool)>,
+}
+
 /// A copy that has its call.
 pub struct Running {
     pub used: CopyUsed,
@@ -38,87 +53,172 @@ pub struct Running {
     pub result: oneshot::Receiver<(Outcome, Body)>,
 }
 
+struct Life {
+    copy: Box<Copy>,
+    release: Release,
+    watch: Watch,
+    task: Task,
+    is_real: bool,
+    is_narrow: bool,
+}
+
 impl Copy {
-    /// Gives the call to a copy that is ready for it. When the future ends, the copy and all it started are dead,
-    /// unless it is given back to be kept for its caller.
-    pub fn start(
-        mut self: Box<Self>,
-        view: View,
-        world: World,
-        task: Task,
-        voice: Voice,
-    ) -> (Running, impl Future<Output = Option<Box<Self>>>) {
-        let mut live = self.live.take().expect("the copy was made ready");
-        let is_real = matches!(world, World::Real(_));
-        let is_kept = self.recipe.germline.spec.per_caller;
-        let saves = is_real && view.sink().is_some_and(Sink::has_writable_volume);
-        let grace = if (view.lingers() || !is_real) && !is_kept { GRACE } else { Duration::ZERO };
-        let used = CopyUsed {
-            sink: view.sink().map(|sink| sink.name.clone()),
-            pod: self.pod.name.clone(),
-            method: self.method(),
-        };
+    /// Gives the call to a copy that is ready for it. The copy lives in a task of its own, which nothing that another copy
+    /// does can end. `release` is dropped once the copy is dead, or is to be kept for its caller.
+    pub fn start(mut self: Box<Self>, release: Release, part: Part, task: Task) -> Running {
+        let (Part { view, world, voice, rank, after }, live) =
+            (part, self.live.take().expect("the copy was made ready"));
+        let (is_real, is_narrow) = (matches!(world, World::Real(_)), rank.is_narrow());
+        self.grace = None;
+        self.seat.set_rank(rank);
+        let sink = view.sink().map(|sink| sink.name.clone());
+        let used = CopyUsed { sink, pod: self.pod.name.clone(), method: self.method() };
         let (watch, (tell, result)) = (live.egress.begin(Config { view, world }), oneshot::channel());
-        let running = Running { used, watch: watch.clone(), result };
+        let life = Life { copy: self, release, watch: watch.clone(), task, is_real, is_narrow };
+        tokio::spawn(life.run(live, voice, after, tell));
+        Running { used, watch, result }
+    }
 
-        let life = async move {
-            let (germline, pool, began) = (self.recipe.germline.clone(), watch.view().pool(), Instant::now());
-            let mut deadline = began + task.timeout;
-            let call =
-                exchange::call(&mut live.process, germline.catalog(), &task.subject, &watch, &voice, &mut deadline);
-            let ended = task.cancelled.run_until_cancelled(call).await;
-            // One that was cancelled could go on writing beside the next call.
-            let is_kept = is_kept && !(saves && ended.is_none());
-            drop(voice);
-            METRICS.phase(&germline.server, "run", began);
-            let close = || {
-                task.ledger.advance(pool, Stage::Closed);
-                is_real.then(|| METRICS.egress(&germline.server, pool, &watch.record()));
-                Instant::now()
-            };
-            let failure = match ended {
-                Some(Ok(response)) => {
-                    task.ledger.advance(pool, Stage::Answered);
-                    let _ = tell.send(answer(response));
-                    if !grace.is_zero() {
-                        task.cancelled.run_until_cancelled(linger(&watch, &task.ledger, grace, deadline)).await;
-                    }
-                    None
-                }
-                Some(Err(Failure::Unaskable(error))) => {
-                    task.ledger.advance(pool, Stage::Answered);
-                    let _ = tell.send((Outcome::Failed, Body::Error(error.to_string())));
-                    None
-                }
-                Some(Err(failure)) => Some((failure, tell)),
-                None if is_kept => (live.process.cancel(), None).1,
-                None => None,
-            };
-            if is_kept && failure.is_none() {
-                close();
-                self.live = Some(live);
-                return Some(self);
-            }
+    /// Ends a copy that was kept for its caller, and that has a writable volume.
+    pub async fn retire(mut self: Box<Self>, timeout: Duration) -> Ending {
+        self.grace = None;
+        let Some(Live { process, .. }) = self.live.take() else { return Ending::Finished };
+        self.save(process, Instant::now() + timeout).await
+    }
 
-            let Live { process, egress, .. } = live;
-            drop(egress);
-            let closed = close();
-            match failure {
-                Some((failure, tell)) => _ = tell.send(explain(&self.lease, process, failure, task.timeout).await),
-                None if saves => {
-                    drop(process);
-                    let _ = self.lease.stop(SAVING).await;
-                }
-                None => {
-                    // Tearing down an address space takes longer than the answer takes to leave.
-                    tokio::time::sleep(Duration::from_millis(2)).await;
-                    let _ = self.lease.stop(Duration::ZERO).await;
-                }
-            }
-            METRICS.phase(&germline.server, "teardown", closed);
-            None
+    async fn save(&self, process: Process, deadline: Instant) -> Ending {
+        let exits = *self.recipe.germline.exits.get().expect("a trial came before the first copy with a volume");
+        ending::save(&self.seat, &self.lease, process, exits, deadline.into()).await
+    }
+
+    async fn kill(&self) {
+        self.seat.pause();
+        let _ = self.lease.stop(Duration::ZERO).await;
+    }
+}
+
+impl Life {
+    async fn run(
+        mut self,
+        mut live: Live,
+        voice: Voice,
+        after: Vec<(String, bool)>,
+        tell: oneshot::Sender<(Outcome, Body)>,
+    ) {
+        let (germline, seat, task) = (self.copy.recipe.germline.clone(), self.copy.seat.clone(), self.task.clone());
+        let (pool, mut deadline) = (self.watch.view().pool().to_owned(), Instant::now());
+        let call = async {
+            futures::future::join_all(after.iter().map(|(pool, is_one_way)| has_run(&task.ledger, pool, *is_one_way)))
+                .await;
+            let began = Instant::now();
+            deadline = began + task.timeout;
+            let call = exchange::call(
+                &mut live.process,
+                germline.catalog(),
+                &task.subject,
+                &self.watch,
+                &voice,
+                &mut deadline,
+            );
+            (seat.during(call).await, METRICS.phase(&germline.server, "run", began)).0
         };
-        (running, life)
+        let ended = task.cancelled.run_until_cancelled(call).await;
+        if self.is_narrow {
+            seat.pause();
+        }
+        drop(voice);
+
+        let (saves, is_cancelled) = (self.is_real && self.copy.recipe.saves(), ended.is_none());
+        let answer = match ended {
+            Some(Ok(response)) => Some(answer(response)),
+            Some(Err(Failure::Unaskable(error))) => Some((Outcome::Failed, Body::Error(error.to_string()))),
+            Some(Err(failure)) => {
+                let Live { process, egress, .. } = live;
+                drop(egress);
+                self.close();
+                let _ = tell.send(explain(&self.copy, process, failure, task.timeout).await);
+                return;
+            }
+            None => (live.process.cancel(), None).1,
+        };
+        let has_result = answer.as_ref().is_some_and(|(outcome, _)| *outcome != Outcome::Failed);
+        if let Some(answer) = answer {
+            task.ledger.advance(&pool, Stage::Answered);
+            let _ = tell.send(answer);
+        }
+        // One that was cancelled could go on writing beside the next call.
+        if germline.spec.per_caller && !(saves && is_cancelled) {
+            return self.keep(live, if saves { SAVING } else { GRACE });
+        }
+
+        let (Live { mut process, egress, .. }, mut ending) = (live, Ending::Finished);
+        let lingers = has_result && (self.watch.view().lingers() || !self.is_real);
+        let egress = lingers.then_some(egress);
+        // The next copy of a narrow pool is made at a time that owes nothing to the wider copies that run now.
+        seat.wait((Instant::now() + if self.is_narrow { PERIOD } else { ANSWER_LEAVES }).into()).await;
+        if lingers {
+            self.release.linger();
+            ending = tokio::select! {
+                ending = self.last_requests(saves, deadline) => ending,
+                () = task.cancelled.cancelled() => Ending::Finished,
+                never = process.ignore() => match never {},
+            };
+        } else {
+            self.close();
+        }
+        let closing = Instant::now();
+        if saves {
+            ending = self.copy.save(process, deadline).await;
+        }
+        if let Some(egress) = egress {
+            drop(egress);
+            self.close();
+        }
+        self.copy.kill().await;
+        self.release.ending = if self.is_real { ending } else { Ending::Finished };
+        METRICS.phase(&germline.server, "teardown", closing);
+    }
+
+    /// A copy that `saves` keeps its network until it exits.
+    async fn last_requests(&self, saves: bool, deadline: Instant) -> Ending {
+        let (seat, answered) = (&self.copy.seat, Instant::now());
+        if saves && !self.watch.view().sink().is_some_and(germline_flow::Sink::takes_writes) {
+            return Ending::Finished;
+        } else if self.is_narrow {
+            // What it has begun should not wait for the end of the grace.
+            seat.settle((answered + PERIOD / 4).into(), answered.into()).await;
+        }
+        let ending = ending::grace(seat, &self.watch, GRACE.saturating_sub(answered.elapsed())).await;
+        if saves {
+            return ending;
+        }
+        // A narrow copy does not know what the server meant to do, so its work is no loss.
+        let drained = ending::drain(seat, &self.watch, &self.task.ledger, deadline.into()).await;
+        if self.is_narrow || ending == Ending::Finished { drained } else { ending }
+    }
+
+    /// Gives the copy back for its caller's next call. It is frozen after its grace, unless that call comes first.
+    fn keep(mut self, live: Live, grace: Duration) {
+        self.close();
+        let (seat, watch) = (self.copy.seat.clone(), self.watch);
+        let freeze = async move { _ = (ending::grace(&seat, &watch, grace).await, seat.pause()) };
+        (self.copy.live, self.copy.grace) = (Some(live), Some(AbortOnDropHandle::new(tokio::spawn(freeze))));
+        self.release.kept = Some(self.copy);
+    }
+
+    fn close(&self) {
+        let pool = self.watch.view().pool();
+        self.task.ledger.advance(pool, Stage::Closed);
+        self.is_real.then(|| METRICS.egress(&self.copy.recipe.germline.server, pool, &self.watch.record()));
+    }
+}
+
+/// Waits until a narrower copy of the call has had its turn.
+async fn has_run(ledger: &Ledger, pool: &str, is_one_way: bool) {
+    tokio::select! {
+        () = ledger.reached(pool, Stage::Answered) => {}
+        () = ledger.stalled(pool, ONE_WAY_STALL), if is_one_way => {}
+        () = tokio::time::sleep(ONE_WAY_PATIENCE), if is_one_way => {}
     }
 }
 
@@ -130,18 +230,12 @@ fn answer(response: Response) -> (Outcome, Body) {
     }
 }
 
-async fn linger(watch: &Watch, ledger: &Ledger, grace: Duration, deadline: Instant) {
-    tokio::time::sleep(grace).await;
-    watch.seal();
-    ledger.advance(watch.view().pool(), Stage::Sealed);
-    // A server that gives up at another sink's failure leaves a reply that others still need.
-    let _ = tokio::time::timeout_at(deadline.into(), ledger.drained(watch.view().pool())).await;
-}
-
 /// Stops a copy that gave no answer, and says why it gave none.
-async fn explain(lease: &Lease, process: Process, failure: Failure, timeout: Duration) -> (Outcome, Body) {
+async fn explain(copy: &Copy, process: Process, failure: Failure, timeout: Duration) -> (Outcome, Body) {
     let closed = matches!(failure, Failure::Process(process::Error::Closed));
-    let (outcome, what) = match (failure, lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO }).await) {
+    let exit = copy.seat.during(copy.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO })).await;
+    copy.seat.pause();
+    let (outcome, what) = match (failure, exit) {
         (_, Ok(exit)) if closed => (Outcome::Failed, format!("{exit} before it answered")),
         (late @ Failure::Timeout, _) => (Outcome::Timeout, format!("{late} within {timeout:?} (spec.timeout)")),
         (late @ Failure::Unanswered, _) => (Outcome::Timeout, late.to_string()),

@@ -53,6 +53,11 @@ impl Line {
         }
     }
 
+    /// Whether some of its copies know more than others.
+    pub fn has_several_views(&self) -> bool {
+        self.wanted.len() > 1
+    }
+
     pub fn set_policy(&mut self, policy: Policy) {
         if *self.policy != policy {
             self.policy = Arc::new(policy);
@@ -187,6 +192,13 @@ impl Line {
             callers: self.pools.callers(),
             spent,
             draining,
+            policies: self
+                .pools
+                .policies()
+                .chain([&self.revision.policy])
+                .filter(|digest| !digest.is_empty())
+                .cloned()
+                .collect(),
             drained: self.duty == Duty::Retire && self.pools.is_idle(),
         }
     }

@@ -10,11 +10,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use germline_flow::Policy;
 use germline_wire::node::{CopyPod, Fault, PoolName, PoolReport};
+use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::copy::Copy;
+use crate::ending::Ending;
 use crate::site::Site;
 
 /// How long copies beyond `pool.warm` are kept after a burst.
@@ -23,6 +26,9 @@ const SURPLUS_IDLE: Duration = Duration::from_secs(30);
 const MEMORY: Duration = Duration::from_secs(600);
 /// A copy that dies within this time of being made, with no call, counts as one that could not be made.
 const INFANCY: Duration = Duration::from_secs(10);
+
+/// How many copies that have answered may be in a site for each one that `pool.max` allows.
+const LINGERING: u32 = 8;
 
 #[derive(Default)]
 pub struct Pools {
@@ -41,6 +47,21 @@ struct Slot {
     site: Option<String>,
     /// The identity of the caller whose state it holds.
     caller: Option<String>,
+    /// Set once it has been taken.
+    call: Option<Taker>,
+    /// It is busy, but has answered.
+    lingers: bool,
+    /// It is busy with the last save of a copy that was kept.
+    saving: Option<JoinHandle<Ending>>,
+}
+
+/// The call that has taken a copy.
+#[derive(Clone)]
+pub struct Taker {
+    pub account: String,
+    /// The digest of the policy under which it began.
+    pub policy: String,
+    pub timeout: Duration,
 }
 
 enum State {
@@ -72,7 +93,17 @@ struct Health {
 
 impl Slot {
     fn new(pool: &str, site: Option<String>, state: State) -> Self {
-        Self { pool: pool.into(), state, since: Instant::now(), assigned: true, site, caller: None }
+        Self {
+            pool: pool.into(),
+            state,
+            since: Instant::now(),
+            assigned: true,
+            site,
+            caller: None,
+            call: None,
+            lingers: false,
+            saving: None,
+        }
     }
 
     fn set(&mut self, state: State) -> State {
@@ -80,10 +111,13 @@ impl Slot {
         std::mem::replace(&mut self.state, state)
     }
 
-    /// A call that runs is left to finish.
+    /// A call that runs is left to finish, and so is a kept copy that may have something to save.
     fn give_up(&mut self) {
-        if !matches!(self.state, State::Busy | State::Spent) {
-            self.set(State::Spent);
+        if !matches!(self.state, State::Busy | State::Spent)
+            && let (State::Kept(copy), Some(call)) = (self.set(State::Spent), &self.call)
+            && copy.recipe.saves()
+        {
+            (self.state, self.saving) = (State::Busy, Some(tokio::spawn(copy.retire(call.timeout))));
         }
     }
 }
@@ -110,10 +144,12 @@ impl Pools {
     }
 
     /// Does for sites what the controller does for pools of pods: it keeps `warm` copies, and one for each call that is
-    /// `queued`, within `max`. `make` starts to make one, for the slot with this key.
+    /// `queued`, within `max`. `make` starts to make one, for the slot with this key. With `only`, other pools
+    /// are left as they are.
     pub fn refill(
         &mut self,
         (warm, max): (u32, u32),
+        only: Option<&str>,
         queued: impl Fn(&str) -> u32,
         make: impl Fn(&str, &str, &Arc<Site>) -> AbortOnDropHandle<()>,
     ) {
@@ -127,10 +163,11 @@ impl Pools {
             (_, State::Spent) => false,
             (Some(site), _) => sites.values().any(|(uid, _)| uid == site),
         });
-        for (pool, (uid, site)) in sites {
+        for (pool, (uid, site)) in sites.into_iter().filter(|(pool, _)| only.is_none_or(|only| only == pool)) {
             let warm = warm.max(self.report(&pool, false).needs_proof().into());
-            let have = self.slots.values().filter(|slot| slot.pool == pool && slot.site.is_some()).count() as u32;
-            for _ in have..(warm + self.busy(&pool) + queued(&pool)).min(max) {
+            let own = || self.slots.values().filter(|slot| slot.pool == pool && slot.site.is_some());
+            let lingering = (own().filter(|slot| slot.lingers).count() as u32).min(max * LINGERING);
+            for _ in own().count() as u32 - lingering..(warm + self.busy(&pool) - lingering + queued(&pool)).min(max) {
                 self.last_number += 1;
                 let key = self.last_number.to_string();
                 let state = State::Making { _task: make(&key, &pool, &site) };
@@ -141,6 +178,15 @@ impl Pools {
 
     pub fn retire(&mut self) {
         self.slots.values_mut().for_each(Slot::give_up);
+    }
+
+    /// Gives up the copies that are kept for callers.
+    pub fn retire_kept(&mut self) {
+        self.slots.values_mut().filter(|slot| matches!(slot.state, State::Kept(_))).for_each(Slot::give_up);
+    }
+
+    pub fn pool_of(&self, key: &str) -> Option<PoolName> {
+        Some(self.slots.get(key)?.pool.clone())
     }
 
     pub fn made(&mut self, key: &str, made: Result<Made, Fault>) {
@@ -178,7 +224,7 @@ impl Pools {
     /// longest or, in a site, the newest, whose memory is still in the processor's caches.
     ///
     /// A `caller` who keeps copies gets their own, if it is free.
-    pub fn take(&mut self, pool: &str, caller: Option<&str>) -> (String, Box<Copy>) {
+    pub fn take(&mut self, pool: &str, caller: Option<&str>, call: Taker) -> (String, Box<Copy>) {
         self.health.entry(pool.into()).or_default().failures = 0;
         let now = Instant::now();
         let turn =
@@ -190,7 +236,7 @@ impl Pools {
         };
         let ranked = self.slots.iter_mut().filter_map(|(key, slot)| Some((rank(slot)?, key, slot)));
         let (_, key, slot) = ranked.min_by_key(|(rank, ..)| *rank).expect("the pool has a ready copy");
-        slot.caller = caller.map(Into::into);
+        (slot.caller, slot.call) = (caller.map(Into::into), Some(call));
         let (State::Ready(copy) | State::Kept(copy)) = slot.set(State::Busy) else { unreachable!("it was ranked") };
         (key.clone(), copy)
     }
@@ -213,14 +259,49 @@ impl Pools {
         self.slots.values().filter(|slot| slot.pool == pool && matches!(slot.state, State::Busy)).count() as u32
     }
 
+    /// How many of a pool's copies work for this account, or are kept for it.
+    pub fn held_by(&self, pool: &str, account: &str) -> u32 {
+        let holds =
+            |slot: &&Slot| slot.pool == pool && !slot.lingers && matches!(slot.state, State::Busy | State::Kept(_));
+        self.slots.values().filter(holds).flat_map(|slot| &slot.call).filter(|call| call.account == account).count()
+            as u32
+    }
+
+    /// The digests of the policies under which the running calls began.
+    pub fn policies(&self) -> impl Iterator<Item = &String> {
+        self.slots
+            .values()
+            .filter(|slot| matches!(slot.state, State::Busy))
+            .flat_map(|slot| &slot.call)
+            .map(|call| &call.policy)
+    }
+
+    pub fn linger(&mut self, key: &str) {
+        self.slots.entry(key.into()).and_modify(|slot| slot.lingers = true);
+    }
+
+    /// Frees the slots of the kept copies that have finished saving, and says how many had to be killed.
+    pub fn collect_saves(&mut self) -> u64 {
+        let ended = self.slots.values_mut().filter_map(|slot| {
+            let ending = slot.saving.take_if(|task| task.is_finished())?.now_or_never();
+            slot.set(State::Spent);
+            ending?.ok()
+        });
+        ended.filter(|ending| *ending == Ending::Killed).count() as u64
+    }
+
     pub fn want(&mut self, pool: &str) {
         self.health.entry(pool.into()).or_default().wanted = true;
     }
 
-    /// The call has ended, and the copy is dead unless it is `kept`.
-    pub fn release(&mut self, key: &str, kept: Option<Box<Copy>>) {
+    /// The call has ended, and the copy is dead unless it is `kept`. That one is given up unless it `may_stay`.
+    pub fn release(&mut self, key: &str, kept: Option<Box<Copy>>, may_stay: bool) {
         if let Some(slot) = self.slots.get_mut(key) {
-            slot.set(kept.filter(|_| slot.assigned).map_or(State::Spent, State::Kept));
+            slot.lingers = false;
+            slot.set(kept.map_or(State::Spent, State::Kept));
+            if !(may_stay && slot.assigned) {
+                slot.give_up();
+            }
         }
     }
 
@@ -238,7 +319,10 @@ impl Pools {
 
     /// Gives up the idle copies beyond a pool's maximum, which a GermlinePolicy has lowered. The oldest go first.
     pub fn trim(&mut self, max: u32) {
-        let is_copy = |slot: &&mut Slot| matches!(slot.state, State::Busy | State::Ready(_) | State::Kept(_));
+        let is_copy = |slot: &&mut Slot| {
+            matches!(slot.state, State::Busy | State::Ready(_) | State::Kept(_))
+                && !(slot.lingers && slot.site.is_some())
+        };
         let (mut copies, mut counts) =
             (Vec::from_iter(self.slots.values_mut().filter(is_copy)), BTreeMap::<PoolName, u32>::new());
         copies.sort_by_key(|slot| (!matches!(slot.state, State::Busy), std::cmp::Reverse(slot.since)));
@@ -332,7 +416,7 @@ mod tests {
             Some(AbortOnDropHandle::new(tokio::spawn(async {})))
         };
         pools.assign(&pods, &mut make);
-        pools.release("u", None);
+        pools.release("u", None, true);
         pools.assign(&[], &mut make);
         pools.tick(1, Duration::ZERO);
         pools.assign(&pods, &mut make);

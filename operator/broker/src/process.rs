@@ -158,6 +158,18 @@ impl Process {
         self.stderr
     }
 
+    /// Closes its stdin. What it still writes is read for as long as the result lives, or it would block or get SIGPIPE.
+    pub fn close_input(self) -> impl Send {
+        let stdout = if let Transport::Stdio(stdio) = self.transport { Some(stdio.close_input()) } else { None };
+        (self.draining, stdout.map(|stdout| AbortOnDropHandle::new(tokio::spawn(Stderr::default().drain(stdout)))))
+    }
+
+    /// Reads and drops what it says after its answer.
+    pub async fn ignore(&mut self) -> std::convert::Infallible {
+        while self.hear().await.is_ok() {}
+        std::future::pending().await
+    }
+
     pub fn is_alive(&self) -> bool {
         match &self.transport {
             Transport::Stdio(stdio) => stdio.is_alive(),

@@ -1,7 +1,7 @@
 //! Calls that wait for their copies.
 //!
 //! A call takes all its copies at once or none, so calls cannot deadlock. The copies that a waiting call could already
-//! have are kept from later ones, so it cannot starve.
+//! have are kept from later ones, so it cannot starve. One account never gets all copies of a pool, or all of the queue.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
@@ -14,6 +14,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use crate::Broker;
 use crate::copy::Copy;
 use crate::line::Line;
+use crate::pool::Taker;
 use crate::voice::Said;
 
 pub struct Waiter {
@@ -58,7 +59,7 @@ impl Queue {
         let (mut admitted, options) = (Vec::new(), &broker.options);
         self.demand.clear();
         for mut waiter in std::mem::take(&mut self.waiters).into_iter().filter(|waiter| !waiter.reply.is_closed()) {
-            let choice = self.choose(lines, assignment.leads, &waiter.call);
+            let choice = self.choose(lines, assignment, &waiter.call);
             if let Ok(Choice { germline, pools, .. }) = &choice {
                 lines.entry(germline.clone()).and_modify(|line| pools.iter().for_each(|pool| line.pools.want(pool)));
             }
@@ -71,12 +72,16 @@ impl Queue {
                 Ok(Choice { germline, pools, lacking: 0, .. }) => {
                     let line = lines.get_mut(&germline).expect("it was just chosen");
                     let caller = line.keeper(&waiter.call);
-                    let copies = pools.iter().map(|pool| line.pools.take(pool, caller)).collect();
+                    let (account, policy) = (waiter.call.asker.account.clone(), line.revision.policy.clone());
+                    let taker = Taker { account, policy, timeout: assignment.timeout };
+                    let copies = pools.iter().map(|pool| line.pools.take(pool, caller, taker.clone())).collect();
                     admitted.push((waiter, germline, copies));
                     continue;
                 }
                 Ok(_) if let Some(why) = &assignment.no_room => Refusal::Broken(why.clone()),
-                Ok(_) if self.waiters.len() >= options.queue_length => Refusal::QueueFull(options.queue_length),
+                Ok(_) if self.waiters.len() >= options.queue_length && self.has_one_of(&waiter.call.asker.account) => {
+                    Refusal::QueueFull(options.queue_length)
+                }
                 // No variant of its own, since a gateway of an earlier release must be able to read it.
                 Ok(_) if waiter.place.is_none() => Refusal::Policy(format!(
                     "all copies are busy and {places} calls of this namespace already wait; try again later"
@@ -84,8 +89,8 @@ impl Queue {
                 Ok(_) if waiter.since.elapsed().as_secs() >= options.queue_timeout => {
                     Refusal::QueueTimeout(options.queue_timeout)
                 }
-                Ok(Choice { germline, pools, is_own, .. }) => {
-                    for pool in pools.into_iter().filter(|_| !is_own) {
+                Ok(Choice { germline, pools, is_own, has_its_share, .. }) => {
+                    for pool in pools.into_iter().filter(|_| !is_own && !has_its_share) {
                         *self.demand.entry((germline.clone(), pool)).or_default() += 1;
                     }
                     self.waiters.push_back(waiter);
@@ -97,8 +102,12 @@ impl Queue {
         admitted
     }
 
+    fn has_one_of(&self, account: &str) -> bool {
+        self.waiters.is_empty() || self.waiters.iter().any(|waiter| waiter.call.asker.account == account)
+    }
+
     /// The germline that has the caller's own copy, or else the one at which the call would wait least.
-    fn choose(&self, lines: &BTreeMap<String, Line>, leads: bool, call: &Call) -> Result<Choice, Refusal> {
+    fn choose(&self, lines: &BTreeMap<String, Line>, assignment: &Assignment, call: &Call) -> Result<Choice, Refusal> {
         let consider = |(uid, line): (&String, &Line)| {
             let pools = line.needs(call)?;
             let own = line.keeper(call).and_then(|caller| line.pools.own(caller));
@@ -112,12 +121,16 @@ impl Queue {
                 return Err(Refusal::Broken(fault.for_caller()));
             }
             let mut lacking = pools.iter().map(lacking).max().unwrap_or_default();
+            let held = |pool: &PoolName| line.pools.held_by(pool, &call.asker.account);
+            let has_its_share =
+                own.is_none() && pools.iter().any(|pool| held(pool) >= share(assignment.max.unwrap_or(u32::MAX)));
+            lacking += u32::from(has_its_share);
             for (pool, limit) in line.limits().filter(|(pool, _)| pools.contains(pool)) {
-                leads.then_some(()).ok_or(Refusal::NotServing)?;
+                assignment.leads.then_some(()).ok_or(Refusal::NotServing)?;
                 // The calls of a germline that is being replaced count too.
                 lacking += u32::from(lines.values().map(|line| line.pools.busy(pool)).sum::<u32>() >= limit);
             }
-            Ok(Choice { germline: uid.clone(), pools, lacking, is_own: own.is_some() })
+            Ok(Choice { germline: uid.clone(), pools, lacking, is_own: own.is_some(), has_its_share })
         };
         let rank = |choice: &Result<Choice, Refusal>| match choice {
             Ok(choice) => (u32::from(!choice.is_own), choice.lacking),
@@ -127,6 +140,11 @@ impl Queue {
     }
 }
 
+/// How many of a pool's `max` copies one account may have. An eighth, and at least one, is left for the others.
+fn share(max: u32) -> u32 {
+    max.saturating_sub((max / 8).max(1)).max(1)
+}
+
 struct Choice {
     germline: String,
     pools: Vec<PoolName>,
@@ -134,4 +152,6 @@ struct Choice {
     lacking: u32,
     /// The caller has a copy there.
     is_own: bool,
+    /// The call waits for one of its own account, so no copy is made or held back for it.
+    has_its_share: bool,
 }

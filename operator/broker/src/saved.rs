@@ -11,6 +11,7 @@ use germline_wire::node;
 
 use crate::lease::Lease;
 use crate::process::{Memory, Process};
+use crate::turns::Seat;
 use crate::{mcp, start};
 
 /// How long a restored or forked process may take over its first answers.
@@ -26,25 +27,41 @@ pub struct Saved {
 }
 
 impl Saved {
-    /// Makes a data-free process like the germline, with a network from which nothing leaves yet.
-    pub async fn wake(&self, lease: &Lease) -> io::Result<(Process, Egress)> {
+    /// Makes a data-free process like the germline, with a network from which nothing leaves yet. It is frozen.
+    pub async fn wake(&self, lease: &Lease, seat: &Seat) -> io::Result<(Process, Egress)> {
         let stdio = lease.restore(&self.checkpoint).await?;
         let mut process = Process::new(stdio, lease, self.spec.http.as_ref(), self.memory.clone())?;
-        if self.spec.warm_up.is_empty() {
-            self.rehearse(&mut process, "restored").await?;
-        }
-        let egress = self.prepare(lease, &mut process, "restored").await?;
+        let egress = self.prepare(lease, seat, &mut process, "restored", true).await?;
         Ok((process, egress))
     }
 
     /// Gives a new process its network, and makes the public calls in it. A first call is slow even with all its pages
-    /// in memory: the runtime compiles, seeds its generators and opens files.
-    pub async fn prepare(&self, lease: &Lease, process: &mut Process, made: &str) -> io::Result<Egress> {
-        let egress = start::network(lease, &self.authority, self.public.origins()).await?;
-        if !self.spec.warm_up.is_empty() {
-            egress.begin(Config { view: self.public.clone(), world: World::Closed });
-            self.rehearse(process, made).await?;
-        }
+    /// in memory: the runtime compiles, seeds its generators and opens files. If there are none, it lists the
+    /// tools of a process that `must_answer`.
+    pub async fn prepare(
+        &self,
+        lease: &Lease,
+        seat: &Seat,
+        process: &mut Process,
+        made: &str,
+        must_answer: bool,
+    ) -> io::Result<Egress> {
+        let has_calls = !self.spec.warm_up.is_empty();
+        let steps = async {
+            lease.renew().await?;
+            // Without public calls its network would hold every request.
+            if must_answer && !has_calls {
+                self.rehearse(process, made).await?;
+            }
+            let egress = start::network(lease, &self.authority, self.public.origins()).await?;
+            if has_calls {
+                egress.begin(Config { view: self.public.clone(), world: World::Closed });
+                self.rehearse(process, made).await?;
+            }
+            Ok::<_, io::Error>(egress)
+        };
+        let egress = seat.during(steps).await?;
+        seat.make_ready().await;
         Ok(egress)
     }
 

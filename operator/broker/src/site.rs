@@ -2,15 +2,18 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use germline_egress::Egress;
+use germline_flow::Rank;
 use germline_wire::node::{Fault, Method, Pod};
 
 use crate::copy::Recipe;
 use crate::lease::Lease;
 use crate::process::{Memory, Process};
 use crate::saved::Saved;
+use crate::turns::{Seat, Turns};
 
 pub struct Site {
     pub pod: Pod,
@@ -29,7 +32,7 @@ impl Site {
         let Some(saved) = recipe.germline.saved.as_ref().filter(|_| recipe.method() == Method::Fork) else {
             return Ok(Self { pod, stem: None });
         };
-        let stem = Stem::grow(recipe.attach(cloner, &pod).await?, saved).await;
+        let stem = Stem::grow(recipe.attach(cloner, &pod).await?, saved, &recipe.turns, &recipe.rank()).await;
         Ok(Self { pod, stem: Some(stem.map_err(|error| Fault::new("ForkFailed", error))?) })
     }
 }
@@ -37,24 +40,33 @@ impl Site {
 impl Stem {
     /// Restores the germline and freezes it. A first fork, which gets only the public calls, shows that forks work and
     /// which pages they will need.
-    pub async fn grow(lease: Lease, saved: &Saved) -> io::Result<Self> {
-        let (process, egress) = saved.wake(&lease).await?;
+    pub async fn grow(lease: Lease, saved: &Saved, turns: &Arc<Turns>, rank: &Rank) -> io::Result<Self> {
+        let seat = turns.seat(rank.clone(), lease.freezer().await?);
+        let (process, egress) = saved.wake(&lease, &seat).await?;
         drop(egress);
-        lease.freeze().await?;
+        seat.during(lease.make_stem()).await?;
+        seat.leave();
         let stem = Self { lease, memory: process.memory() };
-        let (lease, (mut first, egress)) = stem.fork(saved).await?;
+        let (lease, seat, (mut first, egress)) = stem.fork(saved, turns, rank).await?;
         // Without public calls its network would hold every request.
         let _kept = Some(egress).filter(|_| !saved.spec.warm_up.is_empty());
         // This stands in for its call.
-        saved.rehearse(&mut first, "forked").await?;
+        seat.during(saved.rehearse(&mut first, "forked")).await?;
+        seat.pause();
         lease.teach().await?;
         lease.stop(Duration::ZERO).await.map(|_| stem)
     }
 
-    pub async fn fork(&self, saved: &Saved) -> io::Result<(Lease, (Process, Egress))> {
+    pub async fn fork(
+        &self,
+        saved: &Saved,
+        turns: &Arc<Turns>,
+        rank: &Rank,
+    ) -> io::Result<(Lease, Seat, (Process, Egress))> {
         let (lease, stdio) = self.lease.fork().await?;
+        let seat = turns.seat(rank.clone(), lease.freezer().await?);
         let mut process = Process::new(stdio, &lease, saved.spec.http.as_ref(), self.memory.clone())?;
-        let egress = saved.prepare(&lease, &mut process, "forked").await?;
-        Ok((lease, (process, egress)))
+        let egress = saved.prepare(&lease, &seat, &mut process, "forked", false).await?;
+        Ok((lease, seat, (process, egress)))
     }
 }

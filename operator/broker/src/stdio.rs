@@ -19,7 +19,7 @@ const MAX_STARTS: usize = 4;
 pub struct Stdio {
     /// A server may fill stdout before it reads, so reading must not wait for a large request to be written.
     outbox: mpsc::Sender<Vec<u8>>,
-    _writing: AbortOnDropHandle<()>,
+    writing: AbortOnDropHandle<()>,
     stdout: BufReader<pipe::Receiver>,
     line: Vec<u8>,
     /// The bytes of the lines since the last request.
@@ -35,12 +35,18 @@ impl Stdio {
             {}
         };
         let stdout = BufReader::with_capacity(64 << 10, pipe::Receiver::from_owned_fd(stdout)?);
-        Ok(Self { outbox, _writing: AbortOnDropHandle::new(tokio::spawn(writing)), stdout, line: Vec::new(), heard: 0 })
+        Ok(Self { outbox, writing: AbortOnDropHandle::new(tokio::spawn(writing)), stdout, line: Vec::new(), heard: 0 })
     }
 
     pub fn is_alive(&self) -> bool {
         let mut stdout = [PollFd::new(self.stdout.get_ref(), PollFlags::empty())];
         rustix::event::poll(&mut stdout, Some(&Timespec::default())) != Ok(1)
+    }
+
+    /// Closes stdin after what has been sent, and gives stdout.
+    pub fn close_input(self) -> pipe::Receiver {
+        self.writing.detach();
+        self.stdout.into_inner()
     }
 
     /// A server that has left this many messages unread gets no more.

@@ -1,10 +1,19 @@
-//! The cgroups of a pod's container, and those of a copy that shares its pod, on either cgroup version.
+//! The cgroups of a pod's container, and those of a copy, on either cgroup version.
+//!
+//! Every copy has a cgroup of version 2 to itself, even on a node whose controllers are of version 1. That is where it is frozen,
+//! since a process that version 1 has frozen cannot be killed.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use germline_wire::cloner::Activity;
+use rustix::mount::MountFlags;
+use rustix::process::{Pid, Signal};
+
 use crate::error::{Error, Result, Step};
+use crate::{bpf, texts};
 
 /// A share of a pod that has no memory limit.
 const DEFAULT_MEMORY: u64 = 1 << 30;
@@ -13,6 +22,8 @@ const MAX_TASKS: u64 = 512;
 /// The same in a pod that has one copy.
 const MAX_POD_TASKS: u64 = 4096;
 const MEMORY: [&str; 2] = ["memory.max", "memory.limit_in_bytes"];
+const FREEZE: &str = "cgroup.freeze";
+const PROCESSES: &str = "cgroup.procs";
 const TASKS: [&str; 1] = ["pids.max"];
 const CPU: [&str; 2] = ["cpu.weight", "cpu.shares"];
 /// What version 2 keeps in the same cgroup as those.
@@ -25,15 +36,43 @@ pub struct Cgroups {
     borrowed: Vec<PathBuf>,
     /// They are removed on drop.
     own: Vec<PathBuf>,
+    /// The container's folder in the hierarchy of version 2, and the one there that processes join.
+    containers: PathBuf,
+    unified: PathBuf,
+    has_own_limits: bool,
 }
 
 impl Cgroups {
     /// Finds the cgroups in `table`, the text of a `/proc/PID/cgroup`.
     pub fn open(mounted: &Path, table: &str) -> Result<Self> {
-        let folders = folders(mounted, mounted.join("cgroup.controllers").exists(), table)?.into_iter();
-        let borrowed = folders.filter(|(hierarchy, _)| hierarchy.exists()).map(|(_, folder)| folder).collect();
-        let cgroups = Self { borrowed, own: Vec::new() };
+        let folders = folders(mounted, mounted.join("cgroup.controllers").exists(), table)?;
+        let folders: Vec<_> = folders.into_iter().filter(|(hierarchy, _)| hierarchy.exists()).collect();
+        let unified = match folders.iter().find(|(hierarchy, _)| hierarchy.join("cgroup.controllers").exists()) {
+            Some((_, folder)) => folder.clone(),
+            None => mount_unified()?,
+        };
+        let borrowed = folders.into_iter().map(|(_, folder)| folder).collect();
+        let cgroups = Self { borrowed, own: Vec::new(), containers: unified.clone(), unified, has_own_limits: false };
         cgroups.file(&MEMORY).map(|_| cgroups)
+    }
+
+    fn empty(&self, has_own_limits: bool) -> Result<(Self, String)> {
+        let (containers, mut name) = (self.containers.clone(), [0; 8]);
+        rustix::rand::getrandom(&mut name, rustix::rand::GetRandomFlags::empty()).step("name a cgroup")?;
+        let empty =
+            Self { borrowed: Vec::new(), own: Vec::new(), unified: containers.clone(), containers, has_own_limits };
+        Ok((empty, format!("germline-{}", hex::encode(name))))
+    }
+
+    /// Makes the folder of version 2 under the container's, unless one that has the limits serves.
+    fn complete(mut self, name: &str) -> Result<Self> {
+        self.unified =
+            self.own.iter().find(|own| own.join(FREEZE).exists()).cloned().unwrap_or(self.containers.join(name));
+        if !self.own.contains(&self.unified) {
+            fs::create_dir(&self.unified).step("make a copy's cgroup")?;
+            self.own.push(self.unified.clone());
+        }
+        bpf::attach(&self.unified).map(|()| self)
     }
 
     /// Makes cgroups with one of `shares` equal parts of the pod's memory and tasks, and an equal claim on its CPU.
@@ -41,12 +80,10 @@ impl Cgroups {
     /// They lie beside the container's, in the pod's, because version 2 gives no limits to the children of a cgroup
     /// that has processes. The kubelet removes with the pod any that a crash has left.
     pub fn share(&self, shares: u32) -> Result<Self> {
-        let (mut share, mut name) = (Self { borrowed: Vec::new(), own: Vec::new() }, [0; 8]);
-        // A copy can read the name, so it must not count anything.
-        rustix::rand::getrandom(&mut name, rustix::rand::GetRandomFlags::empty()).step("name a cgroup")?;
+        let (mut share, name) = self.empty(true)?;
         for folder in self.all() {
             if [&MEMORY[..], &TASKS, &CPU].concat().iter().any(|file| folder.join(file).exists()) {
-                let own = folder.with_file_name(format!("germline-{}", hex::encode(name)));
+                let own = folder.with_file_name(&name);
                 fs::create_dir(&own).step("make a copy's cgroup")?;
                 share.own.push(own.clone());
                 for setting in INHERITED.into_iter().filter(|setting| folder.join(setting).exists()) {
@@ -54,7 +91,7 @@ impl Cgroups {
                         .and_then(|value| fs::write(own.join(setting), value))
                         .step(format_args!("set {setting}"))?;
                 }
-            } else {
+            } else if *folder != self.unified {
                 share.borrowed.push(folder.clone());
             }
         }
@@ -66,14 +103,18 @@ impl Cgroups {
         let (memory, tasks) = (share.file(&MEMORY)?, share.file(&TASKS)?);
         fs::write(&memory, part(&memory).unwrap_or(DEFAULT_MEMORY).to_string()).step("limit a copy's memory")?;
         fs::write(&tasks, part(&tasks).unwrap_or(MAX_TASKS).min(MAX_TASKS).to_string()).step("limit a copy's tasks")?;
-        Ok(share)
+        share.complete(&name)
     }
 
-    /// Limits the tasks of a pod's only copy, since the kubelet by default does not.
-    pub fn cap(&self) -> Result<()> {
-        let Ok(file) = self.file(&TASKS) else { return Ok(()) };
-        let limit = fs::read_to_string(&file).ok().and_then(|limit| limit.trim().parse().ok()).unwrap_or(u64::MAX);
-        fs::write(file, limit.min(MAX_POD_TASKS).to_string()).step("limit a copy's tasks")
+    /// The cgroups of a pod's only copy. It limits the tasks, since the kubelet by default does not.
+    pub fn whole(&self) -> Result<Self> {
+        if let Ok(file) = self.file(&TASKS) {
+            let limit = fs::read_to_string(&file).ok().and_then(|limit| limit.trim().parse().ok()).unwrap_or(u64::MAX);
+            fs::write(file, limit.min(MAX_POD_TASKS).to_string()).step("limit a copy's tasks")?;
+        }
+        let (mut whole, name) = self.empty(false)?;
+        whole.borrowed.clone_from(&self.borrowed);
+        whole.complete(&name)
     }
 
     /// Leaves a share with only the pod's limits.
@@ -85,12 +126,63 @@ impl Cgroups {
 
     /// Moves the calling process in. It must have one thread.
     pub fn join(&self) -> io::Result<()> {
-        self.all().try_for_each(|folder| door(folder)?.write_all(b"0"))
+        self.all().filter(|folder| **folder != self.containers).try_for_each(|folder| door(folder)?.write_all(b"0"))
     }
 
-    /// The files to which a process of another share writes "0" to move to this one.
-    pub fn doors(&self) -> Result<Vec<File>> {
-        self.own.iter().map(|folder| door(folder)).collect::<io::Result<_>>().step("open a copy's cgroups")
+    /// The folder of version 2, into which a process of this user in a sibling may clone, and then the files of version 1
+    /// to which the child writes "0". To move a process in version 2 takes a lock for milliseconds, and freezing waits for it.
+    pub fn doors(&self, user: u32) -> Result<Vec<File>> {
+        let open = || {
+            let procs = [self.unified.join(PROCESSES), self.unified.with_file_name(PROCESSES)];
+            procs.iter().try_for_each(|file| std::os::unix::fs::chown(file, Some(user), None))?;
+            let others = self.own.iter().filter(|folder| **folder != self.unified).map(|folder| door(folder));
+            [File::open(&self.unified)].into_iter().chain(others).collect::<io::Result<_>>()
+        };
+        open().step("open a copy's cgroups")
+    }
+
+    pub fn freeze(&self, is_frozen: bool) -> Result<()> {
+        fs::write(self.unified.join(FREEZE), if is_frozen { "1" } else { "0" }).step("freeze or thaw a copy")
+    }
+
+    /// The file with which the broker freezes the copy, and the one that says when it is frozen.
+    pub fn freezer(&self) -> Result<Vec<OwnedFd>> {
+        let files = [
+            File::options().write(true).open(self.unified.join(FREEZE)),
+            File::open(self.unified.join("cgroup.events")),
+        ];
+        files.into_iter().map(|file| file.map(Into::into).step("open a copy's freezer")).collect()
+    }
+
+    fn members(&self, file: &str) -> Result<Vec<Pid>> {
+        let list = fs::read_to_string(self.unified.join(file)).step("list a cgroup's tasks")?;
+        Ok(list.lines().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect())
+    }
+
+    pub fn processes(&self) -> Result<Vec<Pid>> {
+        self.members(PROCESSES)
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.processes()
+            .map(|all| all.into_iter().for_each(|process| _ = rustix::process::kill_process(process, signal)))
+    }
+
+    pub fn activity(&self) -> Activity {
+        let works = |thread: &Pid| {
+            let stat = fs::read(format!("/proc/{thread}/stat")).unwrap_or_default();
+            texts::stat(&String::from_utf8_lossy(&stat)).is_some_and(|fields| ["R", "D"].contains(&&*fields[0]))
+        };
+        match self.members("cgroup.threads").unwrap_or_default() {
+            threads if threads.is_empty() => Activity::Ended,
+            threads if threads.iter().any(works) => Activity::Busy,
+            _ => {
+                let times = fs::read_to_string(self.unified.join("cpu.stat")).unwrap_or_default();
+                Activity::Idle {
+                    used: texts::field(&times, "usage_usec ").and_then(|used| used.parse().ok()).unwrap_or_default(),
+                }
+            }
+        }
     }
 
     /// How many processes and threads there are, counted at one instant.
@@ -104,7 +196,7 @@ impl Cgroups {
         // On version 2 the killer takes the placeholder too, and the runtime then removes the container's cgroup. The
         // pod's has the same count.
         let pods =
-            self.borrowed.first().filter(|_| self.own.is_empty()).map(|folder| folder.with_file_name("memory.events"));
+            self.borrowed.first().filter(|_| !self.has_own_limits).map(|folder| folder.with_file_name("memory.events"));
         let file =
             pods.filter(|file| file.exists()).or_else(|| self.file(&["memory.oom_control", "memory.events"]).ok());
         let events = fs::read_to_string(file?).ok()?;
@@ -128,10 +220,19 @@ impl Drop for Cgroups {
     }
 }
 
+/// Mounts the hierarchy of version 2 for the lease, on a node that does not, and gives a folder for all copies.
+fn mount_unified() -> Result<PathBuf> {
+    const PLACE: &str = "/tmp/unified";
+    fs::create_dir(PLACE).step("make a staging folder")?;
+    rustix::mount::mount("cgroup2", PLACE, "cgroup2", MountFlags::empty(), None).step("mount cgroup version 2")?;
+    let folder = Path::new(PLACE).join("germline");
+    fs::create_dir_all(&folder).map(|()| folder).step("make the copies' cgroup")
+}
+
 /// Version 1 can move a lone thread, which spares it a lock that takes milliseconds.
 fn door(folder: &Path) -> io::Result<File> {
     let open = |name| File::options().write(true).open(folder.join(name));
-    open("tasks").or_else(|_| open("cgroup.procs"))
+    open("tasks").or_else(|_| open(PROCESSES))
 }
 
 /// Each hierarchy's mount point, with the cgroup's folder in it.

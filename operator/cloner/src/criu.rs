@@ -66,7 +66,7 @@ pub fn seal(checkpoint: &Path, manifest: &Manifest) -> Result<()> {
     fs::write(checkpoint.join("manifest.json"), json).step("write the manifest")
 }
 
-/// Restores a checkpoint into the pod. The process becomes the lease's child when CRIU exits.
+/// Restores a checkpoint into the pod, and leaves its processes stopped. The first becomes the lease's child when CRIU exits.
 pub fn restore(
     pod: &Pod,
     mounts: &Mounts,
@@ -76,7 +76,7 @@ pub fn restore(
     manifest: &Manifest,
 ) -> Result<Pid> {
     let mut criu = command("restore", checkpoint);
-    criu.args(["--restore-detached", "--pidfile", PID_FILE]);
+    criu.args(["--restore-detached", "--leave-stopped", "--pidfile", PID_FILE]);
     for (key, (_, source)) in mounts.binds().enumerate() {
         criu.arg(format!("--external=mnt[m{key}]:{}", source.display()));
     }
@@ -117,7 +117,8 @@ fn command(action: &str, checkpoint: &Path) -> Command {
 /// Runs CRIU after `prepare`. It must run inside the process's network namespace, which it then leaves alone.
 fn run(action: &'static str, checkpoint: &Path, mut criu: Command, prepare: impl Fn() -> io::Result<()>) -> Result<()> {
     let _ = fs::remove_file(LOG);
-    // SAFETY: a lease has one thread, so the child may do anything; it never returns from this block.
+    // SAFETY: the lease's only other thread is a supervisor, which holds no lock but the allocator's, and `fork` releases
+    // that. The child never returns from this block.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()).step("fork"),
         0 => {

@@ -16,6 +16,11 @@ pub enum Error {
     NotThePlaceholder(&'static str),
     #[error("the pod cannot be confined: {0}")]
     Pod(String),
+    #[error(
+        "the image does not fit in the {room} MiB of memory that the node has for it; an image may unpack to {max} MiB, and all \
+         of a node's to half of its memory"
+    )]
+    ImageTooLarge { room: u64, max: u64 },
     #[error("{path} cannot be a mount point: {why}")]
     MountPoint { path: String, why: String },
     #[error("the file {0}: its ConfigMap or Secret was not found, or has no keys")]

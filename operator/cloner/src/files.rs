@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use std::fs;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use germline_flow::Volume;
@@ -73,8 +74,11 @@ impl Trees {
         }
         for (index, volume) in attach.volumes.iter().enumerate().filter(|_| data.volumes) {
             let place = stage(pod, &volume_name(index))?;
-            let flags =
-                if volume.read_only { overlay(&place).map(|()| MountFlags::RDONLY)? } else { MountFlags::empty() };
+            let flags = match () {
+                () if volume.read_only => overlay(&place).map(|()| MountFlags::RDONLY)?,
+                () if data.is_trial => discard_writes(&place).map(|()| MountFlags::empty())?,
+                () => MountFlags::empty(),
+            };
             add(&place, flags, &volume.mount_path)?;
         }
         Ok(Self(trees))
@@ -93,6 +97,22 @@ impl Trees {
         let namespace = fs::File::open(format!("/proc/{process}/ns/mnt")).step("open the copy's mount namespace")?;
         within("mnt", &namespace, || self.mount())
     }
+}
+
+/// Covers a volume with an overlay that keeps what is written in memory.
+fn discard_writes(place: &str) -> Result<()> {
+    let changes = format!("{place}.changes");
+    let (upper, work) = (format!("{changes}/upper"), format!("{changes}/work"));
+    fs::create_dir_all(&changes).step("make a staging folder")?;
+    scratch::mount(&changes)?;
+    let make = || {
+        let root = fs::metadata(place)?;
+        fs::create_dir(&work).and_then(|()| fs::create_dir(&upper))?;
+        std::os::unix::fs::chown(&upper, Some(root.uid()), Some(root.gid()))?;
+        fs::set_permissions(&upper, root.permissions())
+    };
+    make().step("make a volume's layers")?;
+    mounts::mount_overlay(place, &format!("lowerdir={place},upperdir={upper},workdir={work}"), MountFlags::NODEV)
 }
 
 /// Attaches one of the pod's mounts in the lease's namespace, and says where.

@@ -16,8 +16,10 @@ use crate::files::Trees;
 use crate::mounts::{self, Mounts};
 use crate::place::{self, Answer, POD_CHECK, Place, readable};
 use crate::pod::Pod;
+use crate::renew::Renewal;
 use crate::start::Surroundings;
 use crate::stdio::Stdio;
+use crate::supervisor::Supervisor;
 use crate::{Options, cri, files, fork, network, renew, scratch, start};
 
 /// How long the container runtime may be away.
@@ -36,12 +38,15 @@ struct Process {
     pid: Pid,
     oom_kills_before: Option<u64>,
     origin: Origin,
+    supervisor: Supervisor,
+    /// Of each restored process.
+    renewals: Vec<(Pid, Renewal)>,
 }
 
 enum Origin {
     /// It was started afresh in a germline's pod. No other process is ever checkpointed.
     Germline(Manifest),
-    /// It was restored with these pipes, and has been shown no data. No other process is ever frozen.
+    /// It was restored with these pipes, and has been shown no data. No other process ever becomes a stem.
     Checkpoint(Vec<String>),
     Other,
 }
@@ -69,10 +74,12 @@ pub fn serve(options: &Options, id: u64) -> Result<()> {
             }
         }
         let Ok((request, _)) = cloner::receive(&broker) else { break };
-        if let (Request::Freeze, Some(Process { pid, origin: Origin::Checkpoint(pipes), .. })) =
-            (&request, &lease.process)
+        let makes_stem =
+            |process: &mut Process| matches!((&request, &process.origin), (Request::Stem, Origin::Checkpoint(_)));
+        if let Some(Process { pid, origin: Origin::Checkpoint(pipes), supervisor, .. }) =
+            lease.process.take_if(makes_stem)
         {
-            return fork::serve(&lease.place, *pid, pipes, &broker);
+            return fork::serve(&lease.place, pid, &pipes, supervisor, &broker);
         }
         answer = lease.answer(request);
     }
@@ -105,14 +112,11 @@ fn attach<'a>(options: &'a Options, id: u64, broker: &UnixStream, request: Attac
         pod.detain()?;
     }
     files::check(&pod, &request)?;
-    let mounts = Mounts::stage(&pod, &request.layout)?;
-    if let Some(shares) = request.shares {
-        pod.cgroups = pod.cgroups.share(shares)?;
-        mounts::overlay(mounts::ROOT)?;
-    } else {
-        pod.cgroups.cap()?;
-    }
-    Ok(Some(Lease { options, id, place: Place { pod, mounts, attach: request }, network: None, process: None }))
+    let image = options.images().open(&pod)?;
+    let mounts = Mounts::stage(&image, &request.layout)?;
+    pod.cgroups = request.shares.map_or_else(|| pod.cgroups.whole(), |shares| pod.cgroups.share(shares))?;
+    let place = Place { pod, mounts, attach: request, _image: image };
+    Ok(Some(Lease { options, id, place, network: None, process: None }))
 }
 
 impl Lease<'_> {
@@ -125,9 +129,18 @@ impl Lease<'_> {
             Request::Checkpoint { method } => (Reply::Checkpointed(self.checkpoint(method)?), vec![]),
             Request::Restore { checkpoint } => (Reply::Descriptors, self.restore(checkpoint)?.into()),
             Request::Stop { grace_ms } => (Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]),
+            Request::Renew => {
+                self.process()?.renewals.iter().try_for_each(|(pid, renewal)| renewal.run_hook(*pid))?;
+                (Reply::Descriptors, vec![])
+            }
             other => {
                 let network = self.network()?;
-                self.place.answer(other, self.process().map(|process| process.pid), &network)?
+                self.place.answer(
+                    other,
+                    self.process().map(|process| process.pid),
+                    &self.place.pod.cgroups,
+                    &network,
+                )?
             }
         })
     }
@@ -165,12 +178,12 @@ impl Lease<'_> {
         }
         let (trees, oom_kills_before) =
             (Trees::clone_from(pod, mounts, &self.place.attach, launch.data)?, pod.cgroups.oom_kills());
-        let pid = start::start(
+        let (pid, supervisor) = start::start(
             &Surroundings { pod, mounts, trees, network: &network, stdio: &stdio.process, saved },
             launch,
         )?;
         let origin = if self.place.attach.germline { Origin::Germline(manifest) } else { Origin::Other };
-        self.process = Some(Process { pid, oom_kills_before, origin });
+        self.process = Some(Process { pid, oom_kills_before, origin, supervisor, renewals: Vec::new() });
         Ok(stdio.broker)
     }
 
@@ -207,10 +220,16 @@ impl Lease<'_> {
             return Err(Error::Pod("its image is not the germline's".into()));
         }
         let (network, stdio) = self.surroundings(&manifest.ca)?;
-        let oom_kills_before = self.place.pod.cgroups.oom_kills();
-        let pid = criu::restore(&self.place.pod, &self.place.mounts, &network, &stdio.process, &folder, &manifest)?;
-        self.process = Some(Process { pid, oom_kills_before, origin: Origin::Checkpoint(stdio.names()?) });
-        renew::restored(&folder)?;
+        let (pod, origin) = (&self.place.pod, Origin::Checkpoint(stdio.names()?));
+        let oom_kills_before = pod.cgroups.freeze(false).map(|()| pod.cgroups.oom_kills())?;
+        let pid = criu::restore(pod, &self.place.mounts, &network, &stdio.process, &folder, &manifest)?;
+        let supervise = || {
+            let listeners = pod.cgroups.processes()?.into_iter().map(fork::listener).collect::<Result<_>>()?;
+            pod.cgroups.freeze(true).and_then(|()| pod.cgroups.signal(Signal::CONT))?;
+            Ok((Supervisor::start(listeners, pid)?, renew::restored(&folder)?))
+        };
+        let (supervisor, renewals) = supervise().inspect_err(|_| _ = kill(pid))?;
+        self.process = Some(Process { pid, oom_kills_before, origin, supervisor, renewals });
         Ok(stdio.broker)
     }
 
@@ -218,11 +237,17 @@ impl Lease<'_> {
     fn stop(&mut self, grace: Duration) -> Result<Exit> {
         let pid = self.process()?.pid;
         let ended = readable(&rustix::process::pidfd_open(pid, PidfdFlags::empty()).step("watch the process")?, grace)?;
-        rustix::process::kill_process(pid, Signal::KILL).step("kill the process")?;
-        let status = rustix::process::waitpid(Some(pid), WaitOptions::empty()).step("reap the process")?;
+        let status = kill(pid)?;
         self.network = None;
         let before = self.process.take().and_then(|process| process.oom_kills_before);
         let out_of_memory = self.place.pod.cgroups.oom_kills() > before;
-        Ok(place::exit(status.map_or(libc::SIGKILL, |(_, status)| status.as_raw()), ended, out_of_memory))
+        Ok(place::exit(status, ended, out_of_memory))
     }
+}
+
+/// Gives the child's wait status.
+fn kill(child: Pid) -> Result<i32> {
+    rustix::process::kill_process(child, Signal::KILL).step("kill the process")?;
+    let status = rustix::process::waitpid(Some(child), WaitOptions::empty()).step("reap the process")?;
+    Ok(status.map_or(libc::SIGKILL, |(_, status)| status.as_raw()))
 }

@@ -1,7 +1,7 @@
 //! The cloner: Germline's only privileged code.
 //!
 //! The first process accepts connections from the broker and gives each to a *lease*: a new process that is the first
-//! of its own PID namespace. A lease serves one pod, and has one thread unless it serves forks. The kernel
+//! of its own PID namespace. A lease serves one pod, with one thread for itself and up to two for each copy. The kernel
 //! kills its descendants and drops its mounts when it exits. The same holds one level up: when the cloner's container
 //! ends, so does every copy on the node.
 //!
@@ -9,14 +9,15 @@
 //! |---|---|
 //! | `lease`, `place` | answer the broker's requests |
 //! | `runtime_socket`, `cri`, `pod`, `cgroup` | find a pod and borrow its root filesystem, user, network and cgroups |
-//! | `mounts`, `scratch`, `files`, `network` | what a process can see |
-//! | `start`, `seccomp` | start a confined process |
+//! | `image`, `mounts`, `scratch`, `files`, `network` | what a process can see |
+//! | `start`, `seccomp`, `supervisor`, `bpf` | start a confined process, and hide from it what other copies do |
 //! | `criu` | checkpoint and restore one |
 //! | `fork` | freeze a restored one, and make copy-on-write copies of it |
 //! | `renew`, `generators`, `pages` | keep copies from repeating their germline's random numbers |
 
 #![allow(unsafe_code)]
 
+mod bpf;
 mod cgroup;
 mod cri;
 mod criu;
@@ -25,6 +26,7 @@ mod files;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_fork.rs")]
 mod fork;
 mod generators;
+mod image;
 mod lease;
 mod mounts;
 mod network;
@@ -37,6 +39,7 @@ mod scratch;
 mod seccomp;
 mod start;
 mod stdio;
+mod supervisor;
 mod texts;
 
 use std::fs;
@@ -48,6 +51,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
 
 use clap::Parser;
 use rustix::thread::UnshareFlags;
@@ -93,6 +97,12 @@ struct Options {
     lease: Option<u64>,
 }
 
+impl Options {
+    fn images(&self) -> image::Store {
+        image::Store(self.checkpoints.join("images"))
+    }
+}
+
 fn main() -> ExitCode {
     let options = Options::parse();
     tracing_subscriber::fmt().json().flatten_event(true).with_max_level(tracing::Level::INFO).init();
@@ -115,6 +125,18 @@ fn listen(options: &Options) -> Result<()> {
     for entry in fs::read_dir(&options.checkpoints).step("list old checkpoints")? {
         fs::remove_dir_all(entry.step("list old checkpoints")?.path()).step("remove an old checkpoint")?;
     }
+    let images = options.images();
+    images.mount()?;
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(Duration::from_secs(10));
+            images.sweep();
+        }
+    });
+    std::thread::spawn(|| match seccomp::lock_anonymous_inode() {
+        Ok(lock) => std::mem::forget(lock),
+        Err(error) => tracing::error!(%error, "copies can signal each other through locks"),
+    });
     let _ = fs::remove_file(&options.socket);
     let listener = UnixListener::bind(&options.socket).step("listen for the broker")?;
     // Only the broker shares the folder.

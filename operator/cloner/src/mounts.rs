@@ -1,4 +1,4 @@
-//! The allow-list of mounts: the pod's root, read-only, and parts of a private scratch filesystem on top of it.
+//! The allow-list of mounts: the pod's image, read-only, and parts of a private scratch filesystem on top of it.
 //!
 //! Everything is staged in the lease's own mount namespace. A started process binds it into place itself; for a
 //! restored one, CRIU does.
@@ -12,21 +12,23 @@ use germline_wire::cloner::Layout;
 use germline_wire::pod::{CA_BUNDLE, HOME, HOOKS};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use rustix::mount::{FsMountFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 
 use crate::error::{Error, Result, Step};
-use crate::pod::{Pod, open_under};
+use crate::image::Image;
+use crate::pod::{clone_mount, open_under};
 use crate::scratch;
 
-/// Where the pod's root is staged.
+/// Where a process's root is staged, and its two layers: the mount points that the image lacks, and the image.
 pub const ROOT: &str = "/tmp/root";
+pub const LAYERS: [&str; 2] = ["/tmp/points", "/tmp/image"];
+const WORK: &str = "/tmp/work";
 /// An overlay needs two layers.
 pub const EMPTY: &str = "/tmp/empty";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Proc,
     Devices,
     Writable,
     Folder,
@@ -39,7 +41,7 @@ enum Kind {
 
 /// Where, what, and from which part of the scratch filesystem.
 const TABLE: [(&str, Kind, &str); 12] = [
-    ("/proc", Kind::Proc, ""),
+    ("/proc", Kind::Folder, "proc"),
     ("/dev", Kind::Devices, "dev"),
     ("/tmp", Kind::Writable, "tmp"),
     (HOME, Kind::Writable, "home"),
@@ -72,7 +74,11 @@ pub fn isolate() -> Result<()> {
     rustix::mount::mount("stage", "/tmp", "tmpfs", MountFlags::empty(), c"mode=755").step("mount the lease's /tmp")?;
     // CRIU looks here to learn that the kernel has AppArmor. A kernel with no security module lacks it.
     let _ = rustix::mount::mount("securityfs", "/sys/kernel/security", "securityfs", MountFlags::empty(), None);
-    [ROOT, EMPTY, scratch::PATH].into_iter().try_for_each(fs::create_dir).step("make the staging folders")
+    [ROOT, EMPTY, WORK, scratch::PATH]
+        .into_iter()
+        .chain(LAYERS)
+        .try_for_each(fs::create_dir)
+        .step("make the staging folders")
 }
 
 pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
@@ -82,12 +88,12 @@ pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
 }
 
 impl Mounts {
-    /// Stages the pod's root, and makes the mount points that its image lacks.
-    pub fn stage(pod: &Pod, layout: &Layout) -> Result<Self> {
-        let root = pod.mount("/")?;
-        attach(&root, ROOT)?;
-        // Only this mount becomes writable, and no tenant process has it.
-        remount(ROOT, MountFlags::NODEV)?;
+    /// Stages a root with the image, and makes the mount points that it lacks.
+    pub fn stage(image: &Image, layout: &Layout) -> Result<Self> {
+        let [points, lower] = LAYERS;
+        attach(&clone_mount(&image.root.to_string_lossy())?, lower)?;
+        mount_overlay(ROOT, &format!("lowerdir={lower},upperdir={points},workdir={WORK}"), MountFlags::NODEV)?;
+        let root = OwnedFd::from(fs::File::open(ROOT).step("open the staged root")?);
         let mut mounts: Vec<Mount> = Vec::new();
         let data = layout.data.iter().map(|path| (&**path, Kind::Data, path.clone()));
         let config =
@@ -115,7 +121,9 @@ impl Mounts {
                 Some(other) => return Err(refuse(format!("it overlaps {}", other.target.display()))),
             }
         }
-        remount(ROOT, MountFlags::NODEV | MountFlags::RDONLY)?;
+        drop(root);
+        rustix::mount::unmount(ROOT, UnmountFlags::DETACH).step("drop the writable root")?;
+        mount_root()?;
         // This one lies in the scratch filesystem's own `dev`, so the image has no say in it.
         let devices = &mounts.iter().find(|mount| mount.kind == Kind::Devices).expect("/dev is in the table").target;
         mounts.push(Mount { target: devices.join("shm"), kind: Kind::Writable, part: "shm".into() });
@@ -130,19 +138,15 @@ impl Mounts {
 
     /// Each bind mount's target in the root and its staged source.
     pub fn binds(&self) -> impl Iterator<Item = (&Path, PathBuf)> {
-        (self.0.iter().filter(|mount| !matches!(mount.kind, Kind::Proc | Kind::Data)))
+        (self.0.iter().filter(|mount| mount.kind != Kind::Data))
             .map(|mount| (mount.target.as_path(), Path::new(scratch::PATH).join(&mount.part)))
     }
 
-    /// Puts these mounts in place under [`ROOT`]. `proc` is the process's, from [`proc`].
-    pub fn assemble(&self, proc: &OwnedFd) -> Result<()> {
+    /// Puts these mounts in place under [`ROOT`].
+    pub fn assemble(&self) -> Result<()> {
         for Mount { target, kind, part } in &self.0 {
             let place = format!("{ROOT}{}", target.display());
             let flags = match kind {
-                Kind::Proc => {
-                    attach(proc, &place)?;
-                    continue;
-                }
                 Kind::Data => continue,
                 Kind::Devices => MountFlags::RDONLY | MountFlags::NOEXEC,
                 Kind::Writable => MountFlags::NODEV,
@@ -166,22 +170,21 @@ pub fn pivot(root: &str) -> Result<()> {
     rustix::process::chdir("/").step("enter the new root")
 }
 
-/// A detached `/proc` without the node's counters and settings. It shows the PID namespace of whoever opened `context`.
-pub fn proc(context: &OwnedFd) -> Result<OwnedFd> {
-    let flags =
-        MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
-    rustix::mount::fsconfig_set_string(context, "subset", "pid")
-        .and_then(|()| rustix::mount::fsconfig_create(context))
-        .and_then(|()| rustix::mount::fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, flags))
-        .step("make /proc")
+/// Mounts a root of the staged layers at [`ROOT`]. No other has its inodes, or its cache of names.
+pub fn mount_root() -> Result<()> {
+    mount_overlay(ROOT, &format!("lowerdir={}", LAYERS.join(":")), MountFlags::RDONLY | MountFlags::NODEV)
+}
+
+pub fn mount_overlay(place: &str, options: &str, flags: MountFlags) -> Result<()> {
+    let options = CString::new(options).step("name the layers")?;
+    rustix::mount::mount("files", place, "overlay", flags | MountFlags::NOSUID, options.as_c_str())
+        .step("mount an overlay")
 }
 
 /// Covers a mount with a read-only likeness that has inodes of its own. A lock or a watch on an inode that other copies
 /// have too would be a channel.
 pub fn overlay(place: &str) -> Result<()> {
-    let layers = CString::new(format!("lowerdir={place}:{EMPTY}")).step("name the layers")?;
-    let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
-    rustix::mount::mount("files", place, "overlay", flags, layers.as_c_str()).step("mount an overlay")
+    mount_overlay(place, &format!("lowerdir={place}:{EMPTY}"), MountFlags::RDONLY | MountFlags::NODEV)
 }
 
 /// Attaches a detached mount in the lease's namespace, cut off from its origin.

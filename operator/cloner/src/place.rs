@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use germline_wire::cloner::{self, Attach, Exit, Reply, Request};
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal};
 
+use crate::cgroup::Cgroups;
 use crate::error::{Error, Result, Step};
 use crate::files::Trees;
+use crate::image::Image;
 use crate::mounts::Mounts;
 use crate::network;
 use crate::pod::Pod;
@@ -25,11 +27,12 @@ pub struct Place {
     pub pod: Pod,
     pub mounts: Mounts,
     pub attach: Attach,
+    pub _image: Image,
 }
 
 impl Place {
-    /// Answers a request that neither makes nor ends a process. `network` is that of the process, or of the next one.
-    pub fn answer(&self, request: Request, process: Result<Pid>, network: &OwnedFd) -> Answer {
+    /// Answers a request that neither makes nor ends a process. `cgroups` and `network` are those of the process, or of the next one.
+    pub fn answer(&self, request: Request, process: Result<Pid>, cgroups: &Cgroups, network: &OwnedFd) -> Answer {
         let descriptors = match request {
             Request::Show(data) => {
                 Trees::clone_from(&self.pod, &self.mounts, &self.attach, data)?.show(process?).map(|()| vec![])?
@@ -39,6 +42,9 @@ impl Place {
                 vec![network::socket(if inside { network } else { &self.pod.network }, ipv6)?]
             }
             Request::Open { path } => self.pod.file(&path)?.into_iter().collect(),
+            Request::Freezer => cgroups.freezer()?,
+            Request::Activity => return Ok((Reply::Activity(cgroups.activity()), vec![])),
+            Request::Terminate => cgroups.signal(Signal::TERM).map(|()| vec![])?,
             _ => return Err(Error::Order("this connection does not take it")),
         };
         Ok((Reply::Descriptors, descriptors))

@@ -1,4 +1,4 @@
-//! A process's private filesystem: its `/tmp`, home, `/dev` and the few files that Germline supplies.
+//! A process's private filesystem: its `/tmp`, home, `/dev`, `/proc` and the few files that Germline supplies.
 //!
 //! Even the read-only parts are made anew for each process, because a shared inode can carry a lock.
 
@@ -13,6 +13,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 use crate::error::{Result, Step};
 use crate::pod::User;
 use crate::renew::HOOK_FILES;
+use crate::supervisor::procfs;
 
 pub const PATH: &str = "/tmp/scratch";
 pub const HOSTNAME: &str = "germline";
@@ -23,7 +24,8 @@ pub const MAX_DEPTH: usize = 64;
 /// The parts that a checkpoint keeps. A copy that starts afresh may get only those that the server cannot write.
 pub const SAVED: [&str; 5] = ["config", "credentials", "tmp", "home", "shm"];
 pub const SUPPLIED: [&str; 1] = ["config"];
-const DEVICES: [(&str, u32); 5] = [("null", 3), ("zero", 5), ("full", 7), ("random", 8), ("urandom", 9)];
+/// With their minor numbers. The major one is 1.
+pub const DEVICES: [(&str, u32); 5] = [("null", 3), ("zero", 5), ("full", 7), ("random", 8), ("urandom", 9)];
 
 /// Replaces the staged scratch filesystem with a new one.
 pub fn renew(user: &User, ca: &str) -> Result<()> {
@@ -65,6 +67,7 @@ fn fill(scratch: &Path, user: &User, ca: &str) -> io::Result<()> {
         symlink(format!("/proc/self/fd{target}"), dev.join(name))?;
     }
 
+    procfs::fill(&scratch.join("proc"))?;
     for (name, code) in HOOK_FILES {
         fs::write(scratch.join("hooks").join(name), code)?;
     }

@@ -2,15 +2,15 @@
 
 use std::convert::Infallible;
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use germline_wire::cloner::Launch;
+use germline_wire::cloner::{self, Launch};
 use rustix::io::Errno;
-use rustix::mount::FsOpenFlags;
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
@@ -18,6 +18,7 @@ use crate::error::{Error, Result, Step};
 use crate::files::Trees;
 use crate::mounts::{self, Mounts, unshare};
 use crate::pod::{Label, Pod, User, enter, within};
+use crate::supervisor::Supervisor;
 use crate::{scratch, seccomp};
 
 /// What a new process is given.
@@ -32,17 +33,17 @@ pub struct Surroundings<'a> {
 }
 
 /// Returns once the process has executed the server's program, as the first process of a new PID namespace.
-pub fn start(surroundings: &Surroundings<'_>, launch: &Launch) -> Result<Pid> {
-    let (failure, mut report) = io::pipe().step("make a pipe")?;
+pub fn start(surroundings: &Surroundings<'_>, launch: &Launch) -> Result<(Pid, Supervisor)> {
+    let (reports, report) = UnixStream::pair().step("make a socket pair")?;
     let here = File::open("/proc/self/ns/pid").step("open the lease's PID namespace")?;
     let child = within("pid", &here, || {
         unshare(UnshareFlags::NEWPID)?;
-        // SAFETY: a lease has one thread, so the child may do anything; it never returns from this block.
+        // SAFETY: a lease with no process has one thread, so the child may do anything; it never returns from this block.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()).step("fork"),
             0 => {
-                let Err(error) = confine_and_execute(surroundings, launch, report.as_raw_fd() as u32);
-                let _ = write!(report, "{error}");
+                let Err(error) = confine_and_execute(surroundings, launch, &report);
+                let _ = cloner::send(&report, &Some(error.to_string()), &[]);
                 // SAFETY: ends the child without running the parent's destructors.
                 unsafe { libc::_exit(127) }
             }
@@ -50,16 +51,20 @@ pub fn start(surroundings: &Surroundings<'_>, launch: &Launch) -> Result<Pid> {
         }
     })?;
     drop(report);
-    // A successful `execve` closes the pipe with nothing in it.
-    let failure = io::read_to_string(failure).step("hear from the new process")?;
-    if failure.is_empty() {
-        return Ok(child);
-    }
+    // It sends its listener, and then either why it failed or nothing: a successful `execve` closes the socket.
+    let mut listeners = Vec::new();
+    let failure = loop {
+        match cloner::receive::<Option<String>>(&reports) {
+            Ok((None, descriptors)) => listeners = descriptors,
+            Ok((Some(failure), _)) => break failure,
+            Err(_) => return Ok((child, Supervisor::start(listeners, child)?)),
+        }
+    };
     rustix::process::waitpid(Some(child), WaitOptions::empty()).step("reap the new process")?;
     Err(Error::Start(failure))
 }
 
-fn confine_and_execute(surroundings: &Surroundings<'_>, launch: &Launch, report: u32) -> Result<Infallible> {
+fn confine_and_execute(surroundings: &Surroundings<'_>, launch: &Launch, reports: &UnixStream) -> Result<Infallible> {
     let Surroundings { pod, mounts, trees, network, stdio, saved } = surroundings;
     // First, so that the scratch counts against the pod.
     pod.cgroups.join().step("join the pod's cgroups")?;
@@ -80,7 +85,7 @@ fn confine_and_execute(surroundings: &Surroundings<'_>, launch: &Launch, report:
     enter(network).step("enter the empty network namespace")?;
     unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)?;
     rustix::system::sethostname(scratch::HOSTNAME.as_bytes()).step("set the host name")?;
-    mounts.assemble(&mounts::proc(&rustix::mount::fsopen("proc", FsOpenFlags::FSOPEN_CLOEXEC).step("open proc")?)?)?;
+    mounts.assemble()?;
     mounts::pivot(mounts::ROOT)?;
     trees.mount()?;
     rustix::process::setsid().step("start a session")?;
@@ -91,6 +96,7 @@ fn confine_and_execute(surroundings: &Surroundings<'_>, launch: &Launch, report:
     rustix::stdio::dup2_stdout(&stdio[1]).step("connect stdout")?;
     rustix::stdio::dup2_stderr(&stdio[2]).step("connect stderr")?;
     // Close-on-exec is too late: a working folder or a program under /proc/self/fd would lead out of the root.
+    let report = reports.as_raw_fd() as u32;
     for (first, last) in [(3, report - 1), (report + 1, u32::MAX)] {
         // SAFETY: this process uses none of these descriptors again, and never drops their owners.
         if first <= last && unsafe { libc::close_range(first, last, 0) } != 0 {
@@ -101,7 +107,7 @@ fn confine_and_execute(surroundings: &Surroundings<'_>, launch: &Launch, report:
     drop_privileges(&pod.user)?;
     rustix::process::chdir(&launch.working_dir)
         .step(format_args!("enter the working folder {:?}", launch.working_dir))?;
-    seccomp::apply()?;
+    cloner::send(reports, &None::<String>, &[seccomp::apply()?.as_fd()]).step("hand over the listener")?;
     let (program, arguments) = launch.argv.split_first().ok_or(Error::Order("there is no command"))?;
     let error = Command::new(program).args(arguments).env_clear().envs(launch.env.iter().cloned()).exec();
     Err(error).step(format_args!("run the command {program:?}"))

@@ -48,6 +48,70 @@ pub fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status.lines().find_map(|line| line.strip_prefix(name))
 }
 
+/// A process's id in its own PID namespace, from a field of its `status` that lists one for each namespace.
+pub fn innermost<'a>(status: &'a str, name: &str) -> &'a str {
+    field(status, name).and_then(|ids| ids.rsplit('\t').next()).unwrap_or("0")
+}
+
+/// The lines of a `status` that are about the process alone, with the ids that it knows.
+pub fn own_status(status: &str, parent: &str) -> String {
+    const KEPT: [&str; 15] = [
+        "Name:",
+        "Umask:",
+        "State:",
+        "Uid:",
+        "Gid:",
+        "Groups:",
+        "Vm",
+        "Rss",
+        "Threads:",
+        "SigBlk:",
+        "SigIgn:",
+        "SigCgt:",
+        "Cap",
+        "NoNewPrivs:",
+        "Seccomp:",
+    ];
+    let line = |line: &str| match line.split_once(':')?.0 {
+        name @ ("Tgid" | "Pid") => Some(format!("{name}:\t{}\n", innermost(status, "NStgid:"))),
+        "PPid" => Some(format!("PPid:\t{parent}\nTracerPid:\t0\n")),
+        _ => KEPT.iter().any(|start| line.starts_with(start)).then(|| format!("{line}\n")),
+    };
+    status.lines().filter_map(line).collect()
+}
+
+/// A `stat` with the ids that the process knows.
+pub fn own_stat(text: &str, status: &str, parent: &str) -> Option<String> {
+    let (name, mut fields) = (text.split_once(' ')?.1.rsplit_once(") ")?.0, stat(text)?);
+    let ids = [parent, innermost(status, "NSpgid:"), innermost(status, "NSsid:")];
+    fields.get_mut(1..4)?.clone_from_slice(&ids.map(Into::into));
+    Some(format!("{} {name}) {}\n", innermost(status, "NStgid:"), fields.join(" ")))
+}
+
+/// A `maps` without devices and inode numbers. Those of shared memory come from a counter of the node.
+pub fn own_maps(maps: &str) -> String {
+    let line = |line: &str| {
+        let [range, rights, offset, _, inode, name] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else { return None };
+        Some(format!("{range} {rights} {offset} 00:00 {} {}\n", u8::from(inode != "0"), name.trim_start()))
+    };
+    maps.lines().filter_map(line).collect()
+}
+
+/// Where the vDSO starts, by a process's `maps`.
+pub fn vdso(maps: &str) -> Option<u64> {
+    let line = maps.lines().find(|line| line.split_whitespace().nth(5) == Some("[vdso]"))?;
+    u64::from_str_radix(line.split_once('-')?.0, 16).ok()
+}
+
+/// Each clock's name in a `timens_offsets`, and how many nanoseconds it is from the node's.
+pub fn clock_offsets(text: &str) -> Vec<(String, i64)> {
+    let offset = |line: &str| {
+        let [clock, seconds, rest] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        Some((clock.into(), seconds.parse::<i64>().ok()?.checked_mul(1_000_000_000)?.checked_add(rest.parse().ok()?)?))
+    };
+    text.lines().filter_map(offset).collect()
+}
+
 /// The descriptor, events and data in a line of an epoll set's `fdinfo`.
 pub fn watch(line: &str) -> Option<(c_int, u32, u64)> {
     let ["tfd:", number, _, events, _, data, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
@@ -63,6 +127,19 @@ pub fn errors(log: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_copy_sees_its_own_ids_and_none_of_the_nodes_counters() {
+        let status = "Name:\tsh\nTgid:\t907\nPid:\t907\nPPid:\t900\nNStgid:\t907\t5\nNSpgid:\t900\t1\nNSsid:\t900\t1\n\
+                      VmRSS:\t8 kB\nSigQ:\t41/96345\n";
+        assert_eq!(own_status(status, "1"), "Name:\tsh\nTgid:\t5\nPid:\t5\nPPid:\t1\nTracerPid:\t0\nVmRSS:\t8 kB\n");
+        assert_eq!(own_stat("907 (a) b) S 900 900 900 0 -1\n", status, "1").unwrap(), "5 (a) b) S 1 1 1 0 -1\n");
+        let maps = "7f00-8f00 rw-s 00000000 00:01 52731      /memfd:a (deleted)\na000-b000 rw-p 00000000 00:00 0 \n";
+        assert_eq!(
+            own_maps(maps),
+            "7f00-8f00 rw-s 00000000 00:00 1 /memfd:a (deleted)\na000-b000 rw-p 00000000 00:00 0 \n"
+        );
+    }
 
     #[test]
     fn a_read_only_view_of_shared_memory_is_still_shared() {

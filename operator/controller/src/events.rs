@@ -4,6 +4,21 @@ use germline_api::{DEGRADED, GermlineToolStatus, LEAK_PROVEN, READY, STALLED};
 use germline_wire::node::{NO_CHECKPOINT, NO_FORK};
 use kube::runtime::events::{Event, EventType};
 
+/// The event for copies on a node that were killed at work after their answer. Their callers cannot be told any more.
+pub fn killed(node: &str, copies: u64) -> Event {
+    let note = format!(
+        "{copies} of the server's copies on {node} had to be killed after their answer while still at work, so a write to a \
+         volume or a request may be lost; a copy has 1 s for new requests, and spec.timeout to finish them and to save"
+    );
+    Event {
+        type_: EventType::Warning,
+        reason: "CopyKilled".into(),
+        note: Some(note),
+        action: "Call".into(),
+        secondary: None,
+    }
+}
+
 /// An event for each condition whose reason has changed, and for a fall back to a slower method.
 pub fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> {
     let event = |warning: bool, reason: &str, note: &str| Event {

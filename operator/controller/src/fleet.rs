@@ -53,6 +53,7 @@ pub struct Fleet<'a> {
     pub refill: Refill,
     /// The node that runs the calls of sinks with `maxConcurrent`.
     leader: Option<&'a str>,
+    has_served: bool,
 }
 
 impl<'a> Fleet<'a> {
@@ -126,6 +127,7 @@ impl<'a> Fleet<'a> {
             revision,
             sizes: observed.sizes,
             leader: lead.choose(&germlines, observed.reports, duration(&server.spec.timeout)),
+            has_served: observed.served.is_some(),
             refill,
             germlines,
             create,
@@ -135,6 +137,15 @@ impl<'a> Fleet<'a> {
 
     pub fn serving(&self) -> impl Iterator<Item = &Germline<'a>> {
         self.germlines.iter().filter(|germline| germline.duty == Duty::Serve)
+    }
+
+    /// The policy with every destination that must be reachable: its own, and those with which calls that still run began.
+    pub fn with_running_calls(&self, policy: Option<&Policy>) -> Policy {
+        let mut all = policy.cloned().unwrap_or_default();
+        all.sinks.extend(
+            self.germlines.iter().filter_map(|germline| germline.earlier.as_ref()).flat_map(|own| own.sinks.clone()),
+        );
+        all
     }
 
     pub fn assignment(&self, server: &GermlineTool, node: &str, reach: &Reach) -> Assignment {
@@ -170,6 +181,7 @@ impl<'a> Fleet<'a> {
             max: Some(max),
             no_room: no_room.map(|fault| format!("{}: {}", fault.reason, fault.message)),
             is_alone: self.sizes.replicas <= 1,
+            has_served: self.has_served,
             keep: server.spec.keep().unwrap_or_default(),
             reach: reach.clone(),
             leads: self.leader == Some(node),

@@ -20,6 +20,8 @@ pub struct Germline<'a> {
     pub connected: bool,
     pub report: Option<&'a GermlineReport>,
     pub policy: Policy,
+    /// The policy of its own spec, while an edit has narrowed that and a call that began before may still run.
+    pub earlier: Option<Policy>,
     pub duty: Duty,
     pub copies: Vec<&'a Pod>,
     pub is_barred: bool,
@@ -54,13 +56,18 @@ impl<'a> Germline<'a> {
         let current = label(pod, labels::REVISION) == revision;
         let node = pod.spec.as_ref()?.node_name.as_deref();
         let report = node.and_then(|node| observed.reports.get(node));
+        let connected = report.is_some();
+        let report = report.and_then(|report| report.germlines.get(uid(pod)));
+        let policy = if current { own.clone() } else { own.narrowed_to(observed.policy.unwrap_or(&Policy::default())) };
+        let is_other = |digest: &String| !current && *digest != germline_wire::node::policy_digest(&policy);
         Some(Self {
+            earlier: report.is_some_and(|report| report.policies.iter().any(is_other)).then_some(own),
             pod,
             revision: label(pod, labels::REVISION),
             node,
-            connected: report.is_some(),
-            report: report.and_then(|report| report.germlines.get(uid(pod))),
-            policy: if current { own } else { own.narrowed_to(observed.policy.unwrap_or(&Policy::default())) },
+            connected,
+            report,
+            policy,
             duty: Duty::Retire,
             pin: observed.approval.pins.get(uid(pod)).cloned(),
             is_barred: observed.approval.barred.contains(uid(pod)),

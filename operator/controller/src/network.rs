@@ -28,21 +28,28 @@ pub fn policies(server: &GermlineTool, policy: &Policy, resolved: &Resolved) -> 
             egress: Some(egress).filter(|rules| !rules.is_empty()),
         }),
     };
-    let destinations = policy.destinations().map(|sink| {
-        let mut labels = all.clone();
-        // A server's name has no dot, and nor has a sink's, so these names cannot collide.
-        let suffix = if policy.startup.as_ref() == Some(sink) {
-            labels.insert(labels::ROLE.into(), labels::GERMLINE.into());
-            "germline.startup"
-        } else {
-            labels.insert(labels::SINK.into(), sink.name.clone());
-            &sink.name
-        };
-        let mut rules: Vec<_> = resolved.peers(sink).map(rule).chain(open_rules(sink)).collect();
-        rules.sort_by_cached_key(|rule| format!("{rule:?}"));
-        rules.dedup();
-        make(format!("germline-{name}.{suffix}"), labels, rules)
-    });
+    // A sink is there twice while calls that began under an earlier spec run.
+    let is_first =
+        |(index, sink): &(usize, &Sink)| policy.sinks.iter().take(*index).all(|other| other.name != sink.name);
+    let destinations =
+        policy.sinks.iter().enumerate().filter(is_first).map(|(_, sink)| sink).chain(&policy.startup).map(|sink| {
+            let mut labels = all.clone();
+            // A server's name has no dot, and nor has a sink's, so these names cannot collide.
+            let suffix = if policy.startup.as_ref() == Some(sink) {
+                labels.insert(labels::ROLE.into(), labels::GERMLINE.into());
+                "germline.startup"
+            } else {
+                labels.insert(labels::SINK.into(), sink.name.clone());
+                &sink.name
+            };
+            let same =
+                policy.sinks.iter().filter(|other| other.name == sink.name && policy.startup.as_ref() != Some(sink));
+            let rules = same.chain([sink]).flat_map(|sink| resolved.peers(sink).map(rule).chain(open_rules(sink)));
+            let mut rules: Vec<_> = rules.collect();
+            rules.sort_by_cached_key(|rule| format!("{rule:?}"));
+            rules.dedup();
+            make(format!("germline-{name}.{suffix}"), labels, rules)
+        });
     [make(format!("germline-{name}"), all.clone(), Vec::new())].into_iter().chain(destinations).collect()
 }
 

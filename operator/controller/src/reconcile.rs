@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use germline_api::{GermlineTool, GermlineToolStatus, READY};
+use germline_api::{GermlineTool, GermlineToolStatus, READY, labels};
 use germline_flow::{Origin, Policy};
-use germline_wire::node::{Assignment, Barred, Fault, ServerId};
+use germline_wire::node::{Assignment, Barred, Fault, Report, ServerId};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
+use kube::runtime::events::Event;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
@@ -18,8 +19,9 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::approval::Approver;
 use crate::ceiling::Ceiling;
-use crate::events::events;
+use crate::events::{events, killed};
 use crate::fleet::{Fleet, Observed};
+use crate::germline::annotation;
 use crate::image::Verdict;
 use crate::lead::Lead;
 use crate::memory::Memory;
@@ -57,6 +59,8 @@ pub struct Reconciler {
     differences: Differences,
     lead: Lead,
     silence: Silence,
+    /// By node, the count of killed copies that has had its event.
+    killed: BTreeMap<String, u64>,
     /// The status last written, with the UID of the object that it was written to.
     written: Option<(Option<String>, GermlineToolStatus, Instant)>,
 }
@@ -78,6 +82,7 @@ impl Reconciler {
             differences: Differences::default(),
             lead: Lead::default(),
             silence: Silence::default(),
+            killed: BTreeMap::new(),
             written: None,
         }
     }
@@ -96,7 +101,8 @@ impl Reconciler {
                         result
                     }
                     None => match self.remove().await {
-                        Ok(()) => return self.id,
+                        Ok(true) => return self.id,
+                        Ok(false) => Ok(ROOM_EVERY),
                         Err(error) => Err(error),
                     },
                 };
@@ -107,15 +113,20 @@ impl Reconciler {
         }
     }
 
-    /// Does not wait for the garbage collector, which learns of a new CRD late and knows nothing of brokers.
-    async fn remove(&mut self) -> Result<(), Error> {
+    /// Does not wait for the garbage collector, which learns of a new CRD late and knows nothing of brokers. Says whether it
+    /// is done: calls that run keep their pods and their network.
+    async fn remove(&mut self) -> Result<bool, Error> {
         self.assign(|_| Assignment { server: self.id.clone(), ..Assignment::default() }).await?;
+        let reports = self.context.brokers.connected().into_iter().filter_map(|broker| broker.report(&self.id));
+        if reports.into_iter().any(|report| report.germlines.values().any(|germline| !germline.drained)) {
+            return Ok(false);
+        }
         METRICS.forget(&self.id);
         self.context.budget.declare(&self.id, &BTreeMap::new());
         if !self.context.options.watches(&self.id.namespace) {
-            return Ok(());
+            return Ok(true);
         }
-        self.objects.remove().await
+        self.objects.remove().await.map(|()| true)
     }
 
     /// Says how long to wait if nothing changes.
@@ -140,8 +151,16 @@ impl Reconciler {
         };
         let (mut pods, mut strays): (Vec<_>, Vec<_>) = self.objects.pods().into_iter().partition(owned);
         let brokers = context.brokers.connected();
-        let reports =
+        let reports: BTreeMap<_, Arc<Report>> =
             brokers.iter().map(|broker| (broker.node.clone(), broker.report(&self.id).unwrap_or_default())).collect();
+        // Those of a deleted server of this name stay until its calls have ended.
+        let has_calls = |pod: &Pod| {
+            let mut parents =
+                reports.values().filter_map(|report| report.germlines.get(annotation(pod, labels::PARENT)));
+            parents.any(|parent| !parent.drained)
+        };
+        strays.retain(|pod| !has_calls(pod));
+        self.report_kills(server, &reports).await;
         match silence::patience(&server.spec, &context.hold.revision(&server.spec), &previous) {
             Some(patience) => strays.extend(self.silence.stranded(&mut pods, &reports, patience, Timestamp::now())),
             None => self.silence = Silence::default(),
@@ -175,6 +194,7 @@ impl Reconciler {
             Some(_) => fleet.serving().next().map(|germline| germline.policy.clone()),
             None => policy.clone(),
         };
+        let in_force = Some(fleet.with_running_calls(in_force.as_ref()));
         self.resolve(in_force.as_ref()).await;
         let ranges = ceiling.ranges();
         let resolved = self.resolved.0.clone().within(&ranges);
@@ -188,7 +208,6 @@ impl Reconciler {
             None
         };
 
-        // A call that began under an earlier spec may still ask for a host that this one does not name.
         let is_open = in_force.iter().flat_map(Policy::destinations).any(|sink| sink.open_terms().next().is_some());
         let barred = if is_open { Barred { ceiling: ranges, ..context.forbidden.barred() } } else { Barred::all() };
         let reach = resolved.reach(barred, context.options.max_bytes());
@@ -299,6 +318,22 @@ impl Reconciler {
         futures::future::join_all(told).await.into_iter().collect()
     }
 
+    async fn report_kills(&mut self, server: &GermlineTool, reports: &BTreeMap<String, Arc<Report>>) {
+        for (node, report) in reports {
+            let more =
+                report.killed.saturating_sub(self.killed.insert(node.clone(), report.killed).unwrap_or_default());
+            if more > 0 {
+                self.publish(server, &killed(node, more)).await;
+            }
+        }
+    }
+
+    async fn publish(&self, server: &GermlineTool, event: &Event) {
+        if let Err(error) = self.context.events.publish(event, &server.object_ref(&())).await {
+            tracing::warn!(server = %self.id, %error, "cannot publish an event");
+        }
+    }
+
     async fn write_status(
         &mut self,
         server: &GermlineTool,
@@ -325,9 +360,7 @@ impl Reconciler {
             .await?;
         for event in events(old, &new) {
             tracing::info!(server = %self.id, reason = event.reason, detail = event.note, "the status changed");
-            if let Err(error) = self.context.events.publish(&event, &server.object_ref(&())).await {
-                tracing::warn!(server = %self.id, %error, "cannot publish an event");
-            }
+            self.publish(server, &event).await;
         }
         self.written = Some((server.metadata.uid.clone(), new, Instant::now()));
         Ok(REFRESH)

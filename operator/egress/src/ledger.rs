@@ -54,6 +54,10 @@ struct Log {
     active: Instant,
     /// How many of this copy's requests wait for another log.
     waiting: usize,
+    /// A request or a reply has not been kept, for lack of room.
+    is_full: bool,
+    /// The sink of which this copy has missed a reply for that reason.
+    missed: Option<String>,
 }
 
 struct Entry {
@@ -91,6 +95,8 @@ impl Ledger {
             bytes: 0,
             active: Instant::now(),
             waiting: 0,
+            is_full: false,
+            missed: None,
         };
         let logs = views.iter().map(|view| (view.pool().to_owned(), log(view))).collect();
         Arc::new(Self { logs: Mutex::new(logs), changed: Notify::new() })
@@ -126,6 +132,43 @@ impl Ledger {
         self.until(|logs| logs[pool].entries.iter().all(|entry| entry.ended.is_some()).then_some(())).await;
     }
 
+    pub(crate) fn is_open(&self, pool: &str) -> bool {
+        self.logs.lock()[pool].entries.iter().any(|entry| entry.ended.is_none())
+    }
+
+    /// Waits until every request of the sink's copy has been read whole, or has ended.
+    pub async fn delivered(&self, pool: &str) {
+        let is_out = |entry: &Entry| entry.request.body.get().is_some() || entry.ended.is_some();
+        self.until(|logs| logs[pool].entries.iter().all(is_out).then_some(())).await;
+    }
+
+    /// Waits until one request of the sink's copy has been under way for this long.
+    pub async fn stalled(&self, pool: &str, time: Duration) {
+        loop {
+            let open = self.until(|logs| logs[pool].entries.iter().position(|entry| entry.ended.is_none())).await;
+            tokio::time::sleep(time).await;
+            if self.logs.lock()[pool].entries[open].ended.is_none() {
+                return;
+            }
+        }
+    }
+
+    /// The limit over which this copy has missed a reply, or a part of one.
+    pub fn passed_limit(&self, reader: &str) -> Option<String> {
+        let (sink, mib) = (self.logs.lock()[reader].missed.clone()?, MAX_BYTES >> 20);
+        Some(format!(
+            "more than {MAX_REQUESTS} requests or {mib} MiB of replies of the sink {sink} would have to be replayed"
+        ))
+    }
+
+    /// Gives back why the reader has no reply, having noted it if the cause is a limit.
+    fn miss<T>(&self, reader: &str, sink: &str, why: T) -> T {
+        if self.logs.lock()[sink].is_full {
+            self.write(reader, |log| log.missed = Some(sink.into()));
+        }
+        why
+    }
+
     /// What a sink's own copy has sent it.
     pub fn sent(&self, sink: &str) -> Vec<Fingerprint> {
         self.logs.lock()[sink].entries.iter().map(|entry| entry.request.clone()).collect()
@@ -135,6 +178,7 @@ impl Ledger {
         let index = self.write(sink, |log| {
             log.active = Instant::now();
             let entry = Entry { request, head: None, chunks: Vec::new(), ended: None, taken_by: Vec::new() };
+            log.is_full |= log.entries.len() >= MAX_REQUESTS;
             (log.entries.len() < MAX_REQUESTS).then(|| log.entries.push(entry)).map(|()| log.entries.len() - 1)
         })?;
         Some(Writer { ledger: self.clone(), sink: sink.into(), index })
@@ -148,20 +192,35 @@ impl Ledger {
         request: &Fingerprint,
     ) -> Result<Response<Body>, NoReply> {
         let (since, waiting) = (Instant::now(), Waiting::new(self, reader));
-        let index = self.until(|logs| take(logs, reader, sink, request, since)).await.ok_or(NoReply::NotSent)?;
+        let index = self
+            .until(|logs| take(logs, reader, sink, request, since))
+            .await
+            .ok_or_else(|| self.miss(reader, sink, NoReply::NotSent))?;
         drop(waiting);
         let head = |entry: &Entry| entry.head.clone().map(Some).or(entry.ended.map(|_| None));
-        let head = self.until(|logs| head(&logs[sink].entries[index])).await.ok_or(NoReply::Lost)?;
+        let head = self
+            .until(|logs| head(&logs[sink].entries[index]))
+            .await
+            .ok_or_else(|| self.miss(reader, sink, NoReply::Lost))?;
 
-        let chunks =
-            futures::stream::try_unfold((self.clone(), sink.to_owned(), 0), move |(ledger, sink, next)| async move {
+        let chunks = futures::stream::try_unfold(
+            (self.clone(), reader.to_owned(), sink.to_owned(), 0),
+            move |(ledger, reader, sink, next)| async move {
                 let chunk = |entry: &Entry| match (entry.chunks.get(next), entry.ended) {
                     (Some(chunk), _) => Some(Ok(Some(chunk.clone()))),
                     (None, ended) => Some(ended?.then_some(None).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))),
                 };
-                let chunk = ledger.until(|logs| chunk(&logs[&sink].entries[index])).await?;
-                Ok(chunk.map(|chunk| (chunk.map_or_else(Frame::trailers, Frame::data), (ledger, sink, next + 1))))
-            });
+                let chunk = ledger
+                    .until(|logs| chunk(&logs[&sink].entries[index]))
+                    .await
+                    .map_err(|cut| ledger.miss(&reader, &sink, cut))?;
+                Ok::<_, io::Error>(
+                    chunk.map(|chunk| {
+                        (chunk.map_or_else(Frame::trailers, Frame::data), (ledger, reader, sink, next + 1))
+                    }),
+                )
+            },
+        );
         let mut response = Response::new(framed(chunks));
         (*response.status_mut(), *response.headers_mut()) = head;
         Ok(response)
@@ -222,7 +281,7 @@ impl Writer {
             let entry = &mut log.entries[self.index];
             match (log.is_read && entry.ended.is_none(), log.bytes + bytes <= MAX_BYTES) {
                 (true, true) => log.bytes += (keep(entry), bytes).1,
-                (true, false) => entry.ended = Some(false),
+                (true, false) => (entry.ended, log.is_full) = (Some(false), true),
                 (false, _) => {}
             }
         });
@@ -347,7 +406,20 @@ mod tests {
     async fn a_reply_over_the_budget_reaches_its_own_copy_and_is_cut_off_for_others() {
         let ledger = ledger();
         exchange(&ledger, "big", vec![0; MAX_BYTES + 1]).await;
+        assert_eq!(ledger.passed_limit("b"), None);
         assert!(replay(&ledger, "big").await.unwrap().is_err());
-        assert!(ledger.logs.lock()["a"].bytes < 1000);
+        assert!(ledger.logs.lock()["a"].bytes < 1000 && ledger.passed_limit("b").is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reader_that_needs_more_requests_than_are_kept_has_passed_a_limit() {
+        let ledger = ledger();
+        for _ in 0..MAX_REQUESTS {
+            exchange(&ledger, "page", "1").await;
+            assert!(replay(&ledger, "page").await.is_some());
+        }
+        assert!(ledger.open("a", request("/", "page")).is_none() && ledger.passed_limit("b").is_none());
+        ledger.advance("a", Stage::Closed);
+        assert!(replay(&ledger, "page").await.is_none() && ledger.passed_limit("b").is_some());
     }
 }

@@ -65,6 +65,8 @@ const STAND_IN: Ipv4Addr = Ipv4Addr::new(11, 11, 11, 11);
 const MAX_CONNECTIONS: usize = 64;
 /// They are refused once none of those has ended for this long.
 const CONNECTION_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+/// A copy that has used its network within this time may be about to make a request.
+const QUIET: std::time::Duration = std::time::Duration::from_millis(50);
 /// How many of its forms are in memory at once.
 const MAX_FORMS: usize = 16;
 
@@ -199,6 +201,12 @@ impl Watch {
         self.0.sealed.store(true, Ordering::SeqCst);
     }
 
+    /// Whether the copy has no request under way, and has not lately begun one.
+    pub fn is_quiet(&self) -> bool {
+        let is_open = matches!(&self.0.config.world, World::Real(real) if real.ledger.is_open(self.view().pool()));
+        !is_open && self.record().active.is_none_or(|active| active.elapsed() >= QUIET)
+    }
+
     /// Once the egress has been dropped, no further request leaves, so the record's count of them is final.
     pub fn record(&self) -> MutexGuard<'_, Record> {
         self.0.record.lock()
@@ -206,10 +214,13 @@ impl Watch {
 }
 
 impl Network {
+    /// The call that the copy has. Asking for it counts as activity of the copy.
     async fn current(&self) -> Arc<Shared> {
         let mut current = self.current.subscribe();
         let current = current.wait_for(Option::is_some).await.expect("this holds the sender");
-        current.clone().expect("it was waited for")
+        let shared = current.clone().expect("it was waited for");
+        shared.record.lock().active = Some(tokio::time::Instant::now());
+        shared
     }
 }
 

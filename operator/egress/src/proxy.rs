@@ -145,7 +145,13 @@ impl Connection {
         let replayed = match (swallow(shared, sink, (fingerprint, hash), body).await, found.treatment) {
             _ if websocket => Err(NoReply::NotSent),
             (_, Treatment::Acknowledge) => Ok(Response::new(whole(""))),
-            (Some(request), Treatment::Replay) => real.ledger.replay(shared.config.view.pool(), sink, &request).await,
+            (Some(request), Treatment::Replay) => {
+                let replayed = real.ledger.replay(shared.config.view.pool(), sink, &request).await;
+                shared.note(|record| {
+                    record.unmatched.extend(matches!(replayed, Err(NoReply::NotSent)).then(|| sink.into()))
+                });
+                replayed
+            }
             _ => Err(NoReply::NotSent),
         };
         let fixed =

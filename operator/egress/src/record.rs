@@ -27,6 +27,12 @@ pub struct Record {
     pub injections: u64,
     /// A request left, and the copy did not get its reply.
     pub lost_a_reply: bool,
+    /// The sinks whose copies had not made a request that this copy needed the reply to.
+    pub unmatched: BTreeSet<String>,
+    /// The first limit that the copy ran into.
+    pub passed_limit: Option<String>,
+    /// When it last asked for a name, connected, or began a request.
+    pub(crate) active: Option<tokio::time::Instant>,
     /// The requests that went nowhere, by the sink that they were for.
     pub meant: BTreeMap<String, Vec<Fingerprint>>,
     /// The first of those that left.
@@ -108,6 +114,9 @@ impl Record {
             path: request.map(|(_, path)| cut(path)),
             reason: reason.name().into(),
         };
+        if matches!(reason, Reason::Size | Reason::Received | Reason::Connections) {
+            self.passed_limit.get_or_insert(reason.to_string());
+        }
         self.reasons.insert(reason.name());
         if self.denied.len() < MAX_DENIED && !self.denied.contains(&denied) {
             self.denied.push(denied);

@@ -33,8 +33,8 @@ impl Policy {
         let sinks = self.sinks_of(tool);
         let answering = self.answering(tool, &sinks, arguments);
         let certain = answering.filter(|index| sinks[*index].receives.all_arguments && !sinks[*index].one_way);
-        let view =
-            |(index, sink): (usize, &&Sink)| View::new(self, tool, arguments, Some(sink), certain != Some(index));
+        let lingers = |index, sink: &Sink| certain != Some(index) || sink.takes_writes() || sink.has_writable_volume();
+        let view = |(index, sink): (usize, &&Sink)| View::new(self, tool, arguments, Some(sink), lingers(index, sink));
         let mut views: Vec<_> = sinks.iter().enumerate().map(view).collect();
         if answering.is_none() {
             views.push(View::new(self, tool, arguments, None, false));

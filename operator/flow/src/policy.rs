@@ -167,9 +167,14 @@ impl Sink {
             .chain(self.from_arguments.iter().map(|chosen| &chosen.terms))
     }
 
+    /// Whether a request to it can change anything.
+    pub fn takes_writes(&self) -> bool {
+        self.terms().any(|terms| !terms.is_read_only())
+    }
+
     /// Whether a request that was made with stand-ins could change something that matters.
     pub fn can_write(&self) -> bool {
-        !self.one_way && (self.has_writable_volume() || self.terms().any(|terms| !terms.is_read_only()))
+        !self.one_way && (self.has_writable_volume() || self.takes_writes())
     }
 
     /// The terms of its endpoints that lead to hosts which the spec does not name, each with its port if it has one.

@@ -50,6 +50,10 @@ pub fn respond(
                     if result["content"].is_null() {
                         result["content"] = json!([]);
                     }
+                    // The server may not know that its result is unsound.
+                    if outcome != Outcome::Ok {
+                        result["isError"] = true.into();
+                    }
                     // The earlier revisions get a schema and structured content only if they are of an object.
                     let is_listed = is_stateless || schema["type"] == "object";
                     warnings.add_to_tool(result, if is_listed { schema } else { &Value::Null });

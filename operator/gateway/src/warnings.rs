@@ -22,7 +22,8 @@ pub struct Warnings(Vec<String>);
 
 impl Warnings {
     pub fn of(answer: &Answer) -> Self {
-        let refused: Vec<_> = answer.denied.iter().collect();
+        let matters = |denied: &&Denied| denied.sink.as_ref().is_none_or(|sink| !answer.one_way.contains(sink));
+        let refused: Vec<_> = answer.denied.iter().filter(matters).collect();
         Self(answer.notes.iter().cloned().chain(refusals(&refused)).map(|line| format!("Germline: {line}")).collect())
     }
 

@@ -182,6 +182,9 @@ pub struct Answer {
     pub body: Body,
     pub copies: Vec<CopyUsed>,
     pub denied: Vec<Denied>,
+    /// The oneWay sinks whose copies did not answer. What they were refused has no bearing on the result.
+    #[serde(default)]
+    pub one_way: Vec<String>,
     pub diverged: Vec<String>,
     /// Lines for the caller, to follow the result's content.
     pub notes: Vec<String>,
@@ -192,8 +195,8 @@ pub struct Answer {
 
 impl Answer {
     pub fn new(outcome: Outcome, body: Body) -> Self {
-        let (copies, denied, diverged, notes, sent) = Default::default();
-        Self { outcome, body, copies, denied, diverged, notes, sent }
+        let (copies, denied, one_way, diverged, notes, sent) = Default::default();
+        Self { outcome, body, copies, denied, one_way, diverged, notes, sent }
     }
 }
 

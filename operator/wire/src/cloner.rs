@@ -32,13 +32,15 @@ pub enum Request {
     /// Ends the process, and saves its files. Unless the method is `Restart`, it also tries to save the process
     /// itself. Gives [`Reply::Checkpointed`].
     Checkpoint { method: Option<Method> },
-    /// Restores a checkpoint, this lease's or another's. Gives descriptors as `Start` does.
+    /// Restores a checkpoint, this lease's or another's. Gives descriptors as `Start` does, and leaves the process frozen.
     Restore { checkpoint: u64 },
     /// Stops a restored process for good. From then on the lease takes only `Fork`.
-    Freeze,
-    /// Makes a copy of the frozen process. Gives a connection, and then descriptors as `Start` does. The connection has
-    /// one reply unasked, once the copy runs, and is then like a lease with that process.
+    Stem,
+    /// Makes a copy of the stem. Gives a connection, and then descriptors as `Start` does. The connection has
+    /// one reply unasked, once the copy is made and frozen, and is then like a lease with that process.
     Fork,
+    /// Has a restored or forked process renew its random numbers. It must be thawed for that.
+    Renew,
     /// Has later forks fault in the pages that this one has used. Only the first fork can teach.
     Teach,
     /// Shows the running process some of the pod's data.
@@ -49,6 +51,12 @@ pub enum Request {
     Socket { ipv6: bool, inside: bool },
     /// Gives a file of the pod's volume, opened for reading, or no descriptor if there is no such file.
     Open { path: String },
+    /// Gives the `cgroup.freeze` and `cgroup.events` of the process, or of the next one.
+    Freezer,
+    /// Gives [`Reply::Activity`].
+    Activity,
+    /// Sends SIGTERM to the process and all that it started.
+    Terminate,
     /// Waits this long for the process to end by itself, then kills it. Gives [`Reply::Stopped`].
     Stop { grace_ms: u32 },
 }
@@ -80,6 +88,8 @@ pub struct Layout {
 pub struct Data {
     pub files: bool,
     pub volumes: bool,
+    /// What is written to the volumes is thrown away.
+    pub is_trial: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -87,8 +97,21 @@ pub enum Reply {
     Attached(Image),
     Checkpointed(Checkpoint),
     Descriptors,
+    Activity(Activity),
     Stopped(Exit),
     Failed(String),
+}
+
+/// What a process and all that it started are doing at one instant. Frozen ones seem idle.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Activity {
+    /// A thread runs, wants to, or waits for a disk.
+    Busy,
+    /// With the microseconds of processor time that they have used.
+    Idle {
+        used: u64,
+    },
+    Ended,
 }
 
 /// What the container runtime knows of a pod's image.

@@ -45,6 +45,9 @@ pub struct Assignment {
     /// The server has one replica, so no rollout waits for it.
     #[serde(default)]
     pub is_alone: bool,
+    /// A revision of it has served, perhaps before this broker started.
+    #[serde(default)]
+    pub has_served: bool,
     /// How long a caller's copy is kept after its last call.
     pub keep: Duration,
     pub reach: Reach,
@@ -226,6 +229,9 @@ pub struct Report {
     /// New at every start of the broker, which then knows no grant that was used before.
     #[serde(default)]
     pub broker: String,
+    /// How many copies have been killed while they were still at work after their answer.
+    #[serde(default)]
+    pub killed: u64,
     /// The revision that takes calls.
     #[serde(default)]
     pub serving: Option<Revision>,
@@ -250,6 +256,9 @@ pub struct GermlineReport {
     pub draining: BTreeSet<String>,
     /// The identities of the callers who have a copy here.
     pub callers: BTreeSet<String>,
+    /// The digests of its policy and of those under which its running calls began.
+    #[serde(default)]
+    pub policies: BTreeSet<String>,
     /// It is retired, and no call uses it any more.
     pub drained: bool,
 }

@@ -35,7 +35,7 @@ impl Server {
         Some(self.spawn_making(germline, line, &pod.pod.uid, &pod.pool, pod.pod.clone(), None))
     }
 
-    pub(super) fn refill(&mut self) {
+    pub(super) fn refill(&mut self, only: Option<&str>) {
         let (warm, max) = (self.assignment.warm, self.assignment.max.unwrap_or(u32::MAX));
         let sizes = |(uid, line): (&String, &Line)| Some((uid.clone(), (warm, line.per_pod()?.min(max))));
         for (uid, sizes) in self.lines.iter().filter_map(sizes).collect::<Vec<_>>() {
@@ -43,7 +43,7 @@ impl Server {
             let make = |slot: &str, pool: &str, site: &Arc<Site>| {
                 self.spawn_making(&uid, &self.lines[&uid], slot, pool, site.pod.clone(), Some(site.clone()))
             };
-            pools.refill(sizes, |pool| self.queue.demand(&uid, pool), make);
+            pools.refill(sizes, only, |pool| self.queue.demand(&uid, pool), make);
             self.lines.entry(uid).and_modify(|line| line.pools = pools);
         }
     }
@@ -60,8 +60,13 @@ impl Server {
     ) -> AbortOnDropHandle<()> {
         let (broker, handle, germline, slot) = (self.broker.clone(), self.handle.clone(), germline.into(), slot.into());
         let (up, opens) = (line.germline.clone().expect("it is up"), line.per_pod().is_some() && site.is_none());
-        let recipe =
-            Recipe { germline: up, policy: line.policy.clone(), pool: pool.into(), reach: self.reach.subscribe() };
+        let recipe = Recipe {
+            germline: up,
+            policy: line.policy.clone(),
+            pool: pool.into(),
+            reach: self.reach.subscribe(),
+            turns: self.turns.clone(),
+        };
         AbortOnDropHandle::new(tokio::spawn(async move {
             let cloner = &broker.options.cloner_socket;
             let made = match opens {

@@ -16,11 +16,14 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::call::{self, Taken, Terms};
 use crate::copy::Copy;
+use crate::ending::Ending;
 use crate::germline::Progress;
+use crate::kept::Keepers;
 use crate::line::Line;
 use crate::metrics::METRICS;
 use crate::pool::Made;
 use crate::queue::{Admitted, Queue, Waiter};
+use crate::turns::Turns;
 use crate::{Broker, search};
 
 /// Also the longest that a taken copy goes unreported. Its replacement is then made after a short call and not during
@@ -36,7 +39,8 @@ pub enum Event {
     Catalog(String, oneshot::Sender<Option<Offer>>),
     Germline { germline: String, progress: Progress },
     Made { germline: String, slot: String, made: Result<Made, Fault> },
-    Released { germline: String, slot: String, kept: Option<Box<Copy>> },
+    Lingers { germline: String, slot: String },
+    Released { germline: String, slot: String, kept: Option<Box<Copy>>, ending: Ending },
     Diverged { germline: String, call: Box<Call>, terms: Terms, sinks: Vec<String> },
     Witness { germline: String, message: String },
 }
@@ -50,13 +54,19 @@ pub struct Server {
     /// By the UID of the germline's pod.
     lines: BTreeMap<String, Line>,
     queue: Queue,
+    turns: Arc<Turns>,
+    keepers: Keepers,
+    /// How many copies have been killed at work after their answer.
+    killed: u64,
     /// The latest search for a witness, and when it began.
     search: Option<(AbortOnDropHandle<()>, Instant)>,
 }
 
 /// Tells the server, when dropped, that a copy's call is over.
 pub struct Release {
-    kept: Option<Box<Copy>>,
+    /// A copy that lives on.
+    pub kept: Option<Box<Copy>>,
+    pub ending: Ending,
     handle: Handle,
     germline: String,
     slot: String,
@@ -64,9 +74,9 @@ pub struct Release {
 }
 
 impl Release {
-    /// Gives back a copy that lives on.
-    pub fn keep(&mut self, copy: Option<Box<Copy>>) {
-        self.kept = copy;
+    /// Says that the copy has answered, and is in its grace.
+    pub fn linger(&self) {
+        let _ = self.handle.send(Event::Lingers { germline: self.germline.clone(), slot: self.slot.clone() });
     }
 }
 
@@ -76,6 +86,7 @@ impl Drop for Release {
             germline: self.germline.clone(),
             slot: self.slot.clone(),
             kept: self.kept.take(),
+            ending: self.ending,
         });
     }
 }
@@ -83,9 +94,22 @@ impl Drop for Release {
 impl Server {
     pub fn spawn(broker: Arc<Broker>) -> Handle {
         let (handle, events) = mpsc::unbounded_channel();
-        let (assignment, digest, reach, lines, queue, search) = Default::default();
+        let (assignment, digest, reach, lines, queue, turns, keepers, killed, search) = Default::default();
         tokio::spawn(
-            Self { broker, handle: handle.clone(), assignment, digest, reach, lines, queue, search }.run(events),
+            Self {
+                broker,
+                handle: handle.clone(),
+                assignment,
+                digest,
+                reach,
+                lines,
+                queue,
+                turns,
+                keepers,
+                killed,
+                search,
+            }
+            .run(events),
         );
         handle
     }
@@ -99,13 +123,22 @@ impl Server {
                 _ = ticks.tick() => None,
             };
             let is_call = matches!(event, Some(Event::Call(_)));
-            // Nobody waits for news of the copies in a site, and there can be hundreds a second.
-            let is_routine = matches!(event, Some(Event::Call(_) | Event::Made { .. } | Event::Released { .. }))
-                && self.lines.values().all(|line| line.per_pod().is_some());
+            let pool = match &event {
+                Some(
+                    Event::Made { germline, slot, .. }
+                    | Event::Lingers { germline, slot }
+                    | Event::Released { germline, slot, .. },
+                ) => self.lines.get(germline).and_then(|line| line.pools.pool_of(slot)),
+                _ => None,
+            };
             match event {
                 Some(event) => self.handle(event),
                 None => {
                     for line in self.lines.values_mut() {
+                        if self.broker.calls.is_closed() {
+                            line.pools.retire_kept();
+                        }
+                        self.killed += line.pools.collect_saves();
                         line.pools.tick(self.assignment.warm, self.assignment.keep);
                         line.pools.trim(self.assignment.max.unwrap_or(u32::MAX));
                     }
@@ -126,8 +159,12 @@ impl Server {
                 return;
             }
             if !is_call || !self.queue.is_empty() {
-                self.refill();
-                if !is_routine {
+                self.refill(pool.as_deref());
+                // Nobody waits for news of the copies in a site, and there can be hundreds a second. And a copy knows when it
+                // was made, so one pool's news must not set the time at which another is refilled.
+                let can_wait =
+                    |line: &Line| line.per_pod().is_some() || (line.has_several_views() && self.queue.is_empty());
+                if !((is_call || pool.is_some()) && self.lines.values().all(can_wait)) {
                     self.publish();
                 }
             }
@@ -168,11 +205,13 @@ impl Server {
                     self.publish_offer();
                 }
             }
-            Event::Released { germline, slot, kept } => {
-                _ = self.lines.entry(germline).and_modify(|line| {
-                    line.pools
-                        .release(&slot, kept.filter(|_| line.duty != Duty::Retire && !self.assignment.keep.is_zero()))
-                })
+            Event::Lingers { germline, slot } => {
+                _ = self.lines.entry(germline).and_modify(|line| line.pools.linger(&slot))
+            }
+            Event::Released { germline, slot, kept, ending } => {
+                self.killed += u64::from(ending == Ending::Killed);
+                let Some(line) = self.lines.get_mut(&germline) else { return };
+                line.pools.release(&slot, kept, line.duty != Duty::Retire && !self.assignment.keep.is_zero());
             }
             Event::Diverged { germline, call, terms, sinks } => self.search(germline, *call, terms, sinks),
             Event::Witness { germline, message } => {
@@ -184,7 +223,16 @@ impl Server {
     fn assign(&mut self, mut assignment: Assignment) {
         self.digest = germline_wire::digest(&assignment);
         let germlines = std::mem::take(&mut assignment.germlines);
-        self.reach.send_replace(std::mem::take(&mut assignment.reach));
+        self.keepers.are_incomplete |= !assignment.is_alone || (assignment.has_served && self.lines.is_empty());
+        let mut reach = std::mem::take(&mut assignment.reach);
+        // The calls of a germline that has gone, as with its server, keep the network that they began with.
+        let has_gone = |uid: &String| germlines.iter().all(|germline| germline.pod.uid != *uid);
+        if self.lines.iter().any(|(uid, line)| has_gone(uid) && !line.pools.is_idle()) {
+            let old = self.reach.borrow().clone();
+            let routes = old.routes.clone().into_iter().chain(std::mem::take(&mut reach.routes)).collect();
+            reach = Reach { routes, ..if germlines.is_empty() { old } else { reach } };
+        }
+        self.reach.send_replace(reach);
         self.assignment = assignment;
         let before = self.offer_terms();
         self.lines.values_mut().for_each(|line| (line.orphaned, line.duty) = (true, Duty::Retire));
@@ -204,8 +252,9 @@ impl Server {
         }
     }
 
-    fn start(&self, (waiter, germline, copies): Admitted) {
+    fn start(&mut self, (waiter, germline, copies): Admitted) {
         let (line, assignment, handle) = (&self.lines[&germline], &self.assignment, self.handle.clone());
+        let keeper = line.keeper(&waiter.call).filter(|_| copies.iter().any(|(_, copy)| copy.grace.is_none()));
         METRICS.phase(&assignment.server, "queue", waiter.since);
         let terms = Terms {
             germline: line.germline.clone().expect("it has copies"),
@@ -213,10 +262,21 @@ impl Server {
             revision: line.revision.clone(),
             timeout: assignment.timeout,
             since: waiter.since,
+            note: keeper.and_then(|identity| self.keepers.begin(identity)),
         };
         let take = |(slot, copy)| {
             let (handle, germline) = (handle.clone(), germline.clone());
-            Taken { copy, release: Release { kept: None, handle, germline, slot, _tracked: waiter.tracked.clone() } }
+            Taken {
+                copy,
+                release: Release {
+                    kept: None,
+                    ending: Ending::Finished,
+                    handle,
+                    germline,
+                    slot,
+                    _tracked: waiter.tracked.clone(),
+                },
+            }
         };
         let copies = copies.into_iter().map(take).collect();
         tokio::spawn(async move {

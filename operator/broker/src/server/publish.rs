@@ -26,6 +26,7 @@ impl Server {
             leaving: self.broker.calls.is_closed(),
             germlines,
             broker: self.broker.grants.broker.clone(),
+            killed: self.killed,
             serving,
         };
         for (uid, germline) in &mut report.germlines {

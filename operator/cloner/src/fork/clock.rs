@@ -16,12 +16,7 @@ pub struct Clocks {
 
 impl Clocks {
     pub fn stop(process: Pid) -> io::Result<Self> {
-        let offset = |line: &str| {
-            let [clock, seconds, rest] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-            Some((clock.into(), seconds.parse::<i64>().ok()? * NANOSECONDS + rest.parse::<i64>().ok()?))
-        };
-        let offsets =
-            fs::read_to_string(format!("/proc/{process}/timens_offsets"))?.lines().filter_map(offset).collect();
+        let offsets = crate::texts::clock_offsets(&fs::read_to_string(format!("/proc/{process}/timens_offsets"))?);
         Ok(Self { stopped: Instant::now(), offsets })
     }
 

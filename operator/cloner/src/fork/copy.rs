@@ -30,8 +30,9 @@ pub struct Copy<'a> {
 
 impl Copy<'_> {
     pub fn serve(mut self, broker: &UnixStream) {
-        let network = match self.fork.raise(self.place) {
-            Ok(network) => network,
+        let Some(cgroups) = &self.cgroups else { return };
+        let (network, _supervisor) = match self.fork.raise(self.place, cgroups) {
+            Ok(raised) => raised,
             Err(error) => {
                 place::reply(broker, Err(error));
                 return;
@@ -47,12 +48,15 @@ impl Copy<'_> {
 
     fn answer(&mut self, request: Request, network: &OwnedFd) -> Answer {
         // Any other request may lead to something that is not public.
-        let teaches = self.teaches.take_if(|_| !matches!(request, Request::Listen { .. }));
+        let teaches = self.teaches.take_if(|_| {
+            !matches!(request, Request::Listen { .. } | Request::Freezer | Request::Activity | Request::Renew)
+        });
         let process = self.cgroups.as_ref().map(|_| self.fork.pid).ok_or(Error::Order("no process runs"));
         match request {
             Request::Stop { grace_ms } => {
                 Ok((Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]))
             }
+            Request::Renew => self.fork.steps.renewal.run_hook(process?).map(|()| (Reply::Descriptors, vec![])),
             Request::Teach => {
                 let mappings = teaches.ok_or(Error::Order("only the first fork teaches, before all else"))?;
                 let _ = self.tell.send(News::Lesson(mappings.learn(process?)?));
@@ -63,7 +67,8 @@ impl Copy<'_> {
                     // What it stages is then gone with this thread.
                     unshare(UnshareFlags::FS | UnshareFlags::NEWNS)?;
                 }
-                self.place.answer(other, process, network)
+                let cgroups = self.cgroups.as_ref().ok_or(Error::Order("no process runs"))?;
+                self.place.answer(other, process, cgroups, network)
             }
         }
     }

@@ -10,13 +10,13 @@
 //! | this one, `copy` | answer the broker: the lease's first thread forks, and each copy has a thread for the rest |
 //! | `users`, `stem`, `raise` | the steps that are taken once, and those for each copy |
 //! | `trace`, `script` | have a process make system calls |
-//! | `threads`, `memory`, `descriptors`, `program`, `root`, `clock` | what a fork would lose or share, and its replacement |
+//! | `threads`, `memory`, `descriptors`, `root`, `clock`, `listeners` | what a fork would lose or share, and its replacement |
 
 mod clock;
 mod copy;
 mod descriptors;
+mod listeners;
 mod memory;
-mod program;
 mod raise;
 mod root;
 mod script;
@@ -38,6 +38,7 @@ use germline_wire::cloner::{self, Reply, Request};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit};
 
 use self::copy::Copy;
+pub use self::listeners::listener;
 use self::memory::Mappings;
 use self::script::Call;
 use self::stem::Stem;
@@ -45,6 +46,7 @@ use crate::cgroup::Cgroups;
 use crate::error::{Error, Result, Step};
 use crate::place::{self, Answer, POD_CHECK, Place, readable};
 use crate::stdio::Stdio;
+use crate::supervisor::Supervisor;
 
 /// How long a process may hold up its freezing, in seconds.
 const PATIENCE: u32 = 30;
@@ -89,7 +91,7 @@ fn stat(thread: Pid) -> io::Result<Vec<String>> {
 }
 
 /// Freezes the lease's process, and serves forks of it until the broker or the pod has gone. It is dead afterwards.
-pub fn serve(place: &Place, process: Pid, pipes: &[String], broker: &UnixStream) -> Result<()> {
+pub fn serve(place: &Place, process: Pid, pipes: &[String], supervisor: Supervisor, broker: &UnixStream) -> Result<()> {
     let shares = place.attach.shares.ok_or(Error::Order("only a pod with shares has forks"))?;
     let limit = rustix::process::getrlimit(Resource::Nofile);
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
@@ -102,6 +104,8 @@ pub fn serve(place: &Place, process: Pid, pipes: &[String], broker: &UnixStream)
             return Ok(());
         }
     };
+    // A fork can have a listener only once the one that it inherits is closed.
+    drop(supervisor);
     let (tell, news) = mpsc::channel();
     let mut nursery = Nursery { place, stem, shares, spare: Vec::new(), teaches: Some(&mappings), tell, news: &news };
     std::thread::scope(|scope| {
@@ -156,9 +160,12 @@ impl<'a> Nursery<'a> {
                 let kept = if idle_since.elapsed() < SPARE_FOR { (self.spare.len() * 3).div_ceil(4) } else { 0 };
                 self.spare.truncate(kept);
             }
-            let Ok((Request::Fork, _)) = cloner::receive(broker) else { break };
+            let Ok((request, _)) = cloner::receive(broker) else { break };
             self.hear()?;
-            answer = self.fork(scope);
+            answer = match request {
+                Request::Fork => self.fork(scope),
+                _ => Err(Error::Order("a stem only forks")),
+            };
         }
         Ok(())
     }
@@ -180,7 +187,8 @@ impl<'a> Nursery<'a> {
         let cgroups = self.spare.pop().map_or_else(|| self.place.pod.cgroups.share(self.shares), Ok)?;
         let (stdio, (here, there)) = (Stdio::new(&self.place.pod.user)?, UnixStream::pair().step("make a connection")?);
         let oom_kills_before = cgroups.oom_kills();
-        let fork = self.stem.fork(&cgroups, &stdio)?;
+        cgroups.freeze(false)?;
+        let fork = self.stem.fork(&cgroups.doors(self.place.pod.user.uid.as_raw())?, &stdio)?;
         let (place, teaches, tell) = (self.place, self.teaches.take(), self.tell.clone());
         let copy = Copy { place, fork, cgroups: Some(cgroups), oom_kills_before, teaches, tell };
         std::thread::Builder::new()

@@ -11,21 +11,23 @@ use super::script::Table;
 use super::threads::Thread;
 use super::trace::{self, Tracer};
 use super::{root, take};
+use crate::cgroup::Cgroups;
 use crate::error::{Result, Step};
+use crate::network;
 use crate::place::Place;
 use crate::pod::within;
 use crate::renew::Renewal;
-use crate::{mounts, network};
+use crate::supervisor::Supervisor;
 
 /// What is the same for all children of a stem, in the order of its use.
 pub struct Steps {
     pub instruction: u64,
-    /// Cgroups and namespaces.
+    /// Cgroups, namespaces and the supervisor's filter.
     pub leave: Table,
-    /// The descriptor that `leave` opens for the copy's `/proc`.
-    pub proc: i32,
+    /// The descriptor that `leave` opens for the supervisor.
+    pub listener: i32,
     pub clocks: Clocks,
-    /// Root, clocks, program and descriptors.
+    /// Root, clocks and descriptors.
     pub settle: Table,
     pub renewal: Renewal,
     /// Each with the table with which the first thread makes it, and its own.
@@ -42,16 +44,17 @@ pub struct Fork {
 }
 
 impl Fork {
-    /// Gives the copy's network namespace. If this fails, the fork is dead.
-    pub fn raise(&self, place: &Place) -> Result<OwnedFd> {
-        self.try_to_raise(place).inspect_err(|_| trace::kill(self.pid))
+    /// Leaves the copy frozen, and gives its network namespace. If this fails, the fork is dead.
+    pub fn raise(&self, place: &Place, cgroups: &Cgroups) -> Result<(OwnedFd, Supervisor)> {
+        self.try_to_raise(place, cgroups).inspect_err(|_| trace::kill(self.pid))
     }
 
-    fn try_to_raise(&self, place: &Place) -> Result<OwnedFd> {
+    fn try_to_raise(&self, place: &Place, cgroups: &Cgroups) -> Result<(OwnedFd, Supervisor)> {
         let (pid, steps, mut tracer) = (self.pid, &self.steps, Tracer::default());
         tracer.stop(pid).and_then(|_| trace::master(pid)).step("take over a fork")?;
         tracer.run(pid, &steps.leave)?;
-        root::build(place, pid, &mounts::proc(&take(&self.handle, steps.proc)?)?)?;
+        let listener = take(&self.handle, steps.listener)?;
+        root::build(place, pid)?;
         let network = File::open(format!("/proc/{pid}/ns/net")).step("open the fork's network namespace")?.into();
         within("net", &network, network::loopback_up)?;
         steps.clocks.resume(pid).step("set the fork's clocks")?;
@@ -71,8 +74,13 @@ impl Fork {
             thread.rseq().map(|call| tracer.call(*id, steps.instruction, call)).transpose()?;
             thread.state.give(*id).step("restore a thread")?;
         }
+        let supervisor = Supervisor::start(vec![listener], pid)?;
+        cgroups.freeze(true)?;
         // The first thread is the last, so that it is still traced if this fails.
-        ids.iter().rev().try_for_each(|id| trace::release(*id)).step("let the fork run")?;
-        steps.renewal.run_hook(pid).map(|()| network)
+        ids.iter()
+            .rev()
+            .try_for_each(|id| trace::release(*id))
+            .step("let go of the fork")
+            .map(|()| (network, supervisor))
     }
 }

@@ -1,8 +1,6 @@
 //! A fork's files: the same tree as any copy's, on overlays, so that it has no inode in common with another.
 
-use std::ffi::CString;
 use std::fs::{self, File};
-use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::SeekFrom;
@@ -11,7 +9,7 @@ use rustix::process::Pid;
 
 use super::refuse;
 use crate::error::{Result, Step};
-use crate::mounts::{self, EMPTY, ROOT};
+use crate::mounts::{self, LAYERS, ROOT};
 use crate::place::Place;
 use crate::pod::{clone_mount, within};
 use crate::scratch;
@@ -42,15 +40,17 @@ pub fn survey(folder: &Path, depth: usize) -> Result<()> {
     Ok(())
 }
 
-/// Leaves in the stem's mount namespace only the two lower layers, where a lease stages them.
-pub fn stage(place: &Place, stem: Pid) -> Result<()> {
-    let layers = [(place.pod.mount("/")?, ROOT), (clone_mount(scratch::PATH)?, scratch::PATH)];
+/// Leaves in the stem's mount namespace only the lower layers, where a lease stages them.
+pub fn stage(stem: Pid) -> Result<()> {
+    let layers = LAYERS.into_iter().chain([scratch::PATH]).map(|place| Ok((clone_mount(place)?, place)));
+    let layers = layers.collect::<Result<Vec<_>>>()?;
     within("mnt", &namespace(stem)?, || {
         rustix::mount::mount("stage", "/tmp", "tmpfs", MountFlags::empty(), c"mode=755")
             .step("mount the stem's root")?;
         mounts::pivot("/tmp")?;
-        [ROOT, scratch::PATH, EMPTY, CHANGES]
+        [ROOT, scratch::PATH, CHANGES]
             .into_iter()
+            .chain(LAYERS)
             .try_for_each(fs::create_dir_all)
             .step("make the staging folders")?;
         layers.iter().try_for_each(|(layer, place)| {
@@ -59,19 +59,17 @@ pub fn stage(place: &Place, stem: Pid) -> Result<()> {
     })
 }
 
-/// Builds a fork's tree on top of its root, where `/..` reaches it. `proc` is the fork's.
-pub fn build(place: &Place, fork: Pid, proc: &OwnedFd) -> Result<()> {
+/// Builds a fork's tree on top of its root, where `/..` reaches it.
+pub fn build(place: &Place, fork: Pid) -> Result<()> {
     within("mnt", &namespace(fork)?, || {
-        mounts::overlay(ROOT)?;
+        mounts::mount_root()?;
         scratch::mount(CHANGES)?;
         let (upper, work) = (format!("{CHANGES}/upper"), format!("{CHANGES}/work"));
         [&upper, &work].into_iter().try_for_each(fs::create_dir).step("make the scratch's layers")?;
         // Without `redirect_dir`, a folder that the germline made could not be renamed.
         let layers = format!("lowerdir={},upperdir={upper},workdir={work},redirect_dir=on", scratch::PATH);
-        let layers = CString::new(layers).step("name the layers")?;
-        rustix::mount::mount("scratch", scratch::PATH, "overlay", MountFlags::NOSUID, layers.as_c_str())
-            .step("mount the scratch")?;
-        place.mounts.assemble(proc)?;
+        mounts::mount_overlay(scratch::PATH, &layers, MountFlags::empty())?;
+        place.mounts.assemble()?;
         rustix::mount::mount_move(ROOT, "/").step("cover the stem's root")
     })
 }

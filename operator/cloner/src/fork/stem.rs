@@ -16,21 +16,20 @@ use rustix::process::Pid;
 use super::clock::Clocks;
 use super::descriptors::Descriptors;
 use super::memory::{self, Mappings, PAGE};
-use super::program::Program;
 use super::raise::{Fork, Steps};
 use super::script::{self, Call, Script, Table, call};
 use super::threads::{self, Thread};
 use super::trace::{self, Tracer};
-use super::{open, root, take, users};
-use crate::cgroup::Cgroups;
+use super::{listeners, open, root, take, users};
 use crate::error::{Result, Step};
 use crate::place::Place;
+use crate::pod::clone_mount;
 use crate::renew::Renewal;
 use crate::scratch;
 use crate::stdio::Stdio;
 
-/// A copy is handed its three pipes and at most three cgroups.
-const MAX_HANDED: usize = 6;
+/// A copy is handed its three pipes and at most four cgroups.
+const MAX_HANDED: usize = 7;
 
 pub struct Stem {
     pid: Pid,
@@ -38,10 +37,9 @@ pub struct Stem {
     script: Script,
     /// The lease's end of the socket on which a copy is handed descriptors, and the stem's.
     hatch: [OwnedFd; 2],
-    /// Its own table: a new process, which is the first of its PID namespace.
+    /// Its own tables: it takes what a copy is handed and makes a process, the first of a PID namespace, and then closes those.
     clone: Table,
-    /// A copy's first table: what it is handed.
-    receive: Table,
+    forget: Table,
     steps: Arc<Steps>,
     fault_in: Option<Arc<Table>>,
 }
@@ -78,7 +76,6 @@ impl Stem {
         make(first_receive)?;
         make(call!(SYS_setns, 1, CLONE_NEWUSER))?;
         make(call!(SYS_unshare, CLONE_NEWNS))?;
-        let program = Program::loosen(pid, &memory, &mappings, &mut script, &mut make)?;
         let renewal = Renewal::of_stem(pid)?;
         // It keeps its capabilities, but no copy can regain one.
         (0..u64::BITS).try_for_each(|capability| {
@@ -96,13 +93,21 @@ impl Stem {
         let mut on_child = [0; 32];
         memory.read_exact_at(&mut on_child, old).step("read the stem's memory")?;
         make(call!(SYS_chdir, root))?;
-        root::stage(place, pid)?;
+        root::stage(pid)?;
+        // A copy finds its time namespace through this, and closes it before it runs.
+        hand(&hatch, &[clone_mount("/proc")?.as_fd()]).step("hand the stem a /proc")?;
+        let second_receive = receive(&mut script);
+        script.store(&memory)?;
+        make(second_receive)?;
 
         let mut free = (1..).filter(|number| !used.contains(number));
-        let handed: Vec<_> = free.by_ref().take(3 + place.pod.cgroups.doors()?.len()).collect();
-        let [proc, first, second] = std::array::from_fn(|_| free.next().expect("numbers do not run out"));
-        let receive = receive(&mut script);
-        let (receive, leave) = (script.table(&[receive]), leave(&mut script, &handed[3..]));
+        let proc = free.next().expect("numbers do not run out");
+        let handed: Vec<_> =
+            free.by_ref().take(3 + place.pod.cgroups.doors(place.pod.user.uid.as_raw())?.len()).collect();
+        let [listener, first, second] = std::array::from_fn(|_| free.next().expect("numbers do not run out"));
+        let (clone, leave) = (clone(&mut script, handed[3]), leave(&mut script, &handed[4..]));
+        let close = |number: &c_int| Call { may_fail: true, ..call!(SYS_close, *number) };
+        let forget = script.table(&handed.iter().map(close).collect::<Vec<_>>());
 
         let mut settle = vec![
             call!(SYS_chroot, script.text("/..")),
@@ -111,14 +116,13 @@ impl Stem {
             call!(SYS_chdir, script.text(&folder)),
             call!(SYS_rt_sigaction, SIGCHLD, script.bytes(&on_child), 0, 8),
             call!(SYS_setsid),
-            call!(SYS_open, script.text("/proc/self/ns/time_for_children"), O_RDONLY),
+            call!(SYS_openat, proc, script.text("self/ns/time_for_children"), O_RDONLY),
             call!(SYS_setns, first, CLONE_NEWTIME),
             call!(SYS_close, first),
         ];
-        settle.extend(program.replace(&mut script, first));
         let stdio: Vec<_> = pipes.iter().zip(handed.iter().copied()).collect();
         settle.extend(descriptors.remake(&mut script, &stdio, [first, second])?);
-        let own = handed.iter().copied().chain([proc]).chain((!used.contains(&0)).then_some(0));
+        let own = handed.iter().copied().chain([proc, listener]).chain((!used.contains(&0)).then_some(0));
         settle.extend(own.map(|number| call!(SYS_close, number)));
 
         let tables = |(index, thread): (usize, Thread)| {
@@ -127,10 +131,10 @@ impl Stem {
         };
         let threads = threads.into_iter().enumerate().map(tables).collect();
 
-        let (clone, settle) = (script.table(&[call!(SYS_clone, CLONE_NEWPID)]), script.table(&settle));
+        let settle = script.table(&settle);
         script.store(&memory)?;
-        let steps = Arc::new(Steps { instruction: code, leave, proc, clocks, settle, renewal, threads });
-        Ok((Self { pid, memory, script, hatch, clone, receive, steps, fault_in: None }, mappings))
+        let steps = Arc::new(Steps { instruction: code, leave, listener, clocks, settle, renewal, threads });
+        Ok((Self { pid, memory, script, hatch, clone, forget, steps, fault_in: None }, mappings))
     }
 
     /// Has later copies make these calls too.
@@ -140,17 +144,17 @@ impl Stem {
     }
 
     /// Does only what needs the stem, so that many copies can be raised at once.
-    pub fn fork(&mut self, cgroups: &Cgroups, stdio: &Stdio) -> Result<Fork> {
-        let (doors, mut tracer) = (cgroups.doors()?, Tracer::default());
+    pub fn fork(&mut self, doors: &[File], stdio: &Stdio) -> Result<Fork> {
+        let mut tracer = Tracer::default();
         hand(
             &self.hatch,
             &stdio.process.iter().map(AsFd::as_fd).chain(doors.iter().map(AsFd::as_fd)).collect::<Vec<_>>(),
         )
         .step("hand a fork its descriptors")?;
-        let child = tracer.run(self.pid, &self.clone)?;
-        let pid = tracer.new_one()?;
-        let mut prepare = || {
-            tracer.run(pid, &self.receive)?;
+        let (child, forgotten) = (tracer.run(self.pid, &self.clone), tracer.run(self.pid, &self.forget));
+        let (child, pid) = (child?, tracer.new_one()?);
+        let prepare = || {
+            forgotten?;
             let (handle, steps, fault_in) = (open(pid)?, self.steps.clone(), self.fault_in.clone());
             trace::park(pid, steps.instruction).step("let go of a fork")?;
             Ok(Fork { pid, child, handle, steps, fault_in })
@@ -184,11 +188,21 @@ fn receive(script: &mut Script) -> Call {
     call!(SYS_recvmsg, 0, script.words(&message), MSG_DONTWAIT)
 }
 
+fn clone(script: &mut Script, cgroup: c_int) -> Table {
+    const INTO_CGROUP: u64 = 1 << 33;
+    // struct clone_args, whose last field is the cgroup.
+    let arguments = [CLONE_NEWPID as u64 | INTO_CGROUP, 0, 0, 0, 0, 0, 0, 0, 0, 0, cgroup as u64];
+    let calls = [receive(script), call!(SYS_clone3, script.words(&arguments), size_of_val(&arguments))];
+    script.table(&calls)
+}
+
 /// A copy joins its cgroups, and only then makes what they should pay for.
 fn leave(script: &mut Script, doors: &[c_int]) -> Table {
     let mut calls: Vec<_> = doors.iter().map(|door| call!(SYS_write, *door, script.text("0"), 1)).collect();
     let namespaces = CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWTIME | CLONE_NEWUTS;
-    calls.extend([call!(SYS_unshare, namespaces), call!(SYS_fsopen, script.text("proc"), 0)]);
+    let filter = listeners::filter();
+    let program = [filter.len() as u64 / 8, script.bytes(&filter)];
+    calls.extend([call!(SYS_unshare, namespaces), listeners::install(script.words(&program))]);
     script.table(&calls)
 }
 

@@ -15,7 +15,7 @@ use crate::cgroup::Cgroups;
 use crate::error::{Result, Step};
 
 const MAX_THREADS: usize = 256;
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
+pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// What the kernel leaves in an interrupted call that it will make again: ERESTARTSYS and its kin.
 const RESTARTS: [i64; 4] = [-512, -513, -514, -516];
 const RSEQ_UNREGISTER: u64 = 1;
@@ -120,7 +120,7 @@ fn stop_all(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> Result<Vec<
 }
 
 /// Makes a thread that was stopped in a system call begin it again.
-fn rewind(registers: &mut user_regs_struct) {
+pub fn rewind(registers: &mut user_regs_struct) {
     let (number, result) = (registers.orig_rax as i64, registers.rax as i64);
     let is_epoll = [SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2].contains(&number);
     if number >= 0 && (RESTARTS.contains(&result) || (is_epoll && result == -i64::from(EINTR))) {

@@ -19,7 +19,8 @@ use crate::pod::User;
 /// those reach nothing of anyone else's.
 pub fn namespace(user: &User) -> Result<File> {
     let (mut ours, mut theirs) = UnixStream::pair().step("make a socket pair")?;
-    // SAFETY: a lease has one thread until it has a stem, so the child may do anything; it never returns from this block.
+    // SAFETY: until it has a stem, a lease has no other thread than a supervisor, which holds no lock but the allocator's, and
+    // `fork` releases that. The child never returns from this block.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()).step("fork"),
         0 => {

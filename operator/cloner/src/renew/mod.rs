@@ -116,15 +116,16 @@ impl Survey {
     }
 }
 
-/// Renews the lease's processes, which have just been restored from this checkpoint.
-pub fn restored(checkpoint: &Path) -> Result<()> {
+/// Renews the lease's processes, which have just been restored from this checkpoint. Their hooks are still to be run.
+pub fn restored(checkpoint: &Path) -> Result<Vec<(Pid, Renewal)>> {
     let places = fs::read(checkpoint.join(PLACES)).step("read the generators' addresses")?;
     let places: Vec<u64> = serde_json::from_slice(&places).step("decode the generators' addresses")?;
-    tenants()?.into_iter().try_for_each(|pid| {
+    let renew = |pid| {
         let process = Process::open(pid)?;
         let renewal = Renewal::at(&process, &places)?;
-        renewal.reseed(pid).and_then(|()| renewal.run_hook(pid))
-    })
+        renewal.reseed(pid).map(|()| (pid, renewal))
+    };
+    tenants()?.into_iter().map(renew).collect()
 }
 
 /// What must be done in each copy of one process.

@@ -1,0 +1,372 @@
+//! Decides when each copy of a server runs on this node. A copy that does not run is frozen.
+//!
+//! Copies of different views never run at once, and the narrower has priority. So that it cannot learn anything from the
+//! time at which it runs, nothing here makes it wait for a wider copy, other than for that one to be frozen.
+//!
+//! A narrow copy that only waits must not hold up the others. It is frozen, and woken at fixed times to see whether it has
+//! work, whether or not another copy wants to run.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use germline_flow::Rank;
+use germline_wire::cloner::Activity;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+/// Waiting copies are woken together, at multiples of this. It is also the length of a slot.
+pub const PERIOD: Duration = Duration::from_millis(20);
+/// Wider copies are frozen this long before such a time, so that how long that takes does not show.
+const LEAD: Duration = Duration::from_millis(2);
+/// How long a narrow copy runs without a break, and how long it waits at most before it is woken.
+const STRETCH: Duration = Duration::from_millis(100);
+/// How often a narrow copy is checked for being idle.
+const POLL: Duration = Duration::from_millis(1);
+/// How long a copy that is stuck in the kernel, as on a lost volume, may hold up a narrower one.
+const FREEZE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The processes of one copy.
+pub trait Freezer: Send + Sync {
+    /// Once this has asked for a freeze they run none of their own code, but may finish a system call.
+    fn set(&self, is_frozen: bool);
+    fn is_frozen(&self) -> bool;
+    fn activity(&self) -> BoxFuture<'_, Activity>;
+}
+
+pub struct Turns {
+    seats: Mutex<BTreeMap<u64, Entry>>,
+    changed: Notify,
+    epoch: Instant,
+}
+
+struct Entry {
+    rank: Rank,
+    freezer: Arc<dyn Freezer>,
+    wants: bool,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// Each holds since this instant.
+    Running(Instant),
+    Freezing(Instant),
+    Frozen,
+}
+
+/// What keeps a copy from running.
+enum Obstacle {
+    Narrower,
+    NotYetFrozen,
+}
+
+/// One copy's place. It runs from [`Seat::during`] until [`Seat::pause`], except while a narrower copy does.
+pub struct Seat {
+    turns: Arc<Turns>,
+    id: u64,
+    freezer: Arc<dyn Freezer>,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { seats: Mutex::default(), changed: Notify::new(), epoch: Instant::now() }
+    }
+}
+
+impl Turns {
+    /// Freezes the copy.
+    pub fn seat(self: &Arc<Self>, rank: Rank, freezer: Arc<dyn Freezer>) -> Seat {
+        freezer.set(true);
+        let id = rand::random();
+        self.seats.lock().insert(id, Entry { rank, freezer: freezer.clone(), wants: false, state: State::Frozen });
+        Seat { turns: self.clone(), id, freezer }
+    }
+}
+
+impl Entry {
+    fn freeze(&mut self) {
+        if let State::Running(_) = self.state {
+            self.freezer.set(true);
+            self.state = State::Freezing(Instant::now());
+        }
+    }
+}
+
+impl Seat {
+    fn with<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        self.turns.seats.lock().get_mut(&self.id).map(change)
+    }
+
+    fn rank(&self) -> Rank {
+        self.with(|entry| entry.rank.clone()).unwrap_or_default()
+    }
+
+    /// For a copy that is about to be given its call.
+    pub fn set_rank(&self, rank: Rank) {
+        self.with(|entry| entry.rank = rank);
+        self.turns.changed.notify_waiters();
+    }
+
+    pub fn pause(&self) {
+        self.with(|entry| (entry.freeze(), entry.wants = false));
+        self.turns.changed.notify_waiters();
+    }
+
+    /// Thaws processes that will never again run the server's code, and leaves them so.
+    pub fn leave(self) {
+        self.turns.seats.lock().remove(&self.id);
+        self.freezer.set(false);
+    }
+
+    /// Asks for the turn, and freezes the copies that must give way. With `thaws`, it runs unless there is an obstacle.
+    fn claim(&self, thaws: bool) -> Option<Obstacle> {
+        let mut seats = self.turns.seats.lock();
+        let (mut own, mut obstacle) = (seats.remove(&self.id)?, None);
+        let (was_wanted, is_running) =
+            (std::mem::replace(&mut own.wants, true), matches!(own.state, State::Running(_)));
+        for other in seats.values_mut().filter(|other| !is_running && (other.wants || other.state != State::Frozen)) {
+            if other.wants && other.rank.goes_before(&own.rank) {
+                obstacle = Some(Obstacle::Narrower);
+            } else if own.rank.goes_before(&other.rank) {
+                other.freeze();
+                match other.state {
+                    State::Freezing(since) if since.elapsed() < FREEZE_PATIENCE && !other.freezer.is_frozen() => {
+                        obstacle.get_or_insert(Obstacle::NotYetFrozen);
+                    }
+                    _ => other.state = State::Frozen,
+                }
+            }
+        }
+        if thaws && !is_running && obstacle.is_none() {
+            own.freezer.set(false);
+            own.state = State::Running(Instant::now());
+        }
+        let is_news = !was_wanted && own.rank.is_narrow();
+        seats.insert(self.id, own);
+        is_news.then(|| self.turns.changed.notify_waiters());
+        obstacle
+    }
+
+    /// Waits until the copy runs.
+    async fn run(&self) {
+        loop {
+            let changed = self.turns.changed.notified();
+            match self.claim(true) {
+                None => return,
+                Some(Obstacle::Narrower) => changed.await,
+                Some(Obstacle::NotYetFrozen) => sleep(Duration::ZERO).await,
+            }
+        }
+    }
+
+    /// The first time, from this one on, in which the copy may run without a break.
+    fn window(&self, rank: &Rank, from: Instant) -> (Instant, Instant) {
+        let (epoch, is_now) = (self.turns.epoch, from <= Instant::now());
+        let from = from.max(Instant::now());
+        let start_of = |period: u128| epoch + Duration::from_nanos((period * PERIOD.as_nanos()) as u64);
+        let present = (from - epoch).as_nanos() / PERIOD.as_nanos();
+        let first = if is_now || start_of(present) == from { present } else { present + 1 };
+        let Some(slot) = rank.slot else { return (from.max(start_of(first)), from.max(start_of(first)) + STRETCH) };
+        let own = (first..).filter(|period| period % u128::from(slot.of) == slot.index.into());
+        let mut windows = own.map(|period| (from.max(start_of(period)), start_of(period + 1) - LEAD));
+        windows.find(|(start, end)| *start + LEAD < *end).expect("periods do not run out")
+    }
+
+    /// Runs the copy in its first window from this time on, until it is idle or the window ends.
+    async fn stretch(&self, from: Instant) -> Activity {
+        let (start, end) = self.window(&self.rank(), from);
+        // A copy that has just been given something may be waiting for the broker.
+        let mut patience = 2;
+        if start > Instant::now() {
+            self.pause();
+            sleep_until(start - LEAD).await;
+            self.claim(false);
+            sleep_until(start).await;
+            patience = 1;
+        }
+        let until_idle = async {
+            let (mut last, mut unchanged) = (None, 0);
+            loop {
+                self.run().await;
+                sleep(POLL).await;
+                let now = (self.freezer.activity().await, self.with(|entry| entry.state));
+                match now {
+                    (Activity::Ended, _) => return Activity::Ended,
+                    (Activity::Idle { .. }, Some(State::Running(_))) if last == Some(now) => unchanged += 1,
+                    _ => (unchanged, patience) = (0, if last.is_some() { 2 } else { patience }),
+                }
+                if unchanged == patience {
+                    return now.0;
+                }
+                last = Some(now);
+            }
+        };
+        timeout_at(end, until_idle).await.unwrap_or(Activity::Busy)
+    }
+
+    async fn pace(&self) -> Infallible {
+        let (began, mut from) = (Instant::now(), Instant::now());
+        while self.rank().is_narrow() {
+            let is_busy = self.stretch(from).await == Activity::Busy;
+            from =
+                Instant::now() + if is_busy { self.rest() } else { (began.elapsed() / 16).clamp(PERIOD / 2, STRETCH) };
+        }
+        loop {
+            let changed = self.turns.changed.notified();
+            self.run().await;
+            changed.await;
+        }
+    }
+
+    /// The least break after a window that was used to its end.
+    fn rest(&self) -> Duration {
+        match self.rank() {
+            rank if !rank.is_narrow() => Duration::ZERO,
+            rank if rank.slot.is_some() => POLL,
+            _ => PERIOD / 2,
+        }
+    }
+
+    /// Lets the copy have its turns until `work` is done. It may then be running.
+    pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            biased;
+            never = self.pace() => match never {},
+            done = work => done,
+        }
+    }
+
+    /// Lets a copy that has the widest view run until this time. A narrow one is frozen until then.
+    pub async fn wait(&self, until: Instant) {
+        if self.rank().is_narrow() {
+            self.pause();
+            sleep_until(until - LEAD * 2).await;
+        } else {
+            self.during(sleep_until(until)).await;
+        }
+    }
+
+    /// Lets the copy run from a time on, until it is idle or the limit has passed, and says which. It may then be running.
+    pub async fn settle(&self, mut from: Instant, limit: Instant) -> Activity {
+        self.wait(from).await;
+        loop {
+            match self.stretch(from).await {
+                Activity::Busy if Instant::now() < limit => from = Instant::now() + self.rest(),
+                other => return other,
+            }
+        }
+    }
+
+    /// Freezes a new copy, once it has done what it would otherwise do during its call.
+    pub async fn make_ready(&self) {
+        self.settle(Instant::now(), Instant::now() + STRETCH).await;
+        self.pause();
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.turns.seats.lock().remove(&self.id).iter_mut().for_each(Entry::freeze);
+        self.turns.changed.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use germline_flow::{Policy, Receives, Sink, Source};
+
+    use super::*;
+
+    /// A copy that records when it ran, in milliseconds.
+    struct Fake {
+        epoch: Instant,
+        is_busy: bool,
+        runs: Mutex<Vec<Range<u128>>>,
+    }
+
+    impl Freezer for Fake {
+        fn set(&self, is_frozen: bool) {
+            let (now, mut runs) = (self.epoch.elapsed().as_millis(), self.runs.lock());
+            match runs.last_mut() {
+                Some(run) if is_frozen => run.end = run.end.min(now),
+                _ if is_frozen => {}
+                _ => runs.push(now..u128::MAX),
+            }
+        }
+
+        fn is_frozen(&self) -> bool {
+            true
+        }
+
+        fn activity(&self) -> BoxFuture<'_, Activity> {
+            Box::pin(async { if self.is_busy { Activity::Busy } else { Activity::Idle { used: 0 } } })
+        }
+    }
+
+    /// When each of these copies ran. Each is in a pool, is busy or waits, and has a call in this time.
+    async fn runs(copies: &[(&str, bool, Range<u64>)]) -> Vec<Vec<Range<u128>>> {
+        let sink = |name: &str, one_way: bool| {
+            let receives = Receives { all_arguments: !one_way, sources: [Source::Sink(name.into())].into() };
+            Sink { name: name.into(), one_way, receives, ..Sink::default() }
+        };
+        let policy =
+            Policy { sinks: vec![sink("stats", true), sink("a", false), sink("b", false)], ..Policy::default() };
+        let turns = Arc::new(Turns::default());
+        let call = async |(pool, is_busy, time): &(&str, bool, Range<u64>)| {
+            let fake = Arc::new(Fake { epoch: turns.epoch, is_busy: *is_busy, runs: Mutex::default() });
+            let (seat, at) =
+                (turns.seat(policy.rank(pool), fake.clone()), |ms| turns.epoch + Duration::from_millis(ms));
+            sleep_until(at(time.start)).await;
+            seat.during(sleep_until(at(time.end))).await;
+            drop(seat);
+            fake.runs.lock().clone()
+        };
+        futures::future::join_all(copies.iter().map(call)).await
+    }
+
+    fn total(runs: &[Range<u128>]) -> u128 {
+        runs.iter().map(|run| run.end - run.start).sum()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn copies_of_one_view_run_side_by_side_and_only_during_their_calls() {
+        let runs = runs(&[("", true, 5..500), ("", false, 100..300)]).await;
+        assert_eq!(
+            (runs[0].as_slice(), runs[1].as_slice()),
+            (std::slice::from_ref(&(5..500)), std::slice::from_ref(&(100..300)))
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn different_views_never_overlap_and_each_runs_as_it_would_without_those_that_are_not_narrower() {
+        for seed in 0..64_u64 {
+            let copy = |(index, pool): (usize, &'static str)| {
+                let start = (seed * 37 + index as u64 * 53) % 97;
+                (pool, seed >> index & 1 == 1, start..start + 900)
+            };
+            let copies: Vec<_> = ["stats", "a", "b", ""].into_iter().enumerate().map(copy).collect();
+            let all = runs(&copies).await;
+            let mut sorted: Vec<_> = all.iter().flatten().filter(|run| !run.is_empty()).collect();
+            sorted.sort_by_key(|run| run.start);
+            assert!(sorted.windows(2).all(|pair| pair[0].end <= pair[1].start), "{copies:?}: {all:?}");
+            assert_eq!(runs(&copies[..1]).await[0], all[0], "{copies:?}");
+            for own in [1, 2] {
+                assert_eq!(runs(&[copies[0].clone(), copies[own].clone()]).await[1], all[own], "{copies:?}");
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn narrow_copies_that_wait_or_spin_leave_time_for_a_wider_one() {
+        let mut waiting: Vec<_> = (0..16).map(|number| ("stats", false, number * 7..3000)).collect();
+        waiting.push(("", true, 1000..2000));
+        assert!(total(&runs(&waiting).await[16]) > 700);
+        assert!(total(&runs(&[("stats", true, 0..3000), ("", true, 1000..2000)]).await[1]) > 100);
+    }
+}

@@ -1,0 +1,64 @@
+//! Gives the processes of a checkpoint that has just been restored new listeners for their supervisor. CRIU brings back a
+//! seccomp filter, but not its listener.
+
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+
+use libc::*;
+use rustix::process::Pid;
+
+use super::memory::{self, PAGE};
+use super::script::{Call, call};
+use super::trace::{self, State, Tracer};
+use super::{open, refuse, take, threads};
+use crate::error::{Result, Step};
+use crate::{seccomp, texts};
+
+/// The filter of [`seccomp::supervised`] as bytes, which a `struct sock_fprog` counts in eights.
+pub fn filter() -> Vec<u8> {
+    let encode =
+        |one: seccompiler::sock_filter| [&one.code.to_ne_bytes()[..], &[one.jt, one.jf], &one.k.to_ne_bytes()].concat();
+    seccomp::supervised().into_iter().flat_map(encode).collect()
+}
+
+/// The call that adds the `struct sock_fprog` at this address to all threads, and gives its listener.
+pub fn install(program: u64) -> Call {
+    let flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
+    call!(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, program)
+}
+
+/// The process must have been stopped by a signal, and stays so. If the server spoils this, it only loses the calls
+/// that its supervisor would have answered.
+pub fn listener(process: Pid) -> Result<OwnedFd> {
+    let mut tracer = Tracer::default();
+    if !tracer.stop(process).step("stop a restored process")? {
+        return refuse("has a process that cannot be traced");
+    }
+    let mut state = State::take(process).step("read a restored thread")?;
+    let listener = inject(&mut tracer, process).inspect_err(|_| trace::kill(process))?;
+    threads::rewind(&mut state.registers);
+    state.give(process).and_then(|()| trace::release(process)).step("let go of a restored process").map(|()| listener)
+}
+
+fn inject(tracer: &mut Tracer, process: Pid) -> Result<OwnedFd> {
+    let (memory, filter) = (memory::open(process)?, filter());
+    let instruction = instruction(process, &memory)?;
+    let mut make = |call| tracer.call(process, instruction, call);
+    let page = make(memory::map(PAGE, PROT_READ | PROT_WRITE))?;
+    let program = [filter.len() as u64 / 8, page + 16].map(u64::to_ne_bytes).concat();
+    memory.write_all_at(&[program, filter].concat(), page).step("write a filter to a restored process")?;
+    let number = make(install(page))?;
+    let listener = take(&open(process)?, number as i32)?;
+    make(call!(SYS_close, number))?;
+    make(call!(SYS_munmap, page, PAGE)).map(|_| listener)
+}
+
+/// The address of a `syscall` instruction in the vDSO.
+fn instruction(process: Pid, memory: &File) -> Result<u64> {
+    let maps = fs::read(format!("/proc/{process}/maps")).step("list the server's mappings")?;
+    let start = texts::vdso(&String::from_utf8_lossy(&maps)).unwrap_or_default();
+    let mut code = [0; 2 * PAGE as usize];
+    let length = memory.read_at(&mut code, start).unwrap_or_default();
+    memchr::memmem::find(&code[..length], &threads::SYSCALL).map_or(refuse("has no vDSO"), |at| Ok(start + at as u64))
+}

@@ -1,0 +1,165 @@
+//! The images of the node's servers, in memory.
+//!
+//! On a disk, whether a page or a name is cached shows in the time that it takes to read, and outlasts the copy that read it.
+//! A ramfs has no such state: all that exists is always there, and it remembers no name that does not exist. So each image is
+//! copied there once, for all servers that use it.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use germline_wire::pod::FILES;
+use rustix::mount::MountFlags;
+
+use crate::error::{Error, Result, Step};
+use crate::pod::Pod;
+
+/// The most memory that one image may take. All together may take half of the node's.
+const MAX_BYTES: u64 = 4 << 30;
+/// What the kernel needs for an entry, beyond its pages.
+const ENTRY_BYTES: u64 = 1024;
+/// How long an image is kept after its last pod, in case the server is only being replaced.
+const KEPT: Duration = Duration::from_secs(120);
+
+/// An image stays in memory for as long as this lives.
+pub struct Image {
+    pub root: PathBuf,
+    _in_use: File,
+}
+
+/// The ramfs. Each image has a folder with its `root`, and a file beside it that holds its size and that its users lock.
+pub struct Store(pub PathBuf);
+
+impl Store {
+    pub fn mount(&self) -> Result<()> {
+        fs::create_dir(&self.0).step("make the images' folder")?;
+        rustix::mount::mount("images", &self.0, "ramfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=700")
+            .step("mount the images' folder")
+    }
+
+    /// The pod's image, which is copied if it is not here yet.
+    pub fn open(&self, pod: &Pod) -> Result<Image> {
+        let folder = self.0.join(germline_wire::sha256(&pod.image.id));
+        let (root, size) = (folder.join("root"), folder.with_extension("size"));
+        let in_use = File::options().append(true).create(true).open(&size).step("open an image's lock")?;
+        in_use.lock_shared().and_then(|()| fs::create_dir_all(&folder)).step("lock an image")?;
+        let copying = File::open(&folder).step("open an image's folder")?;
+        copying.lock().step("wait for an image")?;
+        if !root.exists() {
+            let (mount, partial) = (pod.mount("/")?, folder.join("partial"));
+            let source = PathBuf::from(format!("/proc/self/fd/{}/.", mount.as_raw_fd()));
+            let _ = (fs::remove_dir_all(&partial), in_use.set_len(0));
+            let entries = list(&source, self.room())?;
+            let copy = || {
+                fs::write(&size, entries.iter().map(|entry| entry.bytes).sum::<u64>().to_string())?;
+                copy(&entries, &source, &partial)?;
+                fs::rename(&partial, &root)
+            };
+            copy().step("copy the image to memory")?;
+        }
+        Ok(Image { root, _in_use: in_use })
+    }
+
+    fn sizes(&self) -> impl Iterator<Item = PathBuf> {
+        let paths = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
+        paths.filter(|path| path.extension().is_some())
+    }
+
+    /// How much one more image may take.
+    fn room(&self) -> u64 {
+        let used: u64 = self.sizes().filter_map(|size| fs::read_to_string(size).ok()?.parse::<u64>().ok()).sum();
+        let node = rustix::system::sysinfo();
+        (node.totalram * u64::from(node.mem_unit) / 2).saturating_sub(used).min(MAX_BYTES)
+    }
+
+    /// Removes the images that no lease has used for a while. It must be called far more often than that.
+    pub fn sweep(&self) {
+        for size in self.sizes() {
+            let _ = File::options().append(true).open(&size).and_then(|file| match file.try_lock() {
+                Err(_) => file.set_modified(SystemTime::now()),
+                Ok(()) if file.metadata()?.modified()?.elapsed().is_ok_and(|unused| unused > KEPT) => {
+                    fs::remove_dir_all(size.with_extension("")).and_then(|()| file.set_len(0))
+                }
+                Ok(()) => Ok(()),
+            });
+        }
+    }
+}
+
+struct Entry {
+    path: PathBuf,
+    meta: Metadata,
+    /// The earlier entry of which it is a hard link.
+    same_as: Option<PathBuf>,
+    bytes: u64,
+}
+
+/// The files, folders and links under `root`, each after its folder. Nothing can change them: the pod's root is read-only.
+fn list(root: &Path, room: u64) -> Result<Vec<Entry>> {
+    let (mut entries, mut linked, mut left, mut unseen) = (Vec::new(), HashMap::new(), room, vec![PathBuf::new()]);
+    while let Some(path) = unseen.pop() {
+        let meta = fs::symlink_metadata(root.join(&path)).step("read the image")?;
+        // What the runtime made for one pod's mounts is not the image's.
+        if meta.is_dir() && Path::new("/").join(&path) != Path::new(FILES) {
+            for entry in fs::read_dir(root.join(&path)).step("list the image")? {
+                unseen.push(path.join(entry.step("list the image")?.file_name()));
+            }
+        } else if !(meta.is_file() || meta.is_symlink()) {
+            continue;
+        }
+        let first = (meta.is_file() && meta.nlink() > 1)
+            .then(|| linked.entry((meta.dev(), meta.ino())).or_insert_with(|| path.clone()).clone());
+        let same_as = first.filter(|first| *first != path);
+        let pages = if meta.is_dir() || same_as.is_some() { 0 } else { meta.len().next_multiple_of(4096) };
+        let bytes = pages + ENTRY_BYTES;
+        left = left.checked_sub(bytes).ok_or(Error::ImageTooLarge { room: room >> 20, max: MAX_BYTES >> 20 })?;
+        entries.push(Entry { path, meta, same_as, bytes });
+    }
+    Ok(entries)
+}
+
+/// Holes are filled, since the first copy to read one would leave a page there.
+fn copy(entries: &[Entry], from: &Path, to: &Path) -> io::Result<()> {
+    for Entry { path, meta, same_as, .. } in entries {
+        let (source, target) = (from.join(path), to.join(path));
+        match same_as {
+            Some(first) => fs::hard_link(to.join(first), &target)?,
+            None if meta.is_dir() => fs::create_dir(&target)?,
+            None if meta.is_symlink() => symlink(fs::read_link(source)?, &target)?,
+            None => _ = io::copy(&mut File::open(source)?, &mut File::create_new(&target)?)?,
+        }
+        lchown(target, Some(meta.uid()), Some(meta.gid()))?;
+    }
+    // Last, since a new entry changes its folder's time. Python compares a source's time with the one in its bytecode.
+    entries.iter().filter(|entry| !entry.meta.is_symlink()).try_for_each(|Entry { path, meta, .. }| {
+        let target = File::open(to.join(path))?;
+        target.set_permissions(fs::Permissions::from_mode(meta.mode() & 0o1777))?;
+        target.set_modified(meta.modified()?)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_stay_links_and_only_what_fits_is_copied() {
+        let root = std::env::temp_dir().join(format!("germline-image-{}", std::process::id()));
+        let (from, to) = (root.join("from"), root.join("to"));
+        fs::create_dir_all(from.join("bin")).unwrap();
+        File::create(from.join("bin/sparse")).unwrap().set_len(1 << 20).unwrap();
+        fs::hard_link(from.join("bin/sparse"), from.join("again")).unwrap();
+        symlink("/etc/shadow", from.join("link")).unwrap();
+
+        assert!(matches!(list(&from, 1 << 20), Err(Error::ImageTooLarge { .. })));
+        copy(&list(&from, 3 << 19).unwrap(), &from, &to).unwrap();
+        let (copied, original) = (fs::metadata(to.join("again")).unwrap(), fs::metadata(from.join("again")).unwrap());
+        assert_eq!((copied.nlink(), copied.len(), copied.mtime()), (2, 1 << 20, original.mtime()));
+        assert_eq!(fs::read_link(to.join("link")).unwrap(), Path::new("/etc/shadow"));
+        fs::remove_dir_all(root).unwrap();
+    }
+}

@@ -1,0 +1,100 @@
+//! Futex waits that are not `FUTEX_PRIVATE`.
+//!
+//! The kernel queues such a wait by the page's file, and all copies map the same image. So the wait is kept here, where only
+//! the same copy can end it. A futex may always wake for no reason, so any wake ends all waits. The kernel's own wakes,
+//! as at a thread's end, are noticed by the changed word.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use libc::*;
+use rustix::io::{Errno, Result};
+use rustix::time::ClockId;
+
+use super::syscall::{Answer, Syscall};
+use crate::texts;
+
+/// A word is read again after a quarter of the time that it has been waited for, within these bounds.
+const POLL: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(10)];
+
+/// By thread.
+#[derive(Default)]
+pub struct Waiters(HashMap<pid_t, Waiter>);
+
+struct Waiter {
+    call: Syscall,
+    since: Instant,
+    deadline: Option<Instant>,
+    /// A signal or a freeze has ended the call. If it is made again, its time limit goes on.
+    is_interrupted: bool,
+}
+
+fn has_changed(call: &Syscall) -> bool {
+    call.read::<4>(call.arguments[0]) != (call.arguments[2] as u32).to_ne_bytes()
+}
+
+impl Waiters {
+    pub fn answer(&mut self, call: &Syscall) -> Result<Answer> {
+        let operation = call.arguments[1] as c_int & !FUTEX_CLOCK_REALTIME;
+        if [FUTEX_WAKE, FUTEX_WAKE_BITSET].contains(&operation) {
+            let woken = self.0.drain().filter(|(_, waiter)| !waiter.is_interrupted);
+            let count = woken.map(|(_, waiter)| waiter.call.answer(Ok(Answer::Value(0)))).count();
+            return Ok(Answer::Value(count.min(call.arguments[2] as u32 as usize) as i64));
+        }
+        let earlier = self.0.remove(&call.thread).filter(|earlier| earlier.call.arguments == call.arguments);
+        if has_changed(call) {
+            return Err(Errno::AGAIN);
+        }
+        let deadline = match earlier.filter(|_| operation == FUTEX_WAIT) {
+            Some(earlier) => earlier.deadline,
+            None => deadline(call, operation)?,
+        };
+        self.0
+            .insert(call.thread, Waiter { call: call.clone(), since: Instant::now(), deadline, is_interrupted: false });
+        Ok(Answer::Held)
+    }
+
+    /// Ends the waits that are over, and says when to look again.
+    pub fn poll(&mut self) -> Option<Duration> {
+        let (now, mut pause) = (Instant::now(), None::<Duration>);
+        self.0.retain(|_, waiter| {
+            let left = waiter.deadline.map_or(Duration::MAX, |deadline| deadline - now);
+            waiter.is_interrupted = waiter.is_interrupted || !waiter.call.is_waiting();
+            let answer = match () {
+                () if waiter.is_interrupted => return waiter.deadline.is_some(),
+                () if has_changed(&waiter.call) => Ok(Answer::Value(0)),
+                () if left.is_zero() => Err(Errno::TIMEDOUT),
+                () => {
+                    let next = ((now - waiter.since) / 4).clamp(POLL[0], POLL[1]).min(left);
+                    pause = Some(pause.map_or(next, |pause| pause.min(next)));
+                    return true;
+                }
+            };
+            waiter.call.answer(answer);
+            false
+        });
+        pause
+    }
+}
+
+/// `FUTEX_WAIT` takes a duration, and `FUTEX_WAIT_BITSET` a time on one of the copy's clocks.
+fn deadline(call: &Syscall, operation: c_int) -> Result<Option<Instant>> {
+    if call.arguments[3] == 0 {
+        return Ok(None);
+    }
+    let nanoseconds = |seconds: i64, rest: i64| i128::from(seconds) * 1_000_000_000 + i128::from(rest);
+    let now = |clock| Some(rustix::time::clock_gettime(clock)).map_or(0, |now| nanoseconds(now.tv_sec, now.tv_nsec));
+    let bytes = call.read::<16>(call.arguments[3]);
+    let [seconds, rest] = bytes.as_chunks().0 else { return Err(Errno::FAULT) };
+    let start = match operation {
+        FUTEX_WAIT => 0,
+        _ if call.arguments[1] as c_int & FUTEX_CLOCK_REALTIME != 0 => now(ClockId::Realtime),
+        _ => {
+            let offsets = std::fs::read_to_string(format!("/proc/{}/timens_offsets", call.thread)).unwrap_or_default();
+            let offset = texts::clock_offsets(&offsets).into_iter().find(|(clock, _)| clock == "monotonic");
+            now(ClockId::Monotonic) + offset.map_or(0, |(_, offset)| offset.into())
+        }
+    };
+    let left = nanoseconds(i64::from_ne_bytes(*seconds), i64::from_ne_bytes(*rest)) - start;
+    Ok(Instant::now().checked_add(Duration::from_nanos(left.clamp(0, u64::MAX.into()) as u64)))
+}

@@ -1,0 +1,163 @@
+//! Answers the system calls of one copy that would otherwise show it what other copies have done. `seccomp` lists them.
+//!
+//! A call is let through to the kernel only where that is safe whatever its arguments are, since another thread of the copy
+//! can change them after they were read here.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `syscall` | one call that waits for its answer: its arguments, its memory and its descriptors |
+//! | `procfs` | the copy's `/proc` |
+//! | `futex` | waits on memory that may be shared |
+//! | `status` | `fstat`, `statfs` and `sysinfo` |
+
+mod futex;
+pub mod procfs;
+mod status;
+mod syscall;
+
+use std::hash::RandomState;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use libc::*;
+use rustix::event::{EventfdFlags, PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::pipe::PipeFlags;
+use rustix::process::{Pid, Uid};
+
+use self::futex::Waiters;
+use self::procfs::Procfs;
+use self::syscall::{Answer, Syscall};
+use crate::error::{Result, Step};
+
+/// How many pipes, watchers and files of `/proc` a copy may open in its life. Their memory counts as the cloner's.
+const MAX_DESCRIPTORS: u32 = 65_536;
+/// How many real-time signals a copy may send. The kernel queues a limited number for all of a user's processes.
+const MAX_SIGNALS: u32 = 256;
+/// The kernel counts pipe buffers by the real user who made the pipe. This one's count is nobody's limit.
+const PIPE_OWNER: u32 = 65_533;
+
+/// Dropping it ends the thread. The calls that it answered then fail with ENOSYS.
+pub struct Supervisor {
+    stop: Arc<OwnedFd>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct State {
+    procfs: Procfs,
+    waiters: Waiters,
+    /// Scrambles inode numbers.
+    key: RandomState,
+    descriptors: u32,
+    signals: u32,
+    watches: i64,
+}
+
+impl Supervisor {
+    /// `first` is the copy's first process.
+    pub fn start(listeners: Vec<OwnedFd>, first: Pid) -> Result<Self> {
+        let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC).step("make an eventfd")?);
+        let (waiters, key, stopped) = (Waiters::default(), RandomState::new(), stop.clone());
+        let state = State { procfs: Procfs::new(first), waiters, key, descriptors: 0, signals: 0, watches: 0 };
+        let serve = move || {
+            if let Err(error) = state.serve(listeners, &stopped) {
+                tracing::error!(%error, "a copy's supervisor failed");
+            }
+        };
+        let thread = std::thread::Builder::new().stack_size(256 << 10).spawn(serve).step("start a supervisor")?;
+        Ok(Self { stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        let _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl State {
+    fn serve(mut self, listeners: Vec<OwnedFd>, stop: &OwnedFd) -> rustix::io::Result<()> {
+        rustix::thread::set_thread_res_uid(Uid::from_raw(PIPE_OWNER), None, None)?;
+        let mut listeners: Vec<_> = listeners.into_iter().inspect(syscall::wake_on_this_cpu).map(Arc::new).collect();
+        loop {
+            let pause = self.waiters.poll().and_then(|pause| pause.try_into().ok());
+            let all = listeners.iter().map(AsRef::as_ref).chain([stop]);
+            let mut watched: Vec<_> = all.map(|descriptor| PollFd::new(descriptor, PollFlags::IN)).collect();
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, pause.as_ref()))?;
+            let mut events = watched.iter().map(PollFd::revents).collect::<Vec<_>>().into_iter();
+            if events.next_back().is_some_and(|stop| !stop.is_empty()) {
+                return Ok(());
+            }
+            listeners.retain(|listener| {
+                let events = events.next().unwrap_or(PollFlags::empty());
+                if let Some(call) = events.contains(PollFlags::IN).then(|| Syscall::receive(listener)).flatten() {
+                    let answer = self.answer(&call);
+                    call.answer(answer);
+                }
+                !events.contains(PollFlags::HUP)
+            });
+        }
+    }
+
+    #[allow(non_upper_case_globals)]
+    fn answer(&mut self, call: &Syscall) -> rustix::io::Result<Answer> {
+        let [first, second, third, fourth, fifth, _] = call.arguments;
+        match call.number {
+            SYS_openat => self.open(call, second, third),
+            SYS_readlinkat => self.procfs.read_link(call, second, third, fourth),
+            SYS_fstat => status::stat(call, &self.key, first, 0, second),
+            SYS_newfstatat => status::stat(call, &self.key, first, second, third),
+            SYS_statx => status::statx(call, &self.key, first, second, fourth, fifth),
+            SYS_statfs | SYS_fstatfs => status::statfs(call, second),
+            SYS_sysinfo => status::sysinfo(call, first),
+            SYS_futex => self.waiters.answer(call),
+            SYS_pipe2 => self.pipe(call, first, second),
+            SYS_inotify_init1 => self.watcher(call, first),
+            SYS_inotify_add_watch => {
+                self.watches += 1;
+                Ok(Answer::Value(self.watches))
+            }
+            SYS_kill | SYS_tkill | SYS_tgkill => {
+                spend(&mut self.signals, MAX_SIGNALS, Errno::AGAIN).map(|()| Answer::Continue)
+            }
+            #[cfg(target_arch = "x86_64")]
+            SYS_open => self.open(call, first, second),
+            #[cfg(target_arch = "x86_64")]
+            SYS_readlink => self.procfs.read_link(call, first, second, third),
+            #[cfg(target_arch = "x86_64")]
+            SYS_pipe => self.pipe(call, first, 0),
+            #[cfg(target_arch = "x86_64")]
+            SYS_inotify_init => self.watcher(call, 0),
+            _ => Err(Errno::NOSYS),
+        }
+    }
+
+    fn give(&mut self, call: &Syscall, descriptor: impl AsFd, flags: u64) -> rustix::io::Result<c_int> {
+        spend(&mut self.descriptors, MAX_DESCRIPTORS, Errno::NFILE)?;
+        call.give(descriptor.as_fd(), flags as c_int & O_CLOEXEC)
+    }
+
+    fn open(&mut self, call: &Syscall, path: u64, flags: u64) -> rustix::io::Result<Answer> {
+        match self.procfs.open(call, path, flags as c_int)? {
+            Some(file) => Ok(Answer::Value(self.give(call, file, flags)?.into())),
+            None => Ok(Answer::Continue),
+        }
+    }
+
+    fn pipe(&mut self, call: &Syscall, place: u64, flags: u64) -> rustix::io::Result<Answer> {
+        let (read, write) = rustix::pipe::pipe_with(PipeFlags::from_bits_retain(flags as u32) | PipeFlags::CLOEXEC)?;
+        call.write(place, &[self.give(call, read, flags)?, self.give(call, write, flags)?])
+    }
+
+    /// A descriptor that never becomes readable.
+    fn watcher(&mut self, call: &Syscall, flags: u64) -> rustix::io::Result<Answer> {
+        let mode = EventfdFlags::from_bits_truncate(flags as u32 & IN_NONBLOCK as u32) | EventfdFlags::CLOEXEC;
+        Ok(Answer::Value(self.give(call, rustix::event::eventfd(0, mode)?, flags)?.into()))
+    }
+}
+
+fn spend(used: &mut u32, limit: u32, error: Errno) -> rustix::io::Result<()> {
+    (*used < limit).then(|| *used += 1).ok_or(error)
+}

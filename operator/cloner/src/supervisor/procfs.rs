@@ -1,0 +1,180 @@
+//! A copy's `/proc`.
+//!
+//! The kernel's would show the node's counters, down to the inode number of each of its entries. So a copy has a small
+//! fixed tree there, and the supervisor answers `open` and `readlink` for the paths that runtimes use to look at themselves.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt, symlink};
+use std::path::Path;
+
+use libc::*;
+use rustix::fs::{MemfdFlags, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+
+use super::syscall::{Answer, Syscall, errno};
+use crate::pod::open_under;
+use crate::texts;
+
+const FILES: [&str; 9] = ["auxv", "cmdline", "comm", "environ", "limits", "maps", "stat", "statm", "status"];
+const LINKS: [&str; 3] = ["cwd", "exe", "root"];
+/// The name that stands for whichever process asks, even after `realpath`.
+const OWN: &str = "thread-self";
+/// How much of a file is given, and how many are kept. Older ones that are still open become empty.
+const MAX_BYTES: u64 = 2 << 20;
+const MAX_KEPT: usize = 16;
+
+pub struct Procfs {
+    first: Pid,
+    snapshots: VecDeque<File>,
+}
+
+/// Makes the fixed tree. Its entries show that a path exists, and cannot be read.
+pub fn fill(proc: &Path) -> io::Result<()> {
+    let own = proc.join(OWN);
+    fs::create_dir_all(&own)?;
+    // CRIU takes the folder for the process's own if `self` leads to 1, and reads this file.
+    fs::write(own.join("cgroup"), "0::/\n")?;
+    symlink("1", proc.join("self")).and_then(|()| symlink(OWN, proc.join("1")))?;
+    FILES
+        .iter()
+        .try_for_each(|name| File::options().write(true).create_new(true).mode(0).open(own.join(name)).map(drop))?;
+    LINKS.iter().try_for_each(|name| symlink("unknown", own.join(name)))?;
+    // For a log file that is a link to /dev/stderr. A list of this folder would be wrong, so none can be made.
+    rustix::fs::mkdir(own.join("fd"), 0o111.into())?;
+    (0..3).try_for_each(|number| symlink("/dev/null", own.join(format!("fd/{number}"))))
+}
+
+/// The path at this address, if it is short enough to be one of those that are answered here.
+fn path_at(call: &Syscall, address: u64) -> Option<String> {
+    let bytes = call.read::<48>(address);
+    Some(std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?.into())
+}
+
+fn read(thread: pid_t, name: &str) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let file = File::open(format!("/proc/{thread}/{name}")).map_err(errno)?;
+    file.take(MAX_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(errno)
+}
+
+fn read_text(thread: pid_t, name: &str) -> Result<String> {
+    Ok(String::from_utf8_lossy(&read(thread, name)?).into())
+}
+
+/// The id of a thread's process, as the lease knows it.
+fn process_of(thread: pid_t) -> Result<Pid> {
+    let status = read_text(thread, "status")?;
+    texts::field(&status, "Tgid:").and_then(|id| Pid::from_raw(id.trim().parse().ok()?)).ok_or(Errno::SRCH)
+}
+
+impl Procfs {
+    pub fn new(first: Pid) -> Self {
+        Self { first, snapshots: VecDeque::new() }
+    }
+
+    /// The thread and the entry that a path names. A process may look at itself and at the copy's first one.
+    fn find(&self, call: &Syscall, path: &str) -> Option<(pid_t, String)> {
+        let own = |entry: String| Some((call.thread, entry));
+        if let Some(number) = ["/dev/stdin", "/dev/stdout", "/dev/stderr"].iter().position(|name| *name == path) {
+            return own(format!("fd/{number}"));
+        } else if let Some(number) = path.strip_prefix("/dev/fd/") {
+            return own(format!("fd/{number}"));
+        }
+        match path.strip_prefix("/proc/")?.split_once('/')? {
+            ("self" | OWN, entry) => own(entry.into()),
+            ("1", entry) => Some((self.first.as_raw_pid(), entry.into())),
+            (id, entry) => {
+                let status = read_text(call.thread, "status").ok()?;
+                own(entry.into()).filter(|_| texts::innermost(&status, "NStgid:") == id)
+            }
+        }
+    }
+
+    /// Gives nothing for a path that is the kernel's to open.
+    pub fn open(&mut self, call: &Syscall, path: u64, flags: c_int) -> Result<Option<OwnedFd>> {
+        let Some((thread, entry)) = path_at(call, path).and_then(|path| self.find(call, &path)) else {
+            return Ok(None);
+        };
+        if let Some(number) = descriptor(&entry) {
+            return duplicate(thread, number, flags).map(Some);
+        }
+        match &*entry {
+            _ if flags & O_ACCMODE != O_RDONLY => Ok(None),
+            "exe" => program(thread).map(Some),
+            name if FILES.contains(&name) => self.snapshot(&self.content(thread, name)?).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn read_link(&self, call: &Syscall, path: u64, place: u64, room: u64) -> Result<Answer> {
+        let path = path_at(call, path).unwrap_or_default();
+        let mut target = match self.find(call, &path).filter(|_| !path.starts_with("/dev/std")) {
+            _ if path == "/proc/self" => OWN.into(),
+            Some((thread, entry)) if LINKS.contains(&&*entry) || descriptor(&entry).is_some() => {
+                rustix::fs::readlink(format!("/proc/{thread}/{entry}"), Vec::new())?.into_bytes()
+            }
+            _ => return Ok(Answer::Continue),
+        };
+        if let Some(kind) = ["pipe:", "socket:"].into_iter().find(|kind| target.starts_with(kind.as_bytes())) {
+            target = format!("{kind}[0]").into();
+        }
+        target.truncate(usize::try_from(room as c_int).map_err(|_| Errno::INVAL)?);
+        call.write(place, &target[..]).map(|_| Answer::Value(target.len() as i64))
+    }
+
+    fn content(&self, thread: pid_t, name: &str) -> Result<Vec<u8>> {
+        let process = process_of(thread)?;
+        let id = process.as_raw_pid();
+        let ids = || {
+            let status = read_text(id, "status")?;
+            let parent = texts::field(&status, "PPid:").and_then(|id| id.trim().parse().ok());
+            let parent = parent.filter(|_| process != self.first).map(|id| read_text(id, "status")).transpose()?;
+            Ok::<_, Errno>((
+                status,
+                parent.map_or("0".into(), |status| texts::innermost(&status, "NStgid:").to_owned()),
+            ))
+        };
+        Ok(match name {
+            "maps" => texts::own_maps(&read_text(id, name)?).into(),
+            "status" => ids().map(|(status, parent)| texts::own_status(&status, &parent))?.into(),
+            "stat" => {
+                let (status, parent) = ids()?;
+                texts::own_stat(&read_text(id, name)?, &status, &parent).ok_or(Errno::IO)?.into()
+            }
+            _ => read(id, name)?,
+        })
+    }
+
+    fn snapshot(&mut self, content: &[u8]) -> Result<OwnedFd> {
+        let file = File::from(rustix::fs::memfd_create("proc", MemfdFlags::CLOEXEC)?);
+        file.write_all_at(content, 0).map_err(errno)?;
+        let read_only =
+            File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file))).map_err(errno)?;
+        self.snapshots.push_front(file);
+        self.snapshots.drain(self.snapshots.len().min(MAX_KEPT)..).for_each(|old| _ = old.set_len(0));
+        Ok(read_only.into())
+    }
+}
+
+fn descriptor(entry: &str) -> Option<c_int> {
+    entry.strip_prefix("fd/")?.parse().ok()
+}
+
+/// As on the BSDs, this shares the descriptor's position and gives no further access.
+fn duplicate(thread: pid_t, number: c_int, flags: c_int) -> Result<OwnedFd> {
+    let process = rustix::process::pidfd_open(process_of(thread)?, PidfdFlags::empty())?;
+    let file = rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).map_err(|_| Errno::NOENT)?;
+    let access = rustix::fs::fcntl_getfl(&file)?.bits() as c_int & O_ACCMODE;
+    [O_RDWR, flags & O_ACCMODE].contains(&access).then_some(file).ok_or(Errno::ACCESS)
+}
+
+/// By its path in the copy's own root, since the inode that the kernel has for a fork is that of all forks.
+fn program(thread: pid_t) -> Result<OwnedFd> {
+    let path = fs::read_link(format!("/proc/{thread}/exe")).map_err(errno)?;
+    let root = File::open(format!("/proc/{thread}/root")).map_err(errno)?.into();
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    open_under(&root, &path.to_string_lossy(), flags, ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)
+}

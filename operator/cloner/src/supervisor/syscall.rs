@@ -1,0 +1,104 @@
+//! A system call of a copy that waits for the supervisor's answer.
+
+use std::mem::zeroed;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use libc::*;
+use rustix::io::{Errno, Result};
+
+#[derive(Clone)]
+pub struct Syscall {
+    listener: Arc<OwnedFd>,
+    id: u64,
+    /// In the lease's PID namespace.
+    pub thread: pid_t,
+    pub number: c_long,
+    pub arguments: [u64; 6],
+}
+
+pub enum Answer {
+    Value(i64),
+    /// The kernel makes the call.
+    Continue,
+    /// It is answered later.
+    Held,
+}
+
+/// The result of a libc function that sets `errno`.
+pub fn checked(result: impl Into<i64>) -> Result<i64> {
+    match result.into() {
+        -1 => Err(errno(std::io::Error::last_os_error())),
+        value => Ok(value),
+    }
+}
+
+pub fn errno(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+fn control<T>(listener: &OwnedFd, request: Ioctl, argument: &mut T) -> Result<i64> {
+    // SAFETY: each request in this module is given the structure that it takes.
+    checked(unsafe { ioctl(listener.as_raw_fd(), request, std::ptr::from_mut(argument)) })
+}
+
+/// Makes a round trip several times as fast, from Linux 6.6 on.
+pub fn wake_on_this_cpu(listener: &OwnedFd) {
+    // SAFETY: this request takes a number.
+    unsafe { ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_SET_FLAGS, 1_u64) };
+}
+
+impl Syscall {
+    /// Gives nothing if a signal has interrupted the call.
+    pub fn receive(listener: &Arc<OwnedFd>) -> Option<Self> {
+        // SAFETY: it is a structure of plain numbers.
+        let mut notice: seccomp_notif = unsafe { zeroed() };
+        control(listener, SECCOMP_IOCTL_NOTIF_RECV, &mut notice).ok()?;
+        let (listener, thread) = (listener.clone(), notice.pid as pid_t);
+        Some(Self { listener, id: notice.id, thread, number: notice.data.nr.into(), arguments: notice.data.args })
+    }
+
+    pub fn answer(&self, answer: Result<Answer>) {
+        let (val, error, flags) = match answer {
+            Ok(Answer::Held) => return,
+            Ok(Answer::Value(value)) => (value, 0, 0),
+            Ok(Answer::Continue) => (0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Err(error) => (0, -error.raw_os_error(), 0),
+        };
+        let mut response = seccomp_notif_resp { id: self.id, val, error, flags };
+        let _ = control(&self.listener, SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+    }
+
+    /// Whether the thread still waits in this call, so that its id has not come to name another.
+    pub fn is_waiting(&self) -> bool {
+        control(&self.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { self.id }).is_ok()
+    }
+
+    /// Gives the copy a duplicate of a descriptor, and says at which number.
+    pub fn give(&self, descriptor: BorrowedFd<'_>, flags: c_int) -> Result<c_int> {
+        let (srcfd, newfd_flags) = (descriptor.as_raw_fd() as u32, flags as u32);
+        let mut request = seccomp_notif_addfd { id: self.id, flags: 0, srcfd, newfd: 0, newfd_flags };
+        control(&self.listener, SECCOMP_IOCTL_NOTIF_ADDFD, &mut request).map(|number| number as c_int)
+    }
+
+    /// As many of these bytes as the copy can read.
+    pub fn read<const N: usize>(&self, address: u64) -> Vec<u8> {
+        let mut bytes = [0_u8; N];
+        let here = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: N };
+        let there = iovec { iov_base: address as *mut c_void, iov_len: N };
+        // SAFETY: the only memory of this process that it touches is `bytes`.
+        let length = unsafe { process_vm_readv(self.thread, &here, 1, &there, 1, 0) };
+        bytes[..length.max(0) as usize].into()
+    }
+
+    /// Stores the call's result where the copy could have written it itself. `value` must have no uninitialised padding.
+    pub fn write<T: ?Sized>(&self, address: u64, value: &T) -> Result<Answer> {
+        let iov_len = size_of_val(value);
+        let here = iovec { iov_base: std::ptr::from_ref(value).cast_mut().cast(), iov_len };
+        let there = iovec { iov_base: address as *mut c_void, iov_len };
+        // SAFETY: the only memory of this process that it touches is `value`, which it reads.
+        let is_written =
+            self.is_waiting() && unsafe { process_vm_writev(self.thread, &here, 1, &there, 1, 0) } == iov_len as isize;
+        is_written.then_some(Answer::Value(0)).ok_or(Errno::FAULT)
+    }
+}
