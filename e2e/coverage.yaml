@@ -89,6 +89,10 @@ promises:
           - "streams::websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed::*"
         cases: HTTP/1.1, HTTP/2, WebSockets and OAuth
       - level: real-integration
+        ways: [Process/Fork]
+        tests: ["credentials::only_secrets_are_replaced_and_no_placeholder_overwrites_a_record"]
+        cases: Disguised grants, an echo with escapes, records with a token's field names, and a short secret
+      - level: real-integration
         ways: [Pod/Restore]
         tests: [faults::an_image_that_interferes_with_the_placeholder_never_gets_a_pod_with_the_secret]
         cases: 2 hostile images

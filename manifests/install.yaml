@@ -1919,9 +1919,9 @@ spec:
                     items:
                       properties:
                         arguments:
-                          additionalProperties: true
                           description: Its arguments.
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         tool:
                           description: The tool's name.
                           maxLength: 256

@@ -39,7 +39,14 @@ pub struct StartupCall {
     pub tool: String,
     /// Its arguments.
     #[serde(default, skip_serializing_if = "Map::is_empty", deserialize_with = "germline_wire::json::object")]
+    #[schemars(transform = keep_all_fields)]
     pub arguments: Map<String, Value>,
+}
+
+/// Without this the API server empties the objects within a map.
+fn keep_all_fields(schema: &mut schemars::Schema) {
+    schema.remove("additionalProperties");
+    schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
