@@ -38,7 +38,7 @@ async fn numbers_arrive_as_they_were_written_on_every_path() -> Result<()> {
     let tool =
         json!({"name": "echo", "inputSchema": {"type": "object", "properties": {"values": {"default": values}}}});
     // The API server itself keeps only 64-bit integers and doubles.
-    let public = parse(r#"{"values":[9007199254740993,0.5,{"$serde_json::private::Number":"x"}]}"#)?;
+    let public = parse(r#"{"values":[9007199254740993,0.5,{"$serde_json::private::Number":"1"}]}"#)?;
     let startup = json!({"calls": [{"tool": "echo", "arguments": public}]});
     let more = json!({"sinks": [api.sink("")], "input": ["elicitation"], "startup": startup});
     let mut caller = space.serve("echo", verbatim(json!({"tools/list": {"tools": [tool]}}), more)).await?;
