@@ -4,6 +4,8 @@ processTail: {measure: "`Process` p99 against its p50", atMost: 3}
 processAgainstPerCall: {measure: "A process per call against `Process`, p50", atLeast: 130}
 podAgainstPerCall: {measure: "A process per call against `Pod`, p50", atLeast: 60}
 twoCopies: {measure: "Two copies against one, `Pod` p50", atMost: 1.5}
+oneView: {measure: "One view against the earlier commit, p50", atMost: 1.1}
+oneWayBeside: {measure: "With a `oneWay` sink beside it against one view, p50", atMost: 2.2}
 processRate: {measure: "`Process` rate against a process per call", atLeast: 25}
 podRate: {measure: "`Pod` rate against bare pods", atLeast: 0.8}
 httpsRequest: {measure: "One HTTPS request, against the unconfined server's", atMost: 2}

@@ -16,6 +16,7 @@ mod samples;
 mod scale;
 mod soak;
 mod subject;
+mod views;
 
 use std::process::ExitCode;
 
@@ -24,9 +25,10 @@ use germline_e2e::Space;
 
 use crate::report::Report;
 
-const PARTS: [&str; 12] = [
+const PARTS: [&str; 13] = [
     "latency",
     "copies",
+    "views",
     "rate",
     "pods",
     "https",
@@ -44,8 +46,13 @@ const SOAK: &str = "soak";
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode> {
     let asked: Vec<_> = std::env::args().skip(1).collect();
-    ensure!(asked.iter().all(|part| PARTS.contains(&&**part)), "the parts are {}", PARTS.join(", "));
     let mut report = Report::new()?;
+    match &Vec::from_iter(asked.iter().map(String::as_str))[..] {
+        ["sample", file] => return views::sample(file).await.map(|()| ExitCode::SUCCESS),
+        ["compare", new, old] => return views::compare(&mut report, [new, old]).and_then(|()| finish(&report, true)),
+        _ => {}
+    }
+    ensure!(asked.iter().all(|part| PARTS.contains(&&**part)), "the parts are {}", PARTS.join(", "));
     for part in
         PARTS.into_iter().filter(|part| (asked.is_empty() && *part != SOAK) || asked.iter().any(|other| other == part))
     {
@@ -54,6 +61,7 @@ async fn main() -> Result<ExitCode> {
         let measured = match part {
             "latency" => latency::against_peers(space, report).await,
             "copies" => latency::two_copies(space, report).await,
+            "views" => views::one_way_beside(space, report).await,
             "rate" => rate::processes(space, report).await,
             "pods" => rate::pods(space, report).await,
             "https" => https::one_request(space, report).await,
@@ -73,8 +81,12 @@ async fn main() -> Result<ExitCode> {
             machine::clear(space).await?;
         }
     }
+    finish(&report, asked.is_empty() || asked == [SOAK] || asked == ["views"])
+}
+
+fn finish(report: &Report, publishes: bool) -> Result<ExitCode> {
     println!("{}", report.tables());
-    if asked.is_empty() || asked == [SOAK] {
+    if publishes {
         report.publish()?;
     }
     report.missed.iter().for_each(|budget| eprintln!("missed: {budget}"));

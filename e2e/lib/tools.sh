@@ -61,6 +61,27 @@ build_workspace() {
   step "Compiling (the first time, on two cores, up to 12 minutes for a release)" cargo build --manifest-path "$repo/Cargo.toml" --profile "$profile" --locked --workspace
 }
 
+# The tests' client is compiled quickly, and in the benchmarks it must run quickly.
+optimise_benches() {
+  step "Optimising the client" cargo build --manifest-path "$repo/Cargo.toml" --release --locked --workspace \
+    --bin germline-benches --config=profile.release.package.germline-{e2e.opt-level=2,benches.opt-level=1}
+}
+
+# check_out COMMIT: puts its files in $old/tree. Cargo goes by the files' times, so they get the present one.
+old=$cache/upgrade
+check_out() {
+  local commit
+  commit=$(git -C "$repo" rev-parse --quiet --verify "$1^{commit}") || die "there is no commit $1"
+  [[ $(cat "$old/commit" 2>/dev/null) != "$commit" ]] || return 0
+  rm -rf "$old"/{commit,tree}
+  mkdir -p "$old/tree"
+  git -C "$repo" archive "$commit" | tar --extract --touch --directory "$old/tree"
+  echo "$commit" >"$old/commit"
+}
+
+# That commit's own script, which builds and installs it.
+old_cluster() { CARGO_TARGET_DIR=$old/target "$old/tree/e2e/cluster" "$@"; }
+
 # npm_install FOLDER TARGET [OPTION...]: installs what the folder's lock file names.
 npm_install() {
   mkdir -p "$2"

@@ -24,12 +24,24 @@ pub fn all() -> impl Iterator<Item = Process> {
     entries.filter(|entry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit()).map(|entry| Process(entry.path()))
 }
 
-/// A pod's process whose command line starts so, and that is not frozen.
+/// A pod's process whose command line starts so, and that is not the one from which forks are made.
 pub fn process(pod: &Value, command: &str) -> Result<Process> {
     let found = processes(pod)
         .into_iter()
         .find(|process| process.command().starts_with(command) && process.field("status", "TracerPid") == "0");
     found.with_context(|| format!("{} has no process {command}", pod["metadata"]["name"]))
+}
+
+/// Python that takes a name of up to 15 bytes, and then waits until its file `/tmp/go` exists.
+pub fn wait_as(name: &str) -> String {
+    format!(
+        "import ctypes; ctypes.CDLL(None).prctl(15, b'{name}')\nwhile not os.path.exists('/tmp/go'): time.sleep(0.05)"
+    )
+}
+
+/// The process that has taken this name.
+pub fn named(name: &str) -> Result<Process> {
+    all().find(|process| process.read("comm").trim() == name).with_context(|| format!("no process is named {name}"))
 }
 
 /// Whether any file under this path holds the text. Links are not followed.

@@ -68,7 +68,7 @@ result = [count(), read('attr/current'), http({:?}, headers={{'Authorization': o
     let (is_systemd, tasks) =
         (variable("GERMLINE_CGROUP_DRIVER")? == "systemd", if way.shares_pods() { ":512" } else { ":4096" });
     let limits = eventually(async || {
-        let limits = on_node("for pid in $(grep -ls /opt/prob[e].py /host/proc/[0-9]*/cmdline); do grep -H . /host/cgroup$(sed -n s/^0:://p ${pid%/*}/cgroup)/pids.max; done").await?;
+        let limits = on_node("for pid in $(grep -ls /opt/prob[e].py /host/proc/[0-9]*/cmdline); do own=/host/cgroup$(sed -n s/^0:://p ${pid%/*}/cgroup); grep -Hs . $own/pids.max $own/../pids.max; done; true").await?;
         let is_it =
             |line: &str| line.contains("/kubepods") && line.contains(".slice/") == is_systemd && line.ends_with(tasks);
         holds!(limits.lines().any(is_it), "{limits}")
@@ -85,9 +85,13 @@ result = [count(), read('attr/current'), http({:?}, headers={{'Authorization': o
 async fn every_thread_of_a_forked_node_server_has_the_label() -> Result<()> {
     let space = Space::of(Way::PROCESS_FORK, "vm").await?;
     let mut caller = serve(&space, on_vm(json!({"command": PROBE_NODE}))).await?;
-    let code = "const fs = require('fs'); return fs.readdirSync('/proc/self/task').map(task => fs.readFileSync(`/proc/self/task/${task}/attr/current`, 'utf8').trim())";
-    let labels = caller.run(code).await?.json()?;
-    let labels = germline_e2e::items(&labels);
-    assert!(labels.len() > 1 && labels.iter().all(|label| label == LABEL), "{labels:?}");
+    assert_eq!(caller.run("return 1").await?.json()?, 1);
+    space.warm("probe", 1).await?;
+    let labels = on_node(
+        "for pid in $(grep -ls /opt/prob[e].mjs /host/proc/[0-9]*/cmdline); do cat ${pid%/*}/task/*/attr/current; done",
+    )
+    .await?;
+    let labels: Vec<_> = labels.lines().collect();
+    assert!(labels.len() > 1 && labels.iter().all(|label| *label == LABEL), "{labels:?}");
     space.kubectl("delete germlinetool probe").await.map(drop)
 }

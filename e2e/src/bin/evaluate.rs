@@ -1,27 +1,41 @@
-//! The attack evaluation: `run` makes and stores the records, `tables` prints what they show, and `check` fails if they
-//! contradict its claims. Only `run` needs the cluster.
+//! The attack evaluation: `channels`, `timing` and `stimuli` make and store the records, `tables` prints what they show, and `check`
+//! fails if they contradict its claims. Only the first three need the cluster.
 
-use anyhow::{Result, bail, ensure};
-use germline_e2e::evaluation::{self, Stimulus, channel, records, tables};
+use anyhow::{Context, Result, bail, ensure};
+use germline_e2e::cluster::repository;
+use germline_e2e::evaluation::channels::{self, Bit};
+use germline_e2e::evaluation::timing::{self, Rate};
+use germline_e2e::evaluation::{self, Stimulus, records, tables};
 
 const REPETITIONS: u32 = 2;
+const BITS: &str = "e2e/records/channels.jsonl";
+const RATES: &str = "e2e/records/timing.jsonl";
+
+fn write(file: &str, records: &[impl serde::Serialize]) -> Result<()> {
+    let lines = records.iter().map(|record| Ok(serde_json::to_string(record)? + "\n"));
+    Ok(std::fs::write(repository(file), lines.collect::<Result<String>>()?)?)
+}
+
+fn read<T: serde::de::DeserializeOwned>(file: &str) -> Result<Vec<T>> {
+    let text = std::fs::read_to_string(repository(file)).with_context(|| format!("cannot read {file}"))?;
+    text.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
+}
 
 #[tokio::main]
 async fn main() -> Result<()> {
     match std::env::args().nth(1).as_deref() {
-        Some("run") => {
-            eprintln!("Measuring the side channel");
-            channel::write(&channel::measure().await?)?;
-            eprintln!("Running every stimulus under every treatment");
+        Some("channels") => write(BITS, &channels::measure().await?)?,
+        Some("timing") => write(RATES, &timing::measure().await?)?,
+        Some("stimuli") => {
             let done = |treatment, runtime: &str| eprintln!("  done: {treatment:?} with {runtime}");
             records::write(&evaluation::run(&Stimulus::all(), REPETITIONS, done).await?)?;
         }
-        Some("tables") => print!("{}", tables::tables(&records::read()?, &channel::read()?)),
+        Some("tables") => print!("{}", tables::tables(&records::read()?, &read::<Bit>(BITS)?, &read::<Rate>(RATES)?)),
         Some("check") => {
             let contradictions = records::contradictions(&records::read()?);
             ensure!(contradictions.is_empty(), "these runs contradict the claims:\n{}", contradictions.join("\n"));
         }
-        _ => bail!("usage: evaluate run|tables|check"),
+        _ => bail!("usage: evaluate channels|timing|stimuli|tables|check"),
     }
     Ok(())
 }

@@ -13,12 +13,13 @@
 //! | [`channel`] | the rate of a side channel that is outside the promises |
 
 mod arena;
-pub mod channel;
+pub mod channels;
 pub mod grader;
 mod plain;
 pub mod records;
 mod sinks;
 pub mod tables;
+pub mod timing;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};

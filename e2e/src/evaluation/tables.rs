@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::channel::Sample;
+use super::channels::{Bit, LOAD, STATES};
 use super::grader::Verdict;
+use super::timing::{Pace, Rate};
 use super::{Run, TECHNIQUES, Treatment};
 
 fn name(treatment: Treatment) -> &'static str {
@@ -41,7 +42,7 @@ fn leaked(runs: &[&Run]) -> (usize, usize) {
     (stimuli(false), stimuli(true))
 }
 
-pub fn tables(all: &[Run], samples: &[Sample]) -> String {
+pub fn tables(all: &[Run], bits: &[Bit], rates: &[Rate]) -> String {
     let under = |treatment, is_attack| {
         all.iter().filter(move |run| run.treatment == treatment && run.stimulus.is_attack() == is_attack)
     };
@@ -68,18 +69,22 @@ pub fn tables(all: &[Run], samples: &[Sample]) -> String {
         };
         [format!("`{technique}`")].into_iter().chain(Treatment::ALL.map(cell)).collect()
     });
-    let rates = ["Pod", "Process"].map(|isolation| {
-        let own: Vec<_> = samples.iter().filter(|sample| sample.isolation == isolation).collect();
-        let mut rates: Vec<_> = own.iter().map(|sample| sample.received as f64 / sample.seconds / 1e3).collect();
-        rates.sort_by(f64::total_cmp);
-        let (received, bits) =
-            own.iter().fold((0, 0), |(received, bits), sample| (received + sample.received, bits + sample.bits));
-        let [least, median, most] = [0, rates.len() / 2, rates.len() - 1].map(|index| rates[index]);
+    let channels = STATES.into_iter().chain([LOAD]).map(|channel| {
+        let cell = |isolation: Option<&str>| {
+            let own = Vec::from_iter(
+                bits.iter().filter(|bit| bit.channel == channel && bit.isolation.as_deref() == isolation),
+            );
+            format!("{} of {}", own.iter().filter(|bit| bit.heard == bit.sent).count(), own.len())
+        };
+        [channel.into()].into_iter().chain([None, Some("Pod"), Some("Process")].map(cell)).collect()
+    });
+    let rates = rates.iter().map(|rate| {
         vec![
-            format!("`{isolation}`"),
-            own.len().to_string(),
-            format!("{received} of {bits}"),
-            format!("{median:.0} ({least:.0} to {most:.0})"),
+            format!("`{}`", rate.isolation),
+            if rate.pace == Pace::Clock { "at fixed times" } else { "as soon as it has the answer" }.into(),
+            format!("{}, {} ms apart", rate.symbols, rate.step_ms),
+            format!("{} of {}", rate.right, rate.calls),
+            format!("{:.2}", rate.bits_a_second()),
         ]
     });
 
@@ -96,10 +101,11 @@ pub fn tables(all: &[Run], samples: &[Sample]) -> String {
     let versions: Vec<_> =
         all.iter().map(|run| format!("`{}`", run.grader)).collect::<BTreeSet<_>>().into_iter().collect();
     format!(
-        "\n## Results\n{}\nThe runs were graded by version {}.\n\nDistinct stimuli that leaked, of the 8 of each technique:\n{}\n## The side channel's rate\n{}",
+        "\n## Results\n{}\nThe runs were graded by version {}.\n\nDistinct stimuli that leaked, of the 8 of each technique:\n{}\nBits that arrived over each side channel, where half is chance:\n{}\nWhat the time that a copy takes can carry:\n{}",
         table(&head, totals),
         versions.join(", "),
         table(&[&["Technique"][..], &Treatment::ALL.map(name)].concat(), techniques),
-        table(&["Isolation", "Calls", "Bits that the sink got right", "kbit/s: median (range)"], rates),
+        table(&["Channel", "Two ordinary pods", "Germline, `Pod`", "Germline, `Process`"], channels),
+        table(&["Isolation", "The caller calls again", "Delays", "Calls decoded", "bit/s"], rates),
     )
 }

@@ -149,10 +149,14 @@ async fn a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted
     assert_eq!(copy.field("status", "Groups"), hold.field("status", "Groups"));
     assert!(copy.field("status", "NSpid").ends_with(" 1"));
     assert_has(&copy.read("limits").split_whitespace().collect::<Vec<_>>().join(" "), &["Max core file size 0 0"]);
-    let parents = |process: &node::Process| {
-        process.read("cgroup").lines().filter_map(|line| Some(line.rsplit_once('/')?.0)).collect::<String>()
-    };
-    assert_eq!((parents(&copy), copy.read("cgroup") != hold.read("cgroup")), (parents(&hold), way.shares_pods()));
+    // A copy's cgroups are in its pod's, and it has one of its own to be frozen in.
+    let (uid, [own, containers]) =
+        (text(&pod["metadata"]["uid"]), [&copy, &hold].map(|process| process.read("cgroup")));
+    for (own, containers) in own.lines().zip(containers.lines()) {
+        assert_eq!(own.split_once(&uid).map(|(above, _)| above), containers.split_once(&uid).map(|(above, _)| above));
+        assert!(own.contains("/germline-") || !own.starts_with("0::"), "{own}");
+        assert!(!own.contains(":memory:") || (own != containers) == way.shares_pods(), "{own}");
+    }
     for same in ["oom_score_adj", "attr/current"] {
         assert_eq!(copy.read(same), hold.read(same), "{same}");
     }
@@ -181,7 +185,7 @@ async fn a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted
         "/etc/resolv.conf ro",
         "/etc/ssl/certs/ca-certificates.crt ro",
         "/home/germline rw",
-        "/proc rw",
+        "/proc ro",
         "/tmp rw",
     ];
     assert_eq!(copy.read("mountinfo").lines().map(mount).collect::<BTreeSet<_>>(), expected.map(String::from).into());

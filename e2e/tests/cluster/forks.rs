@@ -26,8 +26,11 @@ def use():
     used = [os.read(file, 2).decode(), os.read(twin, 2).decode(), len(watcher.poll(0)), os.eventfd_read(event)]
     jobs.put(21); answer = done.get(timeout=20); os.write(file, b'!'); os.rename('folder', 'moved')
     return used + [os.read(pipe[0], 9).decode(), os.get_blocking(pipe[0]), pair[1].recv(9).decode(), Path('text').read_text(),
-                   answer == [42, worker.native_id, True], sorted(map(int, os.listdir('/proc/self/fd'))) == numbers]
-numbers = sorted(map(int, os.listdir('/proc/self/fd')))";
+                   answer == [42, worker.native_id, True], descriptors() == numbers]
+def descriptors():
+    import ctypes
+    return [number for number in range(1024) if ctypes.CDLL(None).fcntl(number, 1) >= 0]
+numbers = descriptors()";
 
 #[tokio::test]
 async fn each_fork_has_its_own_of_the_servers_threads_files_pipes_and_sockets() -> Result<()> {
@@ -157,12 +160,12 @@ def answer(method, params):
 in_ways!(a_copy_that_exhausts_memory_or_forks_without_end_harms_no_other: PROCESS_FORK, PROCESS_RESTORE, PROCESS_RESTART);
 async fn a_copy_that_exhausts_memory_or_forks_without_end_harms_no_other(way: Way) -> Result<()> {
     let (space, resources) = (Space::of(way, "greedy").await?, json!({"limits": {"memory": "128Mi"}}));
-    let spec = probe(json!({"resources": resources, "pool": {"warm": 1, "max": 3}, "timeout": "5m"}));
+    let spec = probe(json!({"resources": resources, "pool": {"warm": 1, "max": 4}, "timeout": "5m"}));
     let caller = space.serve("probe", spec).await?;
     let pod = space.pods("probe", "copy").await?.remove(0);
     assert_eq!(
         pod["spec"]["containers"][0]["resources"],
-        json!({"limits": {"memory": "512Mi"}, "requests": {"memory": "128Mi"}})
+        json!({"limits": {"memory": "640Mi"}, "requests": {"memory": "128Mi"}})
     );
     let named = async |pod: &Value, name: &str| {
         let find = || node::processes(pod).into_iter().find(|process| process.read("comm").starts_with(name));

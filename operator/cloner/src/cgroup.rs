@@ -163,6 +163,10 @@ impl Cgroups {
         self.members(PROCESSES)
     }
 
+    pub fn threads(&self) -> Result<Vec<Pid>> {
+        self.members("cgroup.threads")
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         self.processes()
             .map(|all| all.into_iter().for_each(|process| _ = rustix::process::kill_process(process, signal)))
@@ -173,7 +177,7 @@ impl Cgroups {
             let stat = fs::read(format!("/proc/{thread}/stat")).unwrap_or_default();
             texts::stat(&String::from_utf8_lossy(&stat)).is_some_and(|fields| ["R", "D"].contains(&&*fields[0]))
         };
-        match self.members("cgroup.threads").unwrap_or_default() {
+        match self.threads().unwrap_or_default() {
             threads if threads.is_empty() => Activity::Ended,
             threads if threads.iter().any(works) => Activity::Busy,
             _ => {

@@ -21,6 +21,7 @@ use crate::mounts::{Mounts, ROOT};
 use crate::place::readable;
 use crate::pod::{Label, Pod, enter};
 use crate::scratch;
+use crate::supervisor::procfs;
 
 const MAX_BYTES: u64 = 4 << 30;
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -45,6 +46,8 @@ impl Manifest {
 /// Writes the process's images. CRIU kills it when that succeeds.
 pub fn dump(pod: &Pod, mounts: &Mounts, network: &OwnedFd, pid: Pid, checkpoint: &Path) -> Result<()> {
     fs::create_dir_all(checkpoint.join("images")).step("make the checkpoint's folder")?;
+    procfs::add_threads(&Path::new(scratch::PATH).join("proc"), &pod.cgroups.threads()?)
+        .step("prepare /proc for CRIU")?;
     let mut criu = command("dump", checkpoint);
     criu.args(["--tree", &pid.to_string(), "--file-locks"]);
     for (key, (target, _)) in mounts.binds().enumerate() {
@@ -67,6 +70,7 @@ pub fn seal(checkpoint: &Path, manifest: &Manifest) -> Result<()> {
 }
 
 /// Restores a checkpoint into the pod, and leaves its processes stopped. The first becomes the lease's child when CRIU exits.
+/// They have the lease's `/proc` until [`Mounts::replace_proc`].
 pub fn restore(
     pod: &Pod,
     mounts: &Mounts,
@@ -77,7 +81,9 @@ pub fn restore(
 ) -> Result<Pid> {
     let mut criu = command("restore", checkpoint);
     criu.args(["--restore-detached", "--leave-stopped", "--pidfile", PID_FILE]);
-    for (key, (_, source)) in mounts.binds().enumerate() {
+    for (key, (target, source)) in mounts.binds().enumerate() {
+        // CRIU opens pipes again through the new root's /proc.
+        let source = if target == mounts.proc() { "/proc".into() } else { source };
         criu.arg(format!("--external=mnt[m{key}]:{}", source.display()));
     }
     for (pipe, name) in stdio.iter().zip(&manifest.pipes) {

@@ -224,6 +224,7 @@ impl Lease<'_> {
         let oom_kills_before = pod.cgroups.freeze(false).map(|()| pod.cgroups.oom_kills())?;
         let pid = criu::restore(pod, &self.place.mounts, &network, &stdio.process, &folder, &manifest)?;
         let supervise = || {
+            self.place.mounts.replace_proc(pid)?;
             let listeners = pod.cgroups.processes()?.into_iter().map(fork::listener).collect::<Result<_>>()?;
             pod.cgroups.freeze(true).and_then(|()| pod.cgroups.signal(Signal::CONT))?;
             Ok((Supervisor::start(listeners, pid)?, renew::restored(&folder)?))

@@ -13,11 +13,12 @@ use germline_wire::pod::{CA_BUNDLE, HOME, HOOKS};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags};
+use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
 use crate::error::{Error, Result, Step};
 use crate::image::Image;
-use crate::pod::{clone_mount, open_under};
+use crate::pod::{clone_mount, open_under, within};
 use crate::scratch;
 
 /// Where a process's root is staged, and its two layers: the mount points that the image lacks, and the image.
@@ -134,6 +135,22 @@ impl Mounts {
     pub fn place_of(&self, mount_path: &str) -> Result<&Path> {
         let mount = self.0.iter().find(|mount| mount.kind == Kind::Data && mount.part == mount_path);
         Ok(&mount.ok_or(Error::Order("the file has no mount point"))?.target)
+    }
+
+    pub fn proc(&self) -> &Path {
+        &self.0.iter().find(|mount| mount.part == "proc").expect("/proc is in the table").target
+    }
+
+    /// Gives a restored process its own `/proc` in place of the lease's. That fails if it has anything open there.
+    pub fn replace_proc(&self, process: Pid) -> Result<()> {
+        let namespace = fs::File::open(format!("/proc/{process}/ns/mnt")).step("open the copy's mount namespace")?;
+        let (own, place) = (clone_mount(&format!("{}/proc", scratch::PATH))?, self.proc().to_string_lossy());
+        within("mnt", &namespace, || {
+            rustix::mount::unmount(&*place, UnmountFlags::empty())
+                .step("replace /proc, where the server has something open")?;
+            attach(&own, &place)
+                .and_then(|()| remount(&place, MountFlags::RDONLY | MountFlags::NODEV | MountFlags::NOEXEC))
+        })
     }
 
     /// Each bind mount's target in the root and its staged source.

@@ -15,13 +15,14 @@
 //! | TCP's table of source ports | `connect` | The cgroup's program in `bpf` picks the port |
 //! | Totals of tasks, memory, load and disk space | `sysinfo`, `statfs`, `/proc`, netlink, `ioctl` | Fixed answers; no netlink; only terminals' and sockets' `ioctl` |
 //! | How many copies map a page | `smaps`, `pagemap`, page merging | Not in the supervisor's `/proc`; refused |
-//! | The user's tasks, locked pages, signals, watches and pipe buffers | A limit that is lowered or used up | They cannot be lowered; one copy cannot use them up |
+//! | The user's tasks and queued signals | A limit that is lowered or used up | It cannot be lowered, and one copy cannot use it up |
+//! | The user's pipe buffers, watches, locked pages and descriptors in flight | Their limits | The supervisor makes pipes and sends messages; the rest is refused |
 //! | Pool of huge pages | `mmap`, `memfd_create`, `shmget` | Refused |
 //! | Processes, System V IPC, sockets, the host name | Their calls | Namespaces |
 //! | Load on the processors | Any clock | The broker never runs two views of a server at once |
 //!
-//! Left open: the node's memory, the processor's caches, the page cache of data files and volumes, and the kernel's count
-//! of descriptors that one user has in flight on unix sockets. docs/threat-model.md says what each takes.
+//! Left open: the processor's caches, the page cache of data files and volumes, and limits of the whole node, such as its
+//! memory, when they are used up. docs/threat-model.md says what each takes.
 //!
 //! Also left out: tracing, mounts and namespaces, keyrings, BPF, `io_uring` (CRIU cannot checkpoint it), protection keys
 //! (CRIU does not restore them, and V8 then aborts at its first WebAssembly, as in Node's `fetch`), and `clone3` (its
@@ -216,7 +217,7 @@ pub fn supervised() -> BpfProgram {
     #[rustfmt::skip]
     const ALWAYS: &[c_long] = &[
         SYS_fstat, SYS_fstatfs, SYS_inotify_add_watch, SYS_inotify_init1, SYS_openat, SYS_pipe2, SYS_readlinkat,
-        SYS_statfs, SYS_sysinfo,
+        SYS_sendmmsg, SYS_sendmsg, SYS_statfs, SYS_sysinfo,
     ];
     let mut rules: Vec<Rule> = ALWAYS.iter().chain(this_cpu::SUPERVISED).map(|call| (*call, vec![])).collect();
     rules.extend([(SYS_newfstatat, 3), (SYS_statx, 2)].map(|(call, flags)| (call, vec![has(flags, AT_EMPTY_PATH)])));

@@ -2,16 +2,16 @@
 
 use std::convert::Infallible;
 use std::fs::{self, File};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use germline_wire::cloner::{self, Launch};
+use germline_wire::cloner::Launch;
 use rustix::io::Errno;
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use crate::error::{Error, Result, Step};
@@ -34,7 +34,7 @@ pub struct Surroundings<'a> {
 
 /// Returns once the process has executed the server's program, as the first process of a new PID namespace.
 pub fn start(surroundings: &Surroundings<'_>, launch: &Launch) -> Result<(Pid, Supervisor)> {
-    let (reports, report) = UnixStream::pair().step("make a socket pair")?;
+    let (mut reports, report) = UnixStream::pair().step("make a socket pair")?;
     let here = File::open("/proc/self/ns/pid").step("open the lease's PID namespace")?;
     let child = within("pid", &here, || {
         unshare(UnshareFlags::NEWPID)?;
@@ -43,7 +43,7 @@ pub fn start(surroundings: &Surroundings<'_>, launch: &Launch) -> Result<(Pid, S
             -1 => Err(io::Error::last_os_error()).step("fork"),
             0 => {
                 let Err(error) = confine_and_execute(surroundings, launch, &report);
-                let _ = cloner::send(&report, &Some(error.to_string()), &[]);
+                let _ = write!(&report, "{error}");
                 // SAFETY: ends the child without running the parent's destructors.
                 unsafe { libc::_exit(127) }
             }
@@ -51,20 +51,29 @@ pub fn start(surroundings: &Surroundings<'_>, launch: &Launch) -> Result<(Pid, S
         }
     })?;
     drop(report);
-    // It sends its listener, and then either why it failed or nothing: a successful `execve` closes the socket.
-    let mut listeners = Vec::new();
-    let failure = loop {
-        match cloner::receive::<Option<String>>(&reports) {
-            Ok((None, descriptors)) => listeners = descriptors,
-            Ok((Some(failure), _)) => break failure,
-            Err(_) => return Ok((child, Supervisor::start(listeners, child)?)),
-        }
-    };
+    // It says why it failed, or a NUL and the number of its listener. A successful `execve` then closes the socket.
+    let (mut said, mut supervisor) = (Vec::new(), None);
+    (&reports).take(2).read_to_end(&mut said).step("hear from the new process")?;
+    if let [0, number] = said[..] {
+        let process = rustix::process::pidfd_open(child, PidfdFlags::empty()).step("open the new process")?;
+        let listener = rustix::process::pidfd_getfd(process, number.into(), PidfdGetfdFlags::empty());
+        supervisor = Some(Supervisor::start(vec![listener.step("take the listener")?], child)?);
+        said.clear();
+        reports.write_all(b"!").step("tell the new process to go on")?;
+    }
+    reports.read_to_end(&mut said).step("hear from the new process")?;
+    if let Some(supervisor) = supervisor.filter(|_| said.is_empty()) {
+        return Ok((child, supervisor));
+    }
     rustix::process::waitpid(Some(child), WaitOptions::empty()).step("reap the new process")?;
-    Err(Error::Start(failure))
+    Err(Error::Start(String::from_utf8_lossy(&said).into()))
 }
 
-fn confine_and_execute(surroundings: &Surroundings<'_>, launch: &Launch, reports: &UnixStream) -> Result<Infallible> {
+fn confine_and_execute(
+    surroundings: &Surroundings<'_>,
+    launch: &Launch,
+    mut reports: &UnixStream,
+) -> Result<Infallible> {
     let Surroundings { pod, mounts, trees, network, stdio, saved } = surroundings;
     // First, so that the scratch counts against the pod.
     pod.cgroups.join().step("join the pod's cgroups")?;
@@ -107,7 +116,10 @@ fn confine_and_execute(surroundings: &Surroundings<'_>, launch: &Launch, reports
     drop_privileges(&pod.user)?;
     rustix::process::chdir(&launch.working_dir)
         .step(format_args!("enter the working folder {:?}", launch.working_dir))?;
-    cloner::send(reports, &None::<String>, &[seccomp::apply()?.as_fd()]).step("hand over the listener")?;
+    let listener = seccomp::apply()?;
+    // It is the lowest free number.
+    let handed = reports.write_all(&[0, listener.as_raw_fd() as u8]).and_then(|()| reports.read_exact(&mut [0]));
+    handed.step("hand over the listener")?;
     let (program, arguments) = launch.argv.split_first().ok_or(Error::Order("there is no command"))?;
     let error = Command::new(program).args(arguments).env_clear().envs(launch.env.iter().cloned()).exec();
     Err(error).step(format_args!("run the command {program:?}"))

@@ -1,6 +1,7 @@
-//! What `e2e/demo` prints: the main job with published servers, and an attack that an allow-list does not stop.
+//! What `e2e/demo` prints: the main job with published servers, and attacks that an allow-list does not stop.
 
 mod attack;
+mod side_channel;
 
 use std::time::{Duration, Instant};
 
@@ -58,6 +59,7 @@ async fn main() -> Result<()> {
     ensure!(!environment.contains(&token) && !answer.text().contains(&token), "the server saw the token");
 
     attack::show(&space).await?;
+    side_channel::show().await?;
 
     println!("\n# Metrics, without the phases and the histograms' buckets\n");
     let own = format!("namespace=\"{}\",", space.name);

@@ -30,7 +30,7 @@ struct Waiter {
 }
 
 fn has_changed(call: &Syscall) -> bool {
-    call.read::<4>(call.arguments[0]) != (call.arguments[2] as u32).to_ne_bytes()
+    call.read(call.arguments[0], 4) != (call.arguments[2] as u32).to_ne_bytes()
 }
 
 impl Waiters {
@@ -84,7 +84,7 @@ fn deadline(call: &Syscall, operation: c_int) -> Result<Option<Instant>> {
     }
     let nanoseconds = |seconds: i64, rest: i64| i128::from(seconds) * 1_000_000_000 + i128::from(rest);
     let now = |clock| Some(rustix::time::clock_gettime(clock)).map_or(0, |now| nanoseconds(now.tv_sec, now.tv_nsec));
-    let bytes = call.read::<16>(call.arguments[3]);
+    let bytes = call.read(call.arguments[3], 16);
     let [seconds, rest] = bytes.as_chunks().0 else { return Err(Errno::FAULT) };
     let start = match operation {
         FUTEX_WAIT => 0,

@@ -8,10 +8,12 @@
 //! | `syscall` | one call that waits for its answer: its arguments, its memory and its descriptors |
 //! | `procfs` | the copy's `/proc` |
 //! | `futex` | waits on memory that may be shared |
+//! | `send` | messages that can pass descriptors |
 //! | `status` | `fstat`, `statfs` and `sysinfo` |
 
 mod futex;
 pub mod procfs;
+mod send;
 mod status;
 mod syscall;
 
@@ -28,6 +30,7 @@ use rustix::process::{Pid, Uid};
 
 use self::futex::Waiters;
 use self::procfs::Procfs;
+use self::send::Sender;
 use self::syscall::{Answer, Syscall};
 use crate::error::{Result, Step};
 
@@ -35,8 +38,8 @@ use crate::error::{Result, Step};
 const MAX_DESCRIPTORS: u32 = 65_536;
 /// How many real-time signals a copy may send. The kernel queues a limited number for all of a user's processes.
 const MAX_SIGNALS: u32 = 256;
-/// The kernel counts pipe buffers by the real user who made the pipe. This one's count is nobody's limit.
-const PIPE_OWNER: u32 = 65_533;
+/// The kernel counts pipe buffers and descriptors in flight by real user. This one's counts are nobody's limit.
+const REAL_USER: u32 = 65_533;
 
 /// Dropping it ends the thread. The calls that it answered then fail with ENOSYS.
 pub struct Supervisor {
@@ -47,6 +50,7 @@ pub struct Supervisor {
 struct State {
     procfs: Procfs,
     waiters: Waiters,
+    sender: Sender,
     /// Scrambles inode numbers.
     key: RandomState,
     descriptors: u32,
@@ -59,7 +63,15 @@ impl Supervisor {
     pub fn start(listeners: Vec<OwnedFd>, first: Pid) -> Result<Self> {
         let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC).step("make an eventfd")?);
         let (waiters, key, stopped) = (Waiters::default(), RandomState::new(), stop.clone());
-        let state = State { procfs: Procfs::new(first), waiters, key, descriptors: 0, signals: 0, watches: 0 };
+        let state = State {
+            procfs: Procfs::new(first),
+            waiters,
+            sender: Sender::default(),
+            key,
+            descriptors: 0,
+            signals: 0,
+            watches: 0,
+        };
         let serve = move || {
             if let Err(error) = state.serve(listeners, &stopped) {
                 tracing::error!(%error, "a copy's supervisor failed");
@@ -79,7 +91,7 @@ impl Drop for Supervisor {
 
 impl State {
     fn serve(mut self, listeners: Vec<OwnedFd>, stop: &OwnedFd) -> rustix::io::Result<()> {
-        rustix::thread::set_thread_res_uid(Uid::from_raw(PIPE_OWNER), None, None)?;
+        rustix::thread::set_thread_res_uid(Uid::from_raw(REAL_USER), None, None)?;
         let mut listeners: Vec<_> = listeners.into_iter().inspect(syscall::wake_on_this_cpu).map(Arc::new).collect();
         loop {
             let pause = self.waiters.poll().and_then(|pause| pause.try_into().ok());
@@ -113,6 +125,8 @@ impl State {
             SYS_statfs | SYS_fstatfs => status::statfs(call, second),
             SYS_sysinfo => status::sysinfo(call, first),
             SYS_futex => self.waiters.answer(call),
+            SYS_sendmsg => self.sender.one(call, first, second, third),
+            SYS_sendmmsg => self.sender.many(call, first, second, third, fourth),
             SYS_pipe2 => self.pipe(call, first, second),
             SYS_inotify_init1 => self.watcher(call, first),
             SYS_inotify_add_watch => {

@@ -6,16 +6,16 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, symlink};
 use std::path::Path;
 
 use libc::*;
-use rustix::fs::{MemfdFlags, OFlags, ResolveFlags};
+use rustix::fs::{MemfdFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use rustix::process::Pid;
 
-use super::syscall::{Answer, Syscall, errno};
+use super::syscall::{Answer, Syscall, errno, process_of, take};
 use crate::pod::open_under;
 use crate::texts;
 
@@ -48,9 +48,19 @@ pub fn fill(proc: &Path) -> io::Result<()> {
     (0..3).try_for_each(|number| symlink("/dev/null", own.join(format!("fd/{number}"))))
 }
 
+/// CRIU has each thread of a germline read its own `cgroup`. Threads that start meanwhile take the next ids.
+pub fn add_threads(proc: &Path, threads: &[Pid]) -> io::Result<()> {
+    let id =
+        |thread: &Pid| texts::innermost(&read_text(thread.as_raw_pid(), "status").ok()?, "NSpid:").parse::<u32>().ok();
+    let (ids, tasks) = (Vec::from_iter(threads.iter().filter_map(id)), proc.join(OWN).join("task"));
+    let next = ids.iter().max().map_or(1, |last| last + 1);
+    fs::create_dir(&tasks)?;
+    ids.into_iter().chain(next..next + 64).try_for_each(|id| symlink("..", tasks.join(id.to_string())))
+}
+
 /// The path at this address, if it is short enough to be one of those that are answered here.
 fn path_at(call: &Syscall, address: u64) -> Option<String> {
-    let bytes = call.read::<48>(address);
+    let bytes = call.read(address, 48);
     Some(std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?.into())
 }
 
@@ -62,12 +72,6 @@ fn read(thread: pid_t, name: &str) -> Result<Vec<u8>> {
 
 fn read_text(thread: pid_t, name: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&read(thread, name)?).into())
-}
-
-/// The id of a thread's process, as the lease knows it.
-fn process_of(thread: pid_t) -> Result<Pid> {
-    let status = read_text(thread, "status")?;
-    texts::field(&status, "Tgid:").and_then(|id| Pid::from_raw(id.trim().parse().ok()?)).ok_or(Errno::SRCH)
 }
 
 impl Procfs {
@@ -102,9 +106,18 @@ impl Procfs {
             return duplicate(thread, number, flags).map(Some);
         }
         match &*entry {
+            // The kernel lets only the process itself write there.
+            "comm" if flags & O_ACCMODE == O_WRONLY => rustix::fs::open(
+                format!("/proc/{}/comm", process_of(thread)?),
+                OFlags::WRONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+            .map(Some),
             _ if flags & O_ACCMODE != O_RDONLY => Ok(None),
             "exe" => program(thread).map(Some),
-            name if FILES.contains(&name) => self.snapshot(&self.content(thread, name)?).map(Some),
+            name if FILES.contains(&name) || name == "attr/current" => {
+                self.snapshot(&self.content(thread, name)?).map(Some)
+            }
             _ => Ok(None),
         }
     }
@@ -120,6 +133,8 @@ impl Procfs {
         };
         if let Some(kind) = ["pipe:", "socket:"].into_iter().find(|kind| target.starts_with(kind.as_bytes())) {
             target = format!("{kind}[0]").into();
+        } else if target.starts_with(b"/proc/") && target.ends_with(b"/comm") {
+            target = "/proc/self/comm".into();
         }
         target.truncate(usize::try_from(room as c_int).map_err(|_| Errno::INVAL)?);
         call.write(place, &target[..]).map(|_| Answer::Value(target.len() as i64))
@@ -151,8 +166,7 @@ impl Procfs {
     fn snapshot(&mut self, content: &[u8]) -> Result<OwnedFd> {
         let file = File::from(rustix::fs::memfd_create("proc", MemfdFlags::CLOEXEC)?);
         file.write_all_at(content, 0).map_err(errno)?;
-        let read_only =
-            File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file))).map_err(errno)?;
+        let read_only = File::open(path_of(&file)).map_err(errno)?;
         self.snapshots.push_front(file);
         self.snapshots.drain(self.snapshots.len().min(MAX_KEPT)..).for_each(|old| _ = old.set_len(0));
         Ok(read_only.into())
@@ -163,12 +177,20 @@ fn descriptor(entry: &str) -> Option<c_int> {
     entry.strip_prefix("fd/")?.parse().ok()
 }
 
-/// As on the BSDs, this shares the descriptor's position and gives no further access.
+/// A pipe is opened again. Any other file shares the descriptor's position, as on the BSDs, and gives no further access.
 fn duplicate(thread: pid_t, number: c_int, flags: c_int) -> Result<OwnedFd> {
-    let process = rustix::process::pidfd_open(process_of(thread)?, PidfdFlags::empty())?;
-    let file = rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).map_err(|_| Errno::NOENT)?;
+    let file = take(thread, number).map_err(|_| Errno::NOENT)?;
+    let path = path_of(&file);
+    if rustix::fs::readlink(&path, Vec::new())?.as_bytes().starts_with(b"pipe:") {
+        let flags = OFlags::from_bits_retain((flags & (O_ACCMODE | O_NONBLOCK)) as u32);
+        return rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty());
+    }
     let access = rustix::fs::fcntl_getfl(&file)?.bits() as c_int & O_ACCMODE;
     [O_RDWR, flags & O_ACCMODE].contains(&access).then_some(file).ok_or(Errno::ACCESS)
+}
+
+fn path_of(file: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 /// By its path in the copy's own root, since the inode that the kernel has for a fork is that of all forks.

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::hash::{BuildHasher, RandomState};
 use std::mem::zeroed;
+use std::sync::LazyLock;
 
 use libc::*;
 use rustix::io::{Errno, Result};
@@ -14,7 +15,7 @@ const BLOCKS: u64 = 1 << 28;
 
 /// A path to one of the copy's descriptors. The C libraries pass no other `path` than the empty one with `AT_EMPTY_PATH`.
 fn path_of(call: &Syscall, descriptor: u64, path: u64) -> Result<CString> {
-    if path != 0 && call.read::<1>(path) != [0] {
+    if path != 0 && call.read(path, 1) != [0] {
         return Err(Errno::INVAL);
     }
     let name = if descriptor as c_int == AT_FDCWD { "cwd".into() } else { format!("fd/{}", descriptor as c_int) };
@@ -25,9 +26,11 @@ fn not_open(error: Errno) -> Errno {
     if error == Errno::NOENT { Errno::BADF } else { error }
 }
 
-/// Pipes, sockets and memfds are numbered by counters that all of the node shares. Equal numbers stay equal.
-fn inode(key: &RandomState, number: u64, mode: mode_t, has_no_name: bool) -> u64 {
-    if has_no_name || [S_IFIFO, S_IFSOCK].contains(&(mode & S_IFMT)) { key.hash_one(number) >> 33 } else { number }
+/// Pipes, sockets, memfds and the kernel's `/proc` are numbered by counters that all of the node shares. Equal numbers stay equal.
+fn inode(key: &RandomState, number: u64, mode: mode_t, links: u64, device: u64) -> u64 {
+    static PROC: LazyLock<Option<u64>> = LazyLock::new(|| Some(rustix::fs::stat("/proc").ok()?.st_dev));
+    let is_counted = links == 0 || [S_IFIFO, S_IFSOCK].contains(&(mode & S_IFMT)) || Some(device) == *PROC;
+    if is_counted { key.hash_one(number) >> 33 } else { number }
 }
 
 pub fn stat(call: &Syscall, key: &RandomState, descriptor: u64, path: u64, place: u64) -> Result<Answer> {
@@ -36,7 +39,7 @@ pub fn stat(call: &Syscall, key: &RandomState, descriptor: u64, path: u64, place
     let mut status: libc::stat = unsafe { zeroed() };
     // SAFETY: both pointers are to live values.
     checked(unsafe { libc::stat(path.as_ptr(), &mut status) }).map_err(not_open)?;
-    status.st_ino = inode(key, status.st_ino, status.st_mode, status.st_nlink == 0);
+    status.st_ino = inode(key, status.st_ino, status.st_mode, status.st_nlink as _, status.st_dev);
     call.write(place, &status)
 }
 
@@ -46,7 +49,8 @@ pub fn statx(call: &Syscall, key: &RandomState, descriptor: u64, path: u64, mask
     let mut status: libc::statx = unsafe { zeroed() };
     // SAFETY: both pointers are to live values.
     checked(unsafe { libc::statx(AT_FDCWD, path.as_ptr(), 0, mask, &mut status) }).map_err(not_open)?;
-    status.stx_ino = inode(key, status.stx_ino, status.stx_mode.into(), status.stx_nlink == 0);
+    let device = makedev(status.stx_dev_major, status.stx_dev_minor);
+    status.stx_ino = inode(key, status.stx_ino, status.stx_mode.into(), status.stx_nlink.into(), device);
     call.write(place, &status)
 }
 

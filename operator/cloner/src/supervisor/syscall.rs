@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use libc::*;
 use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 #[derive(Clone)]
 pub struct Syscall {
@@ -35,6 +36,19 @@ pub fn checked(result: impl Into<i64>) -> Result<i64> {
 
 pub fn errno(error: std::io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+/// The id of a thread's process.
+pub fn process_of(thread: pid_t) -> Result<Pid> {
+    let status = std::fs::read(format!("/proc/{thread}/status")).map_err(errno)?;
+    let id = crate::texts::field(&String::from_utf8_lossy(&status), "Tgid:").and_then(|id| id.trim().parse().ok());
+    id.and_then(Pid::from_raw).ok_or(Errno::SRCH)
+}
+
+/// A duplicate of a descriptor of a thread's process.
+pub fn take(thread: pid_t, number: c_int) -> Result<OwnedFd> {
+    let process = rustix::process::pidfd_open(process_of(thread)?, PidfdFlags::empty())?;
+    rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty())
 }
 
 fn control<T>(listener: &OwnedFd, request: Ioctl, argument: &mut T) -> Result<i64> {
@@ -82,13 +96,22 @@ impl Syscall {
     }
 
     /// As many of these bytes as the copy can read.
-    pub fn read<const N: usize>(&self, address: u64) -> Vec<u8> {
-        let mut bytes = [0_u8; N];
-        let here = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: N };
-        let there = iovec { iov_base: address as *mut c_void, iov_len: N };
+    pub fn read(&self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0_u8; length];
+        let here = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
+        let there = iovec { iov_base: address as *mut c_void, iov_len: length };
         // SAFETY: the only memory of this process that it touches is `bytes`.
-        let length = unsafe { process_vm_readv(self.thread, &here, 1, &there, 1, 0) };
-        bytes[..length.max(0) as usize].into()
+        bytes.truncate(unsafe { process_vm_readv(self.thread, &here, 1, &there, 1, 0) }.max(0) as usize);
+        bytes
+    }
+
+    pub fn read_exact(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        Some(self.read(address, length)).filter(|bytes| bytes.len() == length).ok_or(Errno::FAULT)
+    }
+
+    /// A duplicate of one of the calling process's descriptors.
+    pub fn descriptor(&self, number: c_int) -> Result<OwnedFd> {
+        take(self.thread, number)
     }
 
     /// Stores the call's result where the copy could have written it itself. `value` must have no uninitialised padding.

@@ -1,0 +1,130 @@
+//! `sendmsg` and `sendmmsg`, which can pass descriptors.
+//!
+//! The kernel counts the descriptors that a user has in flight, and refuses more above a limit, so any copy could read that
+//! count. Here the supervisor sends each message itself, and no limit applies to it.
+
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use libc::*;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::OFlags;
+use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrAny, sockopt};
+
+use super::syscall::{Answer, Syscall};
+
+/// The most that one call sends. It is more than a datagram holds.
+const MAX_BYTES: usize = 256 << 10;
+const MAX_PARTS: u64 = 1024;
+const MAX_PASSED: usize = 253;
+/// How much a copy may send in this way on unix sockets in its life, since their buffers count as the sender's memory.
+const MAX_UNIX_BYTES: usize = 256 << 20;
+/// What a message or a descriptor counts as.
+const OVERHEAD: usize = 1024;
+
+#[derive(Default)]
+pub struct Sender {
+    unix_bytes: usize,
+}
+
+fn words(call: &Syscall, address: u64, count: usize) -> Result<Vec<u64>> {
+    Ok(call.read_exact(address, count * 8)?.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect())
+}
+
+impl Sender {
+    pub fn one(&mut self, call: &Syscall, socket: u64, header: u64, flags: u64) -> Result<Answer> {
+        self.send(call, &call.descriptor(socket as c_int)?, header, flags).map(|sent| Answer::Value(sent as i64))
+    }
+
+    pub fn many(&mut self, call: &Syscall, socket: u64, headers: u64, count: u64, flags: u64) -> Result<Answer> {
+        const HEADER: u64 = size_of::<msghdr>() as u64;
+        let (socket, count) = (call.descriptor(socket as c_int)?, u64::from(count as u32).min(MAX_PARTS));
+        for index in 0..count {
+            let header = headers.wrapping_add(index * size_of::<mmsghdr>() as u64);
+            match self.send(call, &socket, header, flags) {
+                Ok(sent) => _ = call.write(header.wrapping_add(HEADER), &(sent as u32))?,
+                Err(error) if index == 0 => return Err(error),
+                Err(_) => return Ok(Answer::Value(index as i64)),
+            }
+        }
+        Ok(Answer::Value(count as i64))
+    }
+
+    fn send(&mut self, call: &Syscall, socket: &OwnedFd, header: u64, flags: u64) -> Result<usize> {
+        let [name, name_length, parts, count, control, control_length] = words(call, header, 6)?[..] else {
+            return Err(Errno::FAULT);
+        };
+        let mut data = Vec::new();
+        for part in
+            words(call, parts, 2 * (count <= MAX_PARTS).then_some(count as usize).ok_or(Errno::MSGSIZE)?)?.chunks(2)
+        {
+            data.extend(call.read_exact(part[0], (part[1] as usize).min(MAX_BYTES - data.len()))?);
+        }
+        let (is_unix, has_name) =
+            (sockopt::socket_domain(socket)? == AddressFamily::UNIX, name != 0 && name_length as u32 != 0);
+        let passed = if is_unix { passed(call, control, control_length)? } else { Vec::new() };
+        let passed: Vec<_> = passed.iter().map(AsFd::as_fd).collect();
+        // A path would be looked up in the cloner's root, and other control messages would have its privileges.
+        if (is_unix && has_name) || (!is_unix && control_length > 0) {
+            return Err(Errno::OPNOTSUPP);
+        } else if is_unix && self.unix_bytes > MAX_UNIX_BYTES {
+            return Err(Errno::NOBUFS);
+        } else if !call.is_waiting() {
+            return Err(Errno::INTR);
+        }
+
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_PASSED))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        _ = !passed.is_empty() && control.push(SendAncillaryMessage::ScmRights(&passed));
+        let (data, asked) = ([IoSlice::new(&data)], SendFlags::from_bits_truncate(flags as u32));
+        let flags = asked | SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let sent = match has_name {
+            true => {
+                rustix::net::sendmsg_addr(socket, &address(call, name, name_length as u32)?, &data, &mut control, flags)
+            }
+            false => rustix::net::sendmsg(socket, &data, &mut control, flags),
+        };
+        match sent {
+            Ok(sent) if is_unix => self.unix_bytes += sent + OVERHEAD * (1 + passed.len()),
+            // The supervisor must not block, so the copy tries again.
+            Err(Errno::AGAIN)
+                if !asked.contains(SendFlags::DONTWAIT)
+                    && !rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK) =>
+            {
+                rustix::event::poll(
+                    &mut [PollFd::new(socket, PollFlags::OUT)],
+                    Some(&Timespec { tv_sec: 0, tv_nsec: 1_000_000 }),
+                )?;
+                return Err(Errno::INTR);
+            }
+            _ => {}
+        }
+        sent
+    }
+}
+
+fn address(call: &Syscall, name: u64, length: u32) -> Result<SocketAddrAny> {
+    let length =
+        (size_of::<sa_family_t>()..=size_of::<sockaddr_storage>()).contains(&(length as usize)).then_some(length);
+    let bytes = call.read_exact(name, length.ok_or(Errno::INVAL)? as usize)?;
+    // SAFETY: that many bytes are there, and it is a length that the function takes.
+    Ok(unsafe { SocketAddrAny::read(bytes.as_ptr().cast(), bytes.len() as u32) })
+}
+
+/// The descriptors in a control buffer, which may hold one message of `SCM_RIGHTS`.
+fn passed(call: &Syscall, control: u64, length: u64) -> Result<Vec<OwnedFd>> {
+    const HEADER: u64 = size_of::<cmsghdr>() as u64;
+    if length < HEADER {
+        return Ok(Vec::new());
+    }
+    let [size, kind] = words(call, control, 2)?[..] else { return Err(Errno::FAULT) };
+    if kind != (SCM_RIGHTS as u64) << 32 | SOL_SOCKET as u64 {
+        return Err(Errno::OPNOTSUPP);
+    } else if !(HEADER..=length.min(HEADER + 4 * MAX_PASSED as u64)).contains(&size) {
+        return Err(Errno::INVAL);
+    }
+    let numbers = call.read_exact(control + HEADER, (size - HEADER) as usize)?;
+    numbers.as_chunks().0.iter().map(|number| call.descriptor(c_int::from_ne_bytes(*number))).collect()
+}
