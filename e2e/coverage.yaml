@@ -116,6 +116,20 @@ promises:
         tests: [evaluation::four_stimuli_leak_under_the_defences_that_miss_them_and_never_under_germline]
         cases: 4 stimuli in each test run
         evaluation: true
+  - name: No signals between copies
+    text: >-
+      Copies share no kernel state that one can change and another read, and two views of a server never run at once.
+      [Side channels](side-channels.md) says how, and what is left.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: *methods
+        tests: [channels::no_kernel_state_carries_a_bit_between_copies_though_it_does_between_pods]
+        cases: 15 channels, of which 14 work between two ordinary pods
+      - level: real-integration
+        ways: *main
+        tests: ["channels::a_narrower_copy_runs_first_and_never_beside_a_wider_one_and_no_copy_outside_its_call::*"]
+        cases: Ready copies, one call, and overlapping calls
   - name: At most once
     text: >-
       Germline never repeats a request that may have reached a sink, and an unknown result is `indeterminate`. No layer

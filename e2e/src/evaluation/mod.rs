@@ -10,7 +10,7 @@
 //! | `plain` | a server that runs without Germline |
 //! | [`grader`] | from the sinks' records to a verdict |
 //! | [`records`], [`tables`] | what is kept of each run, and what is computed from that |
-//! | [`channel`] | the rate of a side channel that is outside the promises |
+//! | [`channels`], [`timing`] | side channels through the kernel's state, and the rate of the one that is left |
 
 mod arena;
 pub mod channels;
