@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
 use germline_wire::cloner::Image;
 use germline_wire::pod::{HOLD, OTHER_RELEASE, VOLUME};
@@ -20,6 +21,8 @@ use crate::error::{Error, Result, Step};
 
 /// The placeholders of earlier releases for x86-64, whose pods serve until their successors are ready.
 const EARLIER_HOLDS: [&str; 1] = ["3c4fb27ad165ccdd45818c222d03fd1812de4c11b359ac5fa6ef01e8805176b2"];
+/// A container counts as running slightly before the runtime's own program gives way to its command.
+const RUNTIME_EXEC: Duration = Duration::from_secs(2);
 /// More than any placeholder has.
 const MAX_HOLD_BYTES: u64 = 1 << 20;
 
@@ -166,10 +169,17 @@ fn placeholder_volume(options: &Options, process: &OwnedFd) -> Result<OwnedFd> {
     }
     let hold = beneath(&volume, HOLD).map_err(|_| Error::NotThePlaceholder("a mount covers its file"))?;
     let hold = File::from(hold);
-    let running = open(process, "exe").step("open the pod's program")?;
-    if hold.metadata().step("inspect the placeholder")?.dev() != running.metadata().step("inspect the program")?.dev() {
-        return Err(Error::NotThePlaceholder("the pod runs another program"));
-    }
+    let device = hold.metadata().step("inspect the placeholder")?.dev();
+    let deadline = Instant::now() + RUNTIME_EXEC;
+    let running = loop {
+        let running = open(process, "exe").step("open the pod's program")?;
+        if running.metadata().step("inspect the program")?.dev() == device {
+            break running;
+        } else if Instant::now() > deadline {
+            return Err(Error::NotThePlaceholder("the pod runs another program"));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    };
     let real = fs::read(&options.hold).step("read the real placeholder")?;
     for file in [hold, running] {
         let mut found = Vec::new();

@@ -4,6 +4,7 @@
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use libc::*;
 use rustix::process::Pid;
@@ -28,17 +29,30 @@ pub fn install(program: u64) -> Call {
     call!(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, program)
 }
 
-/// The process must have been stopped by a signal, and stays so. If the server spoils this, it only loses the calls
+/// The process must have been sent SIGSTOP, and stays stopped. If the server spoils this, it only loses the calls
 /// that its supervisor would have answered.
 pub fn listener(process: Pid) -> Result<OwnedFd> {
     let mut tracer = Tracer::default();
-    if !tracer.stop(process).step("stop a restored process")? {
+    if !has_stopped(process) || !tracer.stop(process).step("stop a restored process")? {
         return refuse("has a process that cannot be traced");
     }
     let mut state = State::take(process).step("read a restored thread")?;
     let listener = inject(&mut tracer, process).inspect_err(|_| trace::kill(process))?;
     threads::rewind(&mut state.registers);
     state.give(process).and_then(|()| trace::release(process)).step("let go of a restored process").map(|()| listener)
+}
+
+/// A tracer that came before the signal took effect would intercept it, and the other threads would run.
+fn has_stopped(process: Pid) -> bool {
+    let is_stopped = |status: String| texts::field(&status, "State:\t").is_some_and(|state| state.starts_with('T'));
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while Instant::now() < deadline {
+        match fs::read(format!("/proc/{process}/status")).map(|text| is_stopped(String::from_utf8_lossy(&text).into())) {
+            Ok(false) => std::thread::sleep(Duration::from_micros(200)),
+            known => return known.is_ok(),
+        }
+    }
+    false
 }
 
 fn inject(tracer: &mut Tracer, process: Pid) -> Result<OwnedFd> {
