@@ -116,6 +116,7 @@ node:
     resources:
       requests: {cpu: 100m, memory: 64Mi}
   cloner:
+    # The servers' images on a node count as its memory, up to half of the node's.
     resources:
       requests: {cpu: 100m, memory: 128Mi}
 

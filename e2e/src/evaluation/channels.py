@@ -267,7 +267,7 @@ CHANNELS = {
     "queued signals": (queue_signals, queued_signals, grew(1500)),
     "eventfd lock": (lock_eventfd, eventfd_lock, is_true),
     "pipe buffers": (
-        lambda _: held.extend(os.pipe() for _ in range(1100)),
+        lambda _: held.extend(os.pipe() for _ in range(3300)),
         lambda _: fcntl.fcntl(os.pipe()[0], fcntl.F_GETPIPE_SZ) < 65536,
         is_true,
     ),

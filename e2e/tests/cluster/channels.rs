@@ -165,7 +165,21 @@ result = [queue.get(timeout=20), timed_out, (message + os.read(passed, 1)).decod
         true,
         true
     ]);
-    assert_eq!(space.serve("probe", probe(json!({}))).await?.run(code).await?.json()?, expected);
+    let mut caller = space.serve("probe", probe(json!({}))).await?;
+    assert_eq!(caller.run(code).await?.json()?, expected);
+
+    // Signals interrupt supervised calls: a shell's children end, and a timer fires.
+    let code = r#"import signal, subprocess, tempfile
+shell = lambda name, script: subprocess.run([name, '-c', script], capture_output=True, text=True).stdout
+piped = shell('sh', 'for i in $(seq 20); do echo a | cat | cat | wc -l; done')
+file = tempfile.TemporaryFile(buffering=0); file.write(b'whole')
+one, other = socket.socketpair(); got = b''
+signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+for _ in range(500): one.sendmsg([b'x']); got += other.recv(9)
+signal.setitimer(signal.ITIMER_REAL, 0)
+result = [piped.count('1'), shell('bash', 'sort <(echo b) <(echo a)'), open(f'/dev/fd/{file.fileno()}').read(), len(got),
+          open('/proc/loadavg').read()[:4], 'cpu0' in open('/proc/stat').read()]"#;
+    assert_eq!(caller.run(code).await?.json()?, json!([20, "a\nb\n", "whole", 500, "0.00", true]));
 
     // The device filter of a copy's cgroup, tried with a process of the machine.
     space.warm("probe", 1).await?;

@@ -76,6 +76,11 @@ async fn a_running_call_keeps_its_network_when_its_endpoint_moves_and_when_its_s
     let spec = |host: &StandIn| {
         probe(json!({"sinks": [{"name": "api", "receives": ["all"], "endpoints": [host.endpoint("")]}]}))
     };
+    let default_deny = json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "default-deny"},
+        "spec": {"podSelector": {}, "policyTypes": ["Egress"]},
+    });
+    space.apply(default_deny).await?;
     space.serve("probe", spec(&old)).await?;
     for (host, is_deleted) in [(&old, false), (&new, true)] {
         let (name, mut caller) = (unique("m"), space.caller("probe")?);

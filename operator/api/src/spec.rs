@@ -281,7 +281,8 @@ pub struct Pool {
     /// How many copies are kept ready for calls. More are made while calls wait, and go after 30 idle seconds.
     #[schemars(range(max = 256))]
     pub warm: u32,
-    /// How many copies may exist at once, ready or busy. Further calls wait in a queue.
+    /// How many copies may be ready or in a call at once. Further calls wait in a queue. One account may use all but an eighth
+    /// of them, or all but one.
     #[schemars(range(min = 1, max = 256))]
     pub max: u32,
 }

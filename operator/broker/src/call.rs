@@ -114,7 +114,9 @@ async fn real(
     let parts = plan.views.into_iter().zip(worlds).zip(voices).zip(order);
     for (Taken { copy, release }, (((view, world), voice), (rank, after))) in copies.into_iter().zip(parts) {
         METRICS.copy(server, &view, copy.method(), &plan.sources, is_private);
-        running.push(copy.start(release, Part { view, world: World::Real(world), voice, rank, after }, task.clone()));
+        let part =
+            Part { view, world: World::Real(world), voice, rank, after, answers: running.len() == plan.answering };
+        running.push(copy.start(release, part, task.clone()));
     }
 
     let lost = || (Outcome::Failed, Body::Failure("the copy was lost".into()));
@@ -191,8 +193,14 @@ async fn staged(
     // The caller sees what the copy would send, so it gets no secret. It gets no volume either.
     taken.copy.ready_with(Plain::default(), &view).await.map_err(broken)?;
     // Whichever pool the copy is from, it now has every argument.
-    let part =
-        Part { view, world, voice: voices.swap_remove(plan.answering), rank: Rank::default(), after: Vec::new() };
+    let part = Part {
+        view,
+        world,
+        voice: voices.swap_remove(plan.answering),
+        rank: Rank::default(),
+        after: Vec::new(),
+        answers: true,
+    };
     let running = taken.copy.start(taken.release, part, task);
     ledger.reached(running.watch.view().pool(), Stage::Closed).await;
 

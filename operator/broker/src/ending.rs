@@ -12,8 +12,8 @@ use crate::turns::{PERIOD, Seat};
 
 /// How long a copy may make requests after its answer: this long, and then while it is at work, up to the second.
 pub const GRACE: Duration = Duration::from_millis(250);
-const MAX_GRACE: Duration = Duration::from_secs(1);
-/// How long a oneWay sink may take to reply to a request that it has all of, once the grace is over.
+pub const MAX_GRACE: Duration = Duration::from_secs(1);
+/// How long a oneWay sink may take to reply to a request that it has all of.
 const ONE_WAY_REPLY: Duration = Duration::from_secs(2);
 /// How long a server that does not exit by itself has for a late save.
 pub const SAVING: Duration = Duration::from_secs(2);
@@ -38,13 +38,12 @@ pub enum Ending {
     Killed,
 }
 
-/// Lets a copy that has answered make its last requests, for at least this long. It may be running afterwards.
-pub async fn grace(seat: &Seat, watch: &Watch, least: Duration) -> Ending {
-    let answered = Instant::now();
-    let limit = answered + least.max(MAX_GRACE);
-    let mut from = answered + least;
+/// Lets a copy that has answered make its last requests: for `least`, and for `most` while it is at work. It may be running
+/// afterwards.
+pub async fn grace(seat: &Seat, watch: &Watch, least: Duration, most: Duration) -> Ending {
+    let (mut from, mut limit) = (Instant::now() + least, Instant::now() + most);
     loop {
-        match seat.settle(from, limit).await {
+        match seat.settle(from, &mut limit).await {
             Activity::Ended => return Ending::Finished,
             Activity::Idle { .. } if watch.is_quiet() || Instant::now() >= limit => return Ending::Finished,
             Activity::Idle { .. } => from = Instant::now() + PERIOD,
@@ -71,11 +70,24 @@ pub async fn drain(seat: &Seat, watch: &Watch, ledger: &Ledger, deadline: Instan
     }
 }
 
+/// Waits until a oneWay sink has a whole request, and does not reply.
+pub async fn is_ignored(ledger: &Ledger, pool: &str) {
+    ledger.delivered(pool).await;
+    ledger.stalled(pool, ONE_WAY_REPLY).await;
+    ledger.delivered(pool).await;
+}
+
+/// Gives a copy that has run out of time the chance to leave its volume in order.
+pub async fn interrupt(seat: &Seat, lease: &Lease) {
+    let _ = lease.terminate().await;
+    wait(seat, Instant::now() + GRACE, Instant::now() + LAST_CHANCE).await;
+}
+
 /// Waits until the copy has ended or, from `idle_from` on, is idle. Gives what it does then, or at the limit.
-async fn wait(seat: &Seat, idle_from: Instant, limit: Instant) -> Activity {
+async fn wait(seat: &Seat, idle_from: Instant, mut limit: Instant) -> Activity {
     let (began, mut from) = (Instant::now(), Instant::now());
     loop {
-        match seat.settle(from, limit).await {
+        match seat.settle(from, &mut limit).await {
             Activity::Idle { .. } if Instant::now() < idle_from.min(limit) => {}
             other => return other,
         }
@@ -93,7 +105,7 @@ pub async fn save(seat: &Seat, lease: &Lease, process: Process, exits: Exits, de
     let _ = lease.terminate().await;
     let limit = deadline.max(Instant::now() + LAST_CHANCE);
     match wait(seat, if exits == Exits::Never { Instant::now() } else { limit }, limit).await {
-        Activity::Ended | Activity::Idle { .. } if Instant::now() < deadline => Ending::Finished,
+        Activity::Ended => Ending::Finished,
         Activity::Idle { .. } if exits == Exits::Never => Ending::Finished,
         _ => Ending::Killed,
     }

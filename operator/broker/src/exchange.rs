@@ -15,6 +15,7 @@ use serde_json::{Map, Value, json};
 use crate::catalog::Catalog;
 use crate::mcp;
 use crate::process::{self, Heard, Process};
+use crate::turns::Seat;
 use crate::voice::{Answers, MAX_ROUNDS, PATIENCE, Voice};
 
 /// How many questions of a server may wait for their turn.
@@ -37,22 +38,23 @@ pub enum Failure {
     Unaskable(Value),
 }
 
-/// The copy's clock stands still while it waits for the caller, so this moves `deadline`.
+/// The copy's clock stands still while it waits for the caller or for a narrower copy, so this moves `deadline`.
 pub async fn call(
     process: &mut Process,
     catalog: &Catalog,
     subject: &Subject,
     watch: &Watch,
     voice: &Voice,
+    seat: &Seat,
     deadline: &mut Instant,
 ) -> Result<Response, Failure> {
     let view = watch.view();
-    match rounds(process, catalog, subject, view, voice, deadline).await {
+    match rounds(process, catalog, subject, view, voice, seat, deadline).await {
         // The SDKs end a session that has been idle, as that of a waiting copy is. The request was not run.
         Err(Failure::Process(process::Error::SessionEnded)) if watch.record().requests == 0 => {
             let greeted = tokio::time::timeout_at((*deadline).into(), mcp::handshake(process, voice.allowed())).await;
             greeted.map_err(|_| Failure::Timeout)??.map_err(|_| process::Error::SessionEnded)?;
-            rounds(process, catalog, subject, view, voice, deadline).await
+            rounds(process, catalog, subject, view, voice, seat, deadline).await
         }
         ended => ended,
     }
@@ -64,6 +66,7 @@ async fn rounds(
     subject: &Subject,
     view: &View,
     voice: &Voice,
+    seat: &Seat,
     deadline: &mut Instant,
 ) -> Result<Response, Failure> {
     let tool = catalog.offer.find(List::Tools, &subject.name).filter(|_| subject.kind == Kind::Tool);
@@ -74,7 +77,7 @@ async fn rounds(
         let params = params(subject, view).into_iter().chain(retry).chain([("_meta".into(), meta.into())]).collect();
         process.begin(subject.method(), Value::Object(params), schema);
 
-        let mut result = match response(process, token, voice, deadline).await? {
+        let mut result = match response(process, token, voice, seat, deadline).await? {
             Ok(Value::Object(result))
                 if result.get("resultType").is_some_and(|kind| kind == "input_required") && !subject.completes =>
             {
@@ -121,6 +124,7 @@ async fn response(
     process: &mut Process,
     token: u64,
     voice: &Voice,
+    seat: &Seat,
     deadline: &mut Instant,
 ) -> Result<Response, Failure> {
     let mut waiting = VecDeque::<(Value, Value)>::new();
@@ -132,7 +136,13 @@ async fn response(
         let limit = if asking.is_some() { since + PATIENCE * 2 } else { *deadline };
         let heard = tokio::select! {
             biased;
-            () = tokio::time::sleep_until(limit.into()) => return Err(Failure::Timeout),
+            () = tokio::time::sleep_until(limit.into()) => match seat.take_delay() {
+                delay if delay.is_zero() || asking.is_some() => return Err(Failure::Timeout),
+                delay => {
+                    *deadline += delay;
+                    continue;
+                }
+            },
             Some(answers) = OptionFuture::from(asking.as_mut()) => {
                 if let Some(((id, _), (_, answer))) = waiting.pop_front().zip(answers?.pop_first()) {
                     process.respond(id, answer);

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::copy::{Copy, Live};
-use crate::ending::{self, Ending, GRACE, SAVING};
+use crate::ending::{self, Ending, GRACE, MAX_GRACE, SAVING};
 use crate::exchange::{self, Failure};
 use crate::metrics::METRICS;
 use crate::process::{self, Process};
@@ -44,6 +44,8 @@ pub struct Part {
     pub rank: Rank,
     /// The pools of the call's narrower copies, each with whether its sink is oneWay.
     pub after: Vec<(String, bool)>,
+    /// Whether its result goes to the caller.
+    pub answers: bool,
 }
 
 /// A copy that has its call.
@@ -60,21 +62,24 @@ struct Life {
     task: Task,
     is_real: bool,
     is_narrow: bool,
+    /// Nobody needs its result, or its sink's replies.
+    is_aside: bool,
 }
 
 impl Copy {
     /// Gives the call to a copy that is ready for it. The copy lives in a task of its own, which nothing that another copy
     /// does can end. `release` is dropped once the copy is dead, or is to be kept for its caller.
     pub fn start(mut self: Box<Self>, release: Release, part: Part, task: Task) -> Running {
-        let (Part { view, world, voice, rank, after }, live) =
+        let (Part { view, world, voice, rank, after, answers }, live) =
             (part, self.live.take().expect("the copy was made ready"));
         let (is_real, is_narrow) = (matches!(world, World::Real(_)), rank.is_narrow());
         self.grace = None;
         self.seat.set_rank(rank);
+        let is_aside = !answers && view.sink().is_some_and(|sink| sink.one_way);
         let sink = view.sink().map(|sink| sink.name.clone());
         let used = CopyUsed { sink, pod: self.pod.name.clone(), method: self.method() };
         let (watch, (tell, result)) = (live.egress.begin(Config { view, world }), oneshot::channel());
-        let life = Life { copy: self, release, watch: watch.clone(), task, is_real, is_narrow };
+        let life = Life { copy: self, release, watch: watch.clone(), task, is_real, is_narrow, is_aside };
         tokio::spawn(life.run(live, voice, after, tell));
         Running { used, watch, result }
     }
@@ -118,15 +123,27 @@ impl Life {
                 &task.subject,
                 &self.watch,
                 &voice,
+                &seat,
                 &mut deadline,
             );
             (seat.during(call).await, METRICS.phase(&germline.server, "run", began)).0
         };
-        let ended = task.cancelled.run_until_cancelled(call).await;
+        // A oneWay sink that stalls must not use up a pool that the server's other sinks depend on.
+        let is_stalled = async {
+            task.ledger.stalled(&pool, ONE_WAY_STALL).await;
+            self.release.linger();
+            ending::is_ignored(&task.ledger, &pool).await;
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = task.cancelled.run_until_cancelled(call) => ended,
+            () = is_stalled, if self.is_aside => None,
+        };
         if self.is_narrow {
             seat.pause();
         }
         drop(voice);
+        deadline += seat.take_delay();
 
         let (saves, is_cancelled) = (self.is_real && self.copy.recipe.saves(), ended.is_none());
         let answer = match ended {
@@ -136,6 +153,9 @@ impl Life {
                 let Live { process, egress, .. } = live;
                 drop(egress);
                 self.close();
+                if saves && matches!(failure, Failure::Timeout) {
+                    ending::interrupt(&seat, &self.copy.lease).await;
+                }
                 let _ = tell.send(explain(&self.copy, process, failure, task.timeout).await);
                 return;
             }
@@ -148,7 +168,7 @@ impl Life {
         }
         // One that was cancelled could go on writing beside the next call.
         if germline.spec.per_caller && !(saves && is_cancelled) {
-            return self.keep(live, if saves { SAVING } else { GRACE });
+            return self.keep(live, saves, deadline).await;
         }
 
         let (Live { mut process, egress, .. }, mut ending) = (live, Ending::Finished);
@@ -186,9 +206,9 @@ impl Life {
             return Ending::Finished;
         } else if self.is_narrow {
             // What it has begun should not wait for the end of the grace.
-            seat.settle((answered + PERIOD / 4).into(), answered.into()).await;
+            seat.settle((answered + PERIOD / 4).into(), &mut answered.into()).await;
         }
-        let ending = ending::grace(seat, &self.watch, GRACE.saturating_sub(answered.elapsed())).await;
+        let ending = ending::grace(seat, &self.watch, GRACE.saturating_sub(answered.elapsed()), MAX_GRACE).await;
         if saves {
             return ending;
         }
@@ -197,11 +217,16 @@ impl Life {
         if self.is_narrow || ending == Ending::Finished { drained } else { ending }
     }
 
-    /// Gives the copy back for its caller's next call. It is frozen after its grace, unless that call comes first.
-    fn keep(mut self, live: Live, grace: Duration) {
+    /// Gives the copy back for its caller's next call. It is frozen after its grace, unless that call comes first. One that
+    /// `saves` keeps its turn at the volume until it is idle, and is not frozen while it writes.
+    async fn keep(mut self, live: Live, saves: bool, deadline: Instant) {
         self.close();
         let (seat, watch) = (self.copy.seat.clone(), self.watch);
-        let freeze = async move { _ = (ending::grace(&seat, &watch, grace).await, seat.pause()) };
+        if saves {
+            seat.settle(Instant::now().into(), &mut deadline.into()).await;
+        }
+        let (least, most) = if saves { (SAVING, SAVING + self.task.timeout) } else { (GRACE, MAX_GRACE) };
+        let freeze = async move { _ = (ending::grace(&seat, &watch, least, most).await, seat.pause()) };
         (self.copy.live, self.copy.grace) = (Some(live), Some(AbortOnDropHandle::new(tokio::spawn(freeze))));
         self.release.kept = Some(self.copy);
     }

@@ -22,10 +22,13 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 pub const PERIOD: Duration = Duration::from_millis(20);
 /// Wider copies are frozen this long before such a time, so that how long that takes does not show.
 const LEAD: Duration = Duration::from_millis(2);
-/// How long a narrow copy runs without a break, and how long it waits at most before it is woken.
+/// How long narrow copies run before they all take a break of one period, and how long one waits at most to be woken.
 const STRETCH: Duration = Duration::from_millis(100);
-/// How often a narrow copy is checked for being idle.
+/// How often a narrow copy is checked for being idle. One that stays busy is checked less often, down to the second.
 const POLL: Duration = Duration::from_millis(1);
+const SLOW_POLL: Duration = Duration::from_millis(10);
+/// How much waiting for narrower copies is added to a call's timeout, at most.
+const MAX_DELAY: Duration = Duration::from_secs(60);
 /// How long a copy that is stuck in the kernel, as on a lost volume, may hold up a narrower one.
 const FREEZE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -48,6 +51,22 @@ struct Entry {
     freezer: Arc<dyn Freezer>,
     wants: bool,
     state: State,
+    delay: Delay,
+}
+
+/// The time for which narrower copies have kept a copy from running, during its call.
+#[derive(Default)]
+struct Delay {
+    since: Option<Instant>,
+    total: Duration,
+    taken: Duration,
+}
+
+impl Delay {
+    fn set(&mut self, is_delayed: bool) {
+        let began = std::mem::replace(&mut self.since, is_delayed.then(Instant::now));
+        self.total = MAX_DELAY.min(self.total + began.map_or(Duration::ZERO, |began| began.elapsed()));
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,7 +101,9 @@ impl Turns {
     pub fn seat(self: &Arc<Self>, rank: Rank, freezer: Arc<dyn Freezer>) -> Seat {
         freezer.set(true);
         let id = rand::random();
-        self.seats.lock().insert(id, Entry { rank, freezer: freezer.clone(), wants: false, state: State::Frozen });
+        let entry =
+            Entry { rank, freezer: freezer.clone(), wants: false, state: State::Frozen, delay: Delay::default() };
+        self.seats.lock().insert(id, entry);
         Seat { turns: self.clone(), id, freezer }
     }
 }
@@ -107,12 +128,21 @@ impl Seat {
 
     /// For a copy that is about to be given its call.
     pub fn set_rank(&self, rank: Rank) {
-        self.with(|entry| entry.rank = rank);
+        self.with(|entry| (entry.rank, entry.delay) = (rank, Delay::default()));
         self.turns.changed.notify_waiters();
     }
 
+    /// How long narrower copies have held this one up, since its call began or this was last asked.
+    pub fn take_delay(&self) -> Duration {
+        let take = |Entry { delay, .. }: &mut Entry| {
+            delay.set(delay.since.is_some());
+            delay.total - std::mem::replace(&mut delay.taken, delay.total)
+        };
+        self.with(take).unwrap_or_default()
+    }
+
     pub fn pause(&self) {
-        self.with(|entry| (entry.freeze(), entry.wants = false));
+        self.with(|entry| (entry.freeze(), entry.wants = false, entry.delay.set(false)));
         self.turns.changed.notify_waiters();
     }
 
@@ -141,6 +171,7 @@ impl Seat {
                 }
             }
         }
+        own.delay.set(matches!(obstacle, Some(Obstacle::Narrower)));
         if thaws && !is_running && obstacle.is_none() {
             own.freezer.set(false);
             own.state = State::Running(Instant::now());
@@ -170,7 +201,11 @@ impl Seat {
         let start_of = |period: u128| epoch + Duration::from_nanos((period * PERIOD.as_nanos()) as u64);
         let present = (from - epoch).as_nanos() / PERIOD.as_nanos();
         let first = if is_now || start_of(present) == from { present } else { present + 1 };
-        let Some(slot) = rank.slot else { return (from.max(start_of(first)), from.max(start_of(first)) + STRETCH) };
+        let Some(slot) = rank.slot else {
+            let (start, cycle) = (from.max(start_of(first)), STRETCH.as_nanos() / PERIOD.as_nanos() + 1);
+            let mut breaks = (first..).filter(|period| period % cycle == cycle - 1).map(start_of);
+            return (start, breaks.find(|end| start + PERIOD / 2 <= *end).expect("periods do not run out"));
+        };
         let own = (first..).filter(|period| period % u128::from(slot.of) == slot.index.into());
         let mut windows = own.map(|period| (from.max(start_of(period)), start_of(period + 1) - LEAD));
         windows.find(|(start, end)| *start + LEAD < *end).expect("periods do not run out")
@@ -189,11 +224,12 @@ impl Seat {
             patience = 1;
         }
         let until_idle = async {
-            let (mut last, mut unchanged) = (None, 0);
+            let (mut last, mut unchanged, mut busy) = (None, 0, 0);
             loop {
                 self.run().await;
-                sleep(POLL).await;
+                sleep((POLL * busy / 2).clamp(POLL, SLOW_POLL)).await;
                 let now = (self.freezer.activity().await, self.with(|entry| entry.state));
+                busy = if now.0 == Activity::Busy { busy + 1 } else { 0 };
                 match now {
                     (Activity::Ended, _) => return Activity::Ended,
                     (Activity::Idle { .. }, Some(State::Running(_))) if last == Some(now) => unchanged += 1,
@@ -251,11 +287,15 @@ impl Seat {
     }
 
     /// Lets the copy run from a time on, until it is idle or the limit has passed, and says which. It may then be running.
-    pub async fn settle(&self, mut from: Instant, limit: Instant) -> Activity {
+    /// The limit moves by the time for which narrower copies hold it up.
+    pub async fn settle(&self, mut from: Instant, limit: &mut Instant) -> Activity {
+        self.take_delay();
         self.wait(from).await;
         loop {
-            match self.stretch(from).await {
-                Activity::Busy if Instant::now() < limit => from = Instant::now() + self.rest(),
+            let activity = self.stretch(from).await;
+            *limit += self.take_delay();
+            match activity {
+                Activity::Busy if Instant::now() < *limit => from = Instant::now() + self.rest(),
                 other => return other,
             }
         }
@@ -263,7 +303,7 @@ impl Seat {
 
     /// Freezes a new copy, once it has done what it would otherwise do during its call.
     pub async fn make_ready(&self) {
-        self.settle(Instant::now(), Instant::now() + STRETCH).await;
+        self.settle(Instant::now(), &mut (Instant::now() + STRETCH)).await;
         self.pause();
     }
 }
@@ -309,15 +349,17 @@ mod tests {
         }
     }
 
-    /// When each of these copies ran. Each is in a pool, is busy or waits, and has a call in this time.
-    async fn runs(copies: &[(&str, bool, Range<u64>)]) -> Vec<Vec<Range<u128>>> {
+    fn policy() -> Policy {
         let sink = |name: &str, one_way: bool| {
             let receives = Receives { all_arguments: !one_way, sources: [Source::Sink(name.into())].into() };
             Sink { name: name.into(), one_way, receives, ..Sink::default() }
         };
-        let policy =
-            Policy { sinks: vec![sink("stats", true), sink("a", false), sink("b", false)], ..Policy::default() };
-        let turns = Arc::new(Turns::default());
+        Policy { sinks: vec![sink("stats", true), sink("a", false), sink("b", false)], ..Policy::default() }
+    }
+
+    /// When each of these copies ran. Each is in a pool, is busy or waits, and has a call in this time.
+    async fn runs(copies: &[(&str, bool, Range<u64>)]) -> Vec<Vec<Range<u128>>> {
+        let (turns, policy) = (Arc::new(Turns::default()), policy());
         let call = async |(pool, is_busy, time): &(&str, bool, Range<u64>)| {
             let fake = Arc::new(Fake { epoch: turns.epoch, is_busy: *is_busy, runs: Mutex::default() });
             let (seat, at) =
@@ -360,6 +402,17 @@ mod tests {
                 assert_eq!(runs(&[copies[0].clone(), copies[own].clone()]).await[1], all[own], "{copies:?}");
             }
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_for_a_narrower_copy_is_counted_once() {
+        let (turns, policy) = (Arc::new(Turns::default()), policy());
+        let seat = |pool| {
+            turns.seat(policy.rank(pool), Arc::new(Fake { epoch: turns.epoch, is_busy: true, runs: Mutex::default() }))
+        };
+        let (narrow, wide, ms) = (seat("stats"), seat(""), Duration::from_millis);
+        tokio::join!(async { (narrow.during(sleep(ms(70))).await, narrow.pause()) }, wide.during(sleep(ms(200))));
+        assert_eq!([narrow.take_delay(), wide.take_delay(), wide.take_delay()], [ms(0), ms(70), ms(0)]);
     }
 
     #[tokio::test(start_paused = true)]

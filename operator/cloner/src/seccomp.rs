@@ -8,7 +8,7 @@
 //! | Files, locks, watches and times on them | The calls on files | Each copy has its own overlay and scratch |
 //! | Page cache and dentry cache | Timed reads and look-ups, `mincore`, `cachestat`, `RWF_NOWAIT`, `fadvise` | The `image` is always in memory; the rest is refused or does nothing |
 //! | Futex queues on pages of the image | `futex`, `futex_waitv` | The supervisor keeps such waits; none reaches the kernel |
-//! | Locks on the one inode of all eventfds and epoll sets | `flock`, `fcntl` | The cloner holds them all, see [`lock_anonymous_inode`] |
+//! | Locks on the one inode of all eventfds and epoll sets | `flock`, `fcntl` | The cloner holds them all, see [`lock_anonymous_inode`]; other state there is refused |
 //! | Inode counter of pipes, sockets, memfds and `/proc` | `fstat`, `statx`, `/proc` | The supervisor scrambles the number, and stands in for `/proc` |
 //! | Counter of processes | A pidfd's inode; the ids of outer PID namespaces | No pidfds; the supervisor's `/proc` |
 //! | Counters of sockets, renames and SCTP associations | `SO_COOKIE`, inotify's cookie, `socket` | Refused; watches never fire; only TCP and UDP |
@@ -16,13 +16,13 @@
 //! | Totals of tasks, memory, load and disk space | `sysinfo`, `statfs`, `/proc`, netlink, `ioctl` | Fixed answers; no netlink; only terminals' and sockets' `ioctl` |
 //! | How many copies map a page | `smaps`, `pagemap`, page merging | Not in the supervisor's `/proc`; refused |
 //! | The user's tasks and queued signals | A limit that is lowered or used up | It cannot be lowered, and one copy cannot use it up |
-//! | The user's pipe buffers, watches, locked pages and descriptors in flight | Their limits | The supervisor makes pipes and sends messages; the rest is refused |
+//! | The user's pipe buffers, inotify watches, locked pages and descriptors in flight | Their limits | The supervisor makes pipes and sends messages; the rest is refused |
 //! | Pool of huge pages | `mmap`, `memfd_create`, `shmget` | Refused |
 //! | Processes, System V IPC, sockets, the host name | Their calls | Namespaces |
 //! | Load on the processors | Any clock | The broker never runs two views of a server at once |
 //!
-//! Left open: the processor's caches, the page cache of data files and volumes, and limits of the whole node, such as its
-//! memory, when they are used up. docs/threat-model.md says what each takes.
+//! Left open: the processor's caches, the page cache of data files and volumes, and limits that take much memory to use
+//! up, such as a user's epoll watches. See docs/side-channels.md.
 //!
 //! Also left out: tracing, mounts and namespaces, keyrings, BPF, `io_uring` (CRIU cannot checkpoint it), protection keys
 //! (CRIU does not restore them, and V8 then aborts at its first WebAssembly, as in Node's `fetch`), and `clone3` (its
@@ -184,7 +184,14 @@ fn refused() -> [(c_int, Vec<Rule>); 5] {
         forbidden.extend([(SETRLIMIT, vec![equal(0, limit)]), (SYS_prlimit64, vec![equal(1, limit), sets])]);
     }
 
+    let commands = |first: c_int, last: c_int| {
+        let (first, last) = (first as u32 as u64, last as u32 as u64);
+        (SYS_fcntl, vec![condition(1, SeccompCmpOp::Ge, first), condition(1, SeccompCmpOp::Le, last)])
+    };
     let invalid = vec![
+        // Leases, notifications, write hints and whatever is newer: an eventfd's inode would keep them for the node.
+        commands(F_SETLEASE, F_DUPFD_CLOEXEC - 1),
+        commands(F_GET_SEALS + 1, -1),
         // glibc keeps the state of its vDSO `getrandom` in a droppable mapping, which every copy would inherit. Without
         // one, it asks the kernel each time.
         (SYS_mmap, vec![masked(3, MAP_TYPE, MAP_DROPPABLE)]),
@@ -223,6 +230,7 @@ pub fn supervised() -> BpfProgram {
     rules.extend([(SYS_newfstatat, 3), (SYS_statx, 2)].map(|(call, flags)| (call, vec![has(flags, AT_EMPTY_PATH)])));
     rules.extend([FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET].map(shared_futex));
     let queued = |(call, signal)| (call, vec![condition(signal, SeccompCmpOp::Ge, REAL_TIME)]);
+    rules.push((SYS_rt_sigaction, vec![equal(0, SIGCHLD)]));
     rules.extend([(SYS_kill, 1), (SYS_tkill, 1), (SYS_tgkill, 2)].map(queued));
 
     // seccompiler has no action for a listener.

@@ -10,6 +10,7 @@ use k8s_openapi::api::networking::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 
 use crate::pods::metadata;
 use crate::resolve::{Peer, Resolved};
@@ -20,7 +21,8 @@ pub fn policies(server: &GermlineTool, policy: &Policy, resolved: &Resolved) -> 
     let name = server.name_any();
     let all = BTreeMap::from([(labels::SERVER.to_owned(), name.clone())]);
     let make = |name, labels, egress: Vec<_>| NetworkPolicy {
-        metadata: metadata(server, name),
+        // The garbage collector would take them from calls that still run. The controller removes them afterwards.
+        metadata: ObjectMeta { owner_references: None, ..metadata(server, name) },
         spec: Some(NetworkPolicySpec {
             pod_selector: Some(selector(labels)),
             policy_types: Some(vec!["Ingress".into(), "Egress".into()]),

@@ -19,6 +19,7 @@ use crate::network::selector;
 const HOLD_KEY: &str = "hold";
 /// What a copy may take beyond `spec.timeout`, in seconds.
 const TEARDOWN: i64 = 5;
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "germline");
 
 pub struct Hold {
     program: Vec<u8>,
@@ -135,8 +136,9 @@ pub fn copy_pod(server: &GermlineTool, parent: &Parent<'_>, sink: Option<&Sink>,
         ..Default::default()
     };
     pod_spec.tolerations.get_or_insert_default().push(cordon);
-    // The placeholder of an evicted pod waits for its calls.
-    pod_spec.termination_grace_period_seconds = Some(duration(&server.spec.timeout).as_secs() as i64 + TEARDOWN);
+    // The placeholder of an evicted pod waits for its calls, whose copies run one after another.
+    let longest = duration(&server.spec.timeout).as_secs() as i64 * (server.spec.sinks.len() as i64 + 1);
+    pod_spec.termination_grace_period_seconds = Some(longest + TEARDOWN);
     mounts::add_data(pod_spec, sink, files);
     if let Some((resources, shares)) = pod_spec.containers[0].resources.as_mut().zip(parent.spec.process("").shares()) {
         memory::multiply(resources, shares);
@@ -224,7 +226,7 @@ pub fn metadata(server: &GermlineTool, name: String) -> ObjectMeta {
         namespace: server.namespace(),
         labels: Some(BTreeMap::from([
             (labels::SERVER.into(), server.name_any()),
-            ("app.kubernetes.io/managed-by".into(), "germline".into()),
+            (MANAGED_BY.0.into(), MANAGED_BY.1.into()),
         ])),
         owner_references: Some(server.controller_owner_ref(&()).into_iter().collect()),
         ..Default::default()

@@ -16,6 +16,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use crate::pods::MANAGED_BY;
 use crate::{Error, server_of};
 
 /// How long it waits for pods. One on a node that cannot be reached does not go.
@@ -69,7 +70,7 @@ where
 {
     let found = Api::<K>::all(client.clone()).list_metadata(&ListParams::default().labels(labels::SERVER)).await?;
     let is_ours = |object: &&kube::core::PartialObjectMeta<K>| {
-        object.owner_references().iter().any(|owner| owner.kind == GermlineTool::kind(&()))
+        object.labels().get(MANAGED_BY.0).is_some_and(|manager| manager == MANAGED_BY.1)
     };
     let mut servers = BTreeSet::new();
     for object in found.iter().filter(is_ours).filter(|object| is_over(&server_of(*object))) {

@@ -47,7 +47,8 @@ fn has_stopped(process: Pid) -> bool {
     let is_stopped = |status: String| texts::field(&status, "State:\t").is_some_and(|state| state.starts_with('T'));
     let deadline = Instant::now() + Duration::from_secs(30);
     while Instant::now() < deadline {
-        match fs::read(format!("/proc/{process}/status")).map(|text| is_stopped(String::from_utf8_lossy(&text).into())) {
+        match fs::read(format!("/proc/{process}/status")).map(|text| is_stopped(String::from_utf8_lossy(&text).into()))
+        {
             Ok(false) => std::thread::sleep(Duration::from_micros(200)),
             known => return known.is_ok(),
         }

@@ -106,7 +106,8 @@ impl State {
                 let events = events.next().unwrap_or(PollFlags::empty());
                 if let Some(call) = events.contains(PollFlags::IN).then(|| Syscall::receive(listener)).flatten() {
                     let answer = self.answer(&call);
-                    call.answer(answer);
+                    let is_heard = call.answer(answer);
+                    self.sender.answered(is_heard);
                 }
                 !events.contains(PollFlags::HUP)
             });
@@ -127,6 +128,7 @@ impl State {
             SYS_futex => self.waiters.answer(call),
             SYS_sendmsg => self.sender.one(call, first, second, third),
             SYS_sendmmsg => self.sender.many(call, first, second, third, fourth),
+            SYS_rt_sigaction => Ok(restart_after_children(call, second)),
             SYS_pipe2 => self.pipe(call, first, second),
             SYS_inotify_init1 => self.watcher(call, first),
             SYS_inotify_add_watch => {
@@ -170,6 +172,17 @@ impl State {
         let mode = EventfdFlags::from_bits_truncate(flags as u32 & IN_NONBLOCK as u32) | EventfdFlags::CLOEXEC;
         Ok(Answer::Value(self.give(call, rustix::event::eventfd(0, mode)?, flags)?.into()))
     }
+}
+
+/// A signal interrupts any call that waits for the supervisor, even one such as `pipe`, which programs never repeat. A
+/// shell gets SIGCHLD all the time, so its handler is given `SA_RESTART`.
+fn restart_after_children(call: &Syscall, action: u64) -> Answer {
+    if let Ok(&[handler, flags]) = call.words(action, 2).as_deref()
+        && handler > SIG_IGN as u64
+    {
+        let _ = call.write(action + 8, &(flags | SA_RESTART as u64));
+    }
+    Answer::Continue
 }
 
 fn spend(used: &mut u32, limit: u32, error: Errno) -> rustix::io::Result<()> {

@@ -32,7 +32,7 @@ pub struct Procfs {
     snapshots: VecDeque<File>,
 }
 
-/// Makes the fixed tree. Its entries show that a path exists, and cannot be read.
+/// Makes the fixed tree. A process's own entries show that a path exists, and cannot be read.
 pub fn fill(proc: &Path) -> io::Result<()> {
     let own = proc.join(OWN);
     fs::create_dir_all(&own)?;
@@ -45,7 +45,28 @@ pub fn fill(proc: &Path) -> io::Result<()> {
     LINKS.iter().try_for_each(|name| symlink("unknown", own.join(name)))?;
     // For a log file that is a link to /dev/stderr. A list of this folder would be wrong, so none can be made.
     rustix::fs::mkdir(own.join("fd"), 0o111.into())?;
-    (0..3).try_for_each(|number| symlink("/dev/null", own.join(format!("fd/{number}"))))
+    // Shells number the pipes of `diff <(a) <(b)` down from 63.
+    (0..10).chain(56..64).try_for_each(|number| symlink("/dev/null", own.join(format!("fd/{number}"))))?;
+    node_files().iter().try_for_each(|(name, text)| fs::write(proc.join(name), text))
+}
+
+/// A node that has its real size, and on which nothing ever happens.
+fn node_files() -> [(&'static str, String); 6] {
+    let (node, processors) =
+        (rustix::system::sysinfo(), rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count()));
+    let each = |line: fn(u32) -> String| (0..processors).map(line).collect::<String>();
+    let kib = node.totalram * u64::from(node.mem_unit) / 1024;
+    let memory = ["MemTotal", "MemFree", "MemAvailable"].map(|name| format!("{name}: {kib} kB\n")).concat();
+    let unused = ["Buffers", "Cached", "Active", "Inactive", "SwapTotal", "SwapFree", "Shmem"];
+    let times = each(|number| format!("cpu{number} 0 0 0 1 0 0 0 0 0 0\n"));
+    [
+        ("cpuinfo", each(|number| format!("processor\t: {number}\nmodel name\t: unknown\n\n"))),
+        ("meminfo", memory + &unused.map(|name| format!("{name}: 0 kB\n")).concat()),
+        ("stat", format!("cpu  0 0 0 {processors} 0 0 0 0 0 0\n{times}intr 0\nctxt 0\nbtime 1\n")),
+        ("loadavg", "0.00 0.00 0.00 1/1 1\n".into()),
+        ("uptime", "1.00 1.00\n".into()),
+        ("mounts", "overlay / overlay ro 0 0\n".into()),
+    ]
 }
 
 /// CRIU has each thread of a germline read its own `cgroup`. Threads that start meanwhile take the next ids.
@@ -177,7 +198,7 @@ fn descriptor(entry: &str) -> Option<c_int> {
     entry.strip_prefix("fd/")?.parse().ok()
 }
 
-/// A pipe is opened again. Any other file shares the descriptor's position, as on the BSDs, and gives no further access.
+/// A pipe or a regular file is opened again, and anything else is duplicated. Only a pipe gives further access.
 fn duplicate(thread: pid_t, number: c_int, flags: c_int) -> Result<OwnedFd> {
     let file = take(thread, number).map_err(|_| Errno::NOENT)?;
     let path = path_of(&file);
@@ -186,7 +207,19 @@ fn duplicate(thread: pid_t, number: c_int, flags: c_int) -> Result<OwnedFd> {
         return rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty());
     }
     let access = rustix::fs::fcntl_getfl(&file)?.bits() as c_int & O_ACCMODE;
-    [O_RDWR, flags & O_ACCMODE].contains(&access).then_some(file).ok_or(Errno::ACCESS)
+    let is_regular = rustix::fs::fstat(&file)?.st_mode & S_IFMT == S_IFREG;
+    let is_path = rustix::fs::fcntl_getfl(&file)?.contains(OFlags::PATH);
+    if is_path || ![O_RDWR, flags & O_ACCMODE].contains(&access) {
+        return Err(Errno::ACCESS);
+    } else if !is_regular || rustix::fs::readlink(&path, Vec::new())?.as_bytes().starts_with(b"/proc/") {
+        return Ok(file);
+    }
+    let kept = O_ACCMODE | O_APPEND | if flags & O_ACCMODE == O_RDONLY { 0 } else { O_TRUNC };
+    rustix::fs::open(
+        path,
+        OFlags::from_bits_retain((flags & kept) as u32) | OFlags::CLOEXEC | OFlags::NONBLOCK,
+        Mode::empty(),
+    )
 }
 
 fn path_of(file: &impl AsRawFd) -> String {

@@ -3,6 +3,8 @@
 //! The kernel counts the descriptors that a user has in flight, and refuses more above a limit, so any copy could read that
 //! count. Here the supervisor sends each message itself, and no limit applies to it.
 
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
@@ -27,13 +29,20 @@ const OVERHEAD: usize = 1024;
 #[derive(Default)]
 pub struct Sender {
     unix_bytes: usize,
-}
-
-fn words(call: &Syscall, address: u64, count: usize) -> Result<Vec<u64>> {
-    Ok(call.read_exact(address, count * 8)?.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect())
+    key: RandomState,
+    /// What was sent for the call that is being answered, as a digest and a length for each message.
+    sent: Vec<(u64, usize)>,
+    /// The same for calls that were interrupted meanwhile. When one is repeated, its messages must not be.
+    unheard: VecDeque<(u64, usize)>,
 }
 
 impl Sender {
+    /// Ends each call of the copy.
+    pub fn answered(&mut self, is_heard: bool) {
+        self.unheard.extend(self.sent.drain(..).filter(|_| !is_heard));
+        self.unheard.drain(..self.unheard.len().saturating_sub(MAX_PARTS as usize));
+    }
+
     pub fn one(&mut self, call: &Syscall, socket: u64, header: u64, flags: u64) -> Result<Answer> {
         self.send(call, &call.descriptor(socket as c_int)?, header, flags).map(|sent| Answer::Value(sent as i64))
     }
@@ -53,14 +62,19 @@ impl Sender {
     }
 
     fn send(&mut self, call: &Syscall, socket: &OwnedFd, header: u64, flags: u64) -> Result<usize> {
-        let [name, name_length, parts, count, control, control_length] = words(call, header, 6)?[..] else {
+        let [name, name_length, parts, count, control, control_length] = call.words(header, 6)?[..] else {
             return Err(Errno::FAULT);
         };
         let mut data = Vec::new();
         for part in
-            words(call, parts, 2 * (count <= MAX_PARTS).then_some(count as usize).ok_or(Errno::MSGSIZE)?)?.chunks(2)
+            call.words(parts, 2 * (count <= MAX_PARTS).then_some(count as usize).ok_or(Errno::MSGSIZE)?)?.chunks(2)
         {
             data.extend(call.read_exact(part[0], (part[1] as usize).min(MAX_BYTES - data.len()))?);
+        }
+        let digest = self.key.hash_one((call.thread, rustix::fs::fstat(socket)?.st_ino, &data));
+        if let Some(earlier) = self.unheard.iter().position(|(other, _)| *other == digest) {
+            self.sent.extend(self.unheard.remove(earlier));
+            return self.sent.last().map(|(_, length)| *length).ok_or(Errno::INTR);
         }
         let (is_unix, has_name) =
             (sockopt::socket_domain(socket)? == AddressFamily::UNIX, name != 0 && name_length as u32 != 0);
@@ -86,6 +100,7 @@ impl Sender {
             }
             false => rustix::net::sendmsg(socket, &data, &mut control, flags),
         };
+        self.sent.extend(sent.map(|length| (digest, length)));
         match sent {
             Ok(sent) if is_unix => self.unix_bytes += sent + OVERHEAD * (1 + passed.len()),
             // The supervisor must not block, so the copy tries again.
@@ -119,7 +134,7 @@ fn passed(call: &Syscall, control: u64, length: u64) -> Result<Vec<OwnedFd>> {
     if length < HEADER {
         return Ok(Vec::new());
     }
-    let [size, kind] = words(call, control, 2)?[..] else { return Err(Errno::FAULT) };
+    let [size, kind] = call.words(control, 2)?[..] else { return Err(Errno::FAULT) };
     if kind != (SCM_RIGHTS as u64) << 32 | SOL_SOCKET as u64 {
         return Err(Errno::OPNOTSUPP);
     } else if !(HEADER..=length.min(HEADER + 4 * MAX_PASSED as u64)).contains(&size) {

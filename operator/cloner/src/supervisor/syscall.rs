@@ -72,15 +72,16 @@ impl Syscall {
         Some(Self { listener, id: notice.id, thread, number: notice.data.nr.into(), arguments: notice.data.args })
     }
 
-    pub fn answer(&self, answer: Result<Answer>) {
+    /// Says whether the thread still waited. A signal or a freeze makes it give up the call, and usually repeat it.
+    pub fn answer(&self, answer: Result<Answer>) -> bool {
         let (val, error, flags) = match answer {
-            Ok(Answer::Held) => return,
+            Ok(Answer::Held) => return true,
             Ok(Answer::Value(value)) => (value, 0, 0),
             Ok(Answer::Continue) => (0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Err(error) => (0, -error.raw_os_error(), 0),
         };
         let mut response = seccomp_notif_resp { id: self.id, val, error, flags };
-        let _ = control(&self.listener, SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+        control(&self.listener, SECCOMP_IOCTL_NOTIF_SEND, &mut response).is_ok()
     }
 
     /// Whether the thread still waits in this call, so that its id has not come to name another.
@@ -107,6 +108,10 @@ impl Syscall {
 
     pub fn read_exact(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         Some(self.read(address, length)).filter(|bytes| bytes.len() == length).ok_or(Errno::FAULT)
+    }
+
+    pub fn words(&self, address: u64, count: usize) -> Result<Vec<u64>> {
+        Ok(self.read_exact(address, count * 8)?.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect())
     }
 
     /// A duplicate of one of the calling process's descriptors.
