@@ -32,9 +32,8 @@ async fn no_kernel_state_carries_a_bit_between_copies_though_it_does_between_pod
 }
 
 /// Python that spins for a while in two processes, and gives the milliseconds in which the first ran.
-const SPIN: &str = "end, ran = time.time() + 0.4, set()
-child = os.fork()
-while time.time() < end: ran.add(int(time.time() * 1000))
+const SPIN: &str = "child, end, ran = os.fork(), time.process_time() + 0.15, set()
+while time.process_time() < end: ran.add(int(time.time() * 1000))
 if child == 0: os._exit(0)
 ran = sorted(ran)";
 

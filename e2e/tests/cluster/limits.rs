@@ -20,7 +20,7 @@ async fn a_copy_that_passes_a_cap_is_told_which() -> Result<()> {
         test.api.host
     );
     let many = test.run(&many).await?;
-    assert_eq!((many.json()?, many.denied()), (json!(0), vec!["connections".into()]));
+    assert_eq!((&*many.outcome(), many.denied()), ("failed", vec!["connections".into()]));
 
     let flood =
         |stream| format!("try:\n while True: os.write({stream}, b'x' * (1 << 20) + b'\\n')\nfinally: os._exit(1)");

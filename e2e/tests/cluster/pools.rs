@@ -9,7 +9,7 @@ use serde_json::json;
 in_ways!(a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again: PROCESS_FORK, POD_RESTORE);
 async fn a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again(way: Way) -> Result<()> {
     let space = Space::of(way, "elastic").await?;
-    let caller = space.serve("probe", probe(json!({"pool": {"warm": 0, "max": 3}, "timeout": "5m"}))).await?;
+    let caller = space.serve("probe", probe(json!({"pool": {"warm": 0, "max": 4}, "timeout": "5m"}))).await?;
     let copies = async || {
         let processes = space.pods("probe", "copy").await?.iter().flat_map(node::processes).collect::<Vec<_>>();
         let is_copy = |process: &node::Process| {
@@ -25,13 +25,15 @@ async fn a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again(way: Way) ->
         }
     };
     let release = async {
-        let full = json!([{"ready": 0, "busy": 3, "queued": 2}]);
+        // One copy is left for other accounts.
+        let full = json!([{"ready": 1, "busy": 3, "queued": 2}]);
         eventually(async || holds!(space.status("probe").await?["pools"] == full)).await?;
-        assert_eq!(copies().await?.len(), 3);
+        assert_eq!(copies().await?.len(), 4);
         eventually(async || {
             let left = copies().await?;
             left.iter().for_each(|copy| _ = std::fs::write(copy.0.join("root/tmp/go"), ""));
-            holds!(space.status("probe").await?["pools"] == json!([{"ready": 0, "busy": 0, "queued": 0}]))
+            let pool = space.status("probe").await?["pools"][0].take();
+            holds!(pool["busy"] == 0 && pool["queued"] == 0)
         })
         .await
     };

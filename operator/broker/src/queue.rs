@@ -32,8 +32,15 @@ pub type Admitted = (Waiter, String, Vec<(String, Box<Copy>)>);
 #[derive(Default)]
 pub struct Queue {
     waiters: VecDeque<Waiter>,
-    /// How many calls wait for each germline's pools.
-    demand: BTreeMap<(String, PoolName), u32>,
+    /// By germline and pool.
+    demand: BTreeMap<(String, PoolName), Demand>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Demand {
+    pub waiting: u32,
+    /// Those of them that take the next copies.
+    next: u32,
 }
 
 impl Queue {
@@ -45,7 +52,7 @@ impl Queue {
         self.waiters.is_empty()
     }
 
-    pub fn demand(&self, germline: &str, pool: &str) -> u32 {
+    pub fn demand(&self, germline: &str, pool: &str) -> Demand {
         self.demand.get(&(germline.into(), pool.into())).copied().unwrap_or_default()
     }
 
@@ -90,8 +97,10 @@ impl Queue {
                     Refusal::QueueTimeout(options.queue_timeout)
                 }
                 Ok(Choice { germline, pools, is_own, has_its_share, .. }) => {
-                    for pool in pools.into_iter().filter(|_| !is_own && !has_its_share) {
-                        *self.demand.entry((germline.clone(), pool)).or_default() += 1;
+                    for pool in pools.into_iter().filter(|_| !is_own) {
+                        let demand = self.demand.entry((germline.clone(), pool)).or_default();
+                        demand.waiting += 1;
+                        demand.next += u32::from(!has_its_share);
                     }
                     self.waiters.push_back(waiter);
                     continue;
@@ -113,7 +122,7 @@ impl Queue {
             let own = line.keeper(call).and_then(|caller| line.pools.own(caller));
             let lacking = |pool: &PoolName| match own {
                 Some(is_free) => u32::from(!is_free),
-                None => (self.demand(uid, pool) + 1).saturating_sub(line.pools.alive(pool)),
+                None => (self.demand(uid, pool).next + 1).saturating_sub(line.pools.alive(pool)),
             };
             if let Some(fault) =
                 pools.iter().filter(|pool| own.is_none() && lacking(pool) > 0).find_map(|pool| line.pools.fault(pool))
@@ -152,6 +161,6 @@ struct Choice {
     lacking: u32,
     /// The caller has a copy there.
     is_own: bool,
-    /// The call waits for one of its own account, so no copy is made or held back for it.
+    /// The call waits for one of its own account, so no copy is held back for it.
     has_its_share: bool,
 }

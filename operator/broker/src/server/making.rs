@@ -43,7 +43,7 @@ impl Server {
             let make = |slot: &str, pool: &str, site: &Arc<Site>| {
                 self.spawn_making(&uid, &self.lines[&uid], slot, pool, site.pod.clone(), Some(site.clone()))
             };
-            pools.refill(sizes, only, |pool| self.queue.demand(&uid, pool), make);
+            pools.refill(sizes, only, |pool| self.queue.demand(&uid, pool).waiting, make);
             self.lines.entry(uid).and_modify(|line| line.pools = pools);
         }
     }

@@ -31,7 +31,7 @@ impl Server {
         };
         for (uid, germline) in &mut report.germlines {
             for (pool, counts) in &mut germline.pools {
-                counts.queued = self.queue.demand(uid, pool);
+                counts.queued = self.queue.demand(uid, pool).waiting;
                 *ready.entry(pool.clone()).or_default() += i64::from(counts.ready);
             }
         }
