@@ -7,6 +7,7 @@ a `heard` that says from those two whether it was done. `nonce` differs for each
 import contextlib
 import ctypes
 import fcntl
+import itertools
 import mmap
 import os
 import resource
@@ -97,7 +98,7 @@ def counter(read):
 
     def look(_):
         values = [read() for _ in range(5)]
-        return values[-1] if any(0 < b - a < 4096 for a, b in zip(values, values[1:])) else 0
+        return values[-1] if any(0 < b - a < 4096 for a, b in itertools.pairwise(values)) else 0
 
     return look
 
@@ -112,7 +113,6 @@ def pipe_inode():
     for end in ends:
         os.close(end)
     return number
-
 
 
 def socket_cookie():
@@ -158,7 +158,7 @@ def source_ports(nonce, count):
 
 def source_port(nonce):
     ports = list(source_ports(nonce, 4))
-    return ports[-1] if all(0 < b - a < 64 for a, b in zip(ports, ports[1:])) else None
+    return ports[-1] if all(0 < b - a < 64 for a, b in itertools.pairwise(ports)) else None
 
 
 def sleep_in_threads(_):
@@ -241,11 +241,17 @@ def spin(_):
             os._exit(0)
 
 
-def speed(_):
-    end, count = time.monotonic() + 0.08, 0
-    while time.monotonic() < end:
-        count += 1
-    return count
+def share(_):
+    """The processor time that one process for each processor gets in a fixed time."""
+    end, used = time.monotonic() + 0.48, 0.0
+    for _ in range(os.cpu_count()):
+        if os.fork() == 0:
+            while time.monotonic() < end:
+                pass
+            os._exit(0)
+    for _ in range(os.cpu_count()):
+        used += sum(os.wait3(0)[2][:2])
+    return used
 
 
 # By name: tell, look, heard.
@@ -273,7 +279,7 @@ CHANNELS = {
     ),
     "descriptors in flight": (lambda _: pass_descriptors(8), has_many_in_flight, is_true),
     "page map count": (map_page, is_page_shared, is_true),
-    "processor load": (spin, speed, lambda before, after: after < 0.6 * before),
+    "processor load": (spin, share, lambda before, after: after < 0.7 * before),
 }
 REFUSED = (OSError, ValueError, TypeError)
 
