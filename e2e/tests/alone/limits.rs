@@ -139,7 +139,8 @@ async fn a_copy_sends_and_receives_no_more_than_the_caps(space: &Space, api: &St
     let sink = json!({"name": "stream", "receives": ["all"], "endpoints": [{"url": format!("tcp://{host}:7000")}]});
     let code = format!("result = len(socket.create_connection(({host:?}, 7000)).makefile('rb').read())");
     let cut_off = space.serve("stream", probe(json!({"sinks": [sink]}))).await?.run(&code).await?;
-    assert!(cut_off.denied() == ["received"] && cut_off.json()?.as_u64() <= Some(1 << 20), "{cut_off:?}");
+    assert!(cut_off.denied() == ["received"] && cut_off.outcome() != "ok", "{cut_off:?}");
+    assert!(germline_e2e::text(&cut_off.0["content"][0]["text"]).parse::<u64>()? <= 1 << 20);
     Ok(())
 }
 

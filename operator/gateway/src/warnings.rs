@@ -88,7 +88,10 @@ fn refusals(refused: &[&Denied]) -> Option<String> {
     let describe = |Denied { method, host, path, reason, .. }: &Denied| {
         let request =
             format!("{} {host}{}", method.as_deref().unwrap_or_default(), path.as_deref().unwrap_or_default());
-        format!("{:?} ({reason})", request.trim().chars().take(MAX_CHARS).collect::<String>())
+        match request.trim() {
+            "" => format!("a connection ({reason})"),
+            request => format!("{:?} ({reason})", request.chars().take(MAX_CHARS).collect::<String>()),
+        }
     };
     // Several copies may have tried the same request.
     let mut seen = BTreeSet::new();
