@@ -87,9 +87,8 @@ impl<'a> Code<'a> {
             let [kind, offset, address, size] = [0, 8, 16, 40].map(|field| number::<8>(file, start + field));
             Some((kind?, offset?, address?..address? + size?))
         };
-        let segment = |rights: u64| {
-            (0..number::<2>(file, 56)?).filter_map(header).filter(|(kind, ..)| *kind == 1 | rights << 32).last()
-        };
+        let segment =
+            |rights: u64| (0..number::<2>(file, 56)?).filter_map(header).rfind(|(kind, ..)| *kind == 1 | rights << 32);
         let ((_, offset, text), (.., variables)) = (segment(5)?, segment(6)?);
         let start = match number::<8>(table, 24)? {
             0 => number::<8>(file, 24)?.checked_sub(entries.iter().find(|(name, _)| *name == ENTRY)?.1.start)?,

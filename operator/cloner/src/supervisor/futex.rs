@@ -37,9 +37,9 @@ impl Waiters {
     pub fn answer(&mut self, call: &Syscall) -> Result<Answer> {
         let operation = call.arguments[1] as c_int & !FUTEX_CLOCK_REALTIME;
         if [FUTEX_WAKE, FUTEX_WAKE_BITSET].contains(&operation) {
-            let woken = self.0.drain().filter(|(_, waiter)| !waiter.is_interrupted);
-            let count = woken.map(|(_, waiter)| waiter.call.answer(Ok(Answer::Value(0)))).count();
-            return Ok(Answer::Value(count.min(call.arguments[2] as u32 as usize) as i64));
+            let woken: Vec<_> = self.0.drain().map(|(_, waiter)| waiter).filter(|one| !one.is_interrupted).collect();
+            woken.iter().for_each(|waiter| _ = waiter.call.answer(Ok(Answer::Value(0))));
+            return Ok(Answer::Value(woken.len().min(call.arguments[2] as u32 as usize) as i64));
         }
         let earlier = self.0.remove(&call.thread).filter(|earlier| earlier.call.arguments == call.arguments);
         if has_changed(call) {

@@ -41,7 +41,7 @@ pub fn fill(proc: &Path) -> io::Result<()> {
     symlink("1", proc.join("self")).and_then(|()| symlink(OWN, proc.join("1")))?;
     FILES
         .iter()
-        .try_for_each(|name| File::options().write(true).create_new(true).mode(0).open(own.join(name)).map(drop))?;
+        .try_for_each(|name| File::options().write(true).create_new(true).mode(0o0).open(own.join(name)).map(drop))?;
     LINKS.iter().try_for_each(|name| symlink("unknown", own.join(name)))?;
     // For a log file that is a link to /dev/stderr. A list of this folder would be wrong, so none can be made.
     rustix::fs::mkdir(own.join("fd"), 0o111.into())?;
