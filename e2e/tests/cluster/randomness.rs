@@ -90,16 +90,22 @@ async fn a_runtime_that_cannot_be_renewed_is_restarted_unless_a_method_is_forced
 #[tokio::test]
 async fn a_server_that_holds_a_random_value_is_restarted_unless_a_method_is_forced() -> Result<()> {
     let space = Space::new("held").await?;
-    let node = |more| starting_with("globalThis.id = crypto.randomUUID()", with(json!({"command": PROBE_NODE}), more));
-    let (_, python, auto, forced) = tokio::try_join!(
+    let node = |more| {
+        starting_with("globalThis.id = crypto.randomUUID().slice(0, 8)", with(json!({"command": PROBE_NODE}), more))
+    };
+    let (_, _, python, auto, forced) = tokio::try_join!(
+        space.serve("seeded", starting_with("import random; random.seed(str(time.time()))", json!({}))),
         space.serve("go", probe(json!({"command": ["/opt/keeper"]}))),
-        space.serve("python", starting_with("import uuid; ID = str(uuid.uuid4())", json!({}))),
+        space.serve("python", starting_with("import uuid; ID = uuid.uuid4().hex[-12:].upper()", json!({}))),
         space.serve("node", node(json!({}))),
         space.serve("forced", node(json!({"copyMethod": "Fork"}))),
     )?;
-    for (server, why) in
-        [("go", "main.init"), ("python", "that the module __main__ drew"), ("node", "holds a random value")]
-    {
+    for (server, why) in [
+        ("go", "main.init"),
+        ("seeded", "may or may not be a constant"),
+        ("python", "that the module __main__ drew"),
+        ("node", "holds a random value"),
+    ] {
         let status = space.status(server).await?;
         assert_eq!(status["copyMethod"], "Restart");
         assert_has(&text(&status["copyMethodReason"]), &["would repeat random numbers", why]);

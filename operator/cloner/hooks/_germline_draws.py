@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-# A smaller seed is taken to be a constant.
+# A smaller seed could be among the draws by chance. For NumPy it is taken to be a constant.
 MAX_CONSTANT = 1 << 17
 # A draw of this many bytes is a stock for later, in whatever form it is kept.
 _POOL = 256
@@ -152,6 +152,7 @@ def survey() -> str:
         base64 = binascii.b2a_base64(drawn[:6], newline=False)
         # A UUID starts with the first four bytes. Four raw bytes could be there by chance.
         forms = [drawn[:4].hex().encode()] + ([drawn[:6], base64, base64.translate(_BASE64_URL)] if length > 4 else [])
+        forms += [drawn[:4].hex().upper().encode(), drawn[-4:].hex().encode(), drawn[-4:].hex().upper().encode()]
         uuid4 = ~inverted & ~(0xF << 76 | 3 << 62) | 4 << 76 | 2 << 62
         as_numbers = [number for number in (*_numbers(~inverted, length), uuid4) if number >= 1 << 24]
         if any(~number in numbers for number in as_numbers) or any(form in held for form in forms):

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 _MARK = bytearray(b"germline-renews-randomness:0")
 _INTACT = _MARK[-1]
 
+# A smaller seed is taken to be a constant, wherever it comes from.
+_MAX_CONSTANT = 256
+
 _Core = _random.Random
 _unseeded: weakref.WeakValueDictionary[int, _random.Random] = weakref.WeakValueDictionary()
 # Generators whose seed may or may not be a constant, by the module that seeded them.
@@ -43,7 +46,7 @@ def _classify(generator: _random.Random, value: object) -> None:
     _unseeded.pop(id(generator), None)
     if value is None or (draws.noting and draws.is_fresh(value)):
         _unseeded[id(generator)] = generator
-    elif draws.noting and isinstance(value, (int, float)) and not (value == value // 1 < draws.MAX_CONSTANT):
+    elif draws.noting and not (isinstance(value, int) and 0 <= value < _MAX_CONSTANT):
         frame = sys._getframe(1)
         while frame.f_back is not None and frame.f_globals.get("__name__") in ("random", __name__):
             frame = frame.f_back

@@ -181,7 +181,7 @@ function spellings({ kind, bytes }) {
     return [number.toString(36).slice(2, 9), number.toString(16).slice(2, 10)];
   }
   // A UUID starts with four random bytes and a hyphen, or, in version 7, with the time.
-  if (kind === "uuid") return [bytes.toString("hex", 10)];
+  if (kind === "uuid") return [bytes.toString("hex", 10), ...(bytes[6] >> 4 === 4 ? [bytes.toString("hex", 0, 4)] : [])];
   return [bytes.toString("hex", 0, 4), bytes.toString("base64", 0, 6), bytes.toString("base64url", 0, 6)];
 }
 
