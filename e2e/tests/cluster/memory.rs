@@ -18,6 +18,13 @@ async fn a_copy_has_a_default_memory_limit_unless_a_limit_range_gives_one() -> R
     has("germline", "0", "1Gi").await?;
     has("copy", "0", "1Gi").await?;
 
+    // The server survives its child, and answers.
+    let small = json!({"isolation": "Process", "resources": {"limits": {"memory": "100Mi"}}});
+    let child = "import subprocess; result = subprocess.run([sys.executable, '-c', 'b\"x\" * 2**29']).returncode";
+    let answer = space.serve("parent", probe(small)).await?.run(child).await?;
+    assert_eq!(answer.outcome(), "failed");
+    assert_has(&answer.0["content"].to_string(), &["ran out of memory"]);
+
     // It would refuse a pod with Germline's default.
     let limits = json!([{"type": "Container", "min": {"memory": "8Mi"}, "max": {"memory": "200Mi"}, "defaultRequest": {"memory": "16Mi"}}]);
     space.apply(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "small"}, "spec": {"limits": limits}})).await?;

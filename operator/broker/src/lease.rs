@@ -38,6 +38,7 @@ struct Connection {
 struct Cgroup {
     freeze: File,
     events: File,
+    memory_events: File,
     channel: Channel,
 }
 
@@ -50,6 +51,12 @@ impl Freezer for Cgroup {
     fn is_frozen(&self) -> bool {
         let mut events = [0; 64];
         self.events.read_at(&mut events, 0).map_or(true, |length| events[..length].ends_with(b"frozen 1\n"))
+    }
+
+    fn oom_kills(&self) -> Option<u64> {
+        let mut events = [0; 256];
+        let length = self.memory_events.read_at(&mut events, 0).ok()?;
+        cloner::oom_kills(&events[..length])
     }
 
     fn activity(&self) -> BoxFuture<'_, Activity> {
@@ -144,8 +151,8 @@ impl Lease {
     }
 
     pub async fn freezer(&self) -> io::Result<Arc<dyn Freezer>> {
-        let [freeze, events] = self.0.descriptors(Request::Freezer).await?.map(File::from);
-        Ok(Arc::new(Cgroup { freeze, events, channel: self.channel() }))
+        let [freeze, events, memory_events] = self.0.descriptors(Request::Freezer).await?.map(File::from);
+        Ok(Arc::new(Cgroup { freeze, events, memory_events, channel: self.channel() }))
     }
 
     pub async fn terminate(&self) -> io::Result<()> {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use germline_egress::{Config, Ledger, Stage, Watch, World};
 use germline_flow::{Rank, View};
 use germline_wire::call::{Body, CopyUsed, Outcome, Response, Subject};
+use germline_wire::cloner::Exit;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -112,6 +113,7 @@ impl Life {
     ) {
         let (germline, seat, task) = (self.copy.recipe.germline.clone(), self.copy.seat.clone(), self.task.clone());
         let (pool, mut deadline) = (self.watch.view().pool().to_owned(), Instant::now());
+        let oom_kills = seat.oom_kills();
         let call = async {
             futures::future::join_all(after.iter().map(|(pool, is_one_way)| has_run(&task.ledger, pool, *is_one_way)))
                 .await;
@@ -163,6 +165,13 @@ impl Life {
         };
         let has_result = answer.as_ref().is_some_and(|(outcome, _)| *outcome != Outcome::Failed);
         if let Some(answer) = answer {
+            // The kernel may have killed only a child, whose output the server then took for all.
+            if seat.oom_kills() > oom_kills {
+                self.watch
+                    .record()
+                    .passed_limit
+                    .get_or_insert(format!("a process of the server {}", Exit::OutOfMemory));
+            }
             task.ledger.advance(&pool, Stage::Answered);
             let _ = tell.send(answer);
         }

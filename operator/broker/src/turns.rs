@@ -37,6 +37,8 @@ pub trait Freezer: Send + Sync {
     /// Once this has asked for a freeze they run none of their own code, but may finish a system call.
     fn set(&self, is_frozen: bool);
     fn is_frozen(&self) -> bool;
+    /// How many the kernel has killed for lack of memory.
+    fn oom_kills(&self) -> Option<u64>;
     fn activity(&self) -> BoxFuture<'_, Activity>;
 }
 
@@ -139,6 +141,10 @@ impl Seat {
             delay.total - std::mem::replace(&mut delay.taken, delay.total)
         };
         self.with(take).unwrap_or_default()
+    }
+
+    pub fn oom_kills(&self) -> Option<u64> {
+        self.freezer.oom_kills()
     }
 
     pub fn pause(&self) {
@@ -342,6 +348,10 @@ mod tests {
 
         fn is_frozen(&self) -> bool {
             true
+        }
+
+        fn oom_kills(&self) -> Option<u64> {
+            None
         }
 
         fn activity(&self) -> BoxFuture<'_, Activity> {

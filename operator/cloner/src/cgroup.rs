@@ -145,11 +145,12 @@ impl Cgroups {
         fs::write(self.unified.join(FREEZE), if is_frozen { "1" } else { "0" }).step("freeze or thaw a copy")
     }
 
-    /// The file with which the broker freezes the copy, and the one that says when it is frozen.
+    /// The file with which the broker freezes the copy, the one that says when it is frozen, and the one that counts OOM kills.
     pub fn freezer(&self) -> Result<Vec<OwnedFd>> {
         let files = [
             File::options().write(true).open(self.unified.join(FREEZE)),
             File::open(self.unified.join("cgroup.events")),
+            File::open(self.memory_events()?),
         ];
         files.into_iter().map(|file| file.map(Into::into).step("open a copy's freezer")).collect()
     }
@@ -197,14 +198,15 @@ impl Cgroups {
 
     /// How many processes the OOM killer has ended here, or `None` once the cgroup is gone.
     pub fn oom_kills(&self) -> Option<u64> {
+        germline_wire::cloner::oom_kills(&fs::read(self.memory_events().ok()?).ok()?)
+    }
+
+    fn memory_events(&self) -> Result<PathBuf> {
         // On version 2 the killer takes the placeholder too, and the runtime then removes the container's cgroup. The
         // pod's has the same count.
         let pods =
             self.borrowed.first().filter(|_| !self.has_own_limits).map(|folder| folder.with_file_name("memory.events"));
-        let file =
-            pods.filter(|file| file.exists()).or_else(|| self.file(&["memory.oom_control", "memory.events"]).ok());
-        let events = fs::read_to_string(file?).ok()?;
-        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+        pods.filter(|file| file.exists()).map_or_else(|| self.file(&["memory.oom_control", "memory.events"]), Ok)
     }
 
     fn all(&self) -> impl Iterator<Item = &PathBuf> {

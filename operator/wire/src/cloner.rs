@@ -51,7 +51,7 @@ pub enum Request {
     Socket { ipv6: bool, inside: bool },
     /// Gives a file of the pod's volume, opened for reading, or no descriptor if there is no such file.
     Open { path: String },
-    /// Gives the `cgroup.freeze` and `cgroup.events` of the process, or of the next one.
+    /// Gives the `cgroup.freeze`, the `cgroup.events` and the file for [`oom_kills`] of the process, or of the next one.
     Freezer,
     /// Gives [`Reply::Activity`].
     Activity,
@@ -157,7 +157,12 @@ pub enum Exit {
     Killed,
 }
 
-impl fmt::Display for Exit {
+/// Reads the count from a cgroup's `memory.events` or `memory.oom_control`.
+pub fn oom_kills(events: &[u8]) -> Option<u64> {
+    str::from_utf8(events).ok()?.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+}
+
+impl std::fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Code(code) => write!(f, "exited with code {code}"),
