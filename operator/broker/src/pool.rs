@@ -111,6 +111,11 @@ impl Slot {
         std::mem::replace(&mut self.state, state)
     }
 
+    /// A fork that has answered makes room for another, and a pod does not.
+    fn counts_toward_max(&self) -> bool {
+        !(self.lingers && self.site.is_some())
+    }
+
     /// A call that runs is left to finish, and so is a kept copy that may have something to save.
     fn give_up(&mut self) {
         if !matches!(self.state, State::Busy | State::Spent)
@@ -261,8 +266,9 @@ impl Pools {
 
     /// How many of a pool's copies work for this account, or are kept for it.
     pub fn held_by(&self, pool: &str, account: &str) -> u32 {
-        let holds =
-            |slot: &&Slot| slot.pool == pool && !slot.lingers && matches!(slot.state, State::Busy | State::Kept(_));
+        let holds = |slot: &&Slot| {
+            slot.pool == pool && slot.counts_toward_max() && matches!(slot.state, State::Busy | State::Kept(_))
+        };
         self.slots.values().filter(holds).flat_map(|slot| &slot.call).filter(|call| call.account == account).count()
             as u32
     }
@@ -320,8 +326,7 @@ impl Pools {
     /// Gives up the idle copies beyond a pool's maximum, which a GermlinePolicy has lowered. The oldest go first.
     pub fn trim(&mut self, max: u32) {
         let is_copy = |slot: &&mut Slot| {
-            matches!(slot.state, State::Busy | State::Ready(_) | State::Kept(_))
-                && !(slot.lingers && slot.site.is_some())
+            matches!(slot.state, State::Busy | State::Ready(_) | State::Kept(_)) && slot.counts_toward_max()
         };
         let (mut copies, mut counts) =
             (Vec::from_iter(self.slots.values_mut().filter(is_copy)), BTreeMap::<PoolName, u32>::new());

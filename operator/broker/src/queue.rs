@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use germline_wire::call::{Call, Refusal, Reply};
 use germline_wire::node::{Assignment, PoolName};
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use germline_wire::places::{Place, share};
+use tokio::sync::mpsc;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::Broker;
@@ -23,7 +24,7 @@ pub struct Waiter {
     pub since: Instant,
     pub tracked: TaskTrackerToken,
     /// One of its namespace's places, while it waits.
-    pub place: Option<OwnedSemaphorePermit>,
+    pub place: Option<Place>,
 }
 
 /// A call, the UID of its germline's pod, and its copies with the keys of their slots.
@@ -72,8 +73,10 @@ impl Queue {
             }
             let waits = choice.as_ref().is_ok_and(|choice| choice.lacking > 0);
             let (namespace, places) = (&waiter.call.server.namespace, options.namespace_queue_length);
-            waiter.place =
-                waits.then(|| waiter.place.take().or_else(|| broker.places.take(namespace, places))).flatten();
+            let account = &waiter.call.asker.account;
+            waiter.place = waits
+                .then(|| waiter.place.take().or_else(|| broker.places.take_share(namespace, account, places)))
+                .flatten();
             let refusal = match choice {
                 Err(refusal) => refusal,
                 Ok(Choice { germline, pools, lacking: 0, .. }) => {
@@ -91,7 +94,7 @@ impl Queue {
                 }
                 // No variant of its own, since a gateway of an earlier release must be able to read it.
                 Ok(_) if waiter.place.is_none() => Refusal::Policy(format!(
-                    "all copies are busy and {places} calls of this namespace already wait; try again later"
+                    "all copies are busy and no place is free for this caller among the {places} at which calls of this namespace wait; try again later"
                 )),
                 Ok(_) if waiter.since.elapsed().as_secs() >= options.queue_timeout => {
                     Refusal::QueueTimeout(options.queue_timeout)
@@ -131,8 +134,8 @@ impl Queue {
             }
             let mut lacking = pools.iter().map(lacking).max().unwrap_or_default();
             let held = |pool: &PoolName| line.pools.held_by(pool, &call.asker.account);
-            let has_its_share =
-                own.is_none() && pools.iter().any(|pool| held(pool) >= share(assignment.max.unwrap_or(u32::MAX)));
+            let has_its_share = own.is_none()
+                && pools.iter().any(|pool| held(pool) as usize >= share(assignment.max.unwrap_or(u32::MAX) as usize));
             lacking += u32::from(has_its_share);
             for (pool, limit) in line.limits().filter(|(pool, _)| pools.contains(pool)) {
                 assignment.leads.then_some(()).ok_or(Refusal::NotServing)?;
@@ -147,11 +150,6 @@ impl Queue {
         };
         lines.iter().map(consider).min_by_key(rank).unwrap_or(Err(Refusal::NotServing))
     }
-}
-
-/// How many of a pool's `max` copies one account may have. An eighth, and at least one, is left for the others.
-fn share(max: u32) -> u32 {
-    max.saturating_sub((max / 8).max(1)).max(1)
 }
 
 struct Choice {
