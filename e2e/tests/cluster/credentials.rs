@@ -135,6 +135,15 @@ result = {'records': [record, written], 'grants': [grant['body'] for grant in gr
     assert!(text(&seen["settings"]["key"]).starts_with("Bearer germline"), "{seen}");
     assert_eq!((&seen["writes"], received.len(), answer.denied()), (&json!([403, 403]), 7, vec!["credential".into()]));
 
+    assert_has(&answer.0["content"].to_string(), &["the result has a placeholder"]);
+
+    // The caller may bring the placeholder to a later call. The control writes another value.
+    let write = "result = http(API + '/records', 'PUT', AUTH, json.dumps(arguments['note']))['status']";
+    for (value, status) in [(&seen["settings"], 403), (&seen["grants"][0], 403), (&seen["records"], 200)] {
+        let arguments = json!({"code": test.code(write), "note": value});
+        assert_eq!(test.caller.call("run", arguments).await?.json()?, status, "{value}");
+    }
+
     // In a copy with no token yet, a grant of any size streams. The control asks for none, and so reads the reply.
     let code = "result = [http(API + '/issue', 'POST', AUTH, 'x' * (2 << 20) + more)['body'] for more in ['', '&grant_type=x']]";
     let seen = test.run(code).await?.json()?;

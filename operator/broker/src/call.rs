@@ -164,17 +164,22 @@ async fn diverges(ledger: &Ledger, answering: &Watch, sink: &Sink) -> bool {
     compare() != Difference::None
 }
 
-/// The line for a caller whose write was made with less than the server meant to send.
+/// The line for a caller whose result rests on other requests than the sink got.
 fn shortfall(sink: &Sink, whole: &View, sources: &BTreeSet<Source>) -> Option<String> {
     // The caller may hear of its own arguments, even those that the schema does not name.
     let sources: BTreeSet<_> =
         whole.arguments().keys().cloned().map(Source::Argument).chain(sources.iter().cloned()).collect();
     let withheld: Vec<_> =
         sources.iter().filter(|source| !sink.receives.has(source)).take(32).map(ToString::to_string).collect();
-    (sink.can_write() && !withheld.is_empty()).then(|| {
-        let (name, withheld) = (&sink.name, withheld.join(", "));
-        format!("the sink {name} did not get what the server meant to send it, as it may not receive {withheld}; check what was written there")
-    })
+    let (name, withheld) = (&sink.name, withheld.join(", "));
+    let why = match (withheld.is_empty(), sink.can_write()) {
+        (true, false) => return None,
+        (true, _) | (_, false) if sink.one_way => return None,
+        (true, true) => "since each copy makes its own ids and times; check what was written there".into(),
+        (false, true) => format!("as it may not receive {withheld}; check what was written there"),
+        (false, false) => format!("perhaps as it may not receive {withheld}, so the result may be wrong"),
+    };
+    Some(format!("the sink {name} did not get what the server meant to send it, {why}"))
 }
 
 /// Runs the view that has everything in one copy, from which nothing leaves.

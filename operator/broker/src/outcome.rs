@@ -28,6 +28,11 @@ pub async fn settle(answer: &mut Answer, running: &[Running], answering: usize, 
         unanswered |= !is_one_way && (record.lost_a_reply || record.requests > record.replies);
         may_have_acted |= !is_one_way && (record.requests > 0 || sink.is_some_and(Sink::has_writable_volume));
     }
+    if let Body::Result(result) = &answer.body
+        && running.iter().any(|copy| copy.watch.has_replaced(result))
+    {
+        answer.notes.push("the result has a placeholder where the sink sent a secret or a token".into());
+    }
     let unmatched = running[answering].watch.record().unmatched.clone();
     answer.notes.extend(unmatched.into_iter().filter(|_| limit.is_none()).map(|sink| {
         format!("a request to the sink {sink} failed with the status 424, as that sink's own copy did not make it, so the result may be incomplete")

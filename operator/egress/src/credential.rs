@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use germline_flow::{Credential, Delivery, Host, KeyRef};
 use http::{HeaderMap, HeaderValue, header};
 use parking_lot::Mutex;
+use serde_json::Value;
 use url::form_urlencoded;
 
 use crate::fields::Document;
@@ -19,6 +20,9 @@ const MIN_BYTES: usize = 8;
 const MIN_WORD_BYTES: usize = 16;
 /// This much of a placeholder's end tells it from all others.
 const MARK_BYTES: usize = 32;
+/// A token's placeholder is this, and then some digits of a hash.
+const TOKEN_PREFIX: &str = "germlinetoken";
+const TOKEN_DIGITS: usize = 31;
 /// The longest scheme or parameter name before a placeholder; too short to hold another key.
 const MAX_WORD: usize = 16;
 /// How many tokens and encoded credentials one copy may come by.
@@ -44,7 +48,7 @@ pub enum SecretError {
 }
 
 /// Whether a value is unlikely to be in a reply unless it is meant.
-pub(crate) fn is_distinct(value: &[u8]) -> bool {
+pub fn is_distinct(value: &[u8]) -> bool {
     let is_word = value.first().is_some_and(u8::is_ascii_alphabetic) && value[1..].iter().all(u8::is_ascii_lowercase);
     let is_plain = is_word || value.iter().all(u8::is_ascii_uppercase) || value.iter().all(u8::is_ascii_digit);
     value.len() >= if is_plain { MIN_WORD_BYTES } else { MIN_BYTES }
@@ -98,14 +102,34 @@ impl Vault {
 
     /// The placeholder of a token: `public`, and then what depends only on how many came before.
     pub fn hold(&self, token: &str, public: &str, issuer: &str) -> Option<String> {
-        let placeholder =
-            |count: usize| format!("{public}germlinetoken{}", &germline_wire::sha256(count.to_string())[..31]);
+        let placeholder = |count: usize| {
+            format!("{public}{TOKEN_PREFIX}{}", &germline_wire::sha256(count.to_string())[..TOKEN_DIGITS])
+        };
         self.keep(token, Some(issuer), placeholder).inspect(|placeholder| self.mark(placeholder.as_bytes()))
     }
 
     /// Notes that a reply had this placeholder in place of a real value.
     pub fn mark(&self, placeholder: &[u8]) {
         self.marks.lock().insert(placeholder[placeholder.len().saturating_sub(MARK_BYTES)..].into());
+    }
+
+    /// Marks the placeholders in a call's argument, which the caller has from the result of an earlier call.
+    pub fn mark_those_in(&self, argument: &Value, credentials: &[Credential]) {
+        match argument {
+            Value::String(text) => {
+                let own = credentials.iter().map(|own| own.placeholder.as_str()).filter(|own| text.contains(own));
+                let ends = text.match_indices(TOKEN_PREFIX).map(|(at, _)| at + TOKEN_PREFIX.len() + TOKEN_DIGITS);
+                let tokens = ends.filter_map(|end| text.get(..end)).take(MAX_VAULT);
+                for placeholder in own.chain(tokens).filter(|one| !one.is_empty()) {
+                    if self.marks.lock().len() < 2 * MAX_VAULT {
+                        self.mark(placeholder.as_bytes());
+                    }
+                }
+            }
+            Value::Array(items) => items.iter().for_each(|item| self.mark_those_in(item, credentials)),
+            Value::Object(fields) => fields.values().for_each(|field| self.mark_those_in(field, credentials)),
+            _ => {}
+        }
     }
 
     pub fn has_marks(&self) -> bool {
@@ -277,7 +301,7 @@ impl<'a> Swap<'a> {
         let Ok(body) = document.replace::<Infallible>(|field| {
             Ok(pairs.iter().find(|(_, placeholder)| *placeholder == field.value).map(|(real, _)| {
                 (self.count, self.signs_in) = (self.count + 1, true);
-                let quoted = serde_json::Value::from(String::from_utf8_lossy(real)).to_string();
+                let quoted = Value::from(String::from_utf8_lossy(real)).to_string();
                 quoted[1..quoted.len() - 1].into()
             }))
         });
@@ -395,6 +419,18 @@ mod tests {
         }
         for value in ["x7#Qp2aZ", "kTwqZbxe", "qwhdkzuenvbxmsla"] {
             assert!(Secret::new(value.as_bytes()).is_ok(), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_placeholder_from_an_earlier_call_is_noticed() {
+        let token = Vault::default().hold("real", "", "issuer").unwrap();
+        for (placeholder, is_argument) in [("PH", true), (&token, true), ("PH", false), (&token, false)] {
+            with(Delivery::Form("key".into()), "api.example", |swap| {
+                let text = format!("key: {}.", if is_argument { placeholder } else { "other" });
+                swap.vault.mark_those_in(&serde_json::json!({"records": [1, text]}), swap.credentials);
+                assert_eq!(swap.vault.is_written_back(placeholder.as_bytes()), is_argument);
+            });
         }
     }
 

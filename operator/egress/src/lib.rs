@@ -48,7 +48,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use crate::authority::Authority;
-pub use crate::credential::{Secret, SecretError};
+pub use crate::credential::{Secret, SecretError, is_distinct};
 pub use crate::ledger::{Ledger, Stage};
 pub use crate::record::Record;
 pub use crate::request::{Difference, Fingerprint};
@@ -183,6 +183,9 @@ impl Egress {
     /// Serves what comes from now on under this configuration, and with a new record. Open connections stay.
     pub fn begin(&self, config: Config) -> Watch {
         let (vault, stop) = (self.network.vault.clone(), self.network.stop.clone());
+        if let Some(sink) = config.view.sink().filter(|sink| !sink.credentials.is_empty()) {
+            config.view.arguments().values().for_each(|argument| vault.mark_those_in(argument, &sink.credentials));
+        }
         let forms = Arc::new(Semaphore::new(MAX_FORMS));
         let shared =
             Arc::new(Shared { config, forms, record: Mutex::default(), sealed: AtomicBool::new(false), vault, stop });
@@ -194,6 +197,11 @@ impl Egress {
 impl Watch {
     pub fn view(&self) -> &View {
         &self.0.config.view
+    }
+
+    /// Whether this text has a placeholder that the copy got in place of a real value.
+    pub fn has_replaced(&self, text: &str) -> bool {
+        self.0.vault.has_marks() && self.0.vault.is_written_back(text.as_bytes())
     }
 
     /// Lets no new request leave. Those under way go on.

@@ -260,10 +260,10 @@ fn split(body: Body) -> (token::Chunks, Arc<Mutex<Option<HeaderMap>>>) {
     (BodyStream::new(body).map_ok(data).boxed(), trailers)
 }
 
-/// Cuts a reply off where the call has received all that it may.
+/// Cuts a reply off where the call has received all that it may, and notes one that breaks off.
 fn capped(shared: Arc<Shared>, host: String, body: Body) -> Body {
     framed(BodyStream::new(body).map(move |frame| {
-        let frame = frame?;
+        let frame = frame.inspect_err(|_| _ = shared.note(|record| record.lost_a_reply = true))?;
         shared.receive(frame.data_ref().map_or(0, Bytes::len), &host).map(|()| frame)
     }))
 }

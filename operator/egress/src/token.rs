@@ -52,7 +52,12 @@ impl Exchange<'_> {
         let document = Document::read(&text);
         let first = text.iter().find(|c| c.is_ascii_graphic());
         // A list is what a search gives, even of a table whose name ends in `token`.
-        let is_grant = self.clues.is_grant() && !(self.clues.is_get() && first == Some(&b'['));
+        let mut objects = document.tokens.iter().map(|field| document.object(field)).peekable();
+        let has_records = match objects.peek() {
+            None => document.is_json && memchr::memmem::find(&text, b"[]").is_some(),
+            Some(_) => objects.all(|object| object.is_in_list && object.has_grant_type),
+        };
+        let is_grant = self.clues.is_grant() && !(self.clues.is_get() && (first == Some(&b'[') || has_records));
         if is_grant && self.status.is_success() && document.tokens.is_empty() && !document.has_error && !text.is_empty()
         {
             return Err(Lost::Token);
@@ -252,6 +257,8 @@ mod tests {
             ("GET /records?grant_type=client_credentials", "", r#"{"hits": 0}"#),
             ("GET /records?grant_type=client_credentials", "", "id,access_token\n1,a\n"),
             ("GET /oauth_token?grant_type=eq.password", "", r#"[{"access_token": "a"}]"#),
+            ("GET /api/access_token/?grant_type=client_credentials", "", r#"{"count": 0, "results": []}"#),
+            ("GET /api/access_token/?grant_type=client_credentials", "", &list),
             ("POST /search", r#"{"grant_type": "client_credentials"}"#, r#"{"hits": [{"access_token": "a"}]}"#),
             ("POST /records", &stored, &stored),
             ("POST /oauth_token", &stored, &stored),
