@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
+use wildmatch::WildMatch;
 
 use super::names::{Name, has};
 use super::public::{consists_of, is_name, looks_random};
@@ -21,6 +22,11 @@ const APPROVALS: &str = "alwaysallow autoapprove autoapprovedtools autoapproveto
 /// A key that is not understood and has one of these in it may restrict the server.
 const RESTRICTING: &str =
     "allow block deny disable exclude filter include network only permission polic restrict sandbox tool";
+
+/// If such a key is false, it may too.
+const GRANTING: &str = "access allow exec include internet network permission tool writ";
+/// Lists of a whole file that are understood. The first only spares the user a question.
+const SHARED: &str = "allowedtools allowmcpservers disabledmcpjsonservers disabledmcpservers excludemcpservers";
 
 fn squeezed(key: &str) -> String {
     Name::new(key).words().concat()
@@ -87,7 +93,10 @@ impl Tools {
             _ if is(DENY, INNER_DENY) => names(shown, value)?.iter().try_for_each(|name| self.deny(server, name))?,
             _ if is_inner && switch == Some(false) => self.deny(server, if word == "enabled" { "*" } else { key })?,
             _ if is_inner && switch == Some(true) => {}
-            _ if !is_inner && (*value == false && !word.contains("allow") && !word.contains("tool")) => {}
+            _ if !is_inner && *value == false && !GRANTING.split(' ').any(|part| word.contains(part)) => {}
+            _ if *value == false => {
+                bail!("its {shown} is off, which cannot be imported; remove that to import the rest")
+            }
             _ if is_inner || RESTRICTING.split(' ').any(|part| word.contains(part)) => {
                 bail!("its {shown} may restrict it in a way that cannot be imported; remove that to import the rest")
             }
@@ -115,17 +124,26 @@ impl Tools {
         );
         for rule in list(&file["permissions"]["deny"]).unwrap_or_default() {
             let Some(rule) = rule.strip_prefix("mcp__") else { continue };
-            match rule.strip_prefix(server).or(rule.strip_prefix('*')) {
-                Some("") => self.deny(server, "*")?,
-                rest => rest
-                    .and_then(|rest| rest.strip_prefix("__"))
-                    .into_iter()
-                    .try_for_each(|tool| self.deny(server, tool))?,
+            let (owner, tool) = rule.split_once("__").unwrap_or((rule, "*"));
+            // In a rule, a server's name has `_` for each character that a tool's name may not have.
+            let spelt = server.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+            let whole = [server, &spelt].into_iter().find_map(|name| rule.strip_prefix(name)?.strip_prefix("__"));
+            if whole.is_some() || [server, &spelt].iter().any(|name| WildMatch::new(owner).matches(name)) {
+                self.deny(server, whole.unwrap_or(tool))?;
             }
         }
         // Entries with arguments are about the client's own shell tool.
-        let shared = [&file["excludeTools"], &file["tools"]["exclude"]].into_iter().flat_map(list).flatten();
-        shared.filter(|name| !name.contains('(')).try_for_each(|name| self.deny(server, &name))
+        let mut shared = list(&file["tools"]["exclude"]).unwrap_or_default();
+        for (key, value) in file.as_object().into_iter().flatten().filter(|(key, _)| is_name(key)) {
+            let word = squeezed(key);
+            if has(DENY, &word) {
+                shared.extend(names(key, value)?.into_iter().map(String::from));
+            } else if value.is_array() && !has(SHARED, &word) && (word.contains("server") || word.contains("tool")) {
+                let restricts = ["allow", "block", "den", "disable", "exclude"].iter().any(|part| word.contains(part));
+                ensure!(!restricts, "the file's {key} may restrict it in a way that cannot be imported; remove that");
+            }
+        }
+        shared.into_iter().filter(|name| !name.contains('(')).try_for_each(|name| self.deny(server, &name))
     }
 }
 
@@ -150,8 +168,8 @@ pub fn read(file: &Value, title: &str, server: &Map<String, Value>, notes: &mut 
     tools.read_shared(file, title)?;
     for (key, value) in server.iter().filter(|(_, value)| !value.is_null()) {
         match &*squeezed(key) {
-            "disabled" => ensure!(*value == false, "it is disabled"),
-            "enabled" | "isactive" => ensure!(*value == true, "it is disabled"),
+            "disable" | "disabled" | "isdisabled" => ensure!(*value == false, "it is disabled"),
+            "active" | "enable" | "enabled" | "isactive" | "isenabled" => ensure!(*value == true, "it is disabled"),
             word if word.contains("timeout") => match timeout(server, key, value)? {
                 0 => {}
                 // It grants nothing, and a germline may have to download first.

@@ -9,8 +9,6 @@ use super::secrets::{Endpoint, Found, Kind, MAX_SECRETS, Owner, Secret};
 
 /// Stands where the file does not say which host a secret is for. No name under `.invalid` ever resolves.
 const UNKNOWN_HOST: &str = "replace-me.invalid";
-/// The broker refuses a shorter secret behind a placeholder, since it could not be told from a reply's own text.
-const MIN_PLACEHOLDER_BYTES: usize = 8;
 
 impl Endpoint {
     fn is_tcp(&self) -> bool {
@@ -39,7 +37,7 @@ fn credential(server: &str, secret: &mut Secret, endpoints: &[Endpoint], notes: 
     // An API's token is no database's password, unless it is named for that database.
     let home = home.filter(|home| !(home.is_tcp() && home.service.is_empty() && secret.kind == Kind::Token));
     let mut credential = json!({"secretKeyRef": {"name": server, "key": key}, "env": key});
-    let is_short = secret.value.as_ref().is_some_and(|value| value.trim().len() < MIN_PLACEHOLDER_BYTES);
+    let is_short = secret.value.as_ref().is_some_and(|value| !germline_egress::is_distinct(value.trim().as_bytes()));
     // The server can send a Plain value to any host of its sink.
     let is_alone = endpoints.iter().all(|other| other.is_tcp() || home.is_some_and(|home| home.origin == other.origin));
     let is_plain = match secret.kind {
@@ -72,7 +70,7 @@ fn credential(server: &str, secret: &mut Secret, endpoints: &[Endpoint], notes: 
     if is_short {
         secret.value = None;
         notes.push(format!(
-            "The file's {key} is under {MIN_PLACEHOLDER_BYTES} bytes, too short for a placeholder. Store a longer one, or use delivery: Plain."
+            "The file's {key} is too short for a placeholder. Store a longer one, or use delivery: Plain."
         ));
     } else if secret.kind == Kind::Signing {
         notes.push(format!("{key} may need delivery: Plain, with which the server could send it to any endpoint."));

@@ -354,6 +354,14 @@ fn tool_lists_and_timeouts_allow_no_more_than_they_did() {
     let server = json!({"command": "notes"});
     assert_eq!(convert(&file, "s", &server, "s").unwrap().spec["excludeTools"], json!(["a", "c"]));
     assert!(convert(&file, "t", &server, "t").is_err());
+    for (file, denied) in [
+        (json!({"permissions": {"deny": ["mcp__my*"]}}), json!(["*"])),
+        (json!({"permissions": {"deny": ["mcp__my_db__drop", "mcp__*__wipe", "mcp__my"]}}), json!(["drop", "wipe"])),
+        (json!({"disabledTools": ["drop"]}), json!(["drop"])),
+    ] {
+        assert_eq!(convert(&file, "my.db", &server, "s").unwrap().spec["excludeTools"], denied);
+    }
+    assert!(convert(&json!({"deniedMcpServers": [{"serverName": "s"}]}), "s", &server, "s").is_err());
 }
 
 #[test]
@@ -365,6 +373,8 @@ fn a_server_with_a_restriction_that_cannot_be_carried_over_is_left_out() {
         ("readOnly", json!(true), "readOnly"),
         ("tools", json!({"a": "ask"}), "restrict"),
         ("enabled", json!(false), "disabled"),
+        ("active", json!(false), "disabled"),
+        ("networkAccess", json!(false), "networkAccess"),
     ] {
         let error = import(&json!({"command": "notes", key: value})).err().unwrap();
         assert!(error.to_string().contains(why), "{error}");
