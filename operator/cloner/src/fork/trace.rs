@@ -19,6 +19,9 @@ const NT_X86_XSTATE: usize = 0x202;
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const OWN: c_int = libc::__WALL | libc::__WNOTHREAD;
 const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
+/// `clone` gives this if the thread is interrupted, as by a freeze. Only a tracer sees it, and must then repeat the call.
+const ERESTARTNOINTR: i32 = 513;
+const MAX_RESTARTS: u32 = 8;
 /// A forced signal that is blocked loses its handler, and a table ends with SIGTRAP.
 const ALL_BUT_SIGTRAP: u64 = !(1 << (libc::SIGTRAP - 1));
 
@@ -206,7 +209,13 @@ impl Tracer {
             self.resume(libc::PTRACE_SYSCALL, thread, SYSCALL_STOP)?;
             result(read::<user_regs_struct>(libc::PTRACE_GETREGS, thread)?.rax)
         };
-        attempt().map_err(|error| failed(call.name, error))
+        let mut outcome = attempt();
+        for _ in 0..MAX_RESTARTS {
+            if outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(ERESTARTNOINTR)) {
+                outcome = attempt();
+            }
+        }
+        outcome.map_err(|error| failed(call.name, error))
     }
 
     /// Runs a table to its end or its first failure, and gives the last result.
