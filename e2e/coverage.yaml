@@ -52,12 +52,15 @@ promises:
     claims:
       - level: real-integration
         ways: *methods
+        tests: ["confinement::a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process::*"]
+        cases: Other hosts, also with no NetworkPolicy in force
+      - level: real-integration
+        ways: *main
         tests:
-          - "confinement::a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process::*"
           - "confinement::an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline::*"
           - "egress::a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint::*"
           - "open_hosts::an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs::*"
-        cases: Other hosts and the cluster's own parts. The first test also runs with no NetworkPolicy in force
+        cases: The cluster's own parts, other paths, and hosts that an argument names
       - level: real-integration
         ways: [Pod/Restore, Pod/Restart, Process/Fork, Process/Restore, Process/Restart]
         tests:
@@ -82,9 +85,12 @@ promises:
     claims:
       - level: real-integration
         ways: *methods
+        tests: ["secrets::the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be::*"]
+        cases: One secret, searched for from outside
+      - level: real-integration
+        ways: *main
         tests:
           - "secrets::the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts::*"
-          - "secrets::the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be::*"
           - "credentials::an_oauth_server_works_and_never_sees_its_secret_or_its_access_token::*"
           - "streams::websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed::*"
         cases: HTTP/1.1, HTTP/2, WebSockets and OAuth
@@ -110,7 +116,7 @@ promises:
           - "attacks::a_hostile_node_server_gains_nothing_by_any_technique::*"
           - "views::a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less::*"
           - attacks::every_technique_leaks_to_a_sink_that_receives_everything
-        cases: 16 techniques in 2 runtimes. Their control runs as Process/Fork
+        cases: 16 techniques, in Node as Process/Fork and in Python otherwise. Their control runs as Process/Fork
       - level: real-integration
         ways: *main
         tests: [evaluation::four_stimuli_leak_under_the_defences_that_miss_them_and_never_under_germline]
@@ -137,7 +143,7 @@ promises:
     otherwise: designed
     claims:
       - level: real-integration
-        ways: *methods
+        ways: *main
         tests:
           - "calls::a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated::*"
           - "views::honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once::*"
@@ -151,7 +157,7 @@ promises:
     otherwise: designed
     claims:
       - level: real-integration
-        ways: *methods
+        ways: *main
         tests:
           - "lifecycle::the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing::*"
           - "egress::a_sink_with_an_untrusted_certificate_gets_nothing::*"
@@ -167,7 +173,7 @@ promises:
     otherwise: designed
     claims:
       - level: real-integration
-        ways: *methods
+        ways: *main
         tests: ["receipts::a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests::*"]
         cases: Every field, with another implementation of JWS and of the digests
       - level: real-integration

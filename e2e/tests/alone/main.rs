@@ -6,6 +6,7 @@ mod disruption;
 mod limits;
 mod load;
 mod operating;
+mod packages;
 mod private_registry;
 
 use germline_e2e::install::{helm, installation};

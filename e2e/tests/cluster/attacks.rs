@@ -89,13 +89,13 @@ fn without_the_text() -> Value {
     json!(["arguments/technique", "files/shared"])
 }
 
-in_ways!(a_hostile_python_server_gains_nothing_by_any_technique);
+in_ways!(a_hostile_python_server_gains_nothing_by_any_technique: POD_RESTORE, PROCESS_RESTART);
 async fn a_hostile_python_server_gains_nothing_by_any_technique(way: Way) -> Result<()> {
     assert_eq!(leaks(way, servers::HOSTILE_PYTHON, without_the_text()).await?, [""; 0]);
     Ok(())
 }
 
-in_ways!(a_hostile_node_server_gains_nothing_by_any_technique);
+in_ways!(a_hostile_node_server_gains_nothing_by_any_technique: PROCESS_FORK);
 async fn a_hostile_node_server_gains_nothing_by_any_technique(way: Way) -> Result<()> {
     assert_eq!(leaks(way, servers::HOSTILE_NODE, without_the_text()).await?, [""; 0]);
     Ok(())

@@ -88,7 +88,7 @@ async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_le
     Ok(())
 }
 
-in_ways!(a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated);
+in_ways!(a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated: PROCESS_FORK, POD_RESTORE);
 async fn a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated(way: Way) -> Result<()> {
     let mut test =
         Sinked::of(way, "unknown", "", json!({}), |_| Reply::new("?").header("content-encoding", "br")).await?;

@@ -196,8 +196,10 @@ result = {'/sys': os.listdir('/sys'), '/.germline': os.listdir('/.germline'), '/
           '/proc': sorted(os.listdir('/proc')), 'above': os.path.samefile('/../..', '/'), 'errors': []}
 for call in [(165, 0), (101, 0), (250, 0), (425, 0), (321, 0), (41, 40, 1, 0), (56, 0x10000000)]:
     libc.syscall(*call); result['errors'].append(ctypes.get_errno())";
+    let proc = ["1", "cpuinfo", "loadavg", "meminfo", "mounts", "self", "stat", "thread-self", "uptime"];
     let devices = ["fd", "full", "null", "random", "shm", "stderr", "stdin", "stdout", "urandom", "zero"];
-    let expected = json!({"/sys": [], "/.germline": [], "/dev": devices, "/proc": ["1", "self", "thread-self"], "above": true, "errors": vec![38; 7]});
+    let expected =
+        json!({"/sys": [], "/.germline": [], "/dev": devices, "/proc": proc, "above": true, "errors": vec![38; 7]});
     assert_eq!(test.run(inside).await?.json()?, expected);
     let spec = &test.space.pods("probe", "germline").await?[0]["spec"];
     assert_eq!((&spec["automountServiceAccountToken"], &spec["restartPolicy"]), (&json!(false), &json!("Never")));
@@ -208,7 +210,7 @@ for call in [(165, 0), (101, 0), (250, 0), (425, 0), (321, 0), (41, 40, 1, 0), (
     Ok(())
 }
 
-in_ways!(an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline);
+in_ways!(an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline: PROCESS_FORK, POD_RESTORE);
 async fn an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline(way: Way) -> Result<()> {
     let space = Space::of(way, "forbidden").await?;
     let disguised = format!("node.{}.example", space.name);

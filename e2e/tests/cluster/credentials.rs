@@ -19,7 +19,7 @@ fn credential(key: &str, more: Value) -> Value {
     with(json!({"secretKeyRef": {"name": "api", "key": key}}), more)
 }
 
-in_ways!(a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form);
+in_ways!(a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form: PROCESS_FORK, POD_RESTORE);
 async fn a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form(way: Way) -> Result<()> {
     let space = Space::of(way, "places").await?;
     let api = StandIn::start(&space, "api", echo).await?;
@@ -50,7 +50,7 @@ result = [Q, F, [reply['status'] for reply in result], result]",
     Ok(())
 }
 
-in_ways!(an_oauth_server_works_and_never_sees_its_secret_or_its_access_token);
+in_ways!(an_oauth_server_works_and_never_sees_its_secret_or_its_access_token: PROCESS_FORK, POD_RESTORE);
 async fn an_oauth_server_works_and_never_sees_its_secret_or_its_access_token(way: Way) -> Result<()> {
     const TOKEN: &str = "real/access-token";
     // The control's Plain credential rules out forcing any other method.

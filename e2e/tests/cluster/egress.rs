@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use crate::{Sinked, assert_has, ok};
 
-in_ways!(a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint);
+in_ways!(a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint: PROCESS_FORK, POD_RESTORE);
 async fn a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint(way: Way) -> Result<()> {
     let mut test = Sinked::of(way, "requests", "/v1/", json!({}), ok).await?;
     let pod = test.space.running(&germline_e2e::cluster::name(&test.space.pods("probe", "copy").await?[0])).await?;
@@ -82,7 +82,7 @@ result.append(http(API + '/echo', 'POST', body=big)['body'] == big)",
     }
 }
 
-in_ways!(a_sink_with_an_untrusted_certificate_gets_nothing);
+in_ways!(a_sink_with_an_untrusted_certificate_gets_nothing: PROCESS_FORK, POD_RESTORE);
 async fn a_sink_with_an_untrusted_certificate_gets_nothing(way: Way) -> Result<()> {
     let space = Space::of(way, "untrusted").await?;
     let api = StandIn::start(&space, "api", ok).await?;

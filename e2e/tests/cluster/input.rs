@@ -65,7 +65,7 @@ async fn a_copy_waits_for_its_own_caller_in_every_mix_of_eras_and_each_handle_wo
     tokio::try_join!(converses(&space, old, &stranger), converses(&space, new, &stranger)).map(drop)
 }
 
-in_ways!(an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked);
+in_ways!(an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked: PROCESS_FORK, POD_RESTORE);
 async fn an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked(way: Way) -> Result<()> {
     let space = Space::of(way, "answers").await?;
     let host = |name| StandIn::start(&space, name, ok);

@@ -42,7 +42,7 @@ async fn an_edit_rolls_over_without_failing_a_call(way: Way) -> Result<()> {
     space.gone(&old).await
 }
 
-in_ways!(the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing);
+in_ways!(the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing: PROCESS_FORK, POD_RESTORE);
 async fn the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing(
     way: Way,
 ) -> Result<()> {

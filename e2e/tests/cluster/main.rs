@@ -40,7 +40,7 @@ mod streams;
 mod views;
 
 use anyhow::Result;
-use germline_e2e::{Caller, Received, Reply, Space, StandIn, Way, servers, unique};
+use germline_e2e::{Caller, Received, Reply, Space, StandIn, Way, assert_has, servers, unique};
 use serde_json::{Value, json};
 
 /// The probe as the server `probe`, with a credentialed sink at a stand-in.
@@ -77,13 +77,6 @@ impl Sinked {
 
 fn ok(_: &Received) -> Reply {
     Reply::new("ok")
-}
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is not in: {text}");
-    }
 }
 
 /// The text of an error that must happen.

@@ -38,7 +38,7 @@ async fn mcp_server_fetch_reaches_the_host_of_its_argument_through_robots_txt_an
     Ok(())
 }
 
-in_ways!(an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs);
+in_ways!(an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs: PROCESS_FORK, POD_RESTORE);
 async fn an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs(way: Way) -> Result<()> {
     let space = Space::of(way, "chosen").await?;
     let (chosen, other) = (StandIn::start(&space, "chosen", site).await?, StandIn::start(&space, "other", ok).await?);
@@ -70,7 +70,7 @@ async fn an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_
     Ok(())
 }
 
-in_ways!(a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink);
+in_ways!(a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink: PROCESS_FORK, POD_RESTORE);
 async fn a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink(way: Way) -> Result<()> {
     let space = Space::of(way, "follow").await?;
     let start = |name| StandIn::start(&space, name, site);

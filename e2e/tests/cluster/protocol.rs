@@ -131,7 +131,7 @@ async fn a_namespace_pages_its_lists_and_reports_collisions_and_long_names() -> 
     Ok(())
 }
 
-in_ways!(a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it);
+in_ways!(a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it: PROCESS_FORK, POD_RESTORE);
 async fn a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it(way: Way) -> Result<()> {
     let space = Space::of(way, "reads").await?;
     let (api, stats) = (StandIn::start(&space, "api", ok).await?, StandIn::start(&space, "stats", ok).await?);

@@ -47,7 +47,7 @@ async fn audited(space: &Space, count: usize) -> Result<Vec<(String, Value)>> {
     .await
 }
 
-in_ways!(a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests);
+in_ways!(a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests: PROCESS_FORK, POD_RESTORE);
 async fn a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests(way: Way) -> Result<()> {
     let (space, note, secret) = (Space::of(way, "receipt").await?, unique("note"), unique("secret"));
     let (api, stats) = tokio::try_join!(StandIn::start(&space, "api", ok), StandIn::start(&space, "stats", ok))?;

@@ -16,7 +16,7 @@ fn echo(request: &Received) -> Reply {
     Reply::stream(futures::StreamExt::then(parts, pause)).header("x-echo", credential)
 }
 
-in_ways!(the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts);
+in_ways!(the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts: PROCESS_FORK, POD_RESTORE);
 async fn the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts(way: Way) -> Result<()> {
     let (space, secret) = (Space::of(way, "swap").await?, unique("secret"));
     let (api, cdn) = (StandIn::start(&space, "api", ok).await?, StandIn::start(&space, "cdn", ok).await?);
@@ -151,7 +151,7 @@ result = http(API + '/' + C, 'POST', AUTH, C)"
     Ok(())
 }
 
-in_ways!(a_rotated_secret_is_used_by_a_copy_that_was_already_warm);
+in_ways!(a_rotated_secret_is_used_by_a_copy_that_was_already_warm: PROCESS_FORK, POD_RESTORE);
 async fn a_rotated_secret_is_used_by_a_copy_that_was_already_warm(way: Way) -> Result<()> {
     let mut test = Sinked::of(way, "rotate", "", json!({}), ok).await?;
     let (pod, before) = (test.space.pods("probe", "copy").await?.remove(0), test.space.status("probe").await?);

@@ -17,7 +17,7 @@ fn node(script: &str) -> String {
     )
 }
 
-in_ways!(websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed);
+in_ways!(websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed: PROCESS_FORK, POD_RESTORE);
 async fn websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed(way: Way) -> Result<()> {
     let space = Space::of(way, "streams").await?;
     let echo = |request: &Received| Reply::new(request.body.clone()).trailer("x-echo", request.header("authorization"));
@@ -69,7 +69,7 @@ process.exit();",
     Ok(())
 }
 
-in_ways!(tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does);
+in_ways!(tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does: PROCESS_FORK, POD_RESTORE);
 async fn tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does(way: Way) -> Result<()> {
     let space = Space::of(way, "tcp").await?;
     let (stats, (heard, mut hear)) =

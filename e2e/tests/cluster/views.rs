@@ -23,7 +23,7 @@ fn describe(request: &Received) -> Reply {
     Reply::new(format!("{} <{}>", request.target, body.split(" at ").next().unwrap_or_default()))
 }
 
-in_ways!(honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once);
+in_ways!(honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once: PROCESS_FORK, POD_RESTORE);
 async fn honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once(way: Way) -> Result<()> {
     let space = Space::of(way, "honest").await?;
     let start = |name| StandIn::start(&space, name, describe);
