@@ -10,6 +10,9 @@ require("module").syncBuiltinESMExports();
 
 const MAX_REASON = 400;
 
+// V8 collects garbage once a process has been idle for 8 s. In a copy that waits frozen, that would fall in its call.
+if (parseInt(process.versions.v8) >= 12) require("v8").setFlagsFromString("--memory-reducer-gc-count=0");
+
 if (require("worker_threads").isMainThread) {
   const mailbox = Buffer.alloc(512);
   // Written in pieces, so that only this buffer has the whole text.
