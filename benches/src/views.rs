@@ -14,7 +14,7 @@ use crate::subject::{Call, PACE, POD_PACE, Subject};
 
 const TABLE: &str = "views";
 /// Each with its calls in one round and their pace.
-const ISOLATIONS: [(&str, usize, Duration); 2] = [("Process", 100, PACE), ("Pod", 12, Duration::from_millis(600))];
+const ISOLATIONS: [(&str, usize, Duration); 2] = [("Process", 100, PACE), ("Pod", 30, Duration::from_millis(600))];
 
 fn subjects() -> impl Iterator<Item = Subject> {
     Subject::all().into_iter().filter(|subject| subject.about.has_budget)
