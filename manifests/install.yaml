@@ -1314,8 +1314,9 @@ spec:
                 properties:
                   max:
                     default: 16
-                    description: How many copies may exist at once, ready or busy.
-                      Further calls wait in a queue.
+                    description: How many copies may be ready or in a call at once.
+                      Further calls wait in a queue. One account may use all but an
+                      eighth of them, or all but one.
                     format: int32
                     maximum: 256
                     minimum: 1

@@ -1147,7 +1147,9 @@ spec:
                 properties:
                   max:
                     default: 16
-                    description: How many copies may exist at once, ready or busy. Further calls wait in a queue.
+                    description: >-
+                      How many copies may be ready or in a call at once. Further calls wait in a
+                      queue. One account may use all but an eighth of them, or all but one.
                     format: int32
                     maximum: 256.0
                     minimum: 1.0

@@ -261,7 +261,7 @@ CHANNELS = {
     "dentry cache": (lambda nonce: [timed(os.stat, name) for name in names(nonce, "a")], time_names, is_true),
     "inode numbers": (repeat(60_000, lambda: socket.socket(socket.AF_UNIX).close()), counter(pipe_inode), grew(55_000)),
     "socket cookies": (repeat(20_000, socket_cookie), counter(socket_cookie), grew(15_000)),
-    "process counter": (repeat(3000, end_thread), counter(process_inode), grew(2900)),
+    "process counter": (repeat(12_000, end_thread), counter(process_inode), grew(7000)),
     "rename cookies": (repeat(3000, rename), counter(rename_cookie), grew(2900)),
     "source ports": (
         lambda nonce: list(source_ports(nonce, 200)),
