@@ -110,13 +110,18 @@ promises:
     otherwise: designed
     claims:
       - level: real-integration
-        ways: *methods
+        ways: [Pod/Restore, Process/Restart]
         tests:
           - "attacks::a_hostile_python_server_gains_nothing_by_any_technique::*"
+          - "views::a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less::*"
+        cases: 16 techniques, in Python
+      - level: real-integration
+        ways: [Process/Fork]
+        tests:
           - "attacks::a_hostile_node_server_gains_nothing_by_any_technique::*"
           - "views::a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less::*"
           - attacks::every_technique_leaks_to_a_sink_that_receives_everything
-        cases: 16 techniques, in Node as Process/Fork and in Python otherwise. Their control runs as Process/Fork
+        cases: The same in Node, and their control
       - level: real-integration
         ways: *main
         tests: [evaluation::four_stimuli_leak_under_the_defences_that_miss_them_and_never_under_germline]
