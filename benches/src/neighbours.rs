@@ -11,8 +11,8 @@ use crate::samples::Samples;
 use crate::subject::{PACE, Subject};
 
 const CALLS: usize = 150;
-/// As many as a pool and its queue hold.
-const STALLED_CALLS: usize = 16 + 64;
+/// As many as one account's share of a pool and the queue hold.
+const STALLED_CALLS: usize = 14 + 64;
 
 pub async fn troubled(space: &Space, report: &mut Report) -> Result<()> {
     let (loud, [subject, ..]) = (Space::of(Way::PROCESS_FORK, "loud").await?, Subject::all());
@@ -36,7 +36,7 @@ pub async fn troubled(space: &Space, report: &mut Report) -> Result<()> {
         machine::calm().await?;
         let client = async |_| {
             let mut caller = troubled.again();
-            while caller.run(&code).await.is_ok() {}
+            while caller.run(&code).await.is_ok_and(|answer| answer.outcome() != "refused") {}
         };
         let alone = median(quiet.again()).await?;
         let beside = tokio::select! {
