@@ -47,9 +47,9 @@ impl Rate {
 pub async fn measure() -> Result<Vec<Rate>> {
     let mut rates = Vec::new();
     // Each is the pace, the pause between calls by the clock in ms, the calls, the symbols and the step in ms.
-    let pods = [(Pace::Clock, 700, 60, 2, 150.0), (Pace::Answer, 0, 80, 16, 100.0)];
-    let forks = [(Pace::Clock, 80, 400, 2, 40.0), (Pace::Answer, 0, 400, 4, 30.0), (Pace::Answer, 0, 400, 8, 20.0)];
-    for (way, attacks) in [(Way::POD_RESTORE, pods.to_vec()), (Way::PROCESS_FORK, forks.to_vec())] {
+    let pods = vec![(Pace::Clock, 700, 60, 2, 150.0), (Pace::Answer, 0, 80, 16, 100.0)];
+    let forks = vec![(Pace::Clock, 80, 400, 2, 40.0), (Pace::Answer, 0, 400, 4, 30.0), (Pace::Answer, 0, 400, 8, 20.0)];
+    for (way, attacks) in [(Way::POD_RESTORE, pods), (Way::PROCESS_FORK, forks)] {
         let space = Space::of(way, "timing").await?;
         let stats = StandIn::start(&space, "stats", |_| Reply::new("")).await?;
         let sink =
