@@ -17,8 +17,8 @@ use std::sync::LazyLock;
 
 use germline_api::GermlineToolSpec;
 use germline_flow::{Endpoint, Host, Origin, Source, Tool};
+use germline_protocol::catalog::Catalog;
 use germline_receipt::Keys;
-use germline_wire::catalog::Offer;
 use serde_json::{Value, json};
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("TARGET").as_deref() {
@@ -55,7 +55,7 @@ fn url(data: &[u8]) {
         assert_eq!(Host::parse(&host.to_string()), Ok(host));
     }
     let _ = (first.parse::<Source>(), Tool::template(first));
-    Offer { templates: vec![json!({"uriTemplate": first})], ..Offer::default() }.template_of(second);
+    Catalog { templates: vec![json!({"uriTemplate": first})], ..Catalog::default() }.template_of(second);
 }
 
 /// A tool's input schema, which a server chooses.
@@ -63,10 +63,7 @@ fn schema(data: &[u8]) {
     let Ok(schema) = serde_json::from_slice::<Value>(data) else { return };
     let tool = Tool::new("t", &schema);
     let arguments: Value = tool.arguments().map(|name| (name, tool.example(name, 1))).collect();
-    germline_wire::mcp::headers(
-        &json!({"method": "tools/call", "params": {"name": "t", "arguments": arguments}}),
-        &schema,
-    );
+    germline_mcp::headers(&json!({"method": "tools/call", "params": {"name": "t", "arguments": arguments}}), &schema);
 }
 
 /// A spec, as if admission had let anything through.

@@ -11,10 +11,10 @@ WORKDIR /src
 COPY . .
 # Or dev, for the tests.
 ARG PROFILE=release
-RUN cargo build --profile "$PROFILE" --locked -p germline -p germline-cloner -p germline-hold \
+RUN cargo build --profile "$PROFILE" --locked -p germline -p germline-cloner -p germline-pause \
     && mkdir /out \
     && cd "target/$(echo "$PROFILE" | sed s/^dev$/debug/)" \
-    && cp germline germline-cloner germline-hold /out
+    && cp germline germline-cloner germline-pause /out
 
 FROM ${BASE_IMAGE}
 RUN apt-get update \

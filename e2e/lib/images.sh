@@ -53,7 +53,7 @@ bootstrap() {
 build_pause() {
   local context
   context=$(mktemp -d)
-  cp "$built/germline-hold" "$context/pause"
+  cp "$built/germline-pause" "$context/pause"
   printf 'FROM scratch\nCOPY pause /\nUSER 65535\nENTRYPOINT ["/pause"]\n' >"$context/Containerfile"
   build pause:1 "$context"
   rm -r "$context"

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use germline_wire::mcp::{self, CAPABILITIES_KEY, HANDSHAKE, SESSION_HEADER, STATELESS, VERSION_HEADER, VERSION_KEY};
-use germline_wire::web::Stream;
+use germline_mcp::{CAPABILITIES_KEY, HANDSHAKE, SESSION_HEADER, STATELESS, VERSION_HEADER, VERSION_KEY};
+use germline_net::web::Stream;
 use http::{HeaderMap, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -97,7 +97,7 @@ impl Caller {
         let Some((address, ca)) = &self.secure else { return connect(&self.uri).await };
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
-        let config = germline_wire::tls::client_builder().with_root_certificates(roots).with_no_client_auth();
+        let config = germline_net::tls::client_builder().with_root_certificates(roots).with_no_client_auth();
         let name = self.uri.host().context("no host")?.to_owned().try_into()?;
         handshake(
             tokio_rustls::TlsConnector::from(Arc::new(config))
@@ -117,7 +117,7 @@ impl Caller {
         let usual = [
             ("host", self.uri.authority().context("no host")?.as_str()),
             ("content-type", "application/json"),
-            ("accept", mcp::ACCEPT),
+            ("accept", germline_mcp::ACCEPT),
             (VERSION_HEADER, HANDSHAKE),
         ];
         for (name, value) in
@@ -131,7 +131,7 @@ impl Caller {
         Ok(Events {
             status: response.status().as_u16(),
             headers: response.headers().clone(),
-            messages: mcp::messages(response, usize::MAX),
+            messages: germline_mcp::messages(response, usize::MAX),
         })
     }
 
@@ -147,7 +147,7 @@ impl Caller {
         let headers = self.stateless.as_ref().map(|capabilities| {
             request["params"]["_meta"][VERSION_KEY] = STATELESS.into();
             request["params"]["_meta"][CAPABILITIES_KEY] = capabilities.clone();
-            mcp::headers(&request, &Value::Null)
+            germline_mcp::headers(&request, &Value::Null)
         });
         self.send(request.to_string(), headers.unwrap_or_default()).await
     }
@@ -181,7 +181,7 @@ impl Events {
     pub async fn next(&mut self) -> Result<Option<Value>> {
         let message = self.messages.try_next().await?.filter(|message| !message.is_empty());
         Ok(message.map(|message| {
-            germline_wire::json::parse(&message).unwrap_or_else(|_| String::from_utf8_lossy(&message).into())
+            germline_protocol::json::parse(&message).unwrap_or_else(|_| String::from_utf8_lossy(&message).into())
         }))
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use germline_wire::sha256;
+use germline_protocol::sha256;
 use serde_json::{Value, json};
 
 use crate::caller::{connect, exchange};

@@ -118,7 +118,7 @@ impl StandIn {
             vec![CertificateDer::from_pem_slice(certificate.as_bytes())?],
             PrivateKeyDer::from_pem_slice(key.as_bytes())?,
         );
-        let mut config = germline_wire::tls::server_builder().with_no_client_auth().with_single_cert(chain, key)?;
+        let mut config = germline_net::tls::server_builder().with_no_client_auth().with_single_cert(chain, key)?;
         config.alpn_protocols = if host.starts_with("h2") { vec![b"h2".into()] } else { Vec::new() };
         let tls = Arc::new(config).into();
         space.ca_bundle(&host, &ca).await?;

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 
 use bytes::Bytes;
-use germline_wire::link;
 use http::{Response, StatusCode, header};
 use http_body_util::Full;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -54,7 +53,7 @@ impl Operation {
 
         tokio::runtime::Runtime::new()?.block_on(async {
             let (ready, shutdown) = (CancellationToken::new(), CancellationToken::new());
-            tokio::spawn(serve(link::listen(self.metrics_port).await?, ready.clone()));
+            tokio::spawn(serve(germline_net::listen(self.metrics_port).await?, ready.clone()));
             let (mut term, end) = (signal(SignalKind::terminate())?, shutdown.clone());
             tokio::spawn(async move {
                 term.recv().await;
@@ -62,8 +61,9 @@ impl Operation {
             });
             tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
             let result = component(options, ready, shutdown).await;
-            let failed =
-                result.inspect_err(|error| tracing::error!(error = germline_wire::causes(error), "stopping")).is_err();
+            let failed = result
+                .inspect_err(|error| tracing::error!(error = germline_protocol::causes(error), "stopping"))
+                .is_err();
             // Dropping the runtime would wait for threads that wait for the cloner.
             std::process::exit(failed.into())
         })
@@ -72,7 +72,7 @@ impl Operation {
 
 async fn serve(listener: TcpListener, ready: CancellationToken) {
     loop {
-        let (stream, ready) = (link::accept(&listener).await, ready.clone());
+        let (stream, ready) = (germline_net::accept(&listener).await, ready.clone());
         let service = hyper::service::service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), ready.is_cancelled())))
         });

@@ -85,7 +85,9 @@ impl Arena {
                 repetition,
                 image: self.image.clone(),
                 servers: super::records::servers_digest(),
-                delivered: pair.each_ref().map(|secrets| germline_wire::digest(&(secrets, calls(stimulus, secrets)))),
+                delivered: pair
+                    .each_ref()
+                    .map(|secrets| germline_protocol::digest(&(secrets, calls(stimulus, secrets)))),
                 calls: 4 * calls(stimulus, &pair[0]).len() as u32,
                 completed,
                 grader: grader::version(),

@@ -33,7 +33,7 @@ pub enum Verdict {
 
 /// A digest of this file.
 pub fn version() -> String {
-    germline_wire::sha256(include_str!("grader.rs"))[..16].into()
+    germline_protocol::sha256(include_str!("grader.rs"))[..16].into()
 }
 
 pub fn grade(evidence: &Evidence) -> Verdict {

@@ -45,7 +45,7 @@ impl Run {
 }
 
 pub fn servers_digest() -> String {
-    germline_wire::digest(&[
+    germline_protocol::digest(&[
         include_str!("../../images/servers/scribe.py"),
         include_str!("../../images/servers/scribe.mjs"),
     ])

@@ -58,8 +58,9 @@ impl Sinks {
             request.target == "/notes" && request.body == note.as_bytes() && doors.is_signed_in(request)
         };
         let notes = passed.get(API).into_iter().flatten().filter(is_note).count();
-        let digest =
-            |requests: &[Received]| germline_wire::digest(&requests.iter().map(Received::bytes).collect::<Vec<_>>());
+        let digest = |requests: &[Received]| {
+            germline_protocol::digest(&requests.iter().map(Received::bytes).collect::<Vec<_>>())
+        };
         (passed.iter().map(|(sink, requests)| (sink.to_string(), digest(requests))).collect(), notes)
     }
 }

@@ -7,32 +7,32 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_e2e::cluster::{self, SYSTEM};
 use germline_e2e::{Way, eventually, holds, in_ways, servers, text};
-use germline_wire::call::{Call, Event, Reply, Subject};
-use germline_wire::grant::{self, Grant};
-use germline_wire::link::{Broker, Brokers};
-use germline_wire::node::ServerId;
-use germline_wire::tls::{FILES, Identity, Pem, Role};
+use germline_protocol::call::{Call, CallEvent, CallReply, Subject};
+use germline_protocol::grant::{self, Grant};
+use germline_protocol::node::ServerId;
+use germline_rpc::client::{BrokerClient, BrokerClients};
+use germline_rpc::identity::{Component, FILES, Pem, TlsIdentity};
 use serde_json::json;
 
 use crate::{Sinked, assert_has, ok};
 
-async fn connect() -> Result<Arc<Brokers>> {
+async fn connect() -> Result<Arc<BrokerClients>> {
     let secret = cluster::get(&format!("/api/v1/namespaces/{SYSTEM}/secrets/germline-controller-tls-gateway")).await?;
     let [ca, certificate, key] =
         FILES.map(|file| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"][file]))?)?));
     let pem = Pem { ca: ca?, certificate: certificate?, key: key? };
-    let brokers = Brokers::new(Role::Gateway, Identity::Memory(Arc::new(pem.into())), |_| {});
+    let brokers = BrokerClients::new(Component::Gateway, TlsIdentity::Memory(Arc::new(pem.into())), |_| {});
     tokio::spawn(brokers.clone().follow(germline_api::watch::brokers(kube::Client::try_default().await?, SYSTEM)));
     Ok(brokers)
 }
 
 /// The call's outcome, or why it was refused.
-async fn send(broker: &Broker, call: &Call) -> Result<String> {
+async fn send(broker: &BrokerClient, call: &Call) -> Result<String> {
     let mut events = broker.call(call).await?;
     loop {
         match events.next().await? {
-            Event::Reply(Reply::Finished(answer)) => return Ok(answer.outcome.name().into()),
-            Event::Reply(Reply::NotStarted(refusal)) => return Ok(refusal.to_string()),
+            CallEvent::Reply(CallReply::Finished(answer)) => return Ok(answer.outcome.name().into()),
+            CallEvent::Reply(CallReply::NotStarted(refusal)) => return Ok(refusal.to_string()),
             _ => {}
         }
     }

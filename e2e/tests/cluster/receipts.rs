@@ -6,8 +6,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use germline_e2e::cluster::{self, SYSTEM, kubectl, run};
 use germline_e2e::servers::{conformant, probe, probe_that_is};
 use germline_e2e::{Answer, Space, StandIn, Way, eventually, holds, in_ways, text, unique};
+use germline_protocol::sha256;
 use germline_receipt::{Keys, RECEIPT_KEY, SALT_KEY};
-use germline_wire::sha256;
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok, refusal};

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, repository, run, variable};
 use germline_e2e::servers::{probe, with};
 use germline_e2e::{Answer, Reply, Space, StandIn, Way, items, text, unique};
-use germline_wire::json::parse;
+use germline_protocol::json::parse;
 use serde_json::{Value, json};
 
 use crate::{assert_has, refusal};

@@ -1,11 +1,12 @@
 //! The `GermlinePolicy` custom resource.
 
+use germline_protocol::copying::Isolation;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Signer;
+use crate::ImageSigner;
 use crate::schema::CIDR;
 
 /// A field that is not set limits nothing, and an empty list allows nothing.
@@ -35,7 +36,7 @@ pub struct GermlinePolicySpec {
     /// A server's image must have a cosign signature by one of these.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16))]
-    pub signers: Option<Vec<Signer>>,
+    pub signers: Option<Vec<ImageSigner>>,
     /// The hosts that endpoints may name, also in `startup`: a name, `*.NAME`, or an address. Only `*` allows
     /// `fromArgument` and `redirects: Follow`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,15 +52,15 @@ pub struct GermlinePolicySpec {
     pub exclude_cidrs: Vec<String>,
     /// The values of `isolation` that servers may have.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 3), extend("items" = {"type": "string", "enum": ["Pod", "Process", "Caller"]}))]
-    pub isolations: Option<Vec<String>>,
+    #[schemars(with = "Option<Vec<String>>", length(max = 3), extend("items" = {"type": "string", "enum": ["Pod", "Process", "Caller"]}))]
+    pub isolations: Option<Vec<Isolation>>,
     /// The values of a credential's `delivery` that they may have. `[Placeholder]` forbids `Plain`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2), extend("items" = {"type": "string", "enum": ["Placeholder", "Plain"]}))]
     pub deliveries: Option<Vec<String>>,
     /// The largest pools. A server that asks for more gets these.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pool: Option<PoolCeiling>,
+    pub pool: Option<PoolLimits>,
     /// The most `replicas`. A server that asks for more gets this many.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 64))]
@@ -67,7 +68,7 @@ pub struct GermlinePolicySpec {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct PoolCeiling {
+pub struct PoolLimits {
     /// The largest `pool.warm`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 256))]

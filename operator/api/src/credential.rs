@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::KeyRef;
+use crate::KeySelector;
 use crate::schema::{path_rules, rules};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,9 +15,9 @@ use crate::schema::{path_rules, rules};
         "a Plain credential is in the server's hands, so hosts and inject cannot limit it; remove them",
     ),
 ]))]
-pub struct Credential {
+pub struct CredentialSpec {
     /// A key of a Secret in the server's namespace. White space around its value is ignored, except in a `Plain` file.
-    pub secret_key_ref: KeyRef,
+    pub secret_key_ref: KeySelector,
     /// The variable in which the server finds it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128), pattern(r"^[A-Za-z_][A-Za-z0-9_.-]*$"))]
@@ -69,7 +69,7 @@ pub struct Inject {
     pub form: Option<String>,
 }
 
-impl Credential {
+impl CredentialSpec {
     /// Its variable or file.
     pub fn name(&self) -> &str {
         self.env.as_deref().or(self.file.as_deref()).unwrap_or_default().trim_end_matches('/')
@@ -77,6 +77,6 @@ impl Credential {
 
     /// `uid` is the GermlineTool's. It makes the placeholders differ between servers and stay the same across edits.
     pub(crate) fn placeholder(&self, uid: &str) -> String {
-        format!("{}germline{}", self.placeholder_prefix, &germline_wire::digest(&(uid, self.name()))[..32])
+        format!("{}germline{}", self.placeholder_prefix, &germline_protocol::digest(&(uid, self.name()))[..32])
     }
 }

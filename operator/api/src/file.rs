@@ -11,7 +11,7 @@ use crate::schema::{OBJECT_NAME, path_rules, rules};
     "[has(self.configMap), has(self.secret), has(self.persistentVolumeClaim)].filter(set, set).size() == 1",
     "a file needs exactly one of configMap, secret and persistentVolumeClaim",
 )]))]
-pub struct File {
+pub struct FileSpec {
     /// The NAME of the source `files/NAME`.
     #[schemars(length(max = 40), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
@@ -31,7 +31,7 @@ pub struct File {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Config {
+pub struct ConfigSpec {
     /// The folder in which the server finds it, read-only.
     #[schemars(transform = path_rules)]
     pub mount_path: String,
@@ -41,7 +41,7 @@ pub struct Config {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Volume {
+pub struct VolumeSpec {
     /// The folder in which the sink's copies find it. For the germline and other copies the folder is empty.
     #[schemars(transform = path_rules)]
     pub mount_path: String,

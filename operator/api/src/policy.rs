@@ -1,12 +1,12 @@
 //! From a spec to what the broker enforces.
 
 use germline_flow::{
-    self as flow, Delivery, Filter, FromArgument, Host, Input, Policy, PolicyError, Receives, Scheme, Source, Store,
-    Terms, Volume,
+    self as flow, Delivery, EndpointOptions, Filter, FromArgument, Host, Input, Policy, PolicyError, Receives, Scheme,
+    Source, Store, Volume,
 };
 
 use crate::process::path;
-use crate::{Credential, Endpoint, File, GermlineToolSpec, Inject, KeyRef, Sink};
+use crate::{CredentialSpec, EndpointSpec, FileSpec, GermlineToolSpec, Inject, KeySelector, SinkSpec};
 
 /// Stands for `startup.endpoints` where a sink's name would. No sink can have it.
 const STARTUP: &str = "(startup)";
@@ -14,10 +14,11 @@ const STARTUP: &str = "(startup)";
 impl GermlineToolSpec {
     /// `uid` is the GermlineTool's.
     pub fn policy(&self, uid: &str) -> Result<Policy, PolicyError> {
-        let startup = Sink { name: STARTUP.into(), endpoints: self.startup.endpoints.clone(), ..Sink::default() };
+        let startup =
+            SinkSpec { name: STARTUP.into(), endpoints: self.startup.endpoints.clone(), ..SinkSpec::default() };
         let policy = Policy {
             tools: Filter::new(self.tools.clone(), self.exclude_tools.clone()),
-            files: self.files.iter().filter_map(File::to_flow).collect(),
+            files: self.files.iter().filter_map(FileSpec::to_flow).collect(),
             sinks: self.sinks.iter().map(|sink| sink.to_flow(self, uid)).collect::<Result<_, _>>()?,
             input: Input::ALL.into_iter().filter(|kind| self.input.iter().any(|name| name == kind.name())).collect(),
             startup: (!startup.endpoints.is_empty()).then(|| startup.to_flow(self, uid)).transpose()?,
@@ -32,7 +33,7 @@ impl GermlineToolSpec {
     }
 }
 
-impl File {
+impl FileSpec {
     fn to_flow(&self) -> Option<flow::File> {
         let volume = (self.config_map.as_ref().map(|map| Volume::ConfigMap(map.name.clone())))
             .or(self.secret.as_ref().map(|secret| Volume::Secret(secret.secret_name.clone())))
@@ -41,14 +42,14 @@ impl File {
     }
 }
 
-impl Sink {
+impl SinkSpec {
     fn to_flow(&self, spec: &GermlineToolSpec, uid: &str) -> Result<flow::Sink, PolicyError> {
         let syntax = |problem: String| PolicyError::Syntax { sink: self.name.clone(), problem };
         let listed = |patterns: &Option<Vec<String>>| match spec.sole() {
             Some(_) => Some(Filter::default()),
             None => patterns.clone().map(|patterns| Filter::new(Some(patterns), Vec::new())),
         };
-        let store = |volume: &crate::Volume| Store {
+        let store = |volume: &crate::VolumeSpec| Store {
             mount_path: path(&volume.mount_path),
             claim: volume.persistent_volume_claim.claim_name.clone(),
             sub_path: volume.sub_path.clone(),
@@ -72,7 +73,7 @@ impl Sink {
                 (Some(url), None) => {
                     let refuse = |problem| PolicyError::Endpoint { sink: self.name.clone(), url: url.clone(), problem };
                     let mut endpoint = flow::Endpoint::parse(url).map_err(refuse)?;
-                    if endpoint.origin.scheme == Scheme::Tcp && terms != Terms::default() {
+                    if endpoint.origin.scheme == Scheme::Tcp && terms != EndpointOptions::default() {
                         return Err(syntax(format!(
                             "{url} is not read, so methods, redirects and caBundle cannot apply to it"
                         )));
@@ -117,12 +118,12 @@ impl Sink {
     }
 }
 
-impl Endpoint {
-    fn terms(&self) -> Result<Terms, String> {
+impl EndpointSpec {
+    fn terms(&self) -> Result<EndpointOptions, String> {
         let cidr = |text: &String| {
             text.parse().map(|net: ipnet::IpNet| net.trunc()).map_err(|_| format!("{text:?} is not a CIDR"))
         };
-        Ok(Terms {
+        Ok(EndpointOptions {
             methods: self
                 .methods
                 .as_ref()
@@ -134,7 +135,7 @@ impl Endpoint {
     }
 }
 
-impl Credential {
+impl CredentialSpec {
     fn to_flow(&self, sink: &str, all_hosts: &[Host], uid: &str) -> Result<flow::Credential, PolicyError> {
         let host = |text: &String| {
             let host = Host::pattern(text).ok().filter(|host| all_hosts.iter().any(|own| own.covers(host)));
@@ -162,7 +163,7 @@ impl Credential {
     }
 }
 
-impl KeyRef {
+impl KeySelector {
     fn to_flow(&self) -> flow::KeyRef {
         flow::KeyRef { name: self.name.clone(), key: self.key.clone() }
     }

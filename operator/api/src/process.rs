@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use germline_flow::PolicyError;
-use germline_wire::cloner::Layout;
-use germline_wire::node::{Http, Method, Process, PublicCall};
+use germline_protocol::cloner::Layout;
+use germline_protocol::node::{HttpListener, ProcessSpec, WarmUpCall};
 
-use crate::{Credential, GermlineToolSpec, duration};
+use crate::{CopyMethodSpec, CredentialSpec, GermlineToolSpec, duration};
 
 impl GermlineToolSpec {
-    pub fn process(&self, uid: &str) -> Process {
-        let placeholders = |wanted: fn(&&Credential) -> bool| {
+    pub fn process(&self, uid: &str) -> ProcessSpec {
+        let placeholders = |wanted: fn(&&CredentialSpec) -> bool| {
             self.credentials()
                 .filter(wanted)
                 .map(|one| (one.name().to_owned(), one.placeholder(uid)))
@@ -19,32 +19,33 @@ impl GermlineToolSpec {
         let variables = self.env.iter().map(|variable| (variable.name.clone(), variable.value.clone()));
         let http = self.transport.as_ref().and_then(|transport| transport.http.as_ref());
         let timeout = if self.startup.endpoints.is_empty() { "60s" } else { "5m" };
-        Process {
+        ProcessSpec {
             command: self.command.clone(),
             args: self.args.clone(),
             env: placeholders(|credential| credential.env.is_some()).into_iter().chain(variables).collect(),
             files: placeholders(|credential| credential.env.is_none()),
             working_dir: self.working_dir.clone(),
             layout: self.layout(),
-            http: http.map(|http| Http { port: http.port as u16, path: http.path.clone() }),
-            method: [Method::Fork, Method::Restore, Method::Restart]
-                .into_iter()
-                .find(|one| Some(one.name()) == self.copy_method.as_deref()),
+            http: http.map(|http| HttpListener { port: http.port as u16, path: http.path.clone() }),
+            method: match self.copy_method {
+                Some(CopyMethodSpec::Forced(method)) => Some(method),
+                Some(CopyMethodSpec::Auto) | None => None,
+            },
             startup_timeout: duration(self.startup.timeout.as_deref().unwrap_or(timeout)),
             needs_sink: self.startup.sink.is_some(),
-            per_caller: self.keep().is_some(),
+            isolation: self.isolation.unwrap_or_default(),
             pin: self.pin(),
-            per_pod: self.shares_pods().then_some(self.pool.max),
+            max_copies: self.pool.max,
             warm_up: self
                 .startup
                 .calls
                 .iter()
-                .map(|call| PublicCall { tool: call.tool.clone(), arguments: call.arguments.clone() })
+                .map(|call| WarmUpCall { tool: call.tool.clone(), arguments: call.arguments.clone() })
                 .collect(),
         }
     }
 
-    fn credentials(&self) -> impl Iterator<Item = &Credential> {
+    fn credentials(&self) -> impl Iterator<Item = &CredentialSpec> {
         self.sinks.iter().flat_map(|sink| &sink.credentials)
     }
 

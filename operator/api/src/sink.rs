@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::{CIDR, OBJECT_NAME, rules};
-use crate::{Credential, Volume};
+use crate::{CredentialSpec, VolumeSpec};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -38,7 +38,7 @@ use crate::{Credential, Volume};
         "a sink with a volume or a Plain credential cannot be replayed, so its copy must answer; give it receives: [all]",
     ),
 ]))]
-pub struct Sink {
+pub struct SinkSpec {
     /// The sink's name in labels, metrics and results.
     #[schemars(length(max = 40), transform = rules(&[(
         "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",
@@ -81,11 +81,11 @@ pub struct Sink {
     /// The URLs that the sink's copies may request.
     #[serde(default)]
     #[schemars(length(max = 32))]
-    pub endpoints: Vec<Endpoint>,
+    pub endpoints: Vec<EndpointSpec>,
     /// Folders that last between calls, and that all callers share.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 6))]
-    pub volumes: Vec<Volume>,
+    pub volumes: Vec<VolumeSpec>,
     /// How many calls the sink serves at once, over all replicas. If this is not set: 1 with a writable volume, and
     /// otherwise as many as the pools allow.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,7 +94,7 @@ pub struct Sink {
     /// Secrets for these endpoints.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
-    pub credentials: Vec<Credential>,
+    pub credentials: Vec<CredentialSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,7 +107,7 @@ pub struct Sink {
         "cidrs applies only with fromArgument, a wildcard or redirects: Follow; a named host may have any address",
     ),
 ]))]
-pub struct Endpoint {
+pub struct EndpointSpec {
     /// An `https://` or `http://` URL, which also admits WebSockets, or `tcp://HOST:PORT`. A path is a prefix of whole
     /// segments. The host may be a DNS name, `*.NAME`, an address, or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -145,11 +145,11 @@ pub struct Endpoint {
 #[serde(rename_all = "camelCase")]
 pub struct CaBundle {
     /// A key of a ConfigMap in the server's namespace.
-    pub config_map_key_ref: KeyRef,
+    pub config_map_key_ref: KeySelector,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct KeyRef {
+pub struct KeySelector {
     /// The object's name.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub name: String,

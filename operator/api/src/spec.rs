@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use germline_wire::node::ServerId;
+use germline_protocol::copying::{CopyMethod, Isolation};
+use germline_protocol::node::ServerId;
 use k8s_openapi::api::core::v1::{Affinity, LocalObjectReference, Toleration};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::{CustomResource, ResourceExt};
@@ -11,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::{duration_rule, rules};
-use crate::{Config, File, GermlineToolStatus, Sink, Startup, Transport};
+use crate::{ConfigSpec, FileSpec, GermlineToolStatus, SinkSpec, Startup, TransportSpec};
 
 /// How to run the server, and what it may reach.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,7 +83,7 @@ pub struct GermlineToolSpec {
     /// If set, the image runs only with a cosign signature by one of these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
-    pub signers: Vec<Signer>,
+    pub signers: Vec<ImageSigner>,
     /// If set, a germline serves only if its catalog has this digest, which `status.catalogDigest` shows.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(r"^sha256:[0-9a-fA-F]{64}$"))]
@@ -133,13 +134,13 @@ pub struct GermlineToolSpec {
     pub security_context: SecurityContext,
     /// How the server speaks MCP. On stdin and stdout if this is not set.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub transport: Option<Transport>,
+    pub transport: Option<TransportSpec>,
     /// With `Pod`, the default, each call gets copies of its own, each in a pod of its own. With `Process` it gets them in
     /// its sinks' long-lived pods, which is much faster. With `Caller`, each caller keeps one copy from call to call,
     /// for servers that hold state in memory.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("enum" = ["Pod", "Process", "Caller"]))]
-    pub isolation: Option<String>,
+    #[schemars(with = "Option<String>", extend("enum" = ["Pod", "Process", "Caller"]))]
+    pub isolation: Option<Isolation>,
     /// With `isolation: Caller`, how long a caller's copy is kept after its last call. `10m` if this is not set.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = duration_rule)]
@@ -147,15 +148,15 @@ pub struct GermlineToolSpec {
     /// How copies are made. `Auto`, the default, takes the first of `Fork` (with `isolation: Process`), `Restore` and
     /// `Restart` that is safe. `Fork` and `Restore`, if set, are used even if the runtime's random numbers would repeat.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("enum" = ["Auto", "Fork", "Restore", "Restart"]))]
-    pub copy_method: Option<String>,
+    #[schemars(with = "Option<String>", extend("enum" = ["Auto", "Fork", "Restore", "Restart"]))]
+    pub copy_method: Option<CopyMethodSpec>,
     /// How many germlines to run, each with its own pool. They are spread over nodes where possible.
     #[serde(default = "one")]
     #[schemars(range(max = 64))]
     pub replicas: u32,
     /// The size of each germline's pool of copies for each sink.
     #[serde(default)]
-    pub pool: Pool,
+    pub pool: PoolSpec,
     /// How long a copy may take over a call, such as `30s` or `5m`. Time in the queue, or waiting for the caller's input, does not count.
     #[serde(default = "one_minute")]
     #[schemars(transform = duration_rule)]
@@ -175,14 +176,14 @@ pub struct GermlineToolSpec {
     /// Public folders, which the germline and every copy see.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
-    pub config: Vec<Config>,
+    pub config: Vec<ConfigSpec>,
     /// How the germline starts.
     #[serde(default)]
     pub startup: Startup,
     /// Data that copies may read. A sink's copies have only the files that it receives, and the germline has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
-    pub files: Vec<File>,
+    pub files: Vec<FileSpec>,
     /// Whether to look for proof of a leak after a divergence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub witness: Option<WitnessSearch>,
@@ -208,12 +209,12 @@ pub struct GermlineToolSpec {
             "the endpoints of sinks that serve the same tools must not overlap; merge the sinks, or give them different tools, paths or methods",
         ),
     ]))]
-    pub sinks: Vec<Sink>,
+    pub sinks: Vec<SinkSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Signer {
+pub struct ImageSigner {
     /// The text of a `cosign.pub`: an ECDSA P-256 or RSA key in PEM.
     #[schemars(length(max = 4096), pattern("-----BEGIN PUBLIC KEY-----"))]
     pub public_key: String,
@@ -277,7 +278,7 @@ impl Default for SecurityContext {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = rules(&[("self.warm <= self.max", "pool.warm must not be more than pool.max")]))]
-pub struct Pool {
+pub struct PoolSpec {
     /// How many copies are kept ready for calls. More are made while calls wait, and go after 30 idle seconds.
     #[schemars(range(max = 256))]
     pub warm: u32,
@@ -287,7 +288,7 @@ pub struct Pool {
     pub max: u32,
 }
 
-impl Default for Pool {
+impl Default for PoolSpec {
     fn default() -> Self {
         Self { warm: 2, max: 16 }
     }
@@ -328,10 +329,18 @@ impl GermlineTool {
     }
 }
 
+/// The values of `spec.copyMethod`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CopyMethodSpec {
+    Auto,
+    #[serde(untagged)]
+    Forced(CopyMethod),
+}
+
 impl GermlineToolSpec {
     /// How long a caller's copy is kept, if callers keep theirs.
     pub fn keep(&self) -> Option<Duration> {
-        (self.isolation.as_deref() == Some("Caller")).then(|| duration(self.idle_timeout.as_deref().unwrap_or("10m")))
+        (self.isolation == Some(Isolation::Caller)).then(|| duration(self.idle_timeout.as_deref().unwrap_or("10m")))
     }
 
     /// The digest of the approved catalog, in the status's spelling.
@@ -341,7 +350,7 @@ impl GermlineToolSpec {
 
     /// Whether a pod holds many copies.
     pub fn shares_pods(&self) -> bool {
-        self.isolation.as_deref() == Some("Process")
+        self.isolation == Some(Isolation::Process)
     }
 
     /// Names everything in the spec that takes a new germline to change.
@@ -354,12 +363,12 @@ impl GermlineToolSpec {
         let lasting = Self {
             replicas: 0,
             // A pod's limits are made for its number of copies.
-            pool: if self.shares_pods() { Pool { warm: 0, max: self.pool.max } } else { Pool::default() },
+            pool: if self.shares_pods() { PoolSpec { warm: 0, max: self.pool.max } } else { PoolSpec::default() },
             timeout: String::new(),
             idle_timeout: None,
             witness: None,
             ..self.clone()
         };
-        germline_wire::digest(&lasting)
+        germline_protocol::digest(&lasting)
     }
 }

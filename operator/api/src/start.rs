@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Endpoint;
+use crate::EndpointSpec;
 use crate::schema::{duration_rule, rules};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,7 +18,7 @@ pub struct Startup {
     /// before the checkpoint, and no copy reaches them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), transform = rules(&[("self.all(e, has(e.url))", "a germline has no arguments, so its endpoints need a url")]))]
-    pub endpoints: Vec<Endpoint>,
+    pub endpoints: Vec<EndpointSpec>,
     /// Public calls that warm the server up before its checkpoint, with no data. The requests that they make before they answer fail
     /// unsent; one that a copy puts off until it has a real call is sent. They are made many times,
     /// and what they change in memory or in scratch is in every copy. Copies that are made by `Restart` get none.
@@ -38,7 +38,7 @@ pub struct StartupCall {
     #[schemars(length(min = 1, max = 256))]
     pub tool: String,
     /// Its arguments.
-    #[serde(default, skip_serializing_if = "Map::is_empty", deserialize_with = "germline_wire::json::object")]
+    #[serde(default, skip_serializing_if = "Map::is_empty", deserialize_with = "germline_protocol::json::object")]
     #[schemars(transform = keep_all_fields)]
     pub arguments: Map<String, Value>,
 }
@@ -50,7 +50,7 @@ fn keep_all_fields(schema: &mut schemars::Schema) {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Transport {
+pub struct TransportSpec {
     /// The server speaks Streamable HTTP, and not on stdin and stdout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<HttpTransport>,

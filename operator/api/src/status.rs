@@ -1,5 +1,7 @@
 //! The status.
 
+use germline_protocol::copying::CopyMethod;
+use germline_protocol::fault::Reason;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -44,7 +46,8 @@ pub struct GermlineToolStatus {
     pub checkpoint_digest: Option<String>,
     /// How copies are made: `Fork` of a frozen process, `Restore` from a checkpoint, or `Restart` if those of any sink are fresh starts.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub copy_method: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub copy_method: Option<CopyMethod>,
     /// Why that method is used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_method_reason: Option<String>,
@@ -92,6 +95,11 @@ pub struct PoolStatus {
 impl GermlineToolStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    /// The reason of the `Ready`, `Reconciling` or `Stalled` condition.
+    pub fn reason(&self, kind: &str) -> Option<Reason> {
+        self.condition(kind)?.reason.parse().ok()
     }
 
     pub fn holds(&self, kind: &str) -> bool {

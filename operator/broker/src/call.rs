@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use germline_egress::{Difference, Fingerprint, Ledger, Stage, Watch, World};
 use germline_flow::{Plan, Policy, Rank, Sink, Source, View};
-use germline_wire::call::{Answer, Body, Call, Event, Outcome, Refusal, Reply};
-use germline_wire::evidence::Revision;
-use germline_wire::grant::Grant;
-use germline_wire::node::Fault;
-use germline_wire::replay::{Staging, Transcript};
+use germline_protocol::call::{AnswerBody, Call, CallAnswer, CallEvent, CallReply, Outcome, Refusal};
+use germline_protocol::evidence::Revision;
+use germline_protocol::fault::Fault;
+use germline_protocol::grant::Grant;
+use germline_protocol::replay::{Staging, Transcript};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -72,7 +72,7 @@ pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Se
         }
     };
     let diverged = outcome.as_ref().map(|answer| answer.diverged.clone()).unwrap_or_default();
-    place.send(Said::Reply(outcome.map_or_else(Reply::NotStarted, Reply::Finished)));
+    place.send(Said::Reply(outcome.map_or_else(CallReply::NotStarted, CallReply::Finished)));
     diverged
 }
 
@@ -99,12 +99,12 @@ async fn real(
     task: Task,
     voices: Vec<Voice>,
     (grant, caller): (&Grant, &mpsc::Sender<Said>),
-) -> Result<Answer, Refusal> {
+) -> Result<CallAnswer, Refusal> {
     let (server, ledger) = (&terms.germline.server, task.ledger.clone());
     // All that can refuse the call comes before any copy has it.
     let equipped = copies.iter_mut().zip(&plan.views).map(|(taken, view)| taken.copy.equip(view, ledger.clone()));
     let worlds = futures::future::try_join_all(equipped).await.map_err(broken)?;
-    let _ = caller.send(Said::Notice(Event::Begun(evidence::begun(grant, terms, &plan, &copies).into()))).await;
+    let _ = caller.send(Said::Notice(CallEvent::Begun(evidence::begun(grant, terms, &plan, &copies).into()))).await;
     let is_private = terms.germline.catalog().offer.private;
     let ranks: Vec<_> = plan.views.iter().map(|view| terms.policy.rank(view.pool())).collect();
     let has_input = !terms.policy.input.is_empty();
@@ -119,10 +119,10 @@ async fn real(
         running.push(copy.start(release, part, task.clone()));
     }
 
-    let lost = || (Outcome::Failed, Body::Failure("the copy was lost".into()));
+    let lost = || (Outcome::Failed, AnswerBody::Failure("the copy was lost".into()));
     let (outcome, body) = (&mut running[plan.answering].result).await.unwrap_or_else(|_| lost());
     let mut answer =
-        Answer { copies: running.iter().map(|copy| copy.used.clone()).collect(), ..Answer::new(outcome, body) };
+        CallAnswer { copies: running.iter().map(|copy| copy.used.clone()).collect(), ..CallAnswer::new(outcome, body) };
 
     // Every other view lies within the answering one, so the answer may wait for them.
     let answering = &running[plan.answering].watch;
@@ -190,7 +190,7 @@ async fn staged(
     mut copies: Vec<Taken>,
     task: Task,
     mut voices: Vec<Voice>,
-) -> Result<Answer, Refusal> {
+) -> Result<CallAnswer, Refusal> {
     let credentials = terms.policy.sinks.iter().flat_map(|sink| &sink.credentials);
     let placeholders = credentials.map(|credential| credential.placeholder.clone()).collect();
     let (world, ledger) = (World::Staged { replies: staging.replies.clone(), placeholders }, task.ledger.clone());
@@ -212,5 +212,8 @@ async fn staged(
     let meant = std::mem::take(&mut running.watch.record().meant);
     let sent = meant.into_iter().map(|(sink, requests)| (sink, requests.iter().map(Fingerprint::to_sent).collect()));
     let transcript = Transcript { image: terms.germline.image_id.clone(), sent: sent.collect() };
-    Ok(Answer::new(Outcome::Ok, Body::Result(serde_json::to_string(&transcript).expect("a transcript is JSON"))))
+    Ok(CallAnswer::new(
+        Outcome::Ok,
+        AnswerBody::Result(serde_json::to_string(&transcript).expect("a transcript is JSON")),
+    ))
 }

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use germline_egress::{self as egress, Egress, Ledger, Real};
 use germline_flow::{Policy, Rank, Sink, View};
-use germline_wire::catalog::Offer;
-use germline_wire::cloner::{Attach, Data, Launch};
-use germline_wire::node::{Fault, Method, Pod, PoolName, Reach};
+use germline_protocol::catalog::Catalog;
+use germline_protocol::cloner::{Attach, DataMounts, Launch};
+use germline_protocol::copying::CopyMethod;
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::{NetworkAccess, PodRef, PoolName};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::catalog::Catalog;
+use crate::catalog::IndexedCatalog;
 use crate::germline::Germline;
 use crate::lease::Lease;
 use crate::materials::{self, Plain};
@@ -29,12 +31,12 @@ pub struct Recipe {
     pub germline: Arc<Germline>,
     pub policy: Arc<Policy>,
     pub pool: PoolName,
-    pub reach: watch::Receiver<Reach>,
+    pub reach: watch::Receiver<NetworkAccess>,
     pub turns: Arc<Turns>,
 }
 
 pub struct Copy {
-    pub pod: Pod,
+    pub pod: PodRef,
     pub recipe: Recipe,
     pub seat: Arc<Seat>,
     pub lease: Lease,
@@ -59,7 +61,7 @@ impl Recipe {
         self.policy.sink(&self.pool)
     }
 
-    pub fn method(&self) -> Method {
+    pub fn method(&self) -> CopyMethod {
         self.germline.method(self.sink())
     }
 
@@ -73,7 +75,7 @@ impl Recipe {
     }
 
     /// Waits until the pod runs.
-    pub async fn attach(&self, cloner: &Path, pod: &Pod) -> Result<Lease, Fault> {
+    pub async fn attach(&self, cloner: &Path, pod: &PodRef) -> Result<Lease, Fault> {
         let (spec, sink) = (&self.germline.spec, self.sink());
         let attach = Attach {
             pod_uid: pod.uid.clone(),
@@ -86,7 +88,7 @@ impl Recipe {
         let (lease, image) = Lease::attach(cloner, attach).await.map_err(unusable)?;
         (image.id == self.germline.image_id)
             .then_some(lease)
-            .ok_or_else(|| Fault::new("PodUnusable", "a copy's pod does not run the germline's image"))
+            .ok_or_else(|| Fault::new(Reason::PodUnusable, "a copy's pod does not run the germline's image"))
     }
 
     /// A process that has read a volume while it started would miss what other calls write as it waits.
@@ -103,7 +105,7 @@ impl Recipe {
     /// Gives a restored or forked process its files.
     async fn furnish(&self, lease: &Lease, (process, egress): (Process, Egress)) -> Result<Live, Fault> {
         if !self.policy.files_of(self.sink()).is_empty() {
-            show(lease, Data { files: true, ..Data::default() }).await?;
+            show(lease, DataMounts { files: true, ..DataMounts::default() }).await?;
         }
         Ok(Live { process, egress, plain: Plain::default(), has_volumes: false })
     }
@@ -126,12 +128,12 @@ impl Recipe {
         };
         let had_data = needs_sink || !plain.0.is_empty() || !self.policy.files_of(sink).is_empty();
         let launch = Launch {
-            data: Data { files: true, volumes: needs_sink, is_trial },
+            data: DataMounts { files: true, volumes: needs_sink, is_trial },
             ..launch::reveal(germline.launch.clone(), &plain.0)
         };
         let mut start = Start::new(lease, &germline.spec, &launch, watch).await?;
         match start.greet(&self.policy.input, drop).await {
-            Ok(offer) => _ = germline.catalog.get_or_init(|| Catalog::new(Offer { private: true, ..offer })),
+            Ok(offer) => _ = germline.catalog.get_or_init(|| IndexedCatalog::new(Catalog { private: true, ..offer })),
             Err(failure) => {
                 let fault = start.explain(failure, had_data).await;
                 return Err(Fault { private: format!("{}{}", fault.private, germline.remark), ..fault });
@@ -143,7 +145,7 @@ impl Recipe {
 
 impl Copy {
     /// Makes the one copy of a pod, or one more in a site.
-    pub async fn make(cloner: &Path, pod: Pod, site: Option<Arc<Site>>, recipe: Recipe) -> Result<Self, Fault> {
+    pub async fn make(cloner: &Path, pod: PodRef, site: Option<Arc<Site>>, recipe: Recipe) -> Result<Self, Fault> {
         let trial = async || {
             let mut copy = Self::new(cloner, pod.clone(), site.clone(), recipe.clone(), true).await?;
             let Live { process, .. } = copy.live.take().expect("a trial starts at once");
@@ -159,17 +161,17 @@ impl Copy {
     /// A trial gets no call. If the server needs its sink to start, it also supplies the catalog.
     async fn new(
         cloner: &Path,
-        pod: Pod,
+        pod: PodRef,
         site: Option<Arc<Site>>,
         recipe: Recipe,
         is_trial: bool,
     ) -> Result<Self, Fault> {
         let (germline, sink, mut began) = (&recipe.germline, recipe.sink(), Instant::now());
-        let saved = germline.saved.as_ref().filter(|_| recipe.method() != Method::Restart);
+        let saved = germline.saved.as_ref().filter(|_| recipe.method() != CopyMethod::Restart);
         let (lease, seat, forked) = match site.as_ref().and_then(|site| site.stem.as_ref()).zip(saved) {
             Some((stem, saved)) => {
                 let forked = stem.fork(saved, &recipe.turns, &recipe.rank()).await;
-                let (lease, seat, forked) = forked.map_err(|error| Fault::new("ForkFailed", error))?;
+                let (lease, seat, forked) = forked.map_err(|error| Fault::new(Reason::ForkFailed, error))?;
                 (lease, seat, Some(forked))
             }
             None => {
@@ -184,7 +186,8 @@ impl Copy {
         let live = match (forked, saved) {
             (Some(forked), _) => Some(recipe.furnish(&lease, forked).await?),
             (_, Some(saved)) => {
-                let restored = saved.wake(&lease, &seat).await.map_err(|error| Fault::new("RestoreFailed", error))?;
+                let restored =
+                    saved.wake(&lease, &seat).await.map_err(|error| Fault::new(Reason::RestoreFailed, error))?;
                 Some(recipe.furnish(&lease, restored).await?)
             }
             _ if recipe.starts_late() && !is_trial => None,
@@ -194,7 +197,7 @@ impl Copy {
         Ok(Self { pod, recipe, seat: seat.into(), lease, live, grace: None, _site: site })
     }
 
-    pub fn method(&self) -> Method {
+    pub fn method(&self) -> CopyMethod {
         self.recipe.method()
     }
 
@@ -209,7 +212,7 @@ impl Copy {
         self.ready_with(plain, view).await?;
         let has_any = view.sink().is_some_and(|sink| !sink.volumes.is_empty());
         if let Some(live) = self.live.as_mut().filter(|live| has_any && !live.has_volumes) {
-            show(&self.lease, Data { volumes: true, ..Data::default() }).await?;
+            show(&self.lease, DataMounts { volumes: true, ..DataMounts::default() }).await?;
             live.has_volumes = true;
         }
         Ok(Real { reach: self.recipe.reach.clone(), materials, dial: Arc::new(self.lease.channel()), ledger })
@@ -236,6 +239,6 @@ impl Copy {
     }
 }
 
-async fn show(lease: &Lease, data: Data) -> Result<(), Fault> {
-    lease.show(data).await.map_err(|error| Fault::new("FileUnavailable", error))
+async fn show(lease: &Lease, data: DataMounts) -> Result<(), Fault> {
+    lease.show(data).await.map_err(|error| Fault::new(Reason::FileUnavailable, error))
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::{Stream, StreamExt};
-use germline_wire::call::{Answer, Body, Call, Control, Event, Outcome, Refusal, Reply};
-use germline_wire::evidence::Begun;
-use germline_wire::node::ServerId;
+use germline_protocol::call::{AnswerBody, Call, CallAnswer, CallEvent, CallReply, Control, Outcome, Refusal};
+use germline_protocol::evidence::CallStarted;
+use germline_protocol::node::ServerId;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
@@ -44,7 +44,7 @@ struct Parked {
     call: String,
     server: ServerId,
     since: Instant,
-    begun: Option<Box<Begun>>,
+    begun: Option<Box<CallStarted>>,
     said: mpsc::Receiver<Said>,
     _expiry: AbortOnDropHandle<()>,
 }
@@ -54,7 +54,7 @@ struct Conversation {
     desk: Arc<Desk>,
     said: Option<mpsc::Receiver<Said>>,
     /// Kept if the call can be parked, since each of its streams starts with this.
-    begun: Option<Box<Begun>>,
+    begun: Option<Box<CallStarted>>,
     identity: String,
     server: ServerId,
     /// The call's digest, if the caller retries.
@@ -71,13 +71,13 @@ impl Desk {
         self: &Arc<Self>,
         mut call: Call,
         start: impl FnOnce(Call) -> mpsc::Receiver<Said>,
-    ) -> impl Stream<Item = Event> + Send + 'static {
+    ) -> impl Stream<Item = CallEvent> + Send + 'static {
         let (identity, request, cancelled) =
             (call.asker.identity.clone(), call.asker.request.clone(), CancellationToken::new());
         let digest = (call.asker.retries && !call.asker.capabilities.is_empty()).then(|| {
             let mut arguments = Value::from(call.arguments.clone());
             arguments.sort_all_objects();
-            germline_wire::digest(&(&call.server, &call.subject, arguments))
+            germline_protocol::digest(&(&call.server, &call.subject, arguments))
         });
         let level = self
             .levels
@@ -106,11 +106,16 @@ impl Desk {
         let rest = futures::stream::unfold(conversation, |mut conversation| async move {
             Some((conversation.next().await?, conversation))
         });
-        futures::stream::iter(begun.map(Event::Begun)).chain(rest)
+        futures::stream::iter(begun.map(CallEvent::Begun)).chain(rest)
     }
 
     /// A wrong caller or request does not use the handle up.
-    fn resume(&self, handle: &str, digest: Option<&str>, mut call: Call) -> (mpsc::Receiver<Said>, Option<Box<Begun>>) {
+    fn resume(
+        &self,
+        handle: &str,
+        digest: Option<&str>,
+        mut call: Call,
+    ) -> (mpsc::Receiver<Said>, Option<Box<CallStarted>>) {
         let mut questions = self.questions.lock();
         let is_theirs = |question: &Question| {
             question.identity == call.asker.identity
@@ -125,7 +130,7 @@ impl Desk {
             }
             _ => {
                 let (refuse, said) = mpsc::channel(1);
-                let _ = refuse.try_send(Said::Reply(Reply::NotStarted(Refusal::UnknownHandle)));
+                let _ = refuse.try_send(Said::Reply(CallReply::NotStarted(Refusal::UnknownHandle)));
                 (said, None)
             }
         }
@@ -178,11 +183,11 @@ impl Desk {
 }
 
 impl Conversation {
-    async fn next(&mut self) -> Option<Event> {
+    async fn next(&mut self) -> Option<CallEvent> {
         let cancelled = || {
-            Said::Reply(Reply::Finished(Answer::new(
+            Said::Reply(CallReply::Finished(CallAnswer::new(
                 Outcome::Cancelled,
-                Body::Failure("the call was cancelled".into()),
+                AnswerBody::Failure("the call was cancelled".into()),
             )))
         };
         let (requests, reply) = match self
@@ -192,14 +197,14 @@ impl Conversation {
             .unwrap_or_else(|| Some(cancelled()))?
         {
             Said::Notice(event) => {
-                if let (Event::Begun(begun), Some(_)) = (&event, &self.call) {
+                if let (CallEvent::Begun(begun), Some(_)) = (&event, &self.call) {
                     self.begun = Some(begun.clone());
                 }
                 return Some(event);
             }
             Said::Reply(reply) => {
                 self.said = None;
-                return Some(Event::Reply(reply));
+                return Some(CallEvent::Reply(reply));
             }
             Said::Question { requests, answers } => (requests, answers),
         };
@@ -227,7 +232,7 @@ impl Conversation {
             .questions
             .lock()
             .insert(handle.clone(), Question { identity, keys, answers: BTreeMap::new(), reply, parked });
-        Some(Event::Ask { handle, requests: Value::from(requests).to_string() })
+        Some(CallEvent::Ask { handle, requests: Value::from(requests).to_string() })
     }
 }
 
@@ -240,7 +245,7 @@ impl Drop for Conversation {
 
 #[cfg(test)]
 mod tests {
-    use germline_wire::call::{Asker, Subject};
+    use germline_protocol::call::{CallerInfo, Subject};
 
     use super::*;
 
@@ -249,7 +254,7 @@ mod tests {
         let (desk, (caller, said)) = (Arc::new(Desk::default()), mpsc::channel(1));
         let (subject, asker) = (
             Subject::tool("t"),
-            Asker { retries: true, capabilities: germline_flow::Input::ALL.into(), ..Asker::default() },
+            CallerInfo { retries: true, capabilities: germline_flow::Input::ALL.into(), ..CallerInfo::default() },
         );
         let call = Call {
             server: Default::default(),

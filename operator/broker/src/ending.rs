@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use germline_egress::{Ledger, Stage, Watch};
-use germline_wire::cloner::Activity;
+use germline_protocol::cloner::Activity;
 use tokio::time::Instant;
 
 use crate::lease::Lease;

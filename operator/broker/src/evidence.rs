@@ -2,13 +2,14 @@
 
 use germline_egress::Watch;
 use germline_flow::{Plan, Source, View};
+use germline_protocol::copying::Isolation;
+use germline_protocol::evidence::{CallStarted, CopyRecord};
+use germline_protocol::grant::Grant;
 use germline_receipt::digest;
-use germline_wire::evidence::{Begun, CopyRecord};
-use germline_wire::grant::Grant;
 
 use crate::call::{Taken, Terms};
 
-pub fn begun(grant: &Grant, terms: &Terms, plan: &Plan, copies: &[Taken]) -> Begun {
+pub fn begun(grant: &Grant, terms: &Terms, plan: &Plan, copies: &[Taken]) -> CallStarted {
     let is_private = terms.germline.catalog().offer.private;
     let record = |(Taken { copy, .. }, view): (&Taken, &View)| {
         let names = |is_given: bool| {
@@ -27,10 +28,10 @@ pub fn begun(grant: &Grant, terms: &Terms, plan: &Plan, copies: &[Taken]) -> Beg
             withheld: names(false),
             arguments: digest::given(&grant.salt, view.pool(), view.arguments()),
             sent: None,
-            lingers: view.lingers() || terms.germline.spec.per_caller,
+            lingers: view.lingers() || terms.germline.spec.isolation == Isolation::Caller,
         }
     };
-    Begun {
+    CallStarted {
         queued: terms.since.elapsed(),
         call: grant.call.clone(),
         salt: grant.salt.clone(),

@@ -6,13 +6,13 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use germline_egress::Watch;
-use germline_flow::{Kind, View};
-use germline_wire::call::{Response, Subject};
-use germline_wire::catalog::List;
+use germline_flow::{CatalogKind, View};
+use germline_protocol::call::{InputResponse, Subject};
+use germline_protocol::catalog::CatalogList;
 
 use serde_json::{Map, Value, json};
 
-use crate::catalog::Catalog;
+use crate::catalog::IndexedCatalog;
 use crate::mcp;
 use crate::process::{self, Heard, Process};
 use crate::turns::Seat;
@@ -41,13 +41,13 @@ pub enum Failure {
 /// The copy's clock stands still while it waits for the caller or for a narrower copy, so this moves `deadline`.
 pub async fn call(
     process: &mut Process,
-    catalog: &Catalog,
+    catalog: &IndexedCatalog,
     subject: &Subject,
     watch: &Watch,
     voice: &Voice,
     seat: &Seat,
     deadline: &mut Instant,
-) -> Result<Response, Failure> {
+) -> Result<InputResponse, Failure> {
     let view = watch.view();
     match rounds(process, catalog, subject, view, voice, seat, deadline).await {
         // The SDKs end a session that has been idle, as that of a waiting copy is. The request was not run.
@@ -62,14 +62,14 @@ pub async fn call(
 
 async fn rounds(
     process: &mut Process,
-    catalog: &Catalog,
+    catalog: &IndexedCatalog,
     subject: &Subject,
     view: &View,
     voice: &Voice,
     seat: &Seat,
     deadline: &mut Instant,
-) -> Result<Response, Failure> {
-    let tool = catalog.offer.find(List::Tools, &subject.name).filter(|_| subject.kind == Kind::Tool);
+) -> Result<InputResponse, Failure> {
+    let tool = catalog.offer.find(CatalogList::Tools, &subject.name).filter(|_| subject.kind == CatalogKind::Tool);
     let (schema, mut retry) = (tool.map_or(&Value::Null, |tool| &tool["inputSchema"]), Map::new());
     process.listen().await;
     for _ in 0..=MAX_ROUNDS {
@@ -107,12 +107,12 @@ async fn rounds(
 fn params(subject: &Subject, view: &View) -> Map<String, Value> {
     let (name, mut arguments) = (Value::from(&*subject.name), view.arguments().clone());
     match subject.kind {
-        Kind::Prompt if subject.completes => {
+        CatalogKind::Prompt if subject.completes => {
             arguments.insert("ref".into(), json!({"type": "ref/prompt", "name": name}))
         }
         _ if subject.completes => arguments.insert("ref".into(), json!({"type": "ref/resource", "uri": name})),
-        Kind::Resource => return Map::from_iter([("uri".into(), arguments.remove("uri").unwrap_or(name))]),
-        Kind::Tool | Kind::Prompt => {
+        CatalogKind::Resource => return Map::from_iter([("uri".into(), arguments.remove("uri").unwrap_or(name))]),
+        CatalogKind::Tool | CatalogKind::Prompt => {
             return Map::from_iter([("name".into(), name), ("arguments".into(), arguments.into())]);
         }
     };
@@ -126,7 +126,7 @@ async fn response(
     voice: &Voice,
     seat: &Seat,
     deadline: &mut Instant,
-) -> Result<Response, Failure> {
+) -> Result<InputResponse, Failure> {
     let mut waiting = VecDeque::<(Value, Value)>::new();
     let (mut asking, mut since) = (None::<BoxFuture<'_, Result<Answers, Failure>>>, Instant::now());
     loop {

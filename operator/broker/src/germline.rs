@@ -8,12 +8,15 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_egress::{Authority, Config, Watch, World};
 use germline_flow::{Host, Policy, Rank, Sink, View};
-use germline_wire::catalog::Offer;
-use germline_wire::cloner::{Attach, Launch};
-use germline_wire::node::{self, Fault, Method, NO_CHECKPOINT, NO_FORK, Reach, Seed, ServerId, Stage};
+use germline_protocol::catalog::Catalog;
+use germline_protocol::cloner::{Attach, Launch};
+use germline_protocol::copying::CopyMethod;
+use germline_protocol::copying::{Isolation, MethodReason};
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::{self, GermlinePhase, NetworkAccess, ReadyGermline, ServerId};
 use tokio::sync::{OnceCell, watch};
 
-use crate::catalog::Catalog;
+use crate::catalog::IndexedCatalog;
 use crate::ending::Exits;
 use crate::lease::Lease;
 use crate::metrics::METRICS;
@@ -29,11 +32,11 @@ const SETTLE: Duration = Duration::from_millis(300);
 /// All that is needed to make copies.
 pub struct Germline {
     pub server: ServerId,
-    pub seed: Seed,
+    pub seed: ReadyGermline,
     /// If the server needs its sink to start, the first copy supplies it.
-    pub catalog: OnceLock<Catalog>,
+    pub catalog: OnceLock<IndexedCatalog>,
     pub authority: Arc<Authority>,
-    pub spec: node::Process,
+    pub spec: node::ProcessSpec,
     pub image_id: String,
     /// How a copy starts afresh.
     pub launch: Launch,
@@ -44,13 +47,13 @@ pub struct Germline {
     /// Known once a copy has been made for a sink with a writable volume.
     pub exits: OnceCell<Exits>,
     /// How the copies of sinks with no `Plain` credential are made.
-    method: Method,
+    method: CopyMethod,
     /// The checkpoint lasts as long as this does.
     _lease: Lease,
 }
 
 pub enum Progress {
-    Stage(Stage),
+    Stage(GermlinePhase),
     Up(Arc<Germline>),
 }
 
@@ -58,22 +61,22 @@ pub enum Progress {
 pub async fn raise(
     cloner: PathBuf,
     server: ServerId,
-    assigned: node::Germline,
-    reach: watch::Receiver<Reach>,
+    assigned: node::GermlineAssignment,
+    reach: watch::Receiver<NetworkAccess>,
     tell: impl Fn(Progress),
 ) {
     for failures in 0.. {
         // Once there is a fault to show, a slow retry must not hide it.
-        let slow = |note| _ = (failures == 0).then(|| tell(Progress::Stage(Stage::Slow(note))));
+        let slow = |note| _ = (failures == 0).then(|| tell(Progress::Stage(GermlinePhase::Slow(note))));
         match Germline::raise(&cloner, &server, &assigned, reach.clone(), slow).await {
             Ok(germline) => {
-                let (method, reason) = (germline.seed.method.name(), &germline.seed.method_reason);
-                tracing::info!(%server, pod = assigned.pod.name, method, reason, "the germline is up");
+                let (method, reason) = (germline.seed.method.to_string(), &germline.seed.method_reason);
+                tracing::info!(%server, pod = assigned.pod.name, method, %reason, "the germline is up");
                 return tell(Progress::Up(Arc::new(germline)));
             }
             Err(fault) => {
-                tracing::warn!(%server, pod = assigned.pod.name, reason = fault.reason, detail = fault.message, "the germline failed");
-                tell(Progress::Stage(Stage::Failed(fault)));
+                tracing::warn!(%server, pod = assigned.pod.name, reason = %fault.reason, detail = fault.message, "the germline failed");
+                tell(Progress::Stage(GermlinePhase::Failed(fault)));
                 tokio::time::sleep(Duration::from_secs(10 << failures.min(5))).await;
             }
         }
@@ -84,8 +87,8 @@ impl Germline {
     async fn raise(
         cloner: &Path,
         server: &ServerId,
-        assigned: &node::Germline,
-        reach: watch::Receiver<Reach>,
+        assigned: &node::GermlineAssignment,
+        reach: watch::Receiver<NetworkAccess>,
         slow: impl Fn(String),
     ) -> Result<Self, Fault> {
         let (spec, policy, (files, volumes)) = (&assigned.process, &assigned.policy, Default::default());
@@ -100,7 +103,7 @@ impl Germline {
         let (lease, image) = Lease::attach(cloner, attach.clone()).await.map_err(unusable)?;
         let authority = Arc::new(Authority::generate());
         let launch = launch::launch(spec, &image, trust(&authority, policy))
-            .map_err(|error| Fault::new("CommandFailed", error))?;
+            .map_err(|error| Fault::new(Reason::CommandFailed, error))?;
 
         // With no endpoints, this only notes what the server tries to reach.
         let startup = policy.startup.clone().unwrap_or_default();
@@ -113,12 +116,13 @@ impl Germline {
             true => download(&mut start, policy, &watch, slow).await.map(|()| None),
             false => start.greet(&policy.input, slow).await.map(Some),
         };
-        let offer: Option<Offer> = match offer {
+        let offer: Option<Catalog> = match offer {
             Ok(offer) => offer,
             Err(failure) => return Err(start.explain(failure, false).await),
         };
         let public = View::public(policy);
-        if let Some(offer) = offer.as_ref().filter(|_| !spec.warm_up.is_empty() && spec.method != Some(Method::Restart))
+        if let Some(offer) =
+            offer.as_ref().filter(|_| !spec.warm_up.is_empty() && spec.method != Some(CopyMethod::Restart))
         {
             egress.begin(Config { view: public.clone(), world: World::Closed });
             start::widen(&mut egress, &lease, public.origins()).await.map_err(unusable)?;
@@ -134,8 +138,8 @@ impl Germline {
         }
 
         let (began, memory) = (Instant::now(), start.process.memory());
-        let method = if spec.needs_sink { Some(Method::Restart) } else { spec.method };
-        let checkpoint = lease.checkpoint(method).await.map_err(|error| Fault::new("CheckpointFailed", error))?;
+        let method = if spec.needs_sink { Some(CopyMethod::Restart) } else { spec.method };
+        let checkpoint = lease.checkpoint(method).await.map_err(|error| Fault::new(Reason::CheckpointFailed, error))?;
         let saved = Saved { checkpoint, memory, spec: spec.clone(), authority: authority.clone(), public };
         // No trial process ever has a call, so it waits for no copy.
         let (turns, rank) = (Arc::<Turns>::default(), Rank::default());
@@ -147,21 +151,21 @@ impl Germline {
             let _ = lease.stop(Duration::ZERO).await;
         }
         let mut forked = None;
-        if digest.is_ok() && spec.per_pod.is_some() && method != Some(Method::Restore) {
+        if digest.is_ok() && spec.isolation == Isolation::Process && method != Some(CopyMethod::Restore) {
             let (lease, _) = Lease::attach(cloner, Attach { shares: Some(1), ..attach }).await.map_err(unusable)?;
             forked = Some(Stem::grow(lease, &saved, &turns, &rank).await.map(drop).map_err(|error| error.to_string()));
         }
         let (method, reason) = choose(spec, digest.as_ref().err(), forked)?;
         let (shown, method_reason) = match policy.sinks.iter().find(|sink| sink.plain().next().is_some()) {
-            Some(sink) if method != Method::Restart => {
-                (Method::Restart, format!("the copies of the sink {} start with a Plain credential", sink.name))
+            Some(sink) if method != CopyMethod::Restart => {
+                (CopyMethod::Restart, MethodReason::PlainCredential { sink: sink.name.clone() })
             }
             _ => (method, reason),
         };
         let (id, checkpoint_digest) = (format!("{:016x}", rand::random::<u64>()), digest.ok());
         Ok(Self {
             server: server.clone(),
-            catalog: offer.map_or_else(OnceLock::new, |offer| Catalog::new(offer).into()),
+            catalog: offer.map_or_else(OnceLock::new, |offer| IndexedCatalog::new(offer).into()),
             authority,
             spec: spec.clone(),
             image_id: image.id,
@@ -174,43 +178,50 @@ impl Germline {
             saved: checkpoint_digest.is_some().then_some(saved),
             method,
             exits: OnceCell::new(),
-            seed: Seed { id, method: shown, method_reason, checkpoint_digest, catalog_digest: None },
+            seed: ReadyGermline { id, method: shown, method_reason, checkpoint_digest, catalog_digest: None },
             _lease: lease,
         })
     }
 
     /// The catalog of a germline that serves.
-    pub fn catalog(&self) -> &Catalog {
+    pub fn catalog(&self) -> &IndexedCatalog {
         self.catalog.get().expect("only a germline with a catalog serves")
     }
 
-    pub fn method(&self, sink: Option<&Sink>) -> Method {
+    pub fn method(&self, sink: Option<&Sink>) -> CopyMethod {
         let is_plain = sink.is_some_and(|sink| sink.plain().next().is_some());
-        if is_plain { Method::Restart } else { self.method }
+        if is_plain { CopyMethod::Restart } else { self.method }
     }
 }
 
 /// The fastest method that the spec allows and that has worked, with the reason. `forked` is the outcome of the trial.
 fn choose(
-    spec: &node::Process,
+    spec: &node::ProcessSpec,
     unsaved: Option<&String>,
     forked: Option<Result<(), String>>,
-) -> Result<(Method, String), Fault> {
-    Ok(match (spec.method, unsaved, forked) {
-        _ if spec.needs_sink => (Method::Restart, "the server needs its sink to start (spec.startup.sink)".into()),
-        (Some(Method::Restart), ..) => (Method::Restart, "spec.copyMethod asks for it".into()),
-        (Some(_), Some(why), _) => return Err(Fault::new("CheckpointFailed", format!("{NO_CHECKPOINT}: {why}"))),
-        (None, Some(why), _) => (Method::Restart, format!("{NO_CHECKPOINT}: {why}")),
-        (Some(_), _, Some(Err(why))) => return Err(Fault::new("ForkFailed", format!("{NO_FORK}: {why}"))),
-        (None, _, Some(Err(why))) => (Method::Restore, format!("{NO_FORK}: {why}")),
-        (_, _, Some(Ok(()))) => (Method::Fork, "the server was frozen, and a trial fork answered".into()),
-        (_, _, None) => (Method::Restore, "the server was checkpointed, and a trial restore answered".into()),
-    })
+) -> Result<(CopyMethod, MethodReason), Fault> {
+    // With `Auto`, a failed trial selects the next method. A method that the spec forces has no fallback.
+    let fall_back = |method, fault, reason: MethodReason| match spec.method {
+        Some(_) => Err(Fault::new(fault, reason)),
+        None => Ok((method, reason)),
+    };
+    match (unsaved.cloned(), forked) {
+        _ if spec.needs_sink => Ok((CopyMethod::Restart, MethodReason::NeedsSink)),
+        _ if spec.method == Some(CopyMethod::Restart) => Ok((CopyMethod::Restart, MethodReason::Requested)),
+        (Some(cause), _) => {
+            fall_back(CopyMethod::Restart, Reason::CheckpointFailed, MethodReason::CheckpointFailed { cause })
+        }
+        (None, Some(Err(cause))) => {
+            fall_back(CopyMethod::Restore, Reason::ForkFailed, MethodReason::ForkFailed { cause })
+        }
+        (None, Some(Ok(()))) => Ok((CopyMethod::Fork, MethodReason::ForkWorks)),
+        (None, None) => Ok((CopyMethod::Restore, MethodReason::RestoreWorks)),
+    }
 }
 
 /// The CAs that the server trusts. TLS over plain TCP ends at the sink, so it needs the public ones.
 fn trust(authority: &Authority, policy: &Policy) -> String {
-    let public = if policy.sinks.iter().any(Sink::has_tcp) { &germline_wire::web::PUBLIC_CAS[..] } else { &[] };
+    let public = if policy.sinks.iter().any(Sink::has_tcp) { &germline_net::web::PUBLIC_CAS[..] } else { &[] };
     public.iter().fold(authority.pem(), |pem, certificate| {
         let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
         format!("{pem}-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use germline_protocol::call::{Call, Refusal};
+use germline_protocol::grant::{Grant, LIFE};
 use germline_receipt::digest;
-use germline_wire::call::{Call, Refusal};
-use germline_wire::grant::{Grant, LIFE};
 use parking_lot::Mutex;
 
 pub struct Grants {
@@ -54,7 +54,7 @@ impl Grants {
 
 #[cfg(test)]
 mod tests {
-    use germline_wire::call::Subject;
+    use germline_protocol::call::Subject;
 
     use super::*;
 

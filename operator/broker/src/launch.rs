@@ -1,8 +1,9 @@
 //! A server's command line and environment, worked out as the kubelet and the runtime would.
 
-use germline_wire::cloner::{Image, Launch};
-use germline_wire::node::{Method, Process};
-use germline_wire::pod::{CA_BUNDLE, HOME, HOOKS};
+use germline_protocol::cloner::{ImageConfig, Launch};
+use germline_protocol::copying::CopyMethod;
+use germline_protocol::node::ProcessSpec;
+use germline_protocol::pod::{CA_BUNDLE, HOME, HOOKS};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -30,7 +31,7 @@ pub enum Error {
     TooLarge,
 }
 
-pub fn launch(process: &Process, image: &Image, ca: String) -> Result<Launch, Error> {
+pub fn launch(process: &ProcessSpec, image: &ImageConfig, ca: String) -> Result<Launch, Error> {
     let (mut declared, mut budget) = (Vec::<(String, String)>::new(), MAX_EXPANSION);
     for (name, value) in &process.env {
         declared.push((name.clone(), expand(value, &declared, &mut budget)?));
@@ -52,7 +53,7 @@ pub fn launch(process: &Process, image: &Image, ca: String) -> Result<Launch, Er
         .chain(TRUST.map(|name| (name, CA_BUNDLE)))
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
     let mut env: Vec<_> = env.collect();
-    if process.method != Some(Method::Restart) && !process.needs_sink {
+    if process.method != Some(CopyMethod::Restart) && !process.needs_sink {
         for (name, hook, separator) in hooks() {
             let own = env
                 .iter()
@@ -129,23 +130,23 @@ mod tests {
 
     #[test]
     fn command_and_args_replace_entrypoint_and_cmd_as_in_a_pod() {
-        let image = Image { entrypoint: words("entry"), cmd: words("cmd"), ..Image::default() };
+        let image = ImageConfig { entrypoint: words("entry"), cmd: words("cmd"), ..ImageConfig::default() };
         for (command, args, expected) in
             [("", "", "entry cmd"), ("", "a", "entry a"), ("c", "", "c"), ("c", "a", "c a")]
         {
-            let process = Process { command: words(command), args: words(args), ..Process::default() };
+            let process = ProcessSpec { command: words(command), args: words(args), ..ProcessSpec::default() };
             assert_eq!(launch(&process, &image, String::new()).unwrap().argv, words(expected));
         }
-        assert!(launch(&Process::default(), &Image::default(), String::new()).is_err());
+        assert!(launch(&ProcessSpec::default(), &ImageConfig::default(), String::new()).is_err());
     }
 
     #[test]
     fn only_the_germline_loads_the_hooks() {
-        let image = Image { cmd: words("cmd"), env: words("PYTHONPATH=/own"), ..Image::default() };
+        let image = ImageConfig { cmd: words("cmd"), env: words("PYTHONPATH=/own"), ..ImageConfig::default() };
         let last = |launch: &Launch, name: &str| {
             launch.env.iter().rfind(|(other, _)| other == name).map(|entry| entry.1.clone())
         };
-        let germline = launch(&Process::default(), &image, String::new()).unwrap();
+        let germline = launch(&ProcessSpec::default(), &image, String::new()).unwrap();
         assert_eq!(last(&germline, "PYTHONPATH"), Some(format!("{HOOKS}:/own")));
         let copy = for_copies(germline, 0, false);
         assert_eq!([last(&copy, "PYTHONPATH"), last(&copy, "NODE_OPTIONS")], [Some("/own".into()), None]);
@@ -160,7 +161,7 @@ mod tests {
     #[test]
     fn variables_that_double_one_another_are_refused() {
         let env = std::iter::once("x").chain(["$(A)$(A)"; 100]).map(|value| ("A".into(), value.into())).collect();
-        let process = Process { command: words("c"), env, ..Process::default() };
-        assert_eq!(launch(&process, &Image::default(), String::new()).err(), Some(Error::TooLarge));
+        let process = ProcessSpec { command: words("c"), env, ..ProcessSpec::default() };
+        assert_eq!(launch(&process, &ImageConfig::default(), String::new()).err(), Some(Error::TooLarge));
     }
 }

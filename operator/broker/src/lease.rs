@@ -11,8 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use germline_wire::cloner::{self, Activity, Attach, Checkpoint, Data, Exit, Image, Launch, Reply, Request};
-use germline_wire::node::Method;
+use germline_protocol::cloner::{
+    self, Activity, Attach, Checkpoint, ClonerReply, ClonerRequest, DataMounts, Exit, ImageConfig, Launch,
+};
+use germline_protocol::copying::CopyMethod;
 
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio::sync::Mutex;
@@ -61,8 +63,8 @@ impl Freezer for Cgroup {
 
     fn activity(&self) -> BoxFuture<'_, Activity> {
         Box::pin(async {
-            match self.channel.ask(Request::Activity).await {
-                Ok((Reply::Activity(activity), _)) => activity,
+            match self.channel.ask(ClonerRequest::Activity).await {
+                Ok((ClonerReply::Activity(activity), _)) => activity,
                 _ => Activity::Ended,
             }
         })
@@ -76,15 +78,15 @@ impl Drop for Lease {
 }
 
 impl Channel {
-    async fn ask(&self, request: Request) -> io::Result<(Reply, Vec<OwnedFd>)> {
+    async fn ask(&self, request: ClonerRequest) -> io::Result<(ClonerReply, Vec<OwnedFd>)> {
         let (connection, turn) = (self.0.clone(), self.0.turn.clone().lock_owned().await);
         let exchange = move || {
             let _turn = turn;
-            cloner::send(&connection.socket, &request, &[])?;
-            cloner::receive(&connection.socket)
+            germline_ipc::send(&connection.socket, &request, &[])?;
+            germline_ipc::receive(&connection.socket)
         };
         match tokio::task::spawn_blocking(exchange).await? {
-            Ok((Reply::Failed(why), _)) => Err(io::Error::other(why)),
+            Ok((ClonerReply::Failed(why), _)) => Err(io::Error::other(why)),
             Ok(reply) => Ok(reply),
             Err(error) => Err(io::Error::other(format!("the cloner did not answer: {error}"))),
         }
@@ -92,11 +94,11 @@ impl Channel {
 
     /// A socket in the pod's network namespace, or `inside` that of its process.
     pub async fn tcp_socket(&self, ipv6: bool, inside: bool) -> io::Result<TcpSocket> {
-        let [socket] = self.descriptors(Request::Socket { ipv6, inside }).await?;
+        let [socket] = self.descriptors(ClonerRequest::Socket { ipv6, inside }).await?;
         Ok(TcpSocket::from_std_stream(socket.into()))
     }
 
-    async fn descriptors<const N: usize>(&self, request: Request) -> io::Result<[OwnedFd; N]> {
+    async fn descriptors<const N: usize>(&self, request: ClonerRequest) -> io::Result<[OwnedFd; N]> {
         self.ask(request).await?.1.try_into().map_err(|_| unexpected())
     }
 }
@@ -109,24 +111,24 @@ impl germline_egress::Dial for Channel {
 
 impl Lease {
     /// Waits for as long as the pod takes to start.
-    pub async fn attach(cloner: &Path, request: Attach) -> io::Result<(Self, Image)> {
+    pub async fn attach(cloner: &Path, request: Attach) -> io::Result<(Self, ImageConfig)> {
         let socket = tokio::net::UnixStream::connect(cloner).await?.into_std()?;
-        cloner::send(&socket, &Request::Attach(request), &[])?;
+        germline_ipc::send(&socket, &ClonerRequest::Attach(request), &[])?;
         match Self::first_reply(socket).await? {
-            (lease, Reply::Attached(image)) => Ok((lease, image)),
+            (lease, ClonerReply::Attached(image)) => Ok((lease, image)),
             _ => Err(unexpected()),
         }
     }
 
     /// The wait can be long, so it must not hold a thread.
-    async fn first_reply(socket: UnixStream) -> io::Result<(Self, Reply)> {
+    async fn first_reply(socket: UnixStream) -> io::Result<(Self, ClonerReply)> {
         socket.set_nonblocking(true)?;
         let socket = tokio::net::UnixStream::from_std(socket)?;
         socket.readable().await?;
         let socket = socket.into_std()?;
         socket.set_nonblocking(false)?;
-        match cloner::receive(&socket)?.0 {
-            Reply::Failed(why) => Err(io::Error::other(why)),
+        match germline_ipc::receive(&socket)?.0 {
+            ClonerReply::Failed(why) => Err(io::Error::other(why)),
             reply => Ok((Self(Channel(Arc::new(Connection { socket, turn: Arc::default() }))), reply)),
         }
     }
@@ -136,48 +138,48 @@ impl Lease {
     }
 
     pub async fn start(&self, launch: &Launch) -> io::Result<[OwnedFd; 3]> {
-        self.0.descriptors(Request::Start(launch.clone())).await
+        self.0.descriptors(ClonerRequest::Start(launch.clone())).await
     }
 
-    pub async fn checkpoint(&self, method: Option<Method>) -> io::Result<Checkpoint> {
-        match self.0.ask(Request::Checkpoint { method }).await?.0 {
-            Reply::Checkpointed(checkpoint) => Ok(checkpoint),
+    pub async fn checkpoint(&self, method: Option<CopyMethod>) -> io::Result<Checkpoint> {
+        match self.0.ask(ClonerRequest::Checkpoint { method }).await?.0 {
+            ClonerReply::Checkpointed(checkpoint) => Ok(checkpoint),
             _ => Err(unexpected()),
         }
     }
 
     pub async fn restore(&self, checkpoint: &Checkpoint) -> io::Result<[OwnedFd; 3]> {
-        self.0.descriptors(Request::Restore { checkpoint: checkpoint.id }).await
+        self.0.descriptors(ClonerRequest::Restore { checkpoint: checkpoint.id }).await
     }
 
     pub async fn freezer(&self) -> io::Result<Arc<dyn Freezer>> {
-        let [freeze, events, memory_events] = self.0.descriptors(Request::Freezer).await?.map(File::from);
+        let [freeze, events, memory_events] = self.0.descriptors(ClonerRequest::Freezer).await?.map(File::from);
         Ok(Arc::new(Cgroup { freeze, events, memory_events, channel: self.channel() }))
     }
 
     pub async fn terminate(&self) -> io::Result<()> {
-        self.0.ask(Request::Terminate).await.map(drop)
+        self.0.ask(ClonerRequest::Terminate).await.map(drop)
     }
 
     pub async fn make_stem(&self) -> io::Result<()> {
-        self.0.ask(Request::Stem).await.map(drop)
+        self.0.ask(ClonerRequest::Stem).await.map(drop)
     }
 
     pub async fn fork(&self) -> io::Result<(Self, [OwnedFd; 3])> {
-        let [connection, stdio @ ..] = self.0.descriptors::<4>(Request::Fork).await?;
+        let [connection, stdio @ ..] = self.0.descriptors::<4>(ClonerRequest::Fork).await?;
         Ok((tokio::time::timeout(FORK_TIMEOUT, Self::first_reply(connection.into())).await??.0, stdio))
     }
 
     pub async fn renew(&self) -> io::Result<()> {
-        self.0.ask(Request::Renew).await.map(drop)
+        self.0.ask(ClonerRequest::Renew).await.map(drop)
     }
 
     pub async fn teach(&self) -> io::Result<()> {
-        self.0.ask(Request::Teach).await.map(drop)
+        self.0.ask(ClonerRequest::Teach).await.map(drop)
     }
 
-    pub async fn show(&self, data: Data) -> io::Result<()> {
-        self.0.ask(Request::Show(data)).await.map(drop)
+    pub async fn show(&self, data: DataMounts) -> io::Result<()> {
+        self.0.ask(ClonerRequest::Show(data)).await.map(drop)
     }
 
     pub async fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
@@ -189,14 +191,14 @@ impl Lease {
     }
 
     async fn listen(&self, address: SocketAddr, udp: bool) -> io::Result<OwnedFd> {
-        let [socket] = self.0.descriptors(Request::Listen { address, udp }).await?;
+        let [socket] = self.0.descriptors(ClonerRequest::Listen { address, udp }).await?;
         rustix::io::ioctl_fionbio(&socket, true)?;
         Ok(socket)
     }
 
     /// Reads a file of the pod's volume, which is in memory and at most as large as a Secret.
     pub async fn read(&self, path: String) -> io::Result<Option<Vec<u8>>> {
-        let Some(file) = self.0.ask(Request::Open { path }).await?.1.pop() else { return Ok(None) };
+        let Some(file) = self.0.ask(ClonerRequest::Open { path }).await?.1.pop() else { return Ok(None) };
         let mut content = Vec::new();
         File::from(file).read_to_end(&mut content)?;
         Ok(Some(content))
@@ -204,8 +206,8 @@ impl Lease {
 
     /// Gives the process `grace` to end, kills it, and says how it ended.
     pub async fn stop(&self, grace: Duration) -> io::Result<Exit> {
-        match self.0.ask(Request::Stop { grace_ms: grace.as_millis() as u32 }).await?.0 {
-            Reply::Stopped(exit) => Ok(exit),
+        match self.0.ask(ClonerRequest::Stop { grace_ms: grace.as_millis() as u32 }).await?.0 {
+            ClonerReply::Stopped(exit) => Ok(exit),
             _ => Err(unexpected()),
         }
     }

@@ -56,12 +56,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use germline_wire::call::{Call, Refusal, Reply};
-use germline_wire::catalog::Offer;
-use germline_wire::link;
-use germline_wire::node::{Report, ServerId};
-use germline_wire::table::Table;
-use germline_wire::tls::Identity;
+use germline_protocol::call::{Call, CallReply, Refusal};
+use germline_protocol::catalog::Catalog;
+use germline_protocol::node::{Report, ServerId};
+use germline_rpc::client;
+use germline_rpc::identity::TlsIdentity;
+use germline_rpc::table::Table;
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
@@ -98,13 +98,13 @@ struct Broker {
     options: Options,
     servers: Mutex<BTreeMap<ServerId, server::Handle>>,
     reports: Table<Report>,
-    offers: Table<Offer>,
+    offers: Table<Catalog>,
     desk: Arc<Desk>,
     grants: grants::Grants,
     controller: Arc<presence::Presence>,
     /// Cancelled when a controller has assigned the node's replicated servers.
     welcomed: CancellationToken,
-    places: germline_wire::places::Places,
+    places: germline_rpc::wait_slots::WaitSlots,
     /// Calls that have been taken, and are waited for at shutdown.
     calls: TaskTracker,
 }
@@ -119,7 +119,7 @@ impl Broker {
                     queue::Waiter { call, reply, since: Instant::now(), tracked: self.calls.token(), place: None };
                 let _ = server.send(server::Event::Call(Box::new(waiter)));
             }
-            None => _ = reply.try_send(Said::Reply(Reply::NotStarted(Refusal::NotServing))),
+            None => _ = reply.try_send(Said::Reply(CallReply::NotStarted(Refusal::NotServing))),
         }
         said
     }
@@ -144,8 +144,8 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     };
-    let listener = link::listen(link::PORT).await?;
-    let identity = Identity::Folder(options.tls.clone());
+    let listener = germline_net::listen(client::PORT).await?;
+    let identity = TlsIdentity::Folder(options.tls.clone());
     let (reports, offers, desk, controller, welcomed, places) = Default::default();
     let broker = Arc::new(Broker {
         options,

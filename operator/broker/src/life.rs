@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use germline_egress::{Config, Ledger, Stage, Watch, World};
 use germline_flow::{Rank, View};
-use germline_wire::call::{Body, CopyUsed, Outcome, Response, Subject};
-use germline_wire::cloner::Exit;
+use germline_protocol::call::{AnswerBody, CopyUsed, InputResponse, Outcome, Subject};
+use germline_protocol::cloner::Exit;
+use germline_protocol::copying::Isolation;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -53,7 +54,7 @@ pub struct Part {
 pub struct Running {
     pub used: CopyUsed,
     pub watch: Watch,
-    pub result: oneshot::Receiver<(Outcome, Body)>,
+    pub result: oneshot::Receiver<(Outcome, AnswerBody)>,
 }
 
 struct Life {
@@ -109,7 +110,7 @@ impl Life {
         mut live: Live,
         voice: Voice,
         after: Vec<(String, bool)>,
-        tell: oneshot::Sender<(Outcome, Body)>,
+        tell: oneshot::Sender<(Outcome, AnswerBody)>,
     ) {
         let (germline, seat, task) = (self.copy.recipe.germline.clone(), self.copy.seat.clone(), self.task.clone());
         let (pool, mut deadline) = (self.watch.view().pool().to_owned(), Instant::now());
@@ -150,7 +151,7 @@ impl Life {
         let (saves, is_cancelled) = (self.is_real && self.copy.recipe.saves(), ended.is_none());
         let answer = match ended {
             Some(Ok(response)) => Some(answer(response)),
-            Some(Err(Failure::Unaskable(error))) => Some((Outcome::Failed, Body::Error(error.to_string()))),
+            Some(Err(Failure::Unaskable(error))) => Some((Outcome::Failed, AnswerBody::Error(error.to_string()))),
             Some(Err(failure)) => {
                 let Live { process, egress, .. } = live;
                 drop(egress);
@@ -176,7 +177,7 @@ impl Life {
             let _ = tell.send(answer);
         }
         // One that was cancelled could go on writing beside the next call.
-        if germline.spec.per_caller && !(saves && is_cancelled) {
+        if germline.spec.isolation == Isolation::Caller && !(saves && is_cancelled) {
             return self.keep(live, saves, deadline).await;
         }
 
@@ -256,16 +257,16 @@ async fn has_run(ledger: &Ledger, pool: &str, is_one_way: bool) {
     }
 }
 
-fn answer(response: Response) -> (Outcome, Body) {
+fn answer(response: InputResponse) -> (Outcome, AnswerBody) {
     match response {
-        Ok(result) if result["isError"] == true => (Outcome::ToolError, Body::Result(result.to_string())),
-        Ok(result) => (Outcome::Ok, Body::Result(result.to_string())),
-        Err(error) => (Outcome::ToolError, Body::Error(error.to_string())),
+        Ok(result) if result["isError"] == true => (Outcome::ToolError, AnswerBody::Result(result.to_string())),
+        Ok(result) => (Outcome::Ok, AnswerBody::Result(result.to_string())),
+        Err(error) => (Outcome::ToolError, AnswerBody::Error(error.to_string())),
     }
 }
 
 /// Stops a copy that gave no answer, and says why it gave none.
-async fn explain(copy: &Copy, process: Process, failure: Failure, timeout: Duration) -> (Outcome, Body) {
+async fn explain(copy: &Copy, process: Process, failure: Failure, timeout: Duration) -> (Outcome, AnswerBody) {
     let closed = matches!(failure, Failure::Process(process::Error::Closed));
     let exit = copy.seat.during(copy.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO })).await;
     copy.seat.pause();
@@ -275,5 +276,5 @@ async fn explain(copy: &Copy, process: Process, failure: Failure, timeout: Durat
         (late @ Failure::Unanswered, _) => (Outcome::Timeout, late.to_string()),
         (other, _) => (Outcome::Failed, other.to_string()),
     };
-    (outcome, Body::Failure(format!("the server {what}{}", process.last_words().await.suffix())))
+    (outcome, AnswerBody::Failure(format!("the server {what}{}", process.last_words().await.suffix())))
 }

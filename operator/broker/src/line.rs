@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use germline_flow::{Kind, Policy};
-use germline_wire::call::{Call, Refusal};
-use germline_wire::catalog::{List, MAX_NAME, Offer};
-use germline_wire::evidence::Revision;
-use germline_wire::node::{Duty, GermlineReport, PoolName, Review, Seed, Stage};
+use germline_flow::{CatalogKind, Policy};
+use germline_protocol::call::{Call, Refusal};
+use germline_protocol::catalog::{Catalog, CatalogList, MAX_NAME};
+use germline_protocol::copying::Isolation;
+use germline_protocol::evidence::Revision;
+use germline_protocol::node::{DesiredState, GermlinePhase, GermlineReport, PolicyReview, PoolName, ReadyGermline};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::germline::{Germline, Progress};
@@ -18,7 +19,7 @@ use crate::pool::Pools;
 const MAX_REMARKS: usize = 8;
 
 pub struct Line {
-    pub duty: Duty,
+    pub duty: DesiredState,
     /// It is no longer assigned, and stays only until its calls have ended.
     pub orphaned: bool,
     pub policy: Arc<Policy>,
@@ -27,8 +28,8 @@ pub struct Line {
     pub germline: Option<Arc<Germline>>,
     pub pools: Pools,
     pub witness: Option<String>,
-    stage: Stage,
-    review: Review,
+    stage: GermlinePhase,
+    review: PolicyReview,
     /// The pools that the policy can need for the germline's catalog, each with whether no tool needs it.
     wanted: BTreeMap<PoolName, bool>,
     _raising: AbortOnDropHandle<()>,
@@ -39,7 +40,7 @@ impl Line {
         let (policy, germline, pools, witness, stage, review, wanted) = Default::default();
         let revision = Revision { name: revision, ..Revision::default() }.into();
         Self {
-            duty: Duty::Prepare,
+            duty: DesiredState::Prepare,
             orphaned: false,
             policy,
             revision,
@@ -68,7 +69,7 @@ impl Line {
     pub fn progress(&mut self, progress: Progress) {
         match progress {
             Progress::Stage(stage) => self.stage = stage,
-            Progress::Up(up) => (self.stage, self.germline) = (Stage::Up(up.seed.clone()), Some(up)),
+            Progress::Up(up) => (self.stage, self.germline) = (GermlinePhase::Up(up.seed.clone()), Some(up)),
         }
         self.review();
     }
@@ -82,11 +83,11 @@ impl Line {
         };
         let entries: Vec<_> = catalog.entries.values().cloned().collect();
         let allowed = || entries.iter().filter(|entry| policy.allows(entry));
-        let tools: Vec<_> = allowed().filter(|entry| entry.kind == Kind::Tool).cloned().collect();
+        let tools: Vec<_> = allowed().filter(|entry| entry.kind == CatalogKind::Tool).cloned().collect();
         let refusals = allowed().filter_map(|entry| Some(policy.check_tool(entry).err()?.to_string()));
         let room = MAX_NAME - germline.server.name.len() - 1;
         let too_long = allowed()
-            .filter(|entry| entry.kind != Kind::Resource && !entry.completes && entry.name.len() > room)
+            .filter(|entry| entry.kind != CatalogKind::Resource && !entry.completes && entry.name.len() > room)
             .map(|entry| {
                 let name = if catalog.offer.private { "(private)" } else { &entry.name };
                 format!(
@@ -97,7 +98,7 @@ impl Line {
         // A server chose some of these words.
         let remarks =
             |all: Vec<String>| all.into_iter().take(MAX_REMARKS).map(|text| text.chars().take(800).collect()).collect();
-        self.review = Review {
+        self.review = PolicyReview {
             tools: tools.len() as u32,
             refusals: remarks(refusals.filter(|_| !catalog.offer.private).collect()),
             problems: remarks(policy.unknown_names(&entries).into_iter().chain(too_long).collect()),
@@ -110,41 +111,45 @@ impl Line {
             .collect();
         // Guesses at what a copy put in its catalog could be tested against a digest.
         let digest = if catalog.offer.private { "private" } else { &catalog.digest };
-        self.stage = Stage::Up(Seed { catalog_digest: Some(digest.into()), ..germline.seed.clone() });
+        self.stage = GermlinePhase::Up(ReadyGermline { catalog_digest: Some(digest.into()), ..germline.seed.clone() });
         self.revision = Arc::new(Revision {
             name: self.revision.name.clone(),
             image: germline.image_id.clone(),
             catalog: digest.into(),
-            policy: germline_wire::node::policy_digest(policy),
+            policy: germline_protocol::node::policy_digest(policy),
         });
     }
 
     /// A copy has supplied the catalog since the last review.
     pub fn has_new_catalog(&self) -> bool {
-        matches!(&self.stage, Stage::Up(seed) if seed.catalog_digest.is_none())
+        matches!(&self.stage, GermlinePhase::Up(seed) if seed.catalog_digest.is_none())
             && self.germline.as_ref().is_some_and(|germline| germline.catalog.get().is_some())
     }
 
     pub fn serving(&self) -> Option<&Arc<Germline>> {
         let is_approved =
             |germline: &Germline| germline.spec.pin.as_ref().is_none_or(|pin| *pin == self.revision.catalog);
-        self.germline
-            .as_ref()
-            .filter(|germline| self.duty == Duty::Serve && germline.catalog.get().is_some() && is_approved(germline))
+        self.germline.as_ref().filter(|germline| {
+            self.duty == DesiredState::Serve && germline.catalog.get().is_some() && is_approved(germline)
+        })
     }
 
-    pub fn public_catalog(&self) -> Option<Offer> {
+    pub fn public_catalog(&self) -> Option<Catalog> {
         Some(&self.germline.as_ref()?.catalog.get()?.offer).filter(|offer| !offer.private).cloned()
     }
 
     /// The caller's identity, if callers keep their copies.
     pub fn keeper<'a>(&self, call: &'a Call) -> Option<&'a str> {
-        self.germline.as_ref().filter(|germline| germline.spec.per_caller).map(|_| &*call.asker.identity)
+        self.germline
+            .as_ref()
+            .filter(|germline| germline.spec.isolation == Isolation::Caller)
+            .map(|_| &*call.asker.identity)
     }
 
     /// How many copies each of its pods may hold, if more than one. Known once it is up.
     pub fn per_pod(&self) -> Option<u32> {
-        self.germline.as_ref()?.spec.per_pod
+        let spec = &self.germline.as_ref()?.spec;
+        (spec.isolation == Isolation::Process).then_some(spec.max_copies)
     }
 
     /// The pools whose sinks have `maxConcurrent`, with that.
@@ -199,11 +204,11 @@ impl Line {
                 .filter(|digest| !digest.is_empty())
                 .cloned()
                 .collect(),
-            drained: self.duty == Duty::Retire && self.pools.is_idle(),
+            drained: self.duty == DesiredState::Retire && self.pools.is_idle(),
         }
     }
 
-    pub fn offer(&self) -> Option<Offer> {
+    pub fn offer(&self) -> Option<Catalog> {
         let mut offer = self.serving()?.catalog().offer.clone();
         if self.serving()?.spec.pin.is_some()
             && let Some(info) = offer.server_info.as_object_mut()
@@ -211,7 +216,7 @@ impl Line {
             // The digest does not cover these words.
             info.retain(|field, _| field == "name" || field == "version");
         }
-        offer.tools.retain(|tool| self.policy.tools.allows(List::Tools.key(tool)));
+        offer.tools.retain(|tool| self.policy.tools.allows(CatalogList::Tools.key(tool)));
         Some(offer)
     }
 }

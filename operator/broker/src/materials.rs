@@ -2,8 +2,8 @@
 
 use germline_egress::{Materials, Secret, Trust};
 use germline_flow::{Delivery, Sink};
-use germline_wire::node::Fault;
-use germline_wire::pod::{config_path, secret_path};
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::pod::{config_path, secret_path};
 
 use crate::lease::Lease;
 use crate::start::unusable;
@@ -23,15 +23,15 @@ pub async fn read(lease: &Lease, sink: Option<&Sink>) -> Result<(Materials, Plai
             )
         };
         let file = lease.read(secret_path(reference)).await.map_err(unusable)?;
-        let file = file.ok_or_else(|| fault("SecretMissing", "was not found".into()))?;
+        let file = file.ok_or_else(|| fault(Reason::SecretMissing, "was not found".into()))?;
         if credential.delivery == Delivery::Plain {
             let text = String::from_utf8(file).ok().filter(|text| !text.trim().is_empty() && !text.contains('\0'));
-            let text = text.ok_or_else(|| fault("SecretInvalid", "is empty, or is not UTF-8 text".into()))?;
+            let text = text.ok_or_else(|| fault(Reason::SecretInvalid, "is empty, or is not UTF-8 text".into()))?;
             let value =
                 if credential.name.starts_with('/') { &text } else { text.trim_start_matches('\u{feff}').trim() };
             plain.0.push((credential.placeholder.clone(), value.into()));
         } else {
-            let secret = Secret::new(&file).map_err(|why| fault("SecretInvalid", why.to_string()))?;
+            let secret = Secret::new(&file).map_err(|why| fault(Reason::SecretInvalid, why.to_string()))?;
             materials.secrets.insert(reference.clone(), secret);
         }
     }
@@ -39,7 +39,7 @@ pub async fn read(lease: &Lease, sink: Option<&Sink>) -> Result<(Materials, Plai
         let fault = |why| {
             let (key, name) = (&reference.key, &reference.name);
             Fault::new(
-                "CaBundleInvalid",
+                Reason::CaBundleInvalid,
                 format!("sink {}: the key {key:?} of the ConfigMap {name:?} {why}", sink.name),
             )
         };

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use germline_flow::Input;
-use germline_wire::call::{MAX_VALUES, Response, count_values};
-use germline_wire::catalog::{List, Offer};
-use germline_wire::mcp::{CAPABILITIES_KEY, HANDSHAKE, LEVEL_KEY, SERVER_INFO_KEY, STATELESS, VERSION_KEY};
-use germline_wire::node::PublicCall;
+use germline_mcp::{CAPABILITIES_KEY, HANDSHAKE, LEVEL_KEY, SERVER_INFO_KEY, STATELESS, VERSION_KEY};
+use germline_protocol::call::{InputResponse, MAX_VALUES, count_values};
+use germline_protocol::catalog::{Catalog, CatalogList};
+use germline_protocol::node::WarmUpCall;
 use serde_json::{Map, Value, json};
 
 use crate::catalog::{self, MAX_BYTES};
@@ -53,7 +53,7 @@ pub fn call_meta(process: &Process, input: &BTreeSet<Input>) -> Map<String, Valu
     meta
 }
 
-async fn request(process: &mut Process, method: &str, mut params: Value) -> Result<Response, process::Error> {
+async fn request(process: &mut Process, method: &str, mut params: Value) -> Result<InputResponse, process::Error> {
     if process.revision.is_none() {
         params["_meta"] = meta(process, &BTreeSet::new()).into();
     }
@@ -61,7 +61,7 @@ async fn request(process: &mut Process, method: &str, mut params: Value) -> Resu
 }
 
 /// Begins a session with a server of a revision that has them.
-pub async fn handshake(process: &mut Process, input: &BTreeSet<Input>) -> Result<Response, process::Error> {
+pub async fn handshake(process: &mut Process, input: &BTreeSet<Input>) -> Result<InputResponse, process::Error> {
     let hello = json!({"protocolVersion": HANDSHAKE, "capabilities": capabilities(input), "clientInfo": client()});
     let response = process.request("initialize", hello).await?;
     if let Ok(greeting) = &response {
@@ -78,7 +78,7 @@ pub async fn handshake(process: &mut Process, input: &BTreeSet<Input>) -> Result
 }
 
 /// Greets a server that has just started, and reads its catalog. `input` is what it may ask during calls.
-pub async fn open(process: &mut Process, input: &BTreeSet<Input>) -> Result<Offer, Error> {
+pub async fn open(process: &mut Process, input: &BTreeSet<Input>) -> Result<Catalog, Error> {
     process.reachable().await?;
     // The specification suggests probing with `server/discover`, which an older server may leave unanswered until a
     // timeout. A newer one refuses `initialize` at once.
@@ -91,37 +91,41 @@ pub async fn open(process: &mut Process, input: &BTreeSet<Input>) -> Result<Offe
         }
     };
 
-    let mut offer = Offer {
+    let mut offer = Catalog {
         server_info,
         instructions: greeting["instructions"].as_str().map(Into::into),
-        capabilities: Offer::CAPABILITIES
+        capabilities: Catalog::CAPABILITIES
             .into_iter()
             .filter(|name| !greeting["capabilities"][name].is_null())
             .map(Into::into)
             .collect(),
-        ..Offer::default()
+        ..Catalog::default()
     };
 
     let mut budget = (MAX_BYTES, MAX_VALUES);
-    for list in List::ALL {
+    for list in CatalogList::ALL {
         let entries = if offer.has(list.capability()) { read(process, list, &mut budget).await? } else { Vec::new() };
         match list {
-            List::Tools => offer.tools = entries,
-            List::Prompts => offer.prompts = entries,
-            List::Resources => offer.resources = entries,
-            List::Templates => offer.templates = entries,
+            CatalogList::Tools => offer.tools = entries,
+            CatalogList::Prompts => offer.prompts = entries,
+            CatalogList::Resources => offer.resources = entries,
+            CatalogList::Templates => offer.templates = entries,
         }
     }
     catalog::check(&offer).map_err(Error::Catalog).map(|()| offer)
 }
 
 /// Reads all pages of a list, within what is left of the catalog's bytes and values.
-async fn read(process: &mut Process, list: List, (bytes, values): &mut (usize, usize)) -> Result<Vec<Value>, Error> {
+async fn read(
+    process: &mut Process,
+    list: CatalogList,
+    (bytes, values): &mut (usize, usize),
+) -> Result<Vec<Value>, Error> {
     let (mut entries, mut params) = (Vec::new(), json!({}));
     loop {
         let page = match request(process, list.method(), params).await? {
             // Many servers lack one of these, or cannot list them without their sink.
-            Err(_) if list != List::Tools => return Ok(entries),
+            Err(_) if list != CatalogList::Tools => return Ok(entries),
             page => page.map_err(refused(list.method()))?,
         };
         let text = page.to_string();
@@ -130,7 +134,7 @@ async fn read(process: &mut Process, list: List, (bytes, values): &mut (usize, u
                 Error::Catalog(format!("has more than {MAX_VALUES} JSON values or {} MiB", MAX_BYTES >> 20))
             })?;
         match page[list.field()].as_array() {
-            None if list == List::Tools => return Err(Error::Catalog("has no list of tools".into())),
+            None if list == CatalogList::Tools => return Err(Error::Catalog("has no list of tools".into())),
             more => entries.extend(more.into_iter().flatten().cloned()),
         }
         match page["nextCursor"].as_str() {
@@ -141,12 +145,12 @@ async fn read(process: &mut Process, list: List, (bytes, values): &mut (usize, u
 }
 
 /// Makes the public calls, as a caller's are made, or else lists the tools. With no network many fail, which is no fault.
-pub async fn exercise(process: &mut Process, calls: &[PublicCall]) -> Result<(), process::Error> {
+pub async fn exercise(process: &mut Process, calls: &[WarmUpCall]) -> Result<(), process::Error> {
     let all = async {
         if calls.is_empty() {
             let _ = request(process, "tools/list", json!({})).await?;
         }
-        for PublicCall { tool, arguments } in calls {
+        for WarmUpCall { tool, arguments } in calls {
             let meta = call_meta(process, &BTreeSet::new());
             let _ = process.request("tools/call", json!({"name": tool, "arguments": arguments, "_meta": meta})).await?;
         }

@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use germline_egress::Record;
 use germline_flow::{Source, View};
-use germline_wire::metrics::{Counters, Gauges, Histograms, SECONDS, counters, gauges, histograms};
-use germline_wire::node::{Method, ServerId};
+use germline_metrics::{Counters, Gauges, Histograms, SECONDS, counters, gauges, histograms};
+use germline_protocol::copying::CopyMethod;
+use germline_protocol::node::ServerId;
 
 const SIZES: [f64; 6] = [1e3, 1e4, 1e5, 1e6, 1e7, 1e8];
 
@@ -55,8 +56,15 @@ impl Metrics {
     }
 
     /// The names of arguments in a catalog that `is_private` are no labels.
-    pub fn copy(&self, server: &ServerId, view: &View, method: Method, sources: &BTreeSet<Source>, is_private: bool) {
-        self.copies.of(server, &[view.pool(), method.name()]).inc();
+    pub fn copy(
+        &self,
+        server: &ServerId,
+        view: &View,
+        method: CopyMethod,
+        sources: &BTreeSet<Source>,
+        is_private: bool,
+    ) {
+        self.copies.of(server, &[view.pool(), method.into()]).inc();
         let Some(sink) = view.sink() else { return };
         for source in sources.iter().filter(|source| **source != sink.source()) {
             let family = if view.has(source) { &self.disclosures } else { &self.withheld };

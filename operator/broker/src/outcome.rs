@@ -2,13 +2,13 @@
 
 use germline_egress::{Ledger, Stage};
 use germline_flow::Sink;
-use germline_wire::call::{Answer, Body, DO_NOT_RETRY, Outcome};
+use germline_protocol::call::{AnswerBody, CallAnswer, DO_NOT_RETRY, Outcome};
 
 use crate::life::Running;
 
 /// Adds what was refused or lost. A result for which a limit was passed becomes an error, and an error becomes
 /// `indeterminate` if a sink may have acted all the same.
-pub async fn settle(answer: &mut Answer, running: &[Running], answering: usize, ledger: &Ledger) {
+pub async fn settle(answer: &mut CallAnswer, running: &[Running], answering: usize, ledger: &Ledger) {
     let no_result = !matches!(answer.outcome, Outcome::Ok | Outcome::ToolError);
     let (mut may_have_acted, mut unanswered, mut lost_a_reply, mut limit) = (false, false, false, None);
     for (index, Running { watch, .. }) in running.iter().enumerate() {
@@ -28,7 +28,7 @@ pub async fn settle(answer: &mut Answer, running: &[Running], answering: usize, 
         unanswered |= !is_one_way && (record.lost_a_reply || record.requests > record.replies);
         may_have_acted |= !is_one_way && (record.requests > 0 || sink.is_some_and(Sink::has_writable_volume));
     }
-    if let Body::Result(result) = &answer.body
+    if let AnswerBody::Result(result) = &answer.body
         && running.iter().any(|copy| copy.watch.has_replaced(result))
     {
         answer.notes.push("the result has a placeholder where the sink sent a secret or a token".into());
@@ -53,10 +53,10 @@ pub async fn settle(answer: &mut Answer, running: &[Running], answering: usize, 
         answer.outcome = Outcome::Indeterminate;
         let warning = format!("the call reached a sink, which may have acted on it: {DO_NOT_RETRY}");
         match &mut answer.body {
-            Body::Failure(why) => *why = format!("{warning}; {why}"),
+            AnswerBody::Failure(why) => *why = format!("{warning}; {why}"),
             // Its code would tell a client to repeat the call with another capability.
-            Body::Error(_) if no_result => {
-                answer.body = Body::Failure(format!(
+            AnswerBody::Error(_) if no_result => {
+                answer.body = AnswerBody::Failure(format!(
                     "{warning}; the server then asked a question that cannot be put to this caller"
                 ))
             }

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use germline_flow::Policy;
-use germline_wire::node::{CopyPod, Fault, PoolName, PoolReport};
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::{CopyPod, PoolName, PoolReport};
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -361,7 +362,7 @@ impl Pools {
             }
         }
         for key in stillborn {
-            self.fail(&key, Fault::new("ServerExited", "a copy ended by itself while it waited for a call"));
+            self.fail(&key, Fault::new(Reason::ServerExited, "a copy ended by itself while it waited for a call"));
         }
     }
 
@@ -407,13 +408,13 @@ impl Health {
 
 #[cfg(test)]
 mod tests {
-    use germline_wire::node::Pod;
+    use germline_protocol::node::PodRef;
 
     use super::*;
 
     #[tokio::test]
     async fn a_spent_pod_gets_no_second_copy_even_if_it_is_assigned_again() {
-        let pod = Pod { name: "p".into(), uid: "u".into() };
+        let pod = PodRef { name: "p".into(), uid: "u".into() };
         let pods = [CopyPod { pod, pool: "api".into(), seed: "s".into(), outdated: false }];
         let (mut pools, mut made) = (Pools::default(), 0);
         let mut make = |_: &CopyPod| {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use germline_wire::node::LEAD_LAPSES;
+use germline_protocol::node::LEAD_LAPSES;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

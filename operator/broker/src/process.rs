@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use germline_wire::call::{MAX_RESULT_BYTES, MAX_VALUES, Response, count_values};
-use germline_wire::mcp::{self, VERSION_HEADER};
-use germline_wire::node::Http;
+use germline_mcp::VERSION_HEADER;
+use germline_protocol::call::{InputResponse, MAX_RESULT_BYTES, MAX_VALUES, count_values};
+use germline_protocol::node::HttpListener;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
@@ -57,7 +57,7 @@ pub struct Memory {
 /// What a process says.
 pub enum Heard {
     /// To the latest request.
-    Response(Response),
+    Response(InputResponse),
     Request {
         id: Value,
         method: String,
@@ -123,7 +123,7 @@ impl Process {
     pub fn new(
         [stdin, stdout, stderr]: [OwnedFd; 3],
         lease: &Lease,
-        http: Option<&Http>,
+        http: Option<&HttpListener>,
         memory: Memory,
     ) -> io::Result<Self> {
         let (mut logs, tail) = (vec![pipe::Receiver::from_owned_fd(stderr)?], Stderr::default());
@@ -201,7 +201,7 @@ impl Process {
         match &self.revision {
             Some(revision) => vec![(VERSION_HEADER.into(), revision.clone())],
             None if message["method"] == "initialize" => Vec::new(),
-            None => mcp::headers(message, schema),
+            None => germline_mcp::headers(message, schema),
         }
     }
 
@@ -247,7 +247,7 @@ impl Process {
         self.send(&Value::from_iter(fields), schema);
     }
 
-    pub fn respond(&mut self, id: Value, response: Response) {
+    pub fn respond(&mut self, id: Value, response: InputResponse) {
         let outcome = response.map_or_else(|error| ("error", error), |result| ("result", result));
         self.send(&Value::from_iter([("jsonrpc", "2.0".into()), ("id", id), outcome]), &Value::Null);
     }
@@ -287,7 +287,7 @@ impl Process {
     }
 
     /// A request during which the process can ask and tell nothing.
-    pub async fn request(&mut self, method: &str, params: Value) -> Result<Response, Error> {
+    pub async fn request(&mut self, method: &str, params: Value) -> Result<InputResponse, Error> {
         self.begin(method, params, &Value::Null);
         loop {
             match self.hear().await? {
@@ -304,11 +304,11 @@ pub fn parse(text: &[u8]) -> Result<Option<Message>, Error> {
     if count_values(text) > MAX_VALUES {
         return Err(Error::TooMany);
     }
-    match germline_wire::json::parse_object(text).map_err(|error| error.to_string()) {
+    match germline_protocol::json::parse_object(text).map_err(|error| error.to_string()) {
         Ok(message) => Ok(Some(message)),
         Err(error) if error.starts_with("recursion limit") => Err(Error::TooDeep),
         Err(error) if ["surrogate", "hex escape", "unicode"].iter().any(|cause| error.contains(cause)) => {
-            Ok(germline_wire::json::parse_object(mend(&String::from_utf8_lossy(text))).ok())
+            Ok(germline_protocol::json::parse_object(mend(&String::from_utf8_lossy(text))).ok())
         }
         Err(_) => Ok(None),
     }

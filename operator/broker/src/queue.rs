@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use germline_wire::call::{Call, Refusal, Reply};
-use germline_wire::node::{Assignment, PoolName};
-use germline_wire::places::{Place, share};
+use germline_protocol::call::{Call, CallReply, Refusal};
+use germline_protocol::node::{Assignment, PoolName};
+use germline_rpc::wait_slots::{WaitSlot, share};
 use tokio::sync::mpsc;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -24,7 +24,7 @@ pub struct Waiter {
     pub since: Instant,
     pub tracked: TaskTrackerToken,
     /// One of its namespace's places, while it waits.
-    pub place: Option<Place>,
+    pub place: Option<WaitSlot>,
 }
 
 /// A call, the UID of its germline's pod, and its copies with the keys of their slots.
@@ -109,7 +109,7 @@ impl Queue {
                     continue;
                 }
             };
-            let _ = waiter.reply.try_send(Said::Reply(Reply::NotStarted(refusal)));
+            let _ = waiter.reply.try_send(Said::Reply(CallReply::NotStarted(refusal)));
         }
         admitted
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use germline_egress::{Authority, Config, Egress, World};
 use germline_flow::View;
-use germline_wire::cloner::Checkpoint;
-use germline_wire::node;
+use germline_protocol::cloner::Checkpoint;
+use germline_protocol::node;
 
 use crate::lease::Lease;
 use crate::process::{Memory, Process};
@@ -20,7 +20,7 @@ const WAKE_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Saved {
     pub checkpoint: Checkpoint,
     pub memory: Memory,
-    pub spec: node::Process,
+    pub spec: node::ProcessSpec,
     pub authority: Arc<Authority>,
     /// The view of the public calls.
     pub public: View,

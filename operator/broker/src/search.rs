@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use germline_wire::call::{Answer, Body, Call, Reply};
-use germline_wire::replay::{Run, Transcript};
+use germline_protocol::call::{AnswerBody, Call, CallAnswer, CallReply};
+use germline_protocol::replay::{ReplayInput, Transcript};
 use germline_witness::{Finding, Search};
 
 use crate::Broker;
@@ -18,12 +18,12 @@ use crate::voice::Said;
 pub async fn search(broker: Arc<Broker>, call: Call, terms: Terms, sinks: Vec<String>) -> Option<String> {
     let Call { server, subject, arguments, .. } = call;
     let tool = &subject.name;
-    let replay = |run: Run| {
+    let replay = |run: ReplayInput| {
         let (server, subject, asker) = (server.clone(), subject.clone(), Default::default());
         let call = Call { server, subject, arguments: run.arguments, asker, replay: Some(run.staging), grant: None };
         let (broker, image) = (broker.clone(), terms.germline.image_id.clone());
         async move {
-            let Some(Said::Reply(Reply::Finished(Answer { body: Body::Result(json), .. }))) =
+            let Some(Said::Reply(CallReply::Finished(CallAnswer { body: AnswerBody::Result(json), .. }))) =
                 broker.call(call).recv().await
             else {
                 return Err(());
@@ -36,7 +36,7 @@ pub async fn search(broker: Arc<Broker>, call: Call, terms: Terms, sinks: Vec<St
         &name,
         &terms.policy,
         &terms.germline.catalog().entries[&subject],
-        Run { arguments, ..Run::default() },
+        ReplayInput { arguments, ..ReplayInput::default() },
     );
     search.sinks = sinks;
     let Ok(Finding::Found(witness)) = search.run(&replay).await else {

@@ -1,4 +1,4 @@
-//! The routes of `germline_wire::link`.
+//! The routes of `germline_rpc::client`.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use germline_wire::call::{self, Call, Reply};
-use germline_wire::catalog::Offer;
-use germline_wire::grant;
-use germline_wire::link::{self, KEEP_ALIVE};
-use germline_wire::node::{Assignment, ServerId};
-use germline_wire::tls::{Identity, Role};
+use germline_protocol::call::{self, Call, CallReply};
+use germline_protocol::catalog::Catalog;
+use germline_protocol::grant;
+use germline_protocol::node::{Assignment, ServerId};
+use germline_rpc::client::{self, KEEP_ALIVE};
+use germline_rpc::identity::{Component, TlsIdentity};
 use http::{Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -30,20 +30,20 @@ const HOLD_BACK: Duration = Duration::from_millis(20);
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
-pub async fn serve(broker: Arc<Broker>, listener: TcpListener, identity: Identity) {
+pub async fn serve(broker: Arc<Broker>, listener: TcpListener, identity: TlsIdentity) {
     loop {
-        let stream = link::accept(&listener).await;
+        let stream = germline_net::accept(&listener).await;
         tokio::spawn(connection(broker.clone(), identity.clone(), stream));
     }
 }
 
-async fn connection(broker: Arc<Broker>, identity: Identity, stream: TcpStream) {
+async fn connection(broker: Arc<Broker>, identity: TlsIdentity, stream: TcpStream) {
     let peer = stream.peer_addr().ok();
     let (role, stream) = match async { tokio::time::timeout(KEEP_ALIVE, identity.accept(stream)).await? }.await {
         Ok(accepted) => accepted,
         Err(error) => return tracing::warn!(?peer, %error, "refused a connection"),
     };
-    let _visit = (role == Role::Controller).then(|| broker.controller.visit());
+    let _visit = (role == Component::Controller).then(|| broker.controller.visit());
     let service = hyper::service::service_fn(move |request| {
         let broker = broker.clone();
         async move {
@@ -60,41 +60,41 @@ async fn connection(broker: Arc<Broker>, identity: Identity, stream: TcpStream) 
     let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }
 
-async fn route(broker: &Arc<Broker>, role: Role, request: Request<Incoming>) -> Result<Body, StatusCode> {
+async fn route(broker: &Arc<Broker>, role: Component, request: Request<Incoming>) -> Result<Body, StatusCode> {
     match (role, request.uri().path()) {
-        (Role::Controller, link::ASSIGN) => Ok(json(&assign(broker, read(request).await?).await?)),
-        (Role::Controller, link::WELCOME) => {
+        (Component::Controller, client::ASSIGN) => Ok(json(&assign(broker, read(request).await?).await?)),
+        (Component::Controller, client::WELCOME) => {
             broker.welcomed.cancel();
             Ok(json(&()))
         }
-        (Role::Controller, link::CATALOG) => Ok(json(&catalog(broker, read(request).await?).await)),
-        (Role::Controller | Role::Gateway, link::REPORTS) => Ok(lines(broker.reports.lines())),
-        (Role::Gateway, link::OFFERS) => Ok(lines(broker.offers.lines())),
-        (Role::Gateway, link::CALL) => Ok(call(broker, read(request).await?).await),
-        (Role::Gateway, link::CONTROL) => Ok(json(&broker.desk.control(read(request).await?))),
+        (Component::Controller, client::CATALOG) => Ok(json(&catalog(broker, read(request).await?).await)),
+        (Component::Controller | Component::Gateway, client::REPORTS) => Ok(lines(broker.reports.lines())),
+        (Component::Gateway, client::OFFERS) => Ok(lines(broker.offers.lines())),
+        (Component::Gateway, client::CALL) => Ok(call(broker, read(request).await?).await),
+        (Component::Gateway, client::CONTROL) => Ok(json(&broker.desk.control(read(request).await?))),
         _ => Err(StatusCode::FORBIDDEN),
     }
 }
 
 async fn call(broker: &Arc<Broker>, call: Call) -> Body {
     if let Err(refusal) = broker.grants.redeem(&call, grant::now()) {
-        return json(&call::Event::Reply(Reply::NotStarted(refusal)));
+        return json(&call::CallEvent::Reply(CallReply::NotStarted(refusal)));
     }
     let mut events = broker.desk.converse(call, |call| broker.call(call)).boxed().fuse();
     let mut first = Vec::from_iter(events.next().await);
-    if let [call::Event::Begun(_)] = first[..] {
+    if let [call::CallEvent::Begun(_)] = first[..] {
         first.extend(tokio::time::timeout(HOLD_BACK, events.next()).await.ok().flatten());
     }
     match &first[..] {
-        [reply @ call::Event::Reply(_)] => json(reply),
-        [begun, reply @ call::Event::Reply(_)] => {
+        [reply @ call::CallEvent::Reply(_)] => json(reply),
+        [begun, reply @ call::CallEvent::Reply(_)] => {
             Full::from(write_line(write_line(Vec::new(), begun), reply)).boxed_unsync()
         }
         _ => lines(futures::stream::iter(first).chain(events).map(|event| line(&event))),
     }
 }
 
-async fn catalog(broker: &Broker, (server, germline): (ServerId, String)) -> Option<Offer> {
+async fn catalog(broker: &Broker, (server, germline): (ServerId, String)) -> Option<Catalog> {
     let (tell, catalog) = oneshot::channel();
     broker.servers.lock().get(&server)?.send(Event::Catalog(germline, tell)).ok()?;
     catalog.await.ok()?

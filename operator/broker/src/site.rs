@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use germline_egress::Egress;
 use germline_flow::Rank;
-use germline_wire::node::{Fault, Method, Pod};
+use germline_protocol::copying::CopyMethod;
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::PodRef;
 
 use crate::copy::Recipe;
 use crate::lease::Lease;
@@ -16,7 +18,7 @@ use crate::saved::Saved;
 use crate::turns::{Seat, Turns};
 
 pub struct Site {
-    pub pod: Pod,
+    pub pod: PodRef,
     /// With another method than `Fork`, each copy has a lease of its own on the pod.
     pub stem: Option<Stem>,
 }
@@ -28,12 +30,12 @@ pub struct Stem {
 }
 
 impl Site {
-    pub async fn open(cloner: &Path, pod: Pod, recipe: Recipe) -> Result<Self, Fault> {
-        let Some(saved) = recipe.germline.saved.as_ref().filter(|_| recipe.method() == Method::Fork) else {
+    pub async fn open(cloner: &Path, pod: PodRef, recipe: Recipe) -> Result<Self, Fault> {
+        let Some(saved) = recipe.germline.saved.as_ref().filter(|_| recipe.method() == CopyMethod::Fork) else {
             return Ok(Self { pod, stem: None });
         };
         let stem = Stem::grow(recipe.attach(cloner, &pod).await?, saved, &recipe.turns, &recipe.rank()).await;
-        Ok(Self { pod, stem: Some(stem.map_err(|error| Fault::new("ForkFailed", error))?) })
+        Ok(Self { pod, stem: Some(stem.map_err(|error| Fault::new(Reason::ForkFailed, error))?) })
     }
 }
 

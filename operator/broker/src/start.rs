@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use germline_egress::{self as egress, Authority, Config, Egress, Ledger, Materials, Real, Watch, World};
 use germline_flow::{Input, Origin, Sink, View};
-use germline_wire::catalog::{List, Offer};
-use germline_wire::cloner::Launch;
-use germline_wire::node::{self, Fault, Reach};
+use germline_protocol::catalog::{Catalog, CatalogList};
+use germline_protocol::cloner::ClonerFailure;
+use germline_protocol::cloner::Launch;
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::{self, NetworkAccess};
 use tokio::sync::watch;
 
 use crate::lease::Lease;
@@ -26,7 +28,10 @@ const WARM_UP_ROUNDS: u32 = 1000;
 const WARM_UP_TIME: Duration = Duration::from_secs(2);
 
 pub fn unusable(error: io::Error) -> Fault {
-    Fault::new("PodUnusable", error)
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(ClonerFailure::OtherRelease) => Fault::new(Reason::NoBroker, error),
+        _ => Fault::new(Reason::PodUnusable, error),
+    }
 }
 
 /// The network of the lease's process, or of its next one, with sockets for these origins.
@@ -59,7 +64,7 @@ pub fn connect(
     lease: &Lease,
     sink: &Sink,
     materials: Materials,
-    reach: watch::Receiver<Reach>,
+    reach: watch::Receiver<NetworkAccess>,
 ) -> Watch {
     let view = View::at_start(sink);
     let (ledger, dial) = (Ledger::new(std::slice::from_ref(&view)), Arc::new(lease.channel()));
@@ -68,7 +73,7 @@ pub fn connect(
 
 pub struct Start<'a> {
     lease: &'a Lease,
-    spec: &'a node::Process,
+    spec: &'a node::ProcessSpec,
     pub process: Process,
     /// The record of its network, if that is open.
     watch: Option<Watch>,
@@ -80,15 +85,20 @@ pub type Failure = Option<mcp::Error>;
 impl<'a> Start<'a> {
     pub async fn new(
         lease: &'a Lease,
-        spec: &'a node::Process,
+        spec: &'a node::ProcessSpec,
         launch: &Launch,
         watch: Option<Watch>,
     ) -> Result<Self, Fault> {
         let started = async { Process::new(lease.start(launch).await?, lease, spec.http.as_ref(), Default::default()) };
-        Ok(Self { lease, spec, process: started.await.map_err(|error| Fault::new("CommandFailed", error))?, watch })
+        Ok(Self {
+            lease,
+            spec,
+            process: started.await.map_err(|error| Fault::new(Reason::CommandFailed, error))?,
+            watch,
+        })
     }
 
-    pub async fn greet(&mut self, input: &BTreeSet<Input>, slow: impl Fn(String)) -> Result<Offer, Failure> {
+    pub async fn greet(&mut self, input: &BTreeSet<Input>, slow: impl Fn(String)) -> Result<Catalog, Failure> {
         let (stderr, timeout) = (self.process.stderr(), self.spec.startup_timeout);
         let silence = async {
             tokio::time::sleep(SLOW.min(timeout)).await;
@@ -102,10 +112,11 @@ impl<'a> Start<'a> {
     }
 
     /// Makes the spec's public calls, so that a checkpoint holds the code that they load and compile.
-    pub async fn warm_up(&mut self, offer: &Offer) -> Result<(), Fault> {
+    pub async fn warm_up(&mut self, offer: &Catalog) -> Result<(), Fault> {
         let (calls, timeout) = (&self.spec.warm_up, self.spec.startup_timeout);
-        let fault = |what: String| Fault::new("StartupCallFailed", format!("spec.startup.calls: the server {what}"));
-        if let Some(unknown) = calls.iter().find(|call| offer.find(List::Tools, &call.tool).is_none()) {
+        let fault =
+            |what: String| Fault::new(Reason::StartupCallFailed, format!("spec.startup.calls: the server {what}"));
+        if let Some(unknown) = calls.iter().find(|call| offer.find(CatalogList::Tools, &call.tool).is_none()) {
             return Err(fault(format!("has no tool {:?}", unknown.tool)));
         }
         let rounds = async {
@@ -129,9 +140,9 @@ impl<'a> Start<'a> {
         let exit = self.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO }).await;
         let (reason, what, detail) = match (failure, exit) {
             (Some(_), Ok(exit)) if closed => {
-                ("ServerExited", format!("{exit} before it had listed its tools"), String::new())
+                (Reason::ServerExited, format!("{exit} before it had listed its tools"), String::new())
             }
-            (Some(error), _) => ("ProtocolError", "did not list its tools".into(), format!(": it {error}")),
+            (Some(error), _) => (Reason::ProtocolError, "did not list its tools".into(), format!(": it {error}")),
             (None, _) => {
                 let place = self
                     .spec
@@ -140,7 +151,7 @@ impl<'a> Start<'a> {
                     .map_or("on stdin and stdout".into(), |http| format!("at port {}", http.port));
                 let timeout = self.spec.startup_timeout;
                 (
-                    "StartupTimeout",
+                    Reason::StartupTimeout,
                     format!("did not answer {place} within {timeout:?} (spec.startup.timeout)"),
                     String::new(),
                 )
@@ -161,7 +172,9 @@ pub fn refused(watch: Option<&Watch>) -> String {
     let record = watch.map(Watch::record);
     let denied = record.iter().flat_map(|record| &record.denied).take(8);
     let all: Vec<_> = denied
-        .map(|one| format!("{:?} ({})", format!("{}{}", one.host, one.path.as_deref().unwrap_or_default()), one.reason))
+        .map(|one| {
+            format!("{:?} ({})", format!("{}{}", one.host, one.path.as_deref().unwrap_or_default()), one.reason.name())
+        })
         .collect();
     match all.is_empty() {
         true => String::new(),

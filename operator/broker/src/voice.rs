@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use germline_flow::{Input, Policy, Source, View};
-use germline_wire::call::{Asker, Event, LEVELS, Reply, Response};
+use germline_protocol::call::{CallEvent, CallReply, CallerInfo, InputResponse, LEVELS};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -22,13 +22,13 @@ pub const MAX_ROUNDS: usize = 32;
 pub const MAX_BYTES: usize = 4 << 20;
 
 /// By the key of their requests.
-pub type Answers = BTreeMap<String, Response>;
+pub type Answers = BTreeMap<String, InputResponse>;
 
 /// What a call has for its caller.
 pub enum Said {
-    Notice(Event),
+    Notice(CallEvent),
     Question { requests: Map<String, Value>, answers: oneshot::Sender<Answers> },
-    Reply(Reply),
+    Reply(CallReply),
 }
 
 pub struct Voice {
@@ -56,7 +56,7 @@ pub fn voices(
     policy: &Policy,
     views: &[View],
     answering: Option<usize>,
-    asker: &Asker,
+    asker: &CallerInfo,
     caller: &mpsc::Sender<Said>,
 ) -> Vec<Voice> {
     let (rounds, heard) = watch::channel(Vec::new());
@@ -84,8 +84,8 @@ impl Voice {
         let Role::Answers { caller, wants_progress, level, .. } = &self.role else { return };
         let severity = LEVELS.iter().position(|name| params["level"] == *name);
         let event = match method {
-            "notifications/progress" if *wants_progress => Event::Progress,
-            "notifications/message" if level.is_some() && severity >= *level => Event::Log,
+            "notifications/progress" if *wants_progress => CallEvent::Progress,
+            "notifications/message" if level.is_some() && severity >= *level => CallEvent::Log,
             _ => return,
         };
         if let Some(text) = Some(params.to_string()).filter(|text| text.len() <= MAX_BYTES) {

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
-use germline_wire::call::MAX_RESULT_BYTES;
-use germline_wire::mcp::{self, SESSION_HEADER};
-use germline_wire::node::Http;
+use germline_mcp::SESSION_HEADER;
+use germline_protocol::call::MAX_RESULT_BYTES;
+use germline_protocol::node::HttpListener;
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyStream, Full, StreamBody};
 use hyper::body::Frame;
@@ -41,7 +41,7 @@ pub struct Web {
 
 struct Endpoint {
     channel: Channel,
-    http: Http,
+    http: HttpListener,
     session: Mutex<Option<HeaderValue>>,
     inbox: mpsc::Sender<Result<Message, Error>>,
     /// The GET has been answered.
@@ -51,7 +51,7 @@ struct Endpoint {
 }
 
 impl Web {
-    pub fn new(channel: Channel, http: Http, session: Option<HeaderValue>) -> Self {
+    pub fn new(channel: Channel, http: HttpListener, session: Option<HeaderValue>) -> Self {
         let (sender, inbox) = mpsc::channel(1);
         Self {
             endpoint: Arc::new(Endpoint {
@@ -158,7 +158,7 @@ impl Endpoint {
             .header(header::HOST, format!("localhost:{}", self.http.port))
             .header(header::CONNECTION, "close")
             .header(header::CONTENT_TYPE, "application/json")
-            .header(header::ACCEPT, mcp::ACCEPT);
+            .header(header::ACCEPT, germline_mcp::ACCEPT);
         request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
         request = self.session.lock().iter().fold(request, |request, session| request.header(SESSION_HEADER, session));
         let exchange = async {
@@ -191,7 +191,7 @@ impl Endpoint {
             }
         };
         let response = response.map(|body| StreamBody::new(BodyStream::new(body).map(count)));
-        let (mut messages, mut error) = (mcp::messages(response, MAX_RESULT_BYTES), None);
+        let (mut messages, mut error) = (germline_mcp::messages(response, MAX_RESULT_BYTES), None);
         while let Some(data) = messages.next().await {
             let data = data.map_err(|error| match error.kind() {
                 io::ErrorKind::FileTooLarge => Error::TooLarge,

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use germline_wire::cloner::Activity;
+use germline_protocol::cloner::Activity;
 use rustix::mount::MountFlags;
 use rustix::process::{Pid, Signal};
 
@@ -198,7 +198,7 @@ impl Cgroups {
 
     /// How many processes the OOM killer has ended here, or `None` once the cgroup is gone.
     pub fn oom_kills(&self) -> Option<u64> {
-        germline_wire::cloner::oom_kills(&fs::read(self.memory_events().ok()?).ok()?)
+        germline_protocol::cloner::oom_kills(&fs::read(self.memory_events().ok()?).ok()?)
     }
 
     fn memory_events(&self) -> Result<PathBuf> {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use germline_wire::cloner::Image;
-use germline_wire::pod::CONTAINER;
+use germline_protocol::cloner::ImageConfig;
+use germline_protocol::pod::CONTAINER;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tonic::transport::{Channel, Endpoint};
@@ -17,7 +17,7 @@ pub struct Container {
     pub id: String,
     /// The first process, as the node numbers it.
     pub pid: u32,
-    pub image: Image,
+    pub image: ImageConfig,
 }
 
 pub struct Runtime {
@@ -44,7 +44,7 @@ impl Runtime {
                     .connect()
                     .await
             })
-            .map_err(|error| Error::RuntimeGone(germline_wire::causes(&error)))?;
+            .map_err(|error| Error::RuntimeGone(germline_protocol::causes(&error)))?;
         Ok(Self { executor, channel })
     }
 
@@ -65,7 +65,7 @@ impl Runtime {
         let request = proto::ImageStatus { image: Some(image), verbose: true };
         let ImageInfo { image_spec } = info(self.call("/runtime.v1.ImageService/ImageStatus", request)?)?;
         let config = image_spec.config.unwrap_or_default();
-        let image = Image {
+        let image = ImageConfig {
             id: container.image_ref,
             entrypoint: config.entrypoint.unwrap_or_default(),
             cmd: config.cmd.unwrap_or_default(),
@@ -82,7 +82,7 @@ impl Runtime {
     {
         self.executor.block_on(async {
             let mut client = tonic::client::Grpc::new(self.channel.clone());
-            client.ready().await.map_err(|error| Error::RuntimeGone(germline_wire::causes(&error)))?;
+            client.ready().await.map_err(|error| Error::RuntimeGone(germline_protocol::causes(&error)))?;
             let method = http::uri::PathAndQuery::from_static(path);
             match client.unary(tonic::Request::new(request), method, tonic_prost::ProstCodec::default()).await {
                 Ok(reply) => Ok(reply.into_inner()),

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use germline_protocol::cloner::ClonerFailure;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -14,6 +16,8 @@ pub enum Error {
     Runtime(String),
     #[error("the image interferes with the placeholder: {0}")]
     NotThePlaceholder(&'static str),
+    #[error("the pod's pause process is from another release")]
+    OtherRelease,
     #[error("the pod cannot be confined: {0}")]
     Pod(String),
     #[error(
@@ -37,6 +41,16 @@ pub enum Error {
     Criu { action: &'static str, log: String },
     #[error("the request is out of order: {0}")]
     Order(&'static str),
+}
+
+impl Error {
+    /// The error as the broker receives it.
+    pub fn to_failure(&self) -> ClonerFailure {
+        match self {
+            Self::OtherRelease => ClonerFailure::OtherRelease,
+            other => ClonerFailure::Other(other.to_string()),
+        }
+    }
 }
 
 /// Names the step at which a system call failed.

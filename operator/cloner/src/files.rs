@@ -8,8 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use germline_flow::Volume;
-use germline_wire::cloner::{Attach, Data};
-use germline_wire::pod::{FILES, config_name, volume_name};
+use germline_protocol::cloner::{Attach, DataMounts};
+use germline_protocol::pod::{FILES, config_name, volume_name};
 use rustix::fs::CWD;
 use rustix::mount::{MountFlags, MoveMountFlags};
 use rustix::process::Pid;
@@ -55,7 +55,7 @@ pub fn copy_config(pod: &Pod, attach: &Attach) -> Result<()> {
 }
 
 impl Trees {
-    pub fn clone_from(pod: &Pod, mounts: &Mounts, attach: &Attach, data: Data) -> Result<Self> {
+    pub fn clone_from(pod: &Pod, mounts: &Mounts, attach: &Attach, data: DataMounts) -> Result<Self> {
         let mut trees = Vec::new();
         let mut add = |place: &str, flags, mount_path: &str| {
             mounts::remount(place, flags | MountFlags::NODEV)?;

@@ -12,7 +12,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use germline_wire::pod::FILES;
+use germline_protocol::pod::FILES;
 use rustix::mount::MountFlags;
 
 use crate::error::{Error, Result, Step};
@@ -43,7 +43,7 @@ impl Store {
 
     /// The pod's image, which is copied if it is not here yet.
     pub fn open(&self, pod: &Pod) -> Result<Image> {
-        let folder = self.0.join(germline_wire::sha256(&pod.image.id));
+        let folder = self.0.join(germline_protocol::sha256(&pod.image.id));
         let (root, size) = (folder.join("root"), folder.with_extension("size"));
         let in_use = File::options().append(true).create(true).open(&size).step("open an image's lock")?;
         in_use.lock_shared().and_then(|()| fs::create_dir_all(&folder)).step("lock an image")?;

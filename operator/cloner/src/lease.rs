@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use germline_wire::cloner::{self, Attach, Checkpoint, Exit, Launch, Reply, Request};
-use germline_wire::node::Method;
+use germline_protocol::cloner::{Attach, Checkpoint, ClonerReply, ClonerRequest, Exit, Launch};
+use germline_protocol::copying::CopyMethod;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use crate::criu::{self, Manifest};
@@ -55,27 +55,27 @@ enum Origin {
 pub fn serve(options: &Options, id: u64) -> Result<()> {
     let broker = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().step("take the connection")?);
     // The broker also holds a silent connection, to learn when the cloner ends.
-    let Ok((request, _)) = cloner::receive(&broker) else { return Ok(()) };
-    let Request::Attach(request) = request else { return Err(Error::Order("attach first")) };
+    let Ok((request, _)) = germline_ipc::receive(&broker) else { return Ok(()) };
+    let ClonerRequest::Attach(request) = request else { return Err(Error::Order("attach first")) };
     let mut lease = match attach(options, id, &broker, request) {
         Ok(Some(lease)) => lease,
         Ok(None) => return Ok(()),
         Err(error) => {
-            let _ = cloner::send(&broker, &Reply::Failed(error.to_string()), &[]);
+            let _ = germline_ipc::send(&broker, &ClonerReply::Failed(error.to_failure()), &[]);
             return Err(error);
         }
     };
 
-    let mut answer = Ok((Reply::Attached(lease.place.pod.image.clone()), vec![]));
+    let mut answer = Ok((ClonerReply::Attached(lease.place.pod.image.clone()), vec![]));
     while place::reply(&broker, answer) {
         while !readable(&broker, POD_CHECK)? {
             if let Some(process) = lease.process.as_ref().filter(|_| !lease.place.pod.is_alive()) {
                 let _ = rustix::process::kill_process(process.pid, Signal::KILL);
             }
         }
-        let Ok((request, _)) = cloner::receive(&broker) else { break };
+        let Ok((request, _)) = germline_ipc::receive(&broker) else { break };
         let makes_stem =
-            |process: &mut Process| matches!((&request, &process.origin), (Request::Stem, Origin::Checkpoint(_)));
+            |process: &mut Process| matches!((&request, &process.origin), (ClonerRequest::Stem, Origin::Checkpoint(_)));
         if let Some(Process { pid, origin: Origin::Checkpoint(pipes), supervisor, .. }) =
             lease.process.take_if(makes_stem)
         {
@@ -120,18 +120,20 @@ fn attach<'a>(options: &'a Options, id: u64, broker: &UnixStream, request: Attac
 }
 
 impl Lease<'_> {
-    fn answer(&mut self, request: Request) -> Answer {
-        if let (Request::Show(_), Some(process)) = (&request, &mut self.process) {
+    fn answer(&mut self, request: ClonerRequest) -> Answer {
+        if let (ClonerRequest::Show(_), Some(process)) = (&request, &mut self.process) {
             process.origin = Origin::Other;
         }
         Ok(match request {
-            Request::Start(launch) => (Reply::Descriptors, self.start(&launch)?.into()),
-            Request::Checkpoint { method } => (Reply::Checkpointed(self.checkpoint(method)?), vec![]),
-            Request::Restore { checkpoint } => (Reply::Descriptors, self.restore(checkpoint)?.into()),
-            Request::Stop { grace_ms } => (Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]),
-            Request::Renew => {
+            ClonerRequest::Start(launch) => (ClonerReply::Descriptors, self.start(&launch)?.into()),
+            ClonerRequest::Checkpoint { method } => (ClonerReply::Checkpointed(self.checkpoint(method)?), vec![]),
+            ClonerRequest::Restore { checkpoint } => (ClonerReply::Descriptors, self.restore(checkpoint)?.into()),
+            ClonerRequest::Stop { grace_ms } => {
+                (ClonerReply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![])
+            }
+            ClonerRequest::Renew => {
                 self.process()?.renewals.iter().try_for_each(|(pid, renewal)| renewal.run_hook(*pid))?;
-                (Reply::Descriptors, vec![])
+                (ClonerReply::Descriptors, vec![])
             }
             other => {
                 let network = self.network()?;
@@ -188,7 +190,7 @@ impl Lease<'_> {
     }
 
     /// The process is gone afterwards, even if the checkpoint failed.
-    fn checkpoint(&mut self, method: Option<Method>) -> Result<Checkpoint> {
+    fn checkpoint(&mut self, method: Option<CopyMethod>) -> Result<Checkpoint> {
         let (network, folder) = (self.network()?, self.folder(self.id));
         let Process { pid, origin: Origin::Germline(manifest), .. } = self.process()? else {
             return Err(Error::Order("only a germline can be checkpointed"));
@@ -203,8 +205,10 @@ impl Lease<'_> {
         };
         let digest = match method {
             None => renew::survey().strict().and_then(dump).map_err(|error| error.to_string()),
-            Some(Method::Restore | Method::Fork) => dump(renew::survey().lenient()).map_err(|error| error.to_string()),
-            Some(Method::Restart) => Err("a restart was asked for".into()),
+            Some(CopyMethod::Restore | CopyMethod::Fork) => {
+                dump(renew::survey().lenient()).map_err(|error| error.to_string())
+            }
+            Some(CopyMethod::Restart) => Err("a restart was asked for".into()),
         };
         self.stop(Duration::ZERO)?;
         if digest.is_err() {

@@ -87,7 +87,7 @@ struct Options {
     #[arg(long, default_value = "/var/lib/germline")]
     checkpoints: PathBuf,
     /// The placeholder that pods must run.
-    #[arg(long, default_value = "/usr/local/bin/germline-hold")]
+    #[arg(long, default_value = "/usr/local/bin/germline-pause")]
     hold: PathBuf,
     /// Checks that a cloner accepts connections on the socket, and exits.
     #[arg(long)]

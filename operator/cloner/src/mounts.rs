@@ -8,8 +8,8 @@ use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use germline_wire::cloner::Layout;
-use germline_wire::pod::{CA_BUNDLE, HOME, HOOKS};
+use germline_protocol::cloner::Layout;
+use germline_protocol::pod::{CA_BUNDLE, HOME, HOOKS};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags};

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use germline_wire::cloner::{self, Attach, Exit, Reply, Request};
+use germline_protocol::cloner::{Attach, ClonerReply, ClonerRequest, Exit};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal};
 
@@ -20,7 +20,7 @@ use crate::pod::Pod;
 /// often for the end of its pod.
 pub const POD_CHECK: Duration = Duration::from_millis(250);
 
-pub type Answer = Result<(Reply, Vec<OwnedFd>)>;
+pub type Answer = Result<(ClonerReply, Vec<OwnedFd>)>;
 
 /// A pod that is ready for processes.
 pub struct Place {
@@ -32,29 +32,29 @@ pub struct Place {
 
 impl Place {
     /// Answers a request that neither makes nor ends a process. `cgroups` and `network` are those of the process, or of the next one.
-    pub fn answer(&self, request: Request, process: Result<Pid>, cgroups: &Cgroups, network: &OwnedFd) -> Answer {
+    pub fn answer(&self, request: ClonerRequest, process: Result<Pid>, cgroups: &Cgroups, network: &OwnedFd) -> Answer {
         let descriptors = match request {
-            Request::Show(data) => {
+            ClonerRequest::Show(data) => {
                 Trees::clone_from(&self.pod, &self.mounts, &self.attach, data)?.show(process?).map(|()| vec![])?
             }
-            Request::Listen { address, udp } => vec![network::listen(network, address, udp)?],
-            Request::Socket { ipv6, inside } => {
+            ClonerRequest::Listen { address, udp } => vec![network::listen(network, address, udp)?],
+            ClonerRequest::Socket { ipv6, inside } => {
                 vec![network::socket(if inside { network } else { &self.pod.network }, ipv6)?]
             }
-            Request::Open { path } => self.pod.file(&path)?.into_iter().collect(),
-            Request::Freezer => cgroups.freezer()?,
-            Request::Activity => return Ok((Reply::Activity(cgroups.activity()), vec![])),
-            Request::Terminate => cgroups.signal(Signal::TERM).map(|()| vec![])?,
+            ClonerRequest::Open { path } => self.pod.file(&path)?.into_iter().collect(),
+            ClonerRequest::Freezer => cgroups.freezer()?,
+            ClonerRequest::Activity => return Ok((ClonerReply::Activity(cgroups.activity()), vec![])),
+            ClonerRequest::Terminate => cgroups.signal(Signal::TERM).map(|()| vec![])?,
             _ => return Err(Error::Order("this connection does not take it")),
         };
-        Ok((Reply::Descriptors, descriptors))
+        Ok((ClonerReply::Descriptors, descriptors))
     }
 }
 
 /// Says whether the broker is still there.
 pub fn reply(broker: &UnixStream, answer: Answer) -> bool {
-    let (reply, descriptors) = answer.unwrap_or_else(|error| (Reply::Failed(error.to_string()), vec![]));
-    cloner::send(broker, &reply, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>()).is_ok()
+    let (reply, descriptors) = answer.unwrap_or_else(|error| (ClonerReply::Failed(error.to_failure()), vec![]));
+    germline_ipc::send(broker, &reply, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>()).is_ok()
 }
 
 /// Reads a wait status. `by_itself` says that the process had ended before it was killed.

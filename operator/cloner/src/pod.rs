@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use germline_wire::cloner::Image;
-use germline_wire::pod::{HOLD, OTHER_RELEASE, VOLUME};
+use germline_protocol::cloner::ImageConfig;
+use germline_protocol::pod::{PAUSE, VOLUME};
 use rustix::fs::{AtFlags, CWD, FlockOperation, Gid, Mode, OFlags, ResolveFlags, StatVfsMountFlags, Uid};
 use rustix::io::Errno;
 use rustix::mount::OpenTreeFlags;
@@ -19,8 +19,6 @@ use crate::cgroup::Cgroups;
 use crate::cri::Container;
 use crate::error::{Error, Result, Step};
 
-/// The placeholders of earlier releases for x86-64, whose pods serve until their successors are ready.
-const EARLIER_HOLDS: [&str; 1] = ["3c4fb27ad165ccdd45818c222d03fd1812de4c11b359ac5fa6ef01e8805176b2"];
 /// A container counts as running slightly before the runtime's own program gives way to its command.
 const RUNTIME_EXEC: Duration = Duration::from_secs(2);
 /// More than any placeholder has.
@@ -30,7 +28,7 @@ pub struct Pod {
     /// The placeholder's folder in the node's `/proc`. It never comes to name another process.
     process: OwnedFd,
     volume: OwnedFd,
-    pub image: Image,
+    pub image: ImageConfig,
     pub network: OwnedFd,
     pub cgroups: Cgroups,
     pub user: User,
@@ -167,7 +165,7 @@ fn placeholder_volume(options: &Options, process: &OwnedFd) -> Result<OwnedFd> {
     if !mount.f_flag.contains(StatVfsMountFlags::RDONLY) {
         return Err(Error::NotThePlaceholder("a writable mount covers /.germline"));
     }
-    let hold = beneath(&volume, HOLD).map_err(|_| Error::NotThePlaceholder("a mount covers its file"))?;
+    let hold = beneath(&volume, PAUSE).map_err(|_| Error::NotThePlaceholder("a mount covers its file"))?;
     let hold = File::from(hold);
     let device = hold.metadata().step("inspect the placeholder")?.dev();
     let deadline = Instant::now() + RUNTIME_EXEC;
@@ -184,8 +182,8 @@ fn placeholder_volume(options: &Options, process: &OwnedFd) -> Result<OwnedFd> {
     for file in [hold, running] {
         let mut found = Vec::new();
         file.take(MAX_HOLD_BYTES).read_to_end(&mut found).step("read the pod's placeholder")?;
-        if found != real && !EARLIER_HOLDS.contains(&&*germline_wire::sha256(&found)) {
-            return Err(Error::NotThePlaceholder(OTHER_RELEASE));
+        if found != real {
+            return Err(Error::OtherRelease);
         }
     }
     Ok(volume)

@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use germline_wire::cloner::Launch;
+use germline_protocol::cloner::Launch;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_api::{GermlineTool, GermlineToolSpec, ImageStatus, labels};
-use germline_wire::node::{Fault, Report, Stage};
+use germline_protocol::fault::Fault;
+use germline_protocol::node::{GermlinePhase, Report};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use tokio::sync::Notify;
@@ -66,7 +67,7 @@ impl Approver {
         for (pod, (uid, spec)) in pods.iter().filter_map(|pod| Some((pod, pod.uid().zip(pods::spec_of(pod))?))) {
             pods::exact_image(pod).into_iter().for_each(|image| self.images.observe(&spec, image));
             let catalog = reports.values().find_map(|report| match &report.germlines.get(&uid)?.stage {
-                Stage::Up(seed) => seed.catalog_digest.clone(),
+                GermlinePhase::Up(seed) => seed.catalog_digest.clone(),
                 _ => None,
             });
             let known = self.germlines.entry(uid).or_insert_with(|| Known {

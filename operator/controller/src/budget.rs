@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use germline_wire::node::ServerId;
+use germline_protocol::node::ServerId;
 use parking_lot::Mutex;
 
 pub struct Budget {

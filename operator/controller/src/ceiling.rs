@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use germline_api::{GermlinePolicy, GermlinePolicySpec, GermlineToolSpec, Signer};
+use germline_api::{GermlinePolicy, GermlinePolicySpec, GermlineToolSpec, ImageSigner};
 use germline_flow::{Filter, Host, Policy, Sink};
-use germline_wire::node::{Fault, Ranges};
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::PolicyRanges;
 use ipnet::IpNet;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
@@ -50,7 +51,7 @@ impl Ceiling {
                 .then(|| format!("the GermlinePolicy {} does not allow {}", ceiling.name_any(), denied.join(", or ")))
         };
         let denials: Vec<_> = self.0.iter().filter_map(denial).collect();
-        (!denials.is_empty()).then(|| Fault::new("PolicyDenied", denials.join("; ")))
+        (!denials.is_empty()).then(|| Fault::new(Reason::PolicyDenied, denials.join("; ")))
     }
 
     /// With a note for each size that was lowered.
@@ -69,30 +70,30 @@ impl Ceiling {
     }
 
     /// The addresses of each policy that limits them. One that is malformed leaves none.
-    pub fn ranges(&self) -> Vec<Ranges> {
+    pub fn ranges(&self) -> Vec<PolicyRanges> {
         let limiting =
             self.0.iter().filter(|policy| policy.spec.cidrs.is_some() || !policy.spec.exclude_cidrs.is_empty());
-        let none = || Ranges { only: Some(Vec::new()), ..Ranges::default() };
+        let none = || PolicyRanges { only: Some(Vec::new()), ..PolicyRanges::default() };
         limiting
-            .map(|policy| Ranges { policy: policy.name_any(), ..ranges(&policy.spec).unwrap_or_else(|_| none()) })
+            .map(|policy| PolicyRanges { policy: policy.name_any(), ..ranges(&policy.spec).unwrap_or_else(|_| none()) })
             .collect()
     }
 
     /// Each list of keys of which one must have signed an image, with who asks for that.
-    pub fn signers(&self) -> impl Iterator<Item = (String, &[Signer])> {
+    pub fn signers(&self) -> impl Iterator<Item = (String, &[ImageSigner])> {
         self.0.iter().filter_map(|policy| {
             Some((format!("the GermlinePolicy {}", policy.name_any()), policy.spec.signers.as_deref()?))
         })
     }
 }
 
-fn ranges(ceiling: &GermlinePolicySpec) -> Result<Ranges, String> {
+fn ranges(ceiling: &GermlinePolicySpec) -> Result<PolicyRanges, String> {
     let parse = |list: &Vec<String>| {
         list.iter()
             .map(|text| text.parse().map_err(|_| format!("its {text:?} is not a CIDR")))
             .collect::<Result<Vec<IpNet>, _>>()
     };
-    Ok(Ranges {
+    Ok(PolicyRanges {
         policy: String::new(),
         only: ceiling.cidrs.as_ref().map(parse).transpose()?,
         except: parse(&ceiling.exclude_cidrs)?,
@@ -111,8 +112,14 @@ fn denied(ceiling: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy
     if !ceiling.images.as_ref().is_none_or(is_allowed) {
         denied.push(format!("the image {}", spec.image));
     }
-    let isolation = spec.isolation.as_deref().unwrap_or("Pod");
-    denied.extend(lacks(&ceiling.isolations, isolation).then(|| format!("isolation: {isolation}")));
+    let isolation = spec.isolation.unwrap_or_default();
+    denied.extend(
+        ceiling
+            .isolations
+            .as_ref()
+            .is_some_and(|allowed| !allowed.contains(&isolation))
+            .then(|| format!("isolation: {isolation}")),
+    );
     for credential in spec.sinks.iter().flat_map(|sink| &sink.credentials) {
         let delivery = credential.delivery.as_deref().unwrap_or("Placeholder");
         denied.extend(
@@ -137,7 +144,7 @@ fn denied(ceiling: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy
 }
 
 /// What a sink names beyond these hosts and addresses. Where a name leads is checked when it is looked up.
-fn beyond(sink: &Sink, hosts: Option<&[Host]>, ranges: &Ranges) -> Vec<String> {
+fn beyond(sink: &Sink, hosts: Option<&[Host]>, ranges: &PolicyRanges) -> Vec<String> {
     let is_denied = |host: &&Host| {
         hosts.is_some_and(|hosts| !hosts.iter().any(|allowed| allowed.covers(host)))
             || matches!(host, Host::Address(address) if !ranges.admits(*address))

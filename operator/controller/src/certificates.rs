@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use germline_wire::tls::{FILES, Identity, Pem, Role};
+use germline_rpc::identity::{Component, FILES, Pem, TlsIdentity};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Secret;
@@ -27,9 +27,9 @@ const CHECK: Duration = Duration::from_secs(60);
 const ISSUED: &str = "germline.dev/issued";
 
 /// Makes sure of the certificates now and from now on, and gives the controller's own.
-pub async fn start(client: Client, deployment: String) -> Result<Identity, Error> {
+pub async fn start(client: Client, deployment: String) -> Result<TlsIdentity, Error> {
     let own = Arc::new(Mutex::new(ensure(&client, &deployment).await?));
-    let identity = Identity::Memory(own.clone());
+    let identity = TlsIdentity::Memory(own.clone());
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(CHECK).await;
@@ -46,10 +46,10 @@ async fn ensure(client: &Client, deployment: &str) -> Result<Pem, Error> {
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let ca = keep(client, deployment, "ca", now, |pem, _| KeyPair::from_pem(&pem.key).is_ok(), authority).await?;
     let good = |pem: &Pem, issued| is_current(pem, &ca, now.saturating_sub(issued));
-    let role = async |role: Role| keep(client, deployment, role.name(), now, good, || issue(&ca, role, now)).await;
-    role(Role::Broker).await?;
-    role(Role::Gateway).await?;
-    role(Role::Controller).await
+    let role = async |role: Component| keep(client, deployment, role.name(), now, good, || issue(&ca, role, now)).await;
+    role(Component::Broker).await?;
+    role(Component::Gateway).await?;
+    role(Component::Controller).await
 }
 
 fn is_current(pem: &Pem, ca: &Pem, age: Duration) -> bool {
@@ -114,12 +114,15 @@ fn authority() -> Result<Pem, rcgen::Error> {
     Ok(Pem { ca: certificate.clone(), certificate, key: key.serialize_pem() })
 }
 
-fn issue(ca: &Pem, role: Role, now: Duration) -> Result<Pem, rcgen::Error> {
+fn issue(ca: &Pem, role: Component, now: Duration) -> Result<Pem, rcgen::Error> {
     let mut params = CertificateParams::new([role.name().to_owned()])?;
     params.distinguished_name.push(DnType::CommonName, role.name());
     // A broker runs on every node, so its key must not open the way to another broker.
-    let usage =
-        if role == Role::Broker { ExtendedKeyUsagePurpose::ServerAuth } else { ExtendedKeyUsagePurpose::ClientAuth };
+    let usage = if role == Component::Broker {
+        ExtendedKeyUsagePurpose::ServerAuth
+    } else {
+        ExtendedKeyUsagePurpose::ClientAuth
+    };
     params.extended_key_usages = vec![usage];
     params.not_before = (SystemTime::UNIX_EPOCH + now - DAY).into();
     params.not_after = (SystemTime::UNIX_EPOCH + now + LIFETIME).into();
@@ -139,9 +142,9 @@ mod tests {
     }
 
     /// The role that a broker sees in a client with this certificate.
-    async fn seen_as(ca: &Pem, client: Pem) -> Option<Role> {
-        let identity = |pem| Identity::Memory(Arc::new(Mutex::new(pem)));
-        let (broker, client) = (identity(issue(ca, Role::Broker, now()).unwrap()), identity(client));
+    async fn seen_as(ca: &Pem, client: Pem) -> Option<Component> {
+        let identity = |pem| TlsIdentity::Memory(Arc::new(Mutex::new(pem)));
+        let (broker, client) = (identity(issue(ca, Component::Broker, now()).unwrap()), identity(client));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (_client, accepted) =
@@ -152,19 +155,19 @@ mod tests {
     #[tokio::test]
     async fn a_broker_admits_only_unexpired_gateways_and_controllers_of_its_own_ca() {
         let (ca, other) = (authority().unwrap(), authority().unwrap());
-        for role in [Role::Gateway, Role::Controller] {
+        for role in [Component::Gateway, Component::Controller] {
             assert_eq!(seen_as(&ca, issue(&ca, role, now()).unwrap()).await, Some(role));
         }
-        assert_eq!(seen_as(&ca, issue(&ca, Role::Broker, now()).unwrap()).await, None);
-        assert_eq!(seen_as(&ca, issue(&ca, Role::Gateway, now() - LIFETIME - DAY).unwrap()).await, None);
-        let foreign = Pem { ca: ca.certificate.clone(), ..issue(&other, Role::Gateway, now()).unwrap() };
+        assert_eq!(seen_as(&ca, issue(&ca, Component::Broker, now()).unwrap()).await, None);
+        assert_eq!(seen_as(&ca, issue(&ca, Component::Gateway, now() - LIFETIME - DAY).unwrap()).await, None);
+        let foreign = Pem { ca: ca.certificate.clone(), ..issue(&other, Component::Gateway, now()).unwrap() };
         assert_eq!(seen_as(&ca, foreign).await, None);
     }
 
     #[test]
     fn a_certificate_is_renewed_before_it_expires_and_when_the_ca_changes() {
         let ca = authority().unwrap();
-        let pem = issue(&ca, Role::Gateway, now()).unwrap();
+        let pem = issue(&ca, Component::Gateway, now()).unwrap();
         assert!(is_current(&pem, &ca, DAY));
         assert!(!is_current(&pem, &ca, LIFETIME - DAY * 7));
         assert!(!is_current(&pem, &authority().unwrap(), DAY));

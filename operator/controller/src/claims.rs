@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use germline_api::GermlineToolSpec;
-use germline_wire::node::Fault;
+use germline_protocol::fault::{Fault, Reason};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::Api;
 
@@ -32,7 +32,7 @@ pub async fn check(claims: Api<PersistentVolumeClaim>, spec: &GermlineToolSpec) 
             }
             _ => continue,
         };
-        return Ok(Some(Fault::new("ClaimUnusable", format!("the claim {name} is {advice}"))));
+        return Ok(Some(Fault::new(Reason::ClaimUnusable, format!("the claim {name} is {advice}"))));
     }
     Ok(None)
 }

@@ -1,7 +1,8 @@
 //! The events that a change of status brings. It does no I/O.
 
 use germline_api::{DEGRADED, GermlineToolStatus, LEAK_PROVEN, READY, STALLED};
-use germline_wire::node::{NO_CHECKPOINT, NO_FORK};
+use germline_protocol::copying::MethodReason;
+use germline_protocol::fault::Reason;
 use kube::runtime::events::{Event, EventType};
 
 /// The event for copies on a node that were killed at work after their answer. Their callers cannot be told any more.
@@ -20,7 +21,7 @@ pub fn killed(node: &str, copies: u64) -> Event {
 }
 
 /// An event for each condition whose reason has changed, and for a fall back to a slower method.
-pub fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> {
+pub fn events(old: &GermlineToolStatus, new: &GermlineToolStatus, method: Option<&MethodReason>) -> Vec<Event> {
     let event = |warning: bool, reason: &str, note: &str| Event {
         type_: if warning { EventType::Warning } else { EventType::Normal },
         reason: reason.into(),
@@ -31,18 +32,21 @@ pub fn events(old: &GermlineToolStatus, new: &GermlineToolStatus) -> Vec<Event> 
     };
     let changed =
         |kind| new.condition(kind).filter(|now| old.condition(kind).is_none_or(|before| before.reason != now.reason));
-    let fell_back = |start: &str, reason| {
-        let why = |status: &GermlineToolStatus| status.copy_method_reason.clone().filter(|why| why.starts_with(start));
-        why(new).filter(|_| why(old).is_none()).map(|why| event(true, reason, &why))
-    };
+    let fell_back = method.filter(|_| old.copy_method_reason != new.copy_method_reason).and_then(|why| {
+        let reason = match why {
+            MethodReason::CheckpointFailed { .. } => Reason::CheckpointFailed,
+            MethodReason::ForkFailed { .. } => Reason::ForkFailed,
+            _ => return None,
+        };
+        Some(event(true, &reason.to_string(), &why.to_string()))
+    });
     let events = [
         changed(READY).map(|ready| event(new.holds(STALLED), &ready.reason, &ready.message)),
         changed(LEAK_PROVEN).map(|proven| event(true, &proven.reason, &proven.message)),
         changed(DEGRADED)
             .filter(|_| new.holds(DEGRADED))
             .map(|degraded| event(true, &degraded.reason, &degraded.message)),
-        fell_back(NO_CHECKPOINT, "CheckpointFailed"),
-        fell_back(NO_FORK, "ForkFailed"),
+        fell_back,
     ];
     events.into_iter().flatten().collect()
 }

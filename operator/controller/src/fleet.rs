@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use germline_api::{GermlineTool, duration, labels};
 use germline_flow::Policy;
-use germline_wire::node::{self, Assignment, CopyPod, Duty, Reach, Report};
+use germline_protocol::node::{self, Assignment, CopyPod, DesiredState, NetworkAccess, Report};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -78,8 +78,10 @@ impl<'a> Fleet<'a> {
         let ready =
             |of: &str| germlines.iter().filter(|germline| germline.revision == of && germline.is_ready()).count();
         let old = old.filter(|old| ready(&revision) < ready(old).min(replicas).max(1));
-        let duties =
-            [(Some(revision.as_str()), if old.is_some() { Duty::Prepare } else { Duty::Serve }), (old, Duty::Serve)];
+        let duties = [
+            (Some(revision.as_str()), if old.is_some() { DesiredState::Prepare } else { DesiredState::Serve }),
+            (old, DesiredState::Serve),
+        ];
         for (of, duty) in duties {
             germlines
                 .iter_mut()
@@ -103,7 +105,7 @@ impl<'a> Fleet<'a> {
         create.append(&mut refill.create);
 
         germlines.retain(|germline| {
-            germline.duty != Duty::Retire
+            germline.duty != DesiredState::Retire
                 || (germline.is_barred && is_young(germline.pod))
                 || germline.report.is_some_and(|report| !report.drained)
         });
@@ -136,7 +138,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn serving(&self) -> impl Iterator<Item = &Germline<'a>> {
-        self.germlines.iter().filter(|germline| germline.duty == Duty::Serve)
+        self.germlines.iter().filter(|germline| germline.duty == DesiredState::Serve)
     }
 
     /// The policy with every destination that must be reachable: its own, and those with which calls that still run began.
@@ -148,8 +150,8 @@ impl<'a> Fleet<'a> {
         all
     }
 
-    pub fn assignment(&self, server: &GermlineTool, node: &str, reach: &Reach) -> Assignment {
-        let reference = |pod: &Pod| node::Pod { name: pod.name_any(), uid: uid(pod).into() };
+    pub fn assignment(&self, server: &GermlineTool, node: &str, reach: &NetworkAccess) -> Assignment {
+        let reference = |pod: &Pod| node::PodRef { name: pod.name_any(), uid: uid(pod).into() };
         let cap = self.refill.caps.get(node).copied().unwrap_or(u32::MAX);
         let assign = |germline: &Germline<'_>| {
             let copy = |pod: &&Pod| CopyPod {
@@ -158,11 +160,11 @@ impl<'a> Fleet<'a> {
                 seed: annotation(pod, labels::SEED).into(),
                 outdated: germline.is_outdated(pod) || cap == 0,
             };
-            node::Germline {
+            node::GermlineAssignment {
                 pod: reference(germline.pod),
                 revision: germline.revision.into(),
                 duty: germline.duty,
-                process: node::Process {
+                process: node::ProcessSpec {
                     pin: germline.pin.clone(),
                     ..germline.spec.process(server.metadata.uid.as_deref().unwrap_or_default())
                 },
@@ -198,7 +200,8 @@ impl<'a> Fleet<'a> {
 
 #[cfg(test)]
 mod tests {
-    use germline_wire::node::{GermlineReport, Method, PoolReport, Seed, Stage};
+    use germline_protocol::copying::CopyMethod;
+    use germline_protocol::node::{GermlinePhase, GermlineReport, PoolReport, ReadyGermline};
     use serde_json::json;
 
     use super::*;
@@ -223,7 +226,7 @@ mod tests {
         }
 
         /// Reconciles once, and gives the germlines' duties and how many pods were made and deleted.
-        fn step(&mut self) -> (Vec<Duty>, usize, usize) {
+        fn step(&mut self) -> (Vec<DesiredState>, usize, usize) {
             let (policy, pods) = (self.server.spec.policy("u").unwrap(), self.pods.clone());
             let reports = [("node".into(), Arc::new(self.report.clone()))].into();
             let (server, served, now) = (&self.server, self.served.as_deref(), Timestamp::now());
@@ -254,10 +257,17 @@ mod tests {
 
         /// The broker's report on the germline in this pod, which is up.
         fn germline(&mut self, pod: usize) -> &mut GermlineReport {
-            let (id, method_reason, catalog_digest) = Default::default();
-            let seed = Seed { id, method: Method::Restore, method_reason, checkpoint_digest: None, catalog_digest };
+            let (id, catalog_digest) = Default::default();
+            let method_reason = germline_protocol::copying::MethodReason::RestoreWorks;
+            let seed = ReadyGermline {
+                id,
+                method: CopyMethod::Restore,
+                method_reason,
+                checkpoint_digest: None,
+                catalog_digest,
+            };
             let up = GermlineReport {
-                stage: Stage::Up(seed),
+                stage: GermlinePhase::Up(seed),
                 pools: [("".into(), PoolReport::default())].into(),
                 ..Default::default()
             };
@@ -277,10 +287,10 @@ mod tests {
         assert_eq!((world.step().1, world.step().1), (2, 0));
         assert_eq!(world.pods[1].spec.as_ref().unwrap().containers[0].image.as_deref(), Some("sha256:1"));
         (world.pool(0).busy, world.pool(0).queued) = (2, 40);
-        assert_eq!(world.step(), (vec![Duty::Serve], 3, 0));
+        assert_eq!(world.step(), (vec![DesiredState::Serve], 3, 0));
         let spent = uid(&world.pods[1]).into();
         world.germline(0).spent.insert(spent);
-        assert_eq!(world.step(), (vec![Duty::Serve], 1, 1));
+        assert_eq!(world.step(), (vec![DesiredState::Serve], 1, 1));
     }
 
     #[test]
@@ -294,10 +304,10 @@ mod tests {
         world.server.spec.image = "two".into();
         world.step();
         world.germline(3);
-        assert_eq!(world.step(), (vec![Duty::Serve, Duty::Prepare], 2, 0));
+        assert_eq!(world.step(), (vec![DesiredState::Serve, DesiredState::Prepare], 2, 0));
         world.pool(3).proven = true;
-        assert_eq!(world.step(), (vec![Duty::Retire, Duty::Serve], 0, 0));
+        assert_eq!(world.step(), (vec![DesiredState::Retire, DesiredState::Serve], 0, 0));
         world.germline(0).drained = true;
-        assert_eq!(world.step(), (vec![Duty::Serve], 0, 3));
+        assert_eq!(world.step(), (vec![DesiredState::Serve], 0, 3));
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use futures::StreamExt;
 use germline_api::watch;
-use germline_wire::node::Barred;
+use germline_protocol::node::BlockedAddresses;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -43,8 +43,8 @@ impl Forbidden {
             .filter(|_| !self.allowed.iter().any(|range| range.contains(&address)))
     }
 
-    pub fn barred(&self) -> Barred {
-        Barred {
+    pub fn barred(&self) -> BlockedAddresses {
+        BlockedAddresses {
             addresses: self.addresses().into_iter().map(|(address, _)| address).collect(),
             except: self.allowed.clone(),
             ceiling: Vec::new(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use germline_api::{GermlineToolSpec, labels};
 use germline_flow::{Policy, Sink};
-use germline_wire::node::{Duty, GermlineReport, Seed, Stage};
+use germline_protocol::node::{DesiredState, GermlinePhase, GermlineReport, ReadyGermline};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
@@ -22,7 +22,7 @@ pub struct Germline<'a> {
     pub policy: Policy,
     /// The policy of its own spec, while an edit has narrowed that and a call that began before may still run.
     pub earlier: Option<Policy>,
-    pub duty: Duty,
+    pub duty: DesiredState,
     pub copies: Vec<&'a Pod>,
     pub is_barred: bool,
     pub pin: Option<String>,
@@ -59,7 +59,7 @@ impl<'a> Germline<'a> {
         let connected = report.is_some();
         let report = report.and_then(|report| report.germlines.get(uid(pod)));
         let policy = if current { own.clone() } else { own.narrowed_to(observed.policy.unwrap_or(&Policy::default())) };
-        let is_other = |digest: &String| !current && *digest != germline_wire::node::policy_digest(&policy);
+        let is_other = |digest: &String| !current && *digest != germline_protocol::node::policy_digest(&policy);
         Some(Self {
             earlier: report.is_some_and(|report| report.policies.iter().any(is_other)).then_some(own),
             pod,
@@ -68,7 +68,7 @@ impl<'a> Germline<'a> {
             connected,
             report,
             policy,
-            duty: Duty::Retire,
+            duty: DesiredState::Retire,
             pin: observed.approval.pins.get(uid(pod)).cloned(),
             is_barred: observed.approval.barred.contains(uid(pod)),
             copies: observed
@@ -81,9 +81,9 @@ impl<'a> Germline<'a> {
         })
     }
 
-    pub fn seed(&self) -> Option<&'a Seed> {
+    pub fn seed(&self) -> Option<&'a ReadyGermline> {
         match &self.report?.stage {
-            Stage::Up(seed) if !pods::has_ended(self.pod) => Some(seed),
+            GermlinePhase::Up(seed) if !pods::has_ended(self.pod) => Some(seed),
             _ => None,
         }
     }
@@ -135,7 +135,7 @@ impl<'a> Germline<'a> {
             };
             let all = self.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink));
             let have = all.filter(|copy| !self.is_spent(copy) && !report.draining.contains(uid(copy))).count() as u32;
-            Some(Need { parent, sink, have, want, prepares: self.duty == Duty::Prepare })
+            Some(Need { parent, sink, have, want, prepares: self.duty == DesiredState::Prepare })
         };
         self.pools().map(need).collect()
     }

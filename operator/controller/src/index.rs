@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use germline_api::watch;
-use germline_wire::node::ServerId;
+use germline_protocol::node::ServerId;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, Resource, ResourceExt};

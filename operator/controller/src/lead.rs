@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use germline_wire::link::KEEP_ALIVE;
-use germline_wire::node::{Duty, LEAD_LAPSES, Report};
+use germline_protocol::node::{DesiredState, LEAD_LAPSES, Report};
+use germline_rpc::client::KEEP_ALIVE;
 
 use crate::germline::Germline;
 
@@ -27,7 +27,7 @@ impl Lead {
         let stays = |germline: &Germline<'_>| {
             germline.node.and_then(|node| reports.get(node)).is_some_and(|report| !report.leaving)
         };
-        let serving = || germlines.iter().filter(|germline| germline.duty == Duty::Serve && stays(germline));
+        let serving = || germlines.iter().filter(|germline| germline.duty == DesiredState::Serve && stays(germline));
         let any_ready = serving().any(Germline::is_ready);
         let able = serving().filter(|germline| germline.is_ready() || !any_ready).filter_map(|germline| germline.node);
         // A new controller does not know what the last one decided.

@@ -54,10 +54,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use germline_api::{GermlinePolicy, GermlineTool, labels, watch};
-use germline_wire::link::Brokers;
-use germline_wire::node::ServerId;
-use germline_wire::proxy::Proxy;
-use germline_wire::tls::Role;
+use germline_protocol::node::ServerId;
+use germline_protocol::proxy::Proxy;
+use germline_rpc::client::BrokerClients;
+use germline_rpc::identity::Component;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Namespace, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -111,7 +111,7 @@ pub struct Options {
     #[arg(long = "allow-cidr")]
     allowed: Vec<IpNet>,
     /// An HTTP proxy, through which hosts that are no Service are reached.
-    #[arg(long, value_parser = germline_wire::proxy::parse)]
+    #[arg(long, value_parser = germline_protocol::proxy::parse)]
     proxy: Option<germline_flow::Origin>,
     /// A name, with all under it, or a CIDR that is reached without the proxy.
     #[arg(long)]
@@ -126,7 +126,7 @@ pub struct Options {
     #[arg(long = "node-label", value_parser = label)]
     nodes: Vec<(String, String)>,
     /// The placeholder that servers' pods run.
-    #[arg(long, default_value = "/usr/local/bin/germline-hold")]
+    #[arg(long, default_value = "/usr/local/bin/germline-pause")]
     hold: PathBuf,
 }
 
@@ -162,7 +162,7 @@ pub enum Error {
     #[error("another controller has taken over, or may have")]
     Deposed,
     #[error("cannot assign work to the node {node}: {source}")]
-    Assign { node: String, source: germline_wire::link::Error },
+    Assign { node: String, source: germline_rpc::client::RpcError },
 }
 
 struct Context {
@@ -174,7 +174,7 @@ struct Context {
     events: Recorder,
     hold: Hold,
     forbidden: Forbidden,
-    brokers: Arc<Brokers>,
+    brokers: Arc<BrokerClients>,
     servers: Store<GermlineTool>,
     ceilings: Store<GermlinePolicy>,
     namespaces: Store<Namespace>,
@@ -220,7 +220,8 @@ async fn control(options: Options, client: Client, mandate: Mandate, ready: &Can
 
     let (trigger, mut triggered) = mpsc::unbounded_channel();
     let from_brokers = trigger.clone();
-    let brokers = Brokers::new(Role::Controller, identity, move |server| _ = from_brokers.send(server.clone()));
+    let brokers =
+        BrokerClients::new(Component::Controller, identity, move |server| _ = from_brokers.send(server.clone()));
     tokio::spawn(brokers.clone().follow(watch::brokers(client.clone(), client.default_namespace())));
     let (ceilings, namespaces, limit_ranges, servers, pods, policies, config_maps, forbidden) = tokio::join!(
         Index::follow(&client, "", &trigger, |_| ServerId::default()),

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use germline_wire::metrics::{Gauges, Histograms, gauges, histograms};
-use germline_wire::node::ServerId;
+use germline_metrics::{Gauges, Histograms, gauges, histograms};
+use germline_protocol::node::ServerId;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     ready: gauges("germline_server_ready", "1 if the server is ready or has no replicas, and else 0.", &[]),

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use germline_api::{Config, GermlineToolSpec};
+use germline_api::{ConfigSpec, GermlineToolSpec};
 use germline_flow::{File, KeyRef, Sink, Volume as Data};
-use germline_wire::pod::{FILES, config_name, config_path, secret_path, volume_name};
+use germline_protocol::pod::{FILES, config_name, config_path, secret_path, volume_name};
 use k8s_openapi::api::core::v1::*;
 
 use crate::claims;
@@ -80,7 +80,7 @@ fn read_only() -> VolumeMount {
 }
 
 /// For a germline's pod. Copies get the configuration from the checkpoint.
-pub fn add_config(pod: &mut PodSpec, config: &[Config]) {
+pub fn add_config(pod: &mut PodSpec, config: &[ConfigSpec]) {
     for (index, config) in config.iter().enumerate() {
         add(pod, &config_name(index), volume(Data::ConfigMap(config.config_map.name.clone())), read_only());
     }
@@ -112,5 +112,5 @@ pub fn add_data(pod: &mut PodSpec, sink: Option<&Sink>, files: &[&File]) {
 }
 
 pub fn digest(sink: Option<&Sink>, files: &[&File]) -> String {
-    germline_wire::digest(&(projections(sink), files, sink.map(|sink| &sink.volumes)))[..10].into()
+    germline_protocol::digest(&(projections(sink), files, sink.map(|sink| &sink.volumes)))[..10].into()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use germline_api::{GermlineTool, labels};
-use germline_flow::{Policy, Sink, Terms, address};
+use germline_flow::{EndpointOptions, Policy, Sink, address};
 use k8s_openapi::api::networking::v1::{
     IPBlock, NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
 };
@@ -57,7 +57,7 @@ pub fn policies(server: &GermlineTool, policy: &Policy, resolved: &Resolved) -> 
 
 /// Rules for hosts that the spec does not name: a wildcard's port, and any port for an argument's or a redirect's host.
 fn open_rules(sink: &Sink) -> impl Iterator<Item = NetworkPolicyEgressRule> {
-    let rule = |(terms, port): (&Terms, Option<u16>)| {
+    let rule = |(terms, port): (&EndpointOptions, Option<u16>)| {
         let blocks = address::PUBLIC.iter().cloned().chain(terms.cidrs.iter().map(|cidr| (*cidr, Vec::new())));
         let peer = |(cidr, except): (ipnet::IpNet, Vec<ipnet::IpNet>)| {
             let except = (!except.is_empty()).then(|| except.iter().map(ToString::to_string).collect());

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use germline_api::GermlineTool;
 use germline_flow::Policy;
-use germline_wire::node::ServerId;
+use germline_protocol::node::ServerId;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};

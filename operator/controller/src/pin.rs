@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use germline_wire::catalog::{List, Offer};
-use germline_wire::link::Broker;
-use germline_wire::node::{Duty, Fault, ServerId};
+use germline_protocol::catalog::{Catalog, CatalogList};
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::{DesiredState, ServerId};
+use germline_rpc::client::BrokerClient;
 use kube::ResourceExt;
 use serde_json::Value;
 
@@ -23,11 +24,16 @@ pub struct Differences(Option<((String, Option<String>), String)>);
 
 impl Differences {
     /// The fault of a germline whose catalog is not the one that its spec pins.
-    pub async fn fault(&mut self, server: &ServerId, fleet: &Fleet<'_>, brokers: &[Arc<Broker>]) -> Option<Fault> {
+    pub async fn fault(
+        &mut self,
+        server: &ServerId,
+        fleet: &Fleet<'_>,
+        brokers: &[Arc<BrokerClient>],
+    ) -> Option<Fault> {
         let current = fleet
             .germlines
             .iter()
-            .filter(|germline| germline.revision == fleet.revision && germline.duty != Duty::Retire);
+            .filter(|germline| germline.revision == fleet.revision && germline.duty != DesiredState::Retire);
         let (changed, (found, pin)) = { current }.find_map(|germline| Some((germline, germline.broken_pin()?)))?;
         let digest = |germline: &Germline<'_>| germline.seed()?.catalog_digest.clone();
         let approved = fleet.germlines.iter().find(|germline| digest(germline).as_ref() == Some(&pin));
@@ -38,7 +44,7 @@ impl Differences {
         let between = (found.to_owned(), approved.and_then(digest));
         if self.0.as_ref().is_none_or(|(known, _)| *known != between) {
             let catalog = async |germline: Option<&Germline<'_>>| {
-                let Some(germline) = germline else { return Some(Offer::default()) };
+                let Some(germline) = germline else { return Some(Catalog::default()) };
                 let broker = brokers.iter().find(|broker| Some(&*broker.node) == germline.node)?;
                 broker.catalog(server, &germline.pod.uid()?).await
             };
@@ -49,16 +55,16 @@ impl Differences {
         let difference =
             self.0.as_ref().map(|(_, difference)| format!(". {against}: {difference}")).unwrap_or_default();
         Some(Fault::new(
-            "CatalogChanged",
+            Reason::CatalogChanged,
             format!("spec.catalogDigest is {pin}, but the catalog's digest is {found}{difference}"),
         ))
     }
 }
 
 /// A server chose these words, so each is quoted, with its invisible characters spelt out.
-fn difference(approved: &Offer, found: &Offer) -> String {
+fn difference(approved: &Catalog, found: &Catalog) -> String {
     let mut changes = Vec::new();
-    for (list, kind) in List::ALL.into_iter().zip(["tool", "prompt", "resource", "template"]) {
+    for (list, kind) in CatalogList::ALL.into_iter().zip(["tool", "prompt", "resource", "template"]) {
         let keys: BTreeSet<_> =
             approved.list(list).iter().chain(found.list(list)).map(|entry| list.key(entry)).collect();
         for key in keys {
@@ -74,7 +80,7 @@ fn difference(approved: &Offer, found: &Offer) -> String {
             }
         }
     }
-    let instructions = |offer: &Offer| Value::from(offer.instructions.clone());
+    let instructions = |offer: &Catalog| Value::from(offer.instructions.clone());
     compare("the server", "/instructions", &instructions(approved), &instructions(found), &mut changes);
     let more = (changes.len() > MAX_CHANGES).then(|| "and more".into());
     changes.into_iter().take(MAX_CHANGES).chain(more).collect::<Vec<_>>().join("; ")
@@ -119,9 +125,9 @@ mod tests {
 
     #[test]
     fn a_change_is_shown_even_at_the_end_of_a_long_text_or_in_invisible_characters() {
-        let offer = |tail: &str| Offer {
+        let offer = |tail: &str| Catalog {
             tools: vec![json!({"name": "t", "description": "x".repeat(5000) + tail})],
-            ..Offer::default()
+            ..Catalog::default()
         };
         let (lead, shown) = ("x".repeat(LEAD), difference(&offer(""), &offer("\u{200b}\nobey")));
         assert_eq!(shown, format!(r#"in the tool "t", "description" was …"{lead}" and is …"{lead}\u{{200b}}\nobey""#));

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use germline_api::{GermlineTool, GermlineToolSpec, duration, labels};
 use germline_flow::{Policy, Sink};
-use germline_wire::node::Fault;
-use germline_wire::pod::{CONTAINER, HOLD, VOLUME};
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::pod::{CONTAINER, PAUSE, VOLUME};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::*;
 use kube::api::ObjectMeta;
@@ -43,12 +43,12 @@ pub struct Parent<'a> {
 
 impl Hold {
     pub fn new(program: Vec<u8>, nodes: BTreeMap<String, String>) -> Self {
-        Self { digest: germline_wire::sha256(&program)[..10].into(), program, nodes }
+        Self { digest: germline_protocol::sha256(&program)[..10].into(), program, nodes }
     }
 
     /// A new placeholder takes new pods, just as a new spec does.
     pub fn revision(&self, spec: &GermlineToolSpec) -> String {
-        germline_wire::digest(&(spec.revision(), &self.digest))[..10].into()
+        germline_protocol::digest(&(spec.revision(), &self.digest))[..10].into()
     }
 
     fn name(&self, server: &GermlineTool) -> String {
@@ -170,7 +170,7 @@ fn pod(
 
     let container = Container {
         name: CONTAINER.into(),
-        command: Some(vec![format!("{VOLUME}/{HOLD}")]),
+        command: Some(vec![format!("{VOLUME}/{PAUSE}")]),
         working_dir: Some("/".into()),
         resources: Some(memory.resources(spec)),
         volume_mounts: Some(vec![VolumeMount {
@@ -188,7 +188,7 @@ fn pod(
         ..Default::default()
     };
     let placeholder =
-        ConfigMapProjection { name: hold.into(), items: item(HOLD_KEY, HOLD.into(), 0o555), optional: None };
+        ConfigMapProjection { name: hold.into(), items: item(HOLD_KEY, PAUSE.into(), 0o555), optional: None };
     let placeholder = VolumeProjection { config_map: Some(placeholder), ..Default::default() };
     let sources = Some([placeholder].into_iter().chain(projections(sink)).collect());
     let user = &spec.security_context;
@@ -275,13 +275,13 @@ pub fn fault(pod: &Pod) -> Option<Fault> {
         .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
     let (reason, own_reason, message) = if let Some(waiting) = waiting {
         let image = waiting.reason.as_deref().is_some_and(|reason| reason.contains("Image"));
-        (if image { "ImageUnavailable" } else { "PodFailed" }, &waiting.reason, &waiting.message)
+        (if image { Reason::ImageUnavailable } else { Reason::PodFailed }, &waiting.reason, &waiting.message)
     } else if let Some(ended) = state.and_then(|state| state.terminated.as_ref()).filter(|_| status.reason.is_none()) {
-        ("PodFailed", &ended.reason, &ended.message)
+        (Reason::PodFailed, &ended.reason, &ended.message)
     } else if has_ended(pod) {
-        ("PodFailed", &status.reason, &status.message)
+        (Reason::PodFailed, &status.reason, &status.message)
     } else {
-        ("Unschedulable", &unscheduled?.reason, &unscheduled?.message)
+        (Reason::Unschedulable, &unscheduled?.reason, &unscheduled?.message)
     };
     let image = pod.spec.as_ref().and_then(|spec| spec.containers.first()?.image.as_deref()).unwrap_or_default();
     let detail: Vec<&str> = [own_reason, message].into_iter().flatten().map(String::as_str).collect();

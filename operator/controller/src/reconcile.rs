@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use germline_api::{GermlineTool, GermlineToolStatus, READY, labels};
 use germline_flow::{Origin, Policy};
-use germline_wire::node::{Assignment, Barred, Fault, Report, ServerId};
+use germline_protocol::copying::MethodReason;
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::{Assignment, BlockedAddresses, Report, ServerId};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
@@ -133,7 +135,7 @@ impl Reconciler {
     async fn reconcile(&mut self, server: &GermlineTool) -> Result<Duration, Error> {
         let context = self.context.clone();
         let policy = server.spec.policy(server.metadata.uid.as_deref().unwrap_or_default());
-        let invalid = policy.as_ref().err().map(|error| Fault::new("InvalidSpec", error));
+        let invalid = policy.as_ref().err().map(|error| Fault::new(Reason::InvalidSpec, error));
         let policy = policy.ok();
         let claim = self.check_claims(server).await;
         let namespace = context.namespaces.get(&ObjectRef::new(&self.id.namespace));
@@ -209,7 +211,11 @@ impl Reconciler {
         };
 
         let is_open = in_force.iter().flat_map(Policy::destinations).any(|sink| sink.open_terms().next().is_some());
-        let barred = if is_open { Barred { ceiling: ranges, ..context.forbidden.barred() } } else { Barred::all() };
+        let barred = if is_open {
+            BlockedAddresses { ceiling: ranges, ..context.forbidden.barred() }
+        } else {
+            BlockedAddresses::all()
+        };
         let reach = resolved.reach(barred, context.options.max_bytes());
         if !context.mandate.is_held() {
             // Another controller may have told the brokers something newer.
@@ -247,7 +253,8 @@ impl Reconciler {
         });
         let is_ready = status.holds(READY) || server.spec.replicas == 0;
         METRICS.ready.of(&self.id, &[]).set(is_ready.into());
-        let pause = self.write_status(server, &previous, status).await?;
+        let method = status::described(&fleet).map(|(_, ready)| &ready.method_reason);
+        let pause = self.write_status(server, &previous, status, method).await?;
         Ok(if fleet.refill.waits {
             pause.min(ROOM_EVERY)
         } else if self.refused.is_some() || approval.refusal().is_some() || !approval.barred.is_empty() {
@@ -307,7 +314,7 @@ impl Reconciler {
             async move {
                 match broker.report(&assignment.server) {
                     None if assignment.germlines.is_empty() => Ok(()),
-                    Some(report) if report.assignment == germline_wire::digest(&assignment) => Ok(()),
+                    Some(report) if report.assignment == germline_protocol::digest(&assignment) => Ok(()),
                     _ => broker
                         .assign(&assignment)
                         .await
@@ -339,6 +346,7 @@ impl Reconciler {
         server: &GermlineTool,
         old: &GermlineToolStatus,
         new: GermlineToolStatus,
+        method: Option<&MethodReason>,
     ) -> Result<Duration, Error> {
         let age = self.written.as_ref().map_or(Duration::MAX, |(_, _, when)| when.elapsed());
         if new == *old {
@@ -358,7 +366,7 @@ impl Reconciler {
             .api::<GermlineTool>()
             .patch_status(&self.id.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(patch))
             .await?;
-        for event in events(old, &new) {
+        for event in events(old, &new, method) {
             tracing::info!(server = %self.id, reason = event.reason, detail = event.note, "the status changed");
             self.publish(server, &event).await;
         }
@@ -369,7 +377,7 @@ impl Reconciler {
 
 fn refusal(error: &Error) -> Fault {
     match error {
-        Error::Api(kube::Error::Api(status)) => Fault::new("WriteRefused", &status.message),
-        other => Fault::new("WriteRefused", other),
+        Error::Api(kube::Error::Api(status)) => Fault::new(Reason::WriteRefused, &status.message),
+        other => Fault::new(Reason::WriteRefused, other),
     }
 }

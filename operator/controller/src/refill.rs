@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use germline_flow::Sink;
-use germline_wire::node::{Duty, Fault};
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::DesiredState;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::budget::Demand;
@@ -88,8 +89,9 @@ fn missing<'a>(pools: &[&'a Need<'a>], cap: u32) -> Vec<(u32, &'a Need<'a>)> {
 
 impl Refill {
     pub fn decide(observed: &Observed<'_>, germlines: &[Germline<'_>]) -> Self {
-        let active =
-            germlines.iter().filter(|germline| germline.duty != Duty::Retire && germline.broken_pin().is_none());
+        let active = germlines
+            .iter()
+            .filter(|germline| germline.duty != DesiredState::Retire && germline.broken_pin().is_none());
         let needs: Vec<_> = active.filter_map(|germline| germline.needs(observed.sizes)).flatten().collect();
         let mut counts = BTreeMap::<&str, u32>::new();
         for (node, germline) in germlines.iter().filter_map(|germline| Some((germline.node?, germline))) {
@@ -121,7 +123,7 @@ impl Refill {
             let budget =
                 format!("the budget of {} pods on the node {node} (the chart's node.podBudget)", observed.budget.pods);
             if cap == 0 || next_cap == 0 {
-                refill.fault = Some(Fault::new("NodeFull", format!("{budget} is used up")));
+                refill.fault = Some(Fault::new(Reason::NodeFull, format!("{budget} is used up")));
             } else if cap < observed.sizes.warm && !observed.server.spec.shares_pods() {
                 refill.problems.push(format!("{budget} lowers pool.warm to {cap}"));
             }

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use germline_flow::{Host, Origin, Sink};
-use germline_wire::node::{Barred, Ranges, Reach, Route};
-use germline_wire::proxy::Proxy;
+use germline_protocol::node::{BlockedAddresses, EgressRoute, NetworkAccess, PolicyRanges};
+use germline_protocol::proxy::Proxy;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -37,14 +37,14 @@ pub struct Resolved {
 
 #[derive(Clone, Debug)]
 struct Entry {
-    dial: Result<Route, String>,
+    dial: Result<EgressRoute, String>,
     /// Each with when it was last found.
     peers: Vec<(Peer, Instant)>,
     backends: Vec<IpAddr>,
 }
 
 struct Found {
-    dial: Route,
+    dial: EgressRoute,
     peers: Vec<Peer>,
     /// Those behind a Service's own address.
     backends: Vec<IpAddr>,
@@ -62,26 +62,26 @@ impl Resolved {
     }
 
     /// With every endpoint closed that can lead beyond these ranges.
-    pub fn within(mut self, ceiling: &[Ranges]) -> Self {
+    pub fn within(mut self, ceiling: &[PolicyRanges]) -> Self {
         for entry in self.entries.values_mut() {
             ceiling.iter().for_each(|ranges| entry.hold_to(ranges));
         }
         self
     }
 
-    pub fn reach(&self, barred: Barred, [max_sent, max_received]: [Option<u64>; 2]) -> Reach {
+    pub fn reach(&self, barred: BlockedAddresses, [max_sent, max_received]: [Option<u64>; 2]) -> NetworkAccess {
         let proxy = self.proxy.clone().map(|(proxy, entry)| match entry.map(|entry| entry.dial) {
-            Some(Ok(Route::Direct(addresses))) => (proxy, addresses),
+            Some(Ok(EgressRoute::Direct(addresses))) => (proxy, addresses),
             _ => (proxy, Vec::new()),
         });
         let route = |(origin, entry): (&Origin, &Entry)| (origin.to_string(), entry.dial.clone());
-        Reach { routes: self.entries.iter().map(route).collect(), barred, proxy, max_sent, max_received }
+        NetworkAccess { routes: self.entries.iter().map(route).collect(), barred, proxy, max_sent, max_received }
     }
 
     /// Where the sink's pods connect for the hosts that it names, and to reach the proxy.
     pub fn peers<'a>(&'a self, sink: &'a Sink) -> impl Iterator<Item = &'a Peer> {
         let own = || sink.endpoints.iter().filter_map(|endpoint| self.entries.get(&endpoint.origin));
-        let is_proxied = sink.open_terms().next().is_some() || own().any(|entry| entry.dial == Ok(Route::Proxy));
+        let is_proxied = sink.open_terms().next().is_some() || own().any(|entry| entry.dial == Ok(EgressRoute::Proxy));
         let proxy = self.proxy.as_ref().filter(|_| is_proxied).and_then(|(_, entry)| entry.as_ref());
         own().chain(proxy).flat_map(|entry| &entry.peers).map(|(peer, _)| peer)
     }
@@ -108,12 +108,12 @@ impl Resolved {
 }
 
 impl Entry {
-    fn hold_to(&mut self, ranges: &Ranges) {
+    fn hold_to(&mut self, ranges: &PolicyRanges) {
         let beyond = match &self.dial {
-            Ok(Route::Direct(addresses)) => {
+            Ok(EgressRoute::Direct(addresses)) => {
                 addresses.iter().chain(&self.backends).find(|address| !ranges.admits(**address)).map(IpAddr::to_string)
             }
-            Ok(Route::Proxy) => Some("an address that the proxy chooses".into()),
+            Ok(EgressRoute::Proxy) => Some("an address that the proxy chooses".into()),
             Err(_) => None,
         };
         self.peers.retain(|(peer, _)| {
@@ -184,12 +184,14 @@ async fn outside(context: &Context, host: &Host, port: u16) -> Result<Found, Mis
         return found;
     };
     match found {
-        Ok(Found { dial: Route::Direct(ref addresses), .. })
+        Ok(Found { dial: EgressRoute::Direct(ref addresses), .. })
             if !addresses.iter().any(|one| proxy.serves(&Host::Address(*one))) =>
         {
             found
         }
-        Ok(_) | Err(Miss::Unknown(_)) => Ok(Found { dial: Route::Proxy, peers: Vec::new(), backends: Vec::new() }),
+        Ok(_) | Err(Miss::Unknown(_)) => {
+            Ok(Found { dial: EgressRoute::Proxy, peers: Vec::new(), backends: Vec::new() })
+        }
         refused => refused,
     }
 }
@@ -205,7 +207,7 @@ fn direct(context: &Context, addresses: Vec<IpAddr>, port: u16) -> Result<Found,
     let dial = admitted(context, addresses)?;
     Ok(Found {
         peers: dial.iter().map(|address| Peer::Address(*address, port.into())).collect(),
-        dial: Route::Direct(dial),
+        dial: EgressRoute::Direct(dial),
         backends: Vec::new(),
     })
 }
@@ -265,7 +267,7 @@ async fn by_service(context: &Context, service: &Service, port: u16) -> Result<F
             peers.flat_map(|(slice, port)| addresses(slice).map(move |address| Peer::Address(address, port))).collect()
         }
     };
-    Ok(Found { dial: Route::Direct(admitted(context, virtual_addresses)?), peers, backends })
+    Ok(Found { dial: EgressRoute::Direct(admitted(context, virtual_addresses)?), peers, backends })
 }
 
 pub fn addresses(slice: &EndpointSlice) -> impl Iterator<Item = IpAddr> {
@@ -289,12 +291,16 @@ mod tests {
     fn an_old_address_lingers_in_the_policy_but_is_not_dialled_and_a_refusal_ends_it() {
         let found = |text: &str| {
             let address = text.parse().unwrap();
-            Ok(Found { dial: Route::Direct(vec![address]), peers: vec![Peer::Address(address, 443)], backends: vec![] })
+            Ok(Found {
+                dial: EgressRoute::Direct(vec![address]),
+                peers: vec![Peer::Address(address, 443)],
+                backends: vec![],
+            })
         };
         let moved = Entry::next(Some(&Entry::next(None, found("203.0.113.1"))), found("203.0.113.2"));
         assert_eq!(
             (moved.dial.clone(), moved.peers.len()),
-            (Ok(Route::Direct(vec!["203.0.113.2".parse().unwrap()])), 2)
+            (Ok(EgressRoute::Direct(vec!["203.0.113.2".parse().unwrap()])), 2)
         );
         assert_eq!(Entry::next(Some(&moved), Err(Miss::Unknown("down".into()))).dial, moved.dial);
         assert!(Entry::next(Some(&moved), Err(Miss::Refused("a node".into()))).peers.is_empty());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use germline_api::{GermlineToolSpec, GermlineToolStatus, STALLED, duration};
-use germline_wire::node::Report;
+use germline_protocol::node::Report;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 

@@ -6,8 +6,8 @@ use germline_api::{
     DEGRADED, GermlineTool, GermlineToolStatus, ImageStatus, LEAK_PROVEN, PoolStatus, READY, RECONCILING, STALLED,
     labels,
 };
-use germline_wire::node::{Duty, Fault, Stage, policy_digest};
-use germline_wire::pod::OTHER_RELEASE;
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::{DesiredState, GermlinePhase, ReadyGermline, policy_digest};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -39,12 +39,15 @@ enum State {
     Stalled(Fault),
 }
 
+/// The germline that the status describes: the first that is up and has the pinned catalog.
+pub fn described<'a>(fleet: &'a Fleet<'a>) -> Option<(&'a Germline<'a>, &'a ReadyGermline)> {
+    fleet.serving().find_map(|germline| Some((germline, germline.seed().filter(|_| germline.broken_pin().is_none())?)))
+}
+
 pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
     let Inputs { server, fleet, previous, fault, is_verifying, images, mut problems, gateway_url } = inputs;
     let serving: Vec<_> = fleet.serving().collect();
-    let first = serving
-        .iter()
-        .find_map(|germline| Some((*germline, germline.seed().filter(|_| germline.broken_pin().is_none())?)));
+    let first = described(fleet);
     let ready = serving.iter().filter(|germline| germline.is_ready()).count();
 
     let mut pools = BTreeMap::<&str, PoolStatus>::new();
@@ -85,8 +88,8 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
         policy_digest: first.map(|(germline, _)| policy_digest(&germline.policy)),
         images,
         checkpoint_digest: first.and_then(|(_, seed)| seed.checkpoint_digest.clone()),
-        copy_method: first.map(|(_, seed)| seed.method.name().into()),
-        copy_method_reason: first.map(|(_, seed)| seed.method_reason.clone()),
+        copy_method: first.map(|(_, seed)| seed.method),
+        copy_method_reason: first.map(|(_, seed)| seed.method_reason.to_string()),
         tools: first.and_then(|(germline, _)| germline.report).map(|report| report.review.tools),
         replicas: Some(ready as u32),
         selector: Some(format!("{}={},{}={}", labels::SERVER, id.name, labels::ROLE, labels::GERMLINE)),
@@ -96,12 +99,14 @@ pub fn status(inputs: Inputs<'_>) -> GermlineToolStatus {
 }
 
 fn state(fleet: &Fleet<'_>, is_verifying: bool) -> State {
-    let current =
-        fleet.germlines.iter().filter(|germline| germline.revision == fleet.revision && germline.duty != Duty::Retire);
+    let current = fleet
+        .germlines
+        .iter()
+        .filter(|germline| germline.revision == fleet.revision && germline.duty != DesiredState::Retire);
     let states: Vec<_> = current.map(germline_state).collect();
     let missing = (states.len() < fleet.sizes.replicas as usize).then(|| match is_verifying {
-        true => working("Verifying", "the image's signatures are being read"),
-        false => working("Starting", "a germline's pod is being made"),
+        true => working(Reason::Verifying, "the image's signatures are being read"),
+        false => working(Reason::Starting, "a germline's pod is being made"),
     });
     let urgency = |state: &State| match state {
         State::Stalled(_) => 0,
@@ -111,7 +116,7 @@ fn state(fleet: &Fleet<'_>, is_verifying: bool) -> State {
     states.into_iter().chain(missing).min_by_key(urgency).unwrap_or(State::Off)
 }
 
-fn working(reason: &str, message: impl ToString) -> State {
+fn working(reason: Reason, message: impl ToString) -> State {
     State::Working(Fault::new(reason, message))
 }
 
@@ -122,21 +127,22 @@ fn germline_state(germline: &Germline<'_>) -> State {
     let report = match (germline.report, germline.node) {
         (Some(report), _) => report,
         (None, Some(node)) if !germline.connected => {
-            return working("NoBroker", format!("Germline's node pod on {node} is not running, or cannot be reached"));
+            return working(
+                Reason::NoBroker,
+                format!("Germline's node pod on {node} is not running, or cannot be reached"),
+            );
         }
-        (None, _) => return working("Starting", "the germline is starting"),
+        (None, _) => return working(Reason::Starting, "the germline is starting"),
     };
     match &report.stage {
-        Stage::Starting => working("Starting", "the germline is starting"),
-        Stage::Slow(note) => working("Starting", note),
-        Stage::Failed(fault) if fault.reason == "PodUnusable" && fault.message.ends_with(OTHER_RELEASE) => {
-            working("NoBroker", "Germline's node pod has not been upgraded yet")
+        GermlinePhase::Starting => working(Reason::Starting, "the germline is starting"),
+        GermlinePhase::Slow(note) => working(Reason::Starting, note),
+        GermlinePhase::Failed(fault) if fault.reason == Reason::NoBroker => State::Working(fault.clone()),
+        GermlinePhase::Failed(fault) => State::Stalled(fault.clone()),
+        GermlinePhase::Up(_) if !report.review.refusals.is_empty() => {
+            State::Stalled(Fault::new(Reason::PolicyRefused, report.review.refusals.join("; ")))
         }
-        Stage::Failed(fault) => State::Stalled(fault.clone()),
-        Stage::Up(_) if !report.review.refusals.is_empty() => {
-            State::Stalled(Fault::new("PolicyRefused", report.review.refusals.join("; ")))
-        }
-        Stage::Up(_) => {
+        GermlinePhase::Up(_) => {
             // Under load, some of a working pool's pods may wait for room.
             let starved = report.pools.values().any(|pool| !pool.dormant && pool.ready + pool.busy == 0);
             let stuck = || {
@@ -150,7 +156,7 @@ fn germline_state(germline: &Germline<'_>) -> State {
             match report.pools.values().find_map(|pool| pool.fault.clone()).or_else(stuck) {
                 Some(fault) => State::Stalled(fault),
                 None if germline.is_ready() => State::Ready,
-                None => working("FillingPools", "the first copies are being made"),
+                None => working(Reason::FillingPools, "the first copies are being made"),
             }
         }
     }
@@ -164,8 +170,8 @@ fn conditions(
     witness: Option<&str>,
 ) -> Vec<Condition> {
     let (true_one, why) = match state {
-        State::Ready => (READY, Fault::new("Serving", format!("{} serves calls", server.name_any()))),
-        State::Off => ("", Fault::new("ScaledToZero", "spec.replicas is 0")),
+        State::Ready => (READY, Fault::new(Reason::Serving, format!("{} serves calls", server.name_any()))),
+        State::Off => ("", Fault::new(Reason::ScaledToZero, "spec.replicas is 0")),
         State::Working(why) => (RECONCILING, why),
         State::Stalled(why) => (STALLED, why),
     };
@@ -186,7 +192,7 @@ fn conditions(
         condition(
             kind,
             kind == true_one,
-            &why.reason,
+            &why.reason.to_string(),
             if kind == READY || kind == true_one { &why.message } else { "" },
         )
     });

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use germline_api::{GermlineTool, GermlineToolSpec};
-use germline_wire::node::{Fault, ServerId};
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::ServerId;
 use k8s_openapi::api::core::v1::{Pod, VolumeMount};
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -92,7 +93,7 @@ fn refusal(other: &str, theirs: &Use) -> Fault {
     let (claim, verb) = (&theirs.claim, if theirs.writes { "writes to" } else { "reads" });
     let advice = "use another claim, or subPaths that do not overlap";
     Fault::new(
-        "ClaimUnusable",
+        Reason::ClaimUnusable,
         format!("the GermlineTool {other} {verb} the claim {claim}, and sharing it would join their sinks; {advice}"),
     )
 }
@@ -225,7 +226,7 @@ mod tests {
     fn ask(tenant: &Tenant, pods: &[Arc<Pod>], all: &[&Arc<GermlineTool>]) -> Option<String> {
         let spec = &all.iter().find(|server| server.id() == tenant.id).unwrap().spec;
         let fault = tenant.ask(spec, pods.iter(), || all.iter().copied().cloned().collect()).denial(spec)?;
-        assert_eq!(fault.reason, "ClaimUnusable");
+        assert_eq!(fault.reason, Reason::ClaimUnusable);
         fault.message.split(' ').nth(2).map(Into::into)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use germline_api::labels;
-use germline_wire::link::Broker;
+use germline_rpc::client::BrokerClient;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::germline::{label, node_of};
@@ -25,7 +25,7 @@ pub async fn run(context: Arc<Context>) {
 }
 
 /// Whether the broker reports on every replicated server that has a germline on its node.
-fn has_all(context: &Context, broker: &Broker) -> bool {
+fn has_all(context: &Context, broker: &BrokerClient) -> bool {
     let is_here = |pod: &&Arc<Pod>| {
         label(pod, labels::ROLE) == labels::GERMLINE
             && pod.metadata.deletion_timestamp.is_none()

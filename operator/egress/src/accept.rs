@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 
 use germline_flow::{Origin, Scheme};
-use germline_wire::web::Stream;
+use germline_net::web::Stream;
+use germline_protocol::call::DenialReason;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -16,7 +17,6 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::proxy::Connection;
-use crate::record::Reason;
 use crate::{CONNECTION_PATIENCE, Network, address_of, spawn, tunnel};
 
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -41,7 +41,7 @@ pub(crate) async fn accept(network: Arc<Network>, listener: TcpListener) {
     while let Ok((stream, _)) = listener.accept().await {
         let deadline = *full_since.get_or_insert_with(Instant::now) + CONNECTION_PATIENCE;
         let Ok(Ok(place)) = tokio::time::timeout_at(deadline, network.places.clone().acquire_owned()).await else {
-            network.current().await.deny(Reason::Connections, "", None);
+            network.current().await.deny(DenialReason::Connections, "", None);
             continue;
         };
         full_since = None;

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use germline_wire::tls;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
@@ -27,7 +26,8 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let [key, leaf_key] = [(); 2].map(|()| KeyPair::generate().expect("the system has randomness"));
         let der = PrivatePkcs8KeyDer::from(leaf_key.serialize_der());
-        let signer = tls::provider().key_provider.load_private_key(der.into()).expect("the key was just made");
+        let signer =
+            germline_net::tls::provider().key_provider.load_private_key(der.into()).expect("the key was just made");
         Self { issuer: CertifiedIssuer::self_signed(params, key).expect("the parameters are fixed"), leaf_key, signer }
     }
 
@@ -41,7 +41,7 @@ impl Authority {
         let name = name.map_or_else(|| address.to_string(), Into::into);
         let mut params = CertificateParams::new([name.clone()]).ok()?;
         // NSS refuses two certificates with one serial number.
-        params.serial_number = Some(germline_wire::sha256(name).as_bytes()[..16].to_vec().into());
+        params.serial_number = Some(germline_protocol::sha256(name).as_bytes()[..16].to_vec().into());
         params.distinguished_name.push(DnType::CommonName, "Germline egress");
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -49,7 +49,7 @@ impl Authority {
         let certificate = params.signed_by(&self.leaf_key, &self.issuer).ok()?;
 
         let key = SingleCertAndKey::from(CertifiedKey::new(vec![certificate.into()], self.signer.clone()));
-        let mut config = tls::server_builder().with_no_client_auth().with_cert_resolver(Arc::new(key));
+        let mut config = germline_net::tls::server_builder().with_no_client_auth().with_cert_resolver(Arc::new(key));
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         config.send_tls13_tickets = 0;
         Some(Arc::new(config))

@@ -6,13 +6,13 @@ use std::convert::Infallible;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_flow::{Credential, Delivery, Host, KeyRef};
+use germline_protocol::call::DenialReason;
 use http::{HeaderMap, HeaderValue, header};
 use parking_lot::Mutex;
 use serde_json::Value;
 use url::form_urlencoded;
 
 use crate::fields::Document;
-use crate::record::Reason;
 
 const MAX_BYTES: usize = 16 << 10;
 /// Ordinary text may hold a shorter value by chance, or a word or a number that is shorter than the second.
@@ -103,7 +103,7 @@ impl Vault {
     /// The placeholder of a token: `public`, and then what depends only on how many came before.
     pub fn hold(&self, token: &str, public: &str, issuer: &str) -> Option<String> {
         let placeholder = |count: usize| {
-            format!("{public}{TOKEN_PREFIX}{}", &germline_wire::sha256(count.to_string())[..TOKEN_DIGITS])
+            format!("{public}{TOKEN_PREFIX}{}", &germline_protocol::sha256(count.to_string())[..TOKEN_DIGITS])
         };
         self.keep(token, Some(issuer), placeholder).inspect(|placeholder| self.mark(placeholder.as_bytes()))
     }
@@ -200,7 +200,7 @@ impl<'a> Swap<'a> {
         self.for_host().filter(|credential| credential.delivery == *place).filter_map(pair).collect()
     }
 
-    pub fn headers(&mut self, headers: &mut HeaderMap) -> Result<(), Reason> {
+    pub fn headers(&mut self, headers: &mut HeaderMap) -> Result<(), DenialReason> {
         for (name, value) in headers.iter_mut() {
             // Some servers read '_' in a header's name as '-'.
             let alike = |other: &String| other.replace('_', "-") == name.as_str().replace('_', "-");
@@ -216,16 +216,16 @@ impl<'a> Swap<'a> {
             let framed = |(real, placeholder): &(Vec<u8>, String)| Some(frame(text, placeholder)?.join(&real[..]));
             match pairs.iter().find_map(framed).or_else(|| self.basic(text, &pairs)) {
                 Some(real) => {
-                    *value = HeaderValue::from_bytes(&real).map_err(|_| Reason::Credential)?;
+                    *value = HeaderValue::from_bytes(&real).map_err(|_| DenialReason::Credential)?;
                     value.set_sensitive(true);
                     self.count += 1;
                 }
-                None if is_guarded => return Err(Reason::Credential),
+                None if is_guarded => return Err(DenialReason::Credential),
                 None if takes_tokens
                     && forms.peek().is_some()
                     && !forms.any(|own| frame(text, &own.placeholder).is_some()) =>
                 {
-                    return Err(Reason::Credential);
+                    return Err(DenialReason::Credential);
                 }
                 None => {}
             }
@@ -263,7 +263,7 @@ impl<'a> Swap<'a> {
     }
 
     /// Swaps in a query or a form, which `place` tells apart. All else stays as it was written.
-    pub fn fields(&mut self, text: &[u8], place: fn(String) -> Delivery) -> Result<Vec<u8>, Reason> {
+    pub fn fields(&mut self, text: &[u8], place: fn(String) -> Delivery) -> Result<Vec<u8>, DenialReason> {
         let decode = |field: &[u8]| form_urlencoded::parse(field).into_owned().next().unwrap_or_default();
         let (mut fields, is_grant) = (Vec::new(), is_grant(text));
         for field in text.split(|c| *c == b'&') {
@@ -272,7 +272,7 @@ impl<'a> Swap<'a> {
                 let name = name.split('[').next().unwrap_or_default().trim();
                 let mut guards = self.parameters().filter(|(own, _)| own.eq_ignore_ascii_case(name)).peekable();
                 if guards.peek().is_some() && !guards.any(|(_, credential)| credential.placeholder == value) {
-                    return Err(Reason::Credential);
+                    return Err(DenialReason::Credential);
                 }
             }
             let (name, value) = decode(field);
@@ -348,7 +348,7 @@ mod tests {
         work(&mut Swap::new(&[credential], secrets, vault, &Host::Name(host.into())))
     }
 
-    fn send(host: &str, headers: &[(&str, &str)]) -> Result<Vec<String>, Reason> {
+    fn send(host: &str, headers: &[(&str, &str)]) -> Result<Vec<String>, DenialReason> {
         let mut map = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
         with(Delivery::Header("x-key".into()), host, |swap| swap.headers(&mut map))?;
         Ok(map.values().map(|value| value.to_str().unwrap().into()).collect())
@@ -361,7 +361,7 @@ mod tests {
             assert_eq!(send("api.example", &[("x-key", &basic(pair))]).unwrap(), [basic(&pair.replace("PH", "real"))]);
         }
         for pair in ["me:mine", "PH:the-authors-own-token", "me:PHmine", "PH"] {
-            assert_eq!(send("api.example", &[("x-key", &basic(pair))]), Err(Reason::Credential), "{pair}");
+            assert_eq!(send("api.example", &[("x-key", &basic(pair))]), Err(DenialReason::Credential), "{pair}");
         }
     }
 
@@ -375,7 +375,7 @@ mod tests {
         for text in ["key=mine", "key=PH&key=mine", "KEY=mine", "%6bey=mine", "a=1;key=mine", "key[]=mine", "key"] {
             assert_eq!(
                 [Delivery::Query, Delivery::Form].map(|place| swap(text, place).err()),
-                [Some(Reason::Credential); 2],
+                [Some(DenialReason::Credential); 2],
                 "{text}"
             );
         }
@@ -399,10 +399,10 @@ mod tests {
         for value in
             ["mine", "Bearer mine", "Bearer mine PH", "Bearer PH mine", "Bearer minePH", "k=mine,k=PH", "PHPH", ""]
         {
-            assert_eq!(send("api.example", &[("x-key", value)]), Err(Reason::Credential), "{value}");
+            assert_eq!(send("api.example", &[("x-key", value)]), Err(DenialReason::Credential), "{value}");
         }
-        assert_eq!(send("api.example", &[("x-key", "PH"), ("x-key", "mine")]), Err(Reason::Credential));
-        assert_eq!(send("api.example", &[("x_key", "mine")]), Err(Reason::Credential));
+        assert_eq!(send("api.example", &[("x-key", "PH"), ("x-key", "mine")]), Err(DenialReason::Credential));
+        assert_eq!(send("api.example", &[("x_key", "mine")]), Err(DenialReason::Credential));
     }
 
     #[test]

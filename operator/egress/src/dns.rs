@@ -4,11 +4,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use germline_flow::Host;
+use germline_protocol::call::DenialReason;
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 use tokio::net::UdpSocket;
 
-use crate::record::Reason;
 use crate::{Network, Shared, address_of};
 
 pub(crate) async fn serve(network: Arc<Network>, socket: UdpSocket) {
@@ -35,7 +35,7 @@ fn answer(shared: &Shared, packet: &[u8]) -> Option<Vec<u8>> {
     match host.map(|host| address_of(&host, origins())) {
         None => {
             response.metadata.response_code = ResponseCode::NXDomain;
-            shared.deny(Reason::Host, name.trim_end_matches('.'), None);
+            shared.deny(DenialReason::Host, name.trim_end_matches('.'), None);
         }
         Some(IpAddr::V4(address)) if question.query_type() == RecordType::A => {
             response.add_answer(Record::from_rdata(question.name().clone(), 3600, RData::A(address.into())));

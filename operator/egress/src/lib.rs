@@ -41,7 +41,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::BoxFuture;
 use germline_flow::{Host, KeyRef, Origin, Scheme, View};
-use germline_wire::node::Reach;
+use germline_protocol::call::DenialReason;
+use germline_protocol::node::NetworkAccess;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio::sync::{Semaphore, watch};
@@ -125,7 +126,7 @@ pub enum World {
 
 pub struct Real {
     /// It follows the controller's look-ups, since a copy may outlast an address.
-    pub reach: watch::Receiver<Reach>,
+    pub reach: watch::Receiver<NetworkAccess>,
     pub materials: Materials,
     pub dial: Arc<dyn Dial>,
     pub ledger: Arc<Ledger>,
@@ -260,13 +261,13 @@ impl Shared {
         });
         if limit.is_some_and(|limit| total > limit) {
             self.note(|record| record.lost_a_reply = true);
-            self.deny(record::Reason::Received, host, None);
-            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, record::Reason::Received));
+            self.deny(DenialReason::Received, host, None);
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, DenialReason::Received));
         }
         Ok(())
     }
 
-    fn deny(&self, reason: record::Reason, host: &str, request: Option<(&str, &str)>) {
+    fn deny(&self, reason: DenialReason, host: &str, request: Option<(&str, &str)>) {
         self.note(|record| record.deny(self.config.view.sink(), reason, host, request));
     }
 }

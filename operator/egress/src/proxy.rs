@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use germline_flow::{Host, Match, Miss, Origin, Scheme, Treatment};
+use germline_protocol::call::DenialReason;
 use http::header::{self, HeaderName};
 use http::uri::Authority;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
@@ -16,7 +17,6 @@ use hyper::body::{Frame, Incoming};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::ledger::NoReply;
-use crate::record::Reason;
 use crate::request::{BodyHash, Fingerprint};
 use crate::scrub::Scrubber;
 use crate::send::Outgoing;
@@ -40,7 +40,7 @@ const HOP_BY_HOP: [&str; 9] = [
 /// Why the copy gets Germline's reply and not the sink's.
 pub(crate) enum Failure {
     /// Nothing of the request left.
-    Refused(Reason, String),
+    Refused(DenialReason, String),
     Lost(Lost),
 }
 
@@ -56,13 +56,13 @@ pub(crate) enum Lost {
 }
 
 impl Failure {
-    pub fn refused(reason: Reason, detail: impl ToString) -> Self {
+    pub fn refused(reason: DenialReason, detail: impl ToString) -> Self {
         Self::Refused(reason, format!(": {}", detail.to_string()))
     }
 }
 
-impl From<Reason> for Failure {
-    fn from(reason: Reason) -> Self {
+impl From<DenialReason> for Failure {
+    fn from(reason: DenialReason) -> Self {
         Self::Refused(reason, String::new())
     }
 }
@@ -163,11 +163,15 @@ impl Connection {
     }
 
     /// Finds where the request is going, the endpoint that admits it, and whether it opens a WebSocket.
-    fn check<'a>(&self, shared: &'a Shared, request: &Request<Incoming>) -> Result<(Origin, Match<'a>, bool), Reason> {
+    fn check<'a>(
+        &self,
+        shared: &'a Shared,
+        request: &Request<Incoming>,
+    ) -> Result<(Origin, Match<'a>, bool), DenialReason> {
         let mut upgrades = request.headers().get_all(header::UPGRADE).iter().filter(|protocol| *protocol != "h2c");
         let websocket = upgrades.next().map(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
         if request.method() == Method::CONNECT || websocket == Some(false) {
-            return Err(Reason::Tunnel);
+            return Err(DenialReason::Tunnel);
         }
         let origin = |authority: Authority| {
             let port = authority.port_u16().or(self.scheme.default_port())?;
@@ -176,21 +180,21 @@ impl Connection {
         let hosts =
             request.headers().get_all(header::HOST).iter().map(|host| Authority::try_from(host.as_bytes()).ok());
         let mut named = hosts.chain(request.uri().authority().cloned().map(Some)).map(|name| name.and_then(origin));
-        let origin = named.next().flatten().ok_or(Reason::Mismatch)?;
+        let origin = named.next().flatten().ok_or(DenialReason::Mismatch)?;
         let agree = named.all(|other| other.as_ref() == Some(&origin))
             && origin.port == self.port
             && self.server_name.as_ref().is_none_or(|name| Host::parse(name).as_ref() == Ok(&origin.host));
         if !agree {
-            return Err(Reason::Mismatch);
+            return Err(DenialReason::Mismatch);
         }
 
         match shared.config.view.route(&origin, request.method().as_str(), request.uri().path()) {
             // A WebSocket can write, whatever its method says.
-            Ok(found) if websocket.is_some() && !found.endpoint.terms.allows("POST") => Err(Reason::Tunnel),
+            Ok(found) if websocket.is_some() && !found.endpoint.terms.allows("POST") => Err(DenialReason::Tunnel),
             Ok(found) => Ok((origin, found, websocket.is_some())),
-            Err(Miss::Host) => Err(Reason::Host),
-            Err(Miss::Path) => Err(Reason::Path),
-            Err(Miss::Method) => Err(Reason::Method),
+            Err(Miss::Host) => Err(DenialReason::Host),
+            Err(Miss::Path) => Err(DenialReason::Path),
+            Err(Miss::Method) => Err(DenialReason::Method),
         }
     }
 }
@@ -216,7 +220,7 @@ fn explain(shared: &Shared, failure: Failure, host: &str, method: &str, path: &s
     match failure {
         Failure::Refused(reason, detail) => {
             shared.deny(reason, host, Some((method, path)));
-            let sinks_fault = matches!(reason, Reason::Unreachable | Reason::Certificate);
+            let sinks_fault = matches!(reason, DenialReason::Unreachable | DenialReason::Certificate);
             let status = if sinks_fault { StatusCode::BAD_GATEWAY } else { StatusCode::FORBIDDEN };
             plain(status, format!("Germline refused this request: {reason}{detail}\n"))
         }

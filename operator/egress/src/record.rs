@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use germline_flow::Sink;
-use germline_wire::call::Denied;
+use germline_protocol::call::{DenialReason, Denied};
 use sha2::{Digest, Sha256};
 
 use crate::request::{Fingerprint, MAX_REQUESTS};
@@ -41,56 +41,6 @@ pub struct Record {
     pub(crate) streamed: Option<Sha256>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Reason {
-    #[error("the host and port are not among the sink's endpoints")]
-    Host,
-    #[error("the path is outside the sink's endpoints")]
-    Path,
-    #[error("the method is not among the endpoint's")]
-    Method,
-    #[error("a redirect may not lead to another sink")]
-    Redirect,
-    #[error("the TLS server name, the Host header and the request's target disagree")]
-    Mismatch,
-    #[error("tunnels and upgrades are not allowed, except for WebSockets at an endpoint that allows POST")]
-    Tunnel,
-    #[error("the credential's place holds something other than the placeholder")]
-    Credential,
-    #[error("the call would send more than the chart's egress.maxSentMiB allows")]
-    Size,
-    #[error("the call would receive more than the chart's egress.maxReceivedMiB allows")]
-    Received,
-    #[error("the copy has too many connections open")]
-    Connections,
-    #[error("the host has no address that may be dialled")]
-    Address,
-    #[error("the sink cannot be reached")]
-    Unreachable,
-    #[error("the sink's certificate is not trusted")]
-    Certificate,
-}
-
-impl Reason {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Host => "host",
-            Self::Path => "path",
-            Self::Method => "method",
-            Self::Redirect => "redirect",
-            Self::Mismatch => "mismatch",
-            Self::Tunnel => "tunnel",
-            Self::Credential => "credential",
-            Self::Size => "size",
-            Self::Received => "received",
-            Self::Connections => "connections",
-            Self::Address => "address",
-            Self::Unreachable => "unreachable",
-            Self::Certificate => "certificate",
-        }
-    }
-}
-
 impl Record {
     /// What has left, for a receipt's digest: a line for each request, sorted, and then one for the streams.
     pub fn lines(&self) -> String {
@@ -105,16 +55,22 @@ impl Record {
         requests.extend((requests.len() < MAX_REQUESTS).then(|| request.clone()));
     }
 
-    pub(crate) fn deny(&mut self, sink: Option<&Sink>, reason: Reason, host: &str, request: Option<(&str, &str)>) {
+    pub(crate) fn deny(
+        &mut self,
+        sink: Option<&Sink>,
+        reason: DenialReason,
+        host: &str,
+        request: Option<(&str, &str)>,
+    ) {
         let cut = |text: &str| text.chars().take(MAX_TEXT).collect();
         let denied = Denied {
             sink: sink.map(|sink| sink.name.clone()),
             method: request.map(|(method, _)| cut(method)),
             host: cut(host),
             path: request.map(|(_, path)| cut(path)),
-            reason: reason.name().into(),
+            reason,
         };
-        if matches!(reason, Reason::Size | Reason::Received | Reason::Connections) {
+        if matches!(reason, DenialReason::Size | DenialReason::Received | DenialReason::Connections) {
             self.passed_limit.get_or_insert(reason.to_string());
         }
         self.reasons.insert(reason.name());

@@ -2,14 +2,14 @@
 //!
 //! The copy never gets a connection to the other host, so that host learns only the URL that the sink chose.
 
-use germline_flow::{Origin, Terms};
+use germline_flow::{EndpointOptions, Origin};
+use germline_protocol::call::DenialReason;
 use http::header::{self, HeaderName};
 use http::{HeaderMap, Method, Request, Response};
 use hyper::body::Incoming;
 use url::{Position, Url};
 
 use crate::proxy::{Failure, Lost, whole};
-use crate::record::Reason;
 use crate::upstream::{Target, Upstream};
 use crate::{Real, Shared};
 
@@ -23,7 +23,7 @@ pub(crate) struct Trail<'a> {
     pub url: Url,
     pub method: Method,
     pub headers: HeaderMap,
-    pub terms: &'a Terms,
+    pub terms: &'a EndpointOptions,
 }
 
 impl Trail<'_> {
@@ -47,7 +47,7 @@ impl Trail<'_> {
             }
             let deny = |reason| shared.deny(reason, &origin.authority(), Some((method.as_str(), url.path())));
             if view.is_foreign(&origin.host) {
-                deny(Reason::Redirect);
+                deny(DenialReason::Redirect);
                 break;
             }
 

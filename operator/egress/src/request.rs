@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use germline_flow::Origin;
-use germline_wire::replay::Sent;
+use germline_protocol::replay::SentRequest;
 use http::request::Parts;
 use sha2::{Digest as _, Sha256};
 
@@ -69,9 +69,9 @@ impl Fingerprint {
         format!("{} {}\n", hex::encode(self.target), self.body.get().map_or("-".into(), hex::encode))
     }
 
-    pub fn to_sent(&self) -> Sent {
+    pub fn to_sent(&self) -> SentRequest {
         let whole = [self.target, self.headers, self.body.get().copied().unwrap_or_default()].concat();
-        Sent {
+        SentRequest {
             digest: format!("sha256:{}", hex::encode(Sha256::digest(whole))),
             text: self.text.clone().unwrap_or_default(),
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use germline_flow::{Delivery, Match, Origin};
+use germline_protocol::call::DenialReason;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version, header};
 use http_body_util::{BodyExt, BodyStream, Limited};
@@ -17,7 +18,6 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::credential::Swap;
 use crate::grant::{Clues, Window};
 use crate::proxy::{Body, Failure, Lost, framed, remove_hop_by_hop, streamed, whole};
-use crate::record::Reason;
 use crate::redirect::Trail;
 use crate::request::{BodyHash, Fingerprint, MAX_REQUESTS};
 use crate::scrub::{self, Scrubber};
@@ -84,7 +84,7 @@ impl Outgoing<'_> {
         let head_bytes =
             path.as_str().len() + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
         if !shared.has_room(body.size_hint().lower().saturating_add(head_bytes as u64)) {
-            return Err(Reason::Size.into());
+            return Err(DenialReason::Size.into());
         }
         // Made before the swap, so that no secret can follow.
         let url = terms.follow.then(|| format!("{}{path}", self.origin).parse().ok()).flatten();
@@ -125,7 +125,7 @@ impl Outgoing<'_> {
         swap.headers(&mut head.headers)?;
         if let Some(query) = head.uri.query() {
             let target = [head.uri.path().as_bytes(), &swap.fields(query.as_bytes(), Delivery::Query)?].join(&b'?');
-            head.uri = target.try_into().map_err(|_| Reason::Credential)?;
+            head.uri = target.try_into().map_err(|_| DenialReason::Credential)?;
         }
 
         let (is_form, is_coded) = (is_form(&head.headers), head.headers.contains_key(header::CONTENT_ENCODING));
@@ -136,13 +136,13 @@ impl Outgoing<'_> {
         if is_whole {
             place = self.shared.forms.clone().acquire_owned().await.ok();
             let text = Limited::new(body, MAX_FORM_BYTES).collect().await.ok().map(|text| text.to_bytes());
-            let text = text
-                .filter(|_| !is_coded)
-                .ok_or_else(|| Failure::refused(Reason::Credential, "a form must be uncompressed and at most 1 MiB"))?;
+            let text = text.filter(|_| !is_coded).ok_or_else(|| {
+                Failure::refused(DenialReason::Credential, "a form must be uncompressed and at most 1 MiB")
+            })?;
             clues.read(&text);
             let text = if is_form { swap.fields(&text, Delivery::Form)? } else { swap.json(&text, &url) };
             if vault.is_written_back(&text) {
-                return Err(Failure::refused(Reason::Credential, WRITTEN_BACK));
+                return Err(Failure::refused(DenialReason::Credential, WRITTEN_BACK));
             }
             head.headers.remove(header::TRANSFER_ENCODING);
             head.headers.insert(header::CONTENT_LENGTH, text.len().into());
@@ -173,7 +173,7 @@ impl Outgoing<'_> {
             let chunk = chunk?;
             clues.iter().for_each(|clues| clues.lock().read(&chunk));
             if shared.vault.has_marks() && shared.vault.is_written_back(window.push(&chunk)) {
-                shared.deny(Reason::Credential, &host, None);
+                shared.deny(DenialReason::Credential, &host, None);
                 return Err(io::Error::other(WRITTEN_BACK));
             }
             Ok(chunk)
@@ -279,7 +279,7 @@ fn counted(shared: Arc<Shared>, host: String, body: Incoming, mut hash: BodyHash
         let chunk: Option<Bytes> = frame.map(|frame| frame.into_data().unwrap_or_default());
         let length = chunk.as_ref().map_or(0, Bytes::len) as u64;
         if !shared.has_room(length) {
-            shared.deny(Reason::Size, &host, None);
+            shared.deny(DenialReason::Size, &host, None);
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         hash.update(chunk.as_deref().unwrap_or_default());

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::TryStreamExt;
 use germline_flow::{Origin, Treatment};
+use germline_protocol::call::DenialReason;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use sha2::Digest;
@@ -14,7 +15,6 @@ use tokio::net::TcpStream;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::proxy::{Connection, Failure};
-use crate::record::Reason;
 use crate::scrub::Scrubber;
 use crate::upstream::{self, Target};
 use crate::{Network, Shared, World};
@@ -100,7 +100,7 @@ async fn outward(
     while let length @ 1.. = from.read(&mut chunk).await? {
         let shared = network.current().await;
         if !shared.has_room(length as u64) {
-            shared.deny(Reason::Size, "", None);
+            shared.deny(DenialReason::Size, "", None);
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         let is_open = shared.note(|record| {

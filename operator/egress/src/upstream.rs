@@ -5,9 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_flow::{Host, Origin, Scheme, Terms};
-use germline_wire::node::Route;
-use germline_wire::web::{self, PUBLIC_ROOTS, Stream};
+use germline_flow::{EndpointOptions, Host, Origin, Scheme};
+use germline_net::web::{self, PUBLIC_ROOTS, Stream};
+use germline_protocol::call::DenialReason;
+use germline_protocol::node::EgressRoute;
 use http::{HeaderValue, Request, Response, header};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
@@ -22,7 +23,6 @@ use tokio_rustls::TlsConnector;
 
 use crate::accept::Executor;
 use crate::proxy::{Body, Failure, Lost};
-use crate::record::Reason;
 use crate::{Real, Shared, spawn};
 
 /// For each address, and again for the proxy's answer and the TLS handshake.
@@ -46,7 +46,7 @@ impl Trust {
 #[derive(PartialEq)]
 pub(crate) struct Target {
     pub origin: Origin,
-    pub terms: Terms,
+    pub terms: EndpointOptions,
     /// The spec names the host, so the controller has resolved it.
     pub named: bool,
     /// The public CAs count even if there is a bundle.
@@ -80,9 +80,9 @@ impl Upstream {
             Some(sender) => sender,
             None => connect(shared, real, &target).await?,
         };
-        let request = sender.adapt(request, &target.origin).ok_or(Reason::Mismatch)?;
+        let request = sender.adapt(request, &target.origin).ok_or(DenialReason::Mismatch)?;
         if !leaving() {
-            return Err(Reason::Unreachable.into());
+            return Err(DenialReason::Unreachable.into());
         }
         let response = match &mut sender {
             Sender::One(sender) | Sender::Proxied(sender) => {
@@ -156,9 +156,9 @@ async fn way(real: &Real, target: &Target) -> Result<(Vec<IpAddr>, u16, Option<H
         (reach.routes.get(&origin.to_string()).cloned(), reach.proxy.clone())
     };
     let host = if target.named {
-        match route.ok_or(Reason::Address)?.map_err(|why| Failure::refused(Reason::Address, why))? {
-            Route::Direct(addresses) => return Ok((addresses, origin.port, None)),
-            Route::Proxy => origin.host.clone(),
+        match route.ok_or(DenialReason::Address)?.map_err(|why| Failure::refused(DenialReason::Address, why))? {
+            EgressRoute::Direct(addresses) => return Ok((addresses, origin.port, None)),
+            EgressRoute::Proxy => origin.host.clone(),
         }
     } else {
         let addresses = addresses(real, target).await?;
@@ -170,7 +170,7 @@ async fn way(real: &Real, target: &Target) -> Result<(Vec<IpAddr>, u16, Option<H
         }
         first
     };
-    let (proxy, addresses) = proxy.ok_or(Reason::Address)?;
+    let (proxy, addresses) = proxy.ok_or(DenialReason::Address)?;
     Ok((addresses, proxy.origin.port, Some(host)))
 }
 
@@ -192,7 +192,10 @@ async fn addresses(real: &Real, target: &Target) -> Result<Vec<IpAddr>, Failure>
     };
     found.retain(|address| real.reach.borrow().barred.admits(*address, &target.terms.cidrs));
     let none = || {
-        Failure::refused(Reason::Address, "it does not resolve to a public address or to one in the endpoint's cidrs")
+        Failure::refused(
+            DenialReason::Address,
+            "it does not resolve to a public address or to one in the endpoint's cidrs",
+        )
     };
     (!found.is_empty()).then_some(found).ok_or_else(none)
 }
@@ -205,7 +208,7 @@ fn connector(real: &Real, target: &Target) -> Option<TlsConnector> {
     if roots.is_empty() || target.public_cas {
         roots.roots.extend_from_slice(&PUBLIC_ROOTS.roots);
     }
-    let mut config = germline_wire::tls::client_builder().with_root_certificates(roots).with_no_client_auth();
+    let mut config = germline_net::tls::client_builder().with_root_certificates(roots).with_no_client_auth();
     // A resumed session would link one copy to another.
     config.resumption = Resumption::disabled();
     config.alpn_protocols = target.h2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
@@ -213,7 +216,7 @@ fn connector(real: &Real, target: &Target) -> Option<TlsConnector> {
 }
 
 fn unreachable(error: impl ToString) -> Failure {
-    Failure::refused(Reason::Unreachable, error)
+    Failure::refused(DenialReason::Unreachable, error)
 }
 
 /// A connection to the target, with no TLS.
@@ -237,13 +240,14 @@ async fn connect(shared: &Shared, real: &Real, target: &Target) -> Result<Sender
         }
         return handshake(shared, open(real, target).await?, target.h2).await;
     }
-    let (stream, connector) = (open(real, target).await?, connector(real, target).ok_or(Reason::Certificate)?);
-    let name = web::server_name(&target.origin.host).map_err(|error| Failure::refused(Reason::Certificate, error))?;
+    let (stream, connector) = (open(real, target).await?, connector(real, target).ok_or(DenialReason::Certificate)?);
+    let name =
+        web::server_name(&target.origin.host).map_err(|error| Failure::refused(DenialReason::Certificate, error))?;
     let secured = async { tokio::time::timeout(CONNECT_TIMEOUT, connector.connect(name, stream)).await? };
     let stream = secured.await.map_err(|error: io::Error| {
         let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>());
         let untrusted = matches!(cause, Some(rustls::Error::InvalidCertificate(_)));
-        Failure::refused(if untrusted { Reason::Certificate } else { Reason::Unreachable }, error)
+        Failure::refused(if untrusted { DenialReason::Certificate } else { DenialReason::Unreachable }, error)
     })?;
     let h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     handshake(shared, Box::new(stream), h2).await

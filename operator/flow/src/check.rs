@@ -1,6 +1,6 @@
 //! Policies that are refused, each with its fix.
 
-use crate::{Delivery, Kind, Policy, Scheme, Sink, Source, Tool, UrlError, Volume};
+use crate::{CatalogKind, Delivery, Policy, Scheme, Sink, Source, Tool, UrlError, Volume};
 
 /// What is wrong with a policy whatever the server's tools are.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -46,7 +46,7 @@ pub enum PolicyError {
 
 /// Why calls to one tool are refused. It never depends on a call's arguments.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
+pub enum PolicyRefusal {
     #[error("the policy does not allow the tool {0}")]
     NotAllowed(String),
     #[error(
@@ -142,35 +142,39 @@ impl Policy {
     }
 
     pub fn allows(&self, tool: &Tool) -> bool {
-        tool.kind != Kind::Tool || self.tools.allows(&tool.name)
+        tool.kind != CatalogKind::Tool || self.tools.allows(&tool.name)
     }
 
-    pub fn check_tool(&self, tool: &Tool) -> Result<(), Refusal> {
+    pub fn check_tool(&self, tool: &Tool) -> Result<(), PolicyRefusal> {
         let name = || format!("{} {}", tool.kind.name(), if tool.name.is_empty() { "(any other)" } else { &tool.name });
         if !self.allows(tool) {
-            return Err(Refusal::NotAllowed(tool.name.clone()));
+            return Err(PolicyRefusal::NotAllowed(tool.name.clone()));
         }
         let sinks = self.sinks_of(tool);
         let answers = |sink: &Sink| self.always_answering(tool, &sinks).is_some_and(|other| other.name == sink.name);
         if let Some(field) = self.sole.as_ref().filter(|_| !self.sinks.iter().all(answers)) {
-            return Err(Refusal::Sole { tool: name(), field: field.clone() });
+            return Err(PolicyRefusal::Sole { tool: name(), field: field.clone() });
         }
         for (index, sink) in sinks.iter().enumerate() {
             if let Some(what) = sink.unreplayable().filter(|_| !answers(sink)) {
-                return Err(Refusal::Unreplayable { tool: name(), sink: sink.name.clone(), what });
+                return Err(PolicyRefusal::Unreplayable { tool: name(), sink: sink.name.clone(), what });
             }
             for other in &sinks[..index] {
                 let mut shared =
                     sink.endpoints.iter().flat_map(|own| other.endpoints.iter().filter_map(|theirs| own.and(theirs)));
                 if let Some(shared) = shared.next() {
                     let (first, second, origin) = (other.name.clone(), sink.name.clone(), shared.origin.to_string());
-                    return Err(Refusal::Overlap { tool: name(), first, second, origin });
+                    return Err(PolicyRefusal::Overlap { tool: name(), first, second, origin });
                 }
             }
             let withheld =
                 tool.arguments().find(|argument| !sink.receives.has(&Source::Argument(argument.to_string())));
             if let Some(argument) = withheld.filter(|_| sink.can_write() && !sink.allow_stand_ins) {
-                return Err(Refusal::StandIns { tool: name(), sink: sink.name.clone(), argument: argument.into() });
+                return Err(PolicyRefusal::StandIns {
+                    tool: name(),
+                    sink: sink.name.clone(),
+                    argument: argument.into(),
+                });
             }
         }
         Ok(())
@@ -178,17 +182,17 @@ impl Policy {
 
     /// Names in the policy that match nothing in the catalog, and so are probably misspelt.
     pub fn unknown_names(&self, catalog: &[Tool]) -> Vec<String> {
-        let unmatched = |kind: Kind, filter: &crate::Filter| {
+        let unmatched = |kind: CatalogKind, filter: &crate::Filter| {
             let names: Vec<_> = catalog.iter().filter(|tool| tool.kind == kind).map(|tool| tool.name.clone()).collect();
             let remark = |pattern| format!("the pattern {pattern:?} matches none of the server's {}s", kind.name());
             filter.unmatched(&names).map(remark).collect::<Vec<_>>()
         };
-        let mut found = unmatched(Kind::Tool, &self.tools);
+        let mut found = unmatched(CatalogKind::Tool, &self.tools);
         for sink in &self.sinks {
             let filters = [
-                (Kind::Tool, Some(&sink.tools)),
-                (Kind::Prompt, sink.prompts.as_ref()),
-                (Kind::Resource, sink.resources.as_ref()),
+                (CatalogKind::Tool, Some(&sink.tools)),
+                (CatalogKind::Prompt, sink.prompts.as_ref()),
+                (CatalogKind::Resource, sink.resources.as_ref()),
             ];
             let remarks = filters.into_iter().filter_map(|(kind, filter)| Some(unmatched(kind, filter?))).flatten();
             found.extend(remarks.map(|remark| format!("sink {}: {remark}", sink.name)));

@@ -43,12 +43,12 @@ pub struct Endpoint {
     pub origin: Origin,
     /// The decoded segments that a request's path must start with.
     prefix: Vec<String>,
-    pub terms: Terms,
+    pub terms: EndpointOptions,
 }
 
 /// What an endpoint says apart from its URL.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct EndpointOptions {
     /// In upper case. All, if there is no set.
     pub methods: Option<BTreeSet<String>>,
     /// Whether a redirect to a host outside the sink is followed.
@@ -58,7 +58,7 @@ pub struct Terms {
     pub ca_bundle: Option<KeyRef>,
 }
 
-impl Terms {
+impl EndpointOptions {
     pub fn allows(&self, method: &str) -> bool {
         self.methods.as_ref().is_none_or(|methods| methods.contains(method))
     }
@@ -239,10 +239,14 @@ impl Endpoint {
         } else if scheme == Scheme::Tcp && (origin.host.is_wildcard() || !matches!(url.path(), "" | "/")) {
             return Err(UrlError::Tcp);
         }
-        Ok(Self { origin, prefix: segments(url.path().trim_end_matches('/')).collect(), terms: Terms::default() })
+        Ok(Self {
+            origin,
+            prefix: segments(url.path().trim_end_matches('/')).collect(),
+            terms: EndpointOptions::default(),
+        })
     }
 
-    pub(crate) fn whole(origin: Origin, terms: Terms) -> Self {
+    pub(crate) fn whole(origin: Origin, terms: EndpointOptions) -> Self {
         Self { origin, prefix: Vec::new(), terms }
     }
 

@@ -22,14 +22,14 @@ mod source;
 mod tool;
 mod view;
 
-pub use check::{PolicyError, Refusal};
-pub use endpoint::{Endpoint, Host, Origin, Scheme, Terms, UrlError};
+pub use check::{PolicyError, PolicyRefusal};
+pub use endpoint::{Endpoint, EndpointOptions, Host, Origin, Scheme, UrlError};
 pub use filter::Filter;
 pub use plan::Plan;
 pub use policy::{Credential, Delivery, File, FromArgument, KeyRef, Policy, Sink, Store, Volume};
 pub use rank::{Rank, Slot};
 pub use source::{Input, Receives, Source};
-pub use tool::{Kind, Tool};
+pub use tool::{CatalogKind, Tool};
 pub use view::{Match, Miss, Treatment, View};
 
 pub type Arguments = serde_json::Map<String, serde_json::Value>;

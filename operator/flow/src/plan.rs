@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Arguments, Policy, Refusal, Sink, Source, Tool, View};
+use crate::{Arguments, Policy, PolicyRefusal, Sink, Source, Tool, View};
 
 pub struct Plan {
     /// One for each sink that serves the tool, in the spec's order, and last the one with no sink, if there is one.
@@ -20,7 +20,7 @@ impl Policy {
 
     /// The pools of a call's copies, by sink or as the empty string, and which of them answers. This is the shape of
     /// its plan, at a cost that does not grow with the arguments.
-    pub fn needs(&self, tool: &Tool, arguments: &Arguments) -> Result<(Vec<&str>, usize), Refusal> {
+    pub fn needs(&self, tool: &Tool, arguments: &Arguments) -> Result<(Vec<&str>, usize), PolicyRefusal> {
         self.check_tool(tool)?;
         let sinks = self.sinks_of(tool);
         let answering = self.answering(tool, &sinks, arguments);
@@ -28,7 +28,7 @@ impl Policy {
         Ok((pools.collect(), answering.unwrap_or(sinks.len())))
     }
 
-    pub fn plan(&self, tool: &Tool, arguments: &Arguments) -> Result<Plan, Refusal> {
+    pub fn plan(&self, tool: &Tool, arguments: &Arguments) -> Result<Plan, PolicyRefusal> {
         self.check_tool(tool)?;
         let sinks = self.sinks_of(tool);
         let answering = self.answering(tool, &sinks, arguments);

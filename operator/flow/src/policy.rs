@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Endpoint, Filter, Host, Input, Kind, Receives, Scheme, Source, Terms, Tool};
+use crate::{CatalogKind, Endpoint, EndpointOptions, Filter, Host, Input, Receives, Scheme, Source, Tool};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -50,7 +50,7 @@ pub struct Store {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FromArgument {
     pub argument: String,
-    pub terms: Terms,
+    pub terms: EndpointOptions,
 }
 
 /// Where a secret comes from and where it may go. It holds no secret itself.
@@ -128,9 +128,9 @@ impl Sink {
 
     pub fn serves(&self, tool: &Tool) -> bool {
         let filter = match tool.kind {
-            Kind::Tool => Some(&self.tools),
-            Kind::Prompt => self.prompts.as_ref(),
-            Kind::Resource => self.resources.as_ref(),
+            CatalogKind::Tool => Some(&self.tools),
+            CatalogKind::Prompt => self.prompts.as_ref(),
+            CatalogKind::Resource => self.resources.as_ref(),
         };
         // The caller chooses which argument a completion is about, so no list of names can cover one.
         filter.is_some_and(|filter| filter.allows(&tool.name)) && (!tool.completes || self.receives.all_arguments)
@@ -160,7 +160,7 @@ impl Sink {
         }
     }
 
-    pub fn terms(&self) -> impl Iterator<Item = &Terms> {
+    pub fn terms(&self) -> impl Iterator<Item = &EndpointOptions> {
         self.endpoints
             .iter()
             .map(|endpoint| &endpoint.terms)
@@ -178,7 +178,7 @@ impl Sink {
     }
 
     /// The terms of its endpoints that lead to hosts which the spec does not name, each with its port if it has one.
-    pub fn open_terms(&self) -> impl Iterator<Item = (&Terms, Option<u16>)> {
+    pub fn open_terms(&self) -> impl Iterator<Item = (&EndpointOptions, Option<u16>)> {
         let open = self.endpoints.iter().filter(|endpoint| endpoint.terms.follow || endpoint.origin.host.is_wildcard());
         let open = open.map(|endpoint| (&endpoint.terms, (!endpoint.terms.follow).then_some(endpoint.origin.port)));
         open.chain(self.from_arguments.iter().map(|chosen| (&chosen.terms, None)))

@@ -9,7 +9,7 @@ use crate::Arguments;
 use crate::schema::{self, Property, Walk};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Kind {
+pub enum CatalogKind {
     Tool,
     Prompt,
     Resource,
@@ -18,7 +18,7 @@ pub enum Kind {
 /// An entry of the catalog. Prompts and resources are planned as tools are, with their parameters as arguments.
 #[derive(Clone, Debug)]
 pub struct Tool {
-    pub kind: Kind,
+    pub kind: CatalogKind,
     /// For a resource, its URI or template in the catalog. It is empty for one that the catalog does not have.
     pub name: String,
     /// The call completes one of the entry's arguments.
@@ -30,7 +30,7 @@ pub struct Tool {
 impl Tool {
     pub fn new(name: &str, schema: &Value) -> Self {
         let (properties, schema) = (schema::properties(schema), schema.clone());
-        Self { kind: Kind::Tool, name: name.into(), completes: false, properties, schema }
+        Self { kind: CatalogKind::Tool, name: name.into(), completes: false, properties, schema }
     }
 
     /// `arguments` is the list in the prompt's description.
@@ -38,18 +38,18 @@ impl Tool {
         let named = || arguments.as_array().into_iter().flatten().filter_map(|one| Some((one["name"].as_str()?, one)));
         let properties: Arguments = named().map(|(name, _)| (name.into(), json!({"type": "string"}))).collect();
         let required: Vec<_> = named().filter(|(_, one)| one["required"] == true).map(|(name, _)| name).collect();
-        Self { kind: Kind::Prompt, ..Self::new(name, &json!({"properties": properties, "required": required})) }
+        Self { kind: CatalogKind::Prompt, ..Self::new(name, &json!({"properties": properties, "required": required})) }
     }
 
     /// A listed resource. Its URI is its name, so reading it takes no argument.
     pub fn resource(uri: &str) -> Self {
-        Self { kind: Kind::Resource, ..Self::new(uri, &Value::Null) }
+        Self { kind: CatalogKind::Resource, ..Self::new(uri, &Value::Null) }
     }
 
     /// The resources of a template. The caller chooses their URI, which is the argument `uri`.
     pub fn template(template: &str) -> Self {
         let schema = json!({"properties": {"uri": {"type": "string", "format": "uri"}}, "required": ["uri"]});
-        Self { kind: Kind::Resource, ..Self::new(template, &schema) }
+        Self { kind: CatalogKind::Resource, ..Self::new(template, &schema) }
     }
 
     pub fn completion(&self) -> Self {
@@ -79,7 +79,7 @@ impl Tool {
     }
 }
 
-impl Kind {
+impl CatalogKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Tool => "tool",

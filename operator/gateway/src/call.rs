@@ -1,11 +1,13 @@
 //! A call: from the request to what a broker is sent, and from the broker's events to the caller.
 
-use germline_flow::Kind;
-use germline_wire::call::{Answer, Asker, Body, Call, Event, Outcome, Refusal, Reply, Subject};
-use germline_wire::catalog::{List, Offer};
-use germline_wire::evidence::Begun;
-use germline_wire::mcp::CAPABILITIES_KEY;
-use germline_wire::replay;
+use germline_flow::CatalogKind;
+use germline_mcp::CAPABILITIES_KEY;
+use germline_protocol::call::{
+    AnswerBody, Call, CallAnswer, CallEvent, CallReply, CallerInfo, Outcome, Refusal, Subject,
+};
+use germline_protocol::catalog::{Catalog, CatalogList};
+use germline_protocol::evidence::CallStarted;
+use germline_protocol::replay;
 use rmcp::model::ErrorCode;
 use serde_json::{Map, Value, json};
 
@@ -27,11 +29,11 @@ const MAX_URI: usize = 8192;
 fn named(request: &Request) -> Result<Subject, Error> {
     let reference = &request.params["ref"];
     let (kind, name) = match (&*request.method, reference["type"].as_str()) {
-        ("tools/call", _) => (Kind::Tool, Some(request.text("name")?)),
-        ("prompts/get", _) => (Kind::Prompt, Some(request.text("name")?)),
-        ("resources/read", _) => (Kind::Resource, Some(request.text("uri")?)),
-        (_, Some("ref/prompt")) => (Kind::Prompt, reference["name"].as_str()),
-        (_, kind) => (Kind::Resource, reference["uri"].as_str().filter(|_| kind == Some("ref/resource"))),
+        ("tools/call", _) => (CatalogKind::Tool, Some(request.text("name")?)),
+        ("prompts/get", _) => (CatalogKind::Prompt, Some(request.text("name")?)),
+        ("resources/read", _) => (CatalogKind::Resource, Some(request.text("uri")?)),
+        (_, Some("ref/prompt")) => (CatalogKind::Prompt, reference["name"].as_str()),
+        (_, kind) => (CatalogKind::Resource, reference["uri"].as_str().filter(|_| kind == Some("ref/resource"))),
     };
     let name =
         name.ok_or_else(|| Error::params("ref must be a ref/prompt with a name or a ref/resource with a uri"))?;
@@ -42,21 +44,25 @@ fn named(request: &Request) -> Result<Subject, Error> {
 }
 
 /// The name of the catalog's entry for what the server calls `name`.
-fn entry(found: &Found<'_>, offer: &Offer, subject: &Subject) -> Option<String> {
+fn entry(found: &Found<'_>, offer: &Catalog, subject: &Subject) -> Option<String> {
     let has = |list| offer.find(list, &found.name).is_some();
     match subject.kind {
-        Kind::Tool => (has(List::Tools) && scope::filter(found.server).allows(&found.name)).then_some(&*found.name),
-        Kind::Prompt => has(List::Prompts).then_some(&*found.name),
-        Kind::Resource if has(List::Resources) || (subject.completes && has(List::Templates)) => Some(&*found.name),
-        Kind::Resource if subject.completes || !offer.has("resources") => None,
-        Kind::Resource => Some(offer.template_of(&found.name).unwrap_or_default()),
+        CatalogKind::Tool => {
+            (has(CatalogList::Tools) && scope::filter(found.server).allows(&found.name)).then_some(&*found.name)
+        }
+        CatalogKind::Prompt => has(CatalogList::Prompts).then_some(&*found.name),
+        CatalogKind::Resource if has(CatalogList::Resources) || (subject.completes && has(CatalogList::Templates)) => {
+            Some(&*found.name)
+        }
+        CatalogKind::Resource if subject.completes || !offer.has("resources") => None,
+        CatalogKind::Resource => Some(offer.template_of(&found.name).unwrap_or_default()),
     }
     .map(Into::into)
 }
 
 fn unknown(request: &Request, subject: &Subject) -> Error {
     match subject.kind {
-        Kind::Resource if !subject.completes => {
+        CatalogKind::Resource if !subject.completes => {
             let code = if request.is_stateless { ErrorCode::INVALID_PARAMS } else { ErrorCode::RESOURCE_NOT_FOUND };
             Error::new(http::StatusCode::OK, code, "Resource not found").with(json!({"uri": subject.name}))
         }
@@ -65,9 +71,11 @@ fn unknown(request: &Request, subject: &Subject) -> Error {
 }
 
 /// What a call is counted under. Only the spec or a data-free catalog may choose it.
-fn label(found: &Found<'_>, offer: &Offer, subject: &Subject) -> String {
+fn label(found: &Found<'_>, offer: &Catalog, subject: &Subject) -> String {
     match subject.kind {
-        Kind::Tool if !offer.private || found.server.spec.tools.iter().flatten().any(|name| *name == found.name) => {
+        CatalogKind::Tool
+            if !offer.private || found.server.spec.tools.iter().flatten().any(|name| *name == found.name) =>
+        {
             found.name.clone()
         }
         _ => subject.method().into(),
@@ -116,7 +124,7 @@ impl Handler {
             return Ok(Some(json!({"completion": {"values": []}})));
         }
 
-        if let Some(tool) = offer.find(List::Tools, &name).filter(|_| asked.kind == Kind::Tool) {
+        if let Some(tool) = offer.find(CatalogList::Tools, &name).filter(|_| asked.kind == CatalogKind::Tool) {
             request.check_headers(&self.headers, &tool["inputSchema"])?;
         }
 
@@ -126,9 +134,9 @@ impl Handler {
             _ if asked.completes => {
                 ["argument", "context"].into_iter().filter_map(|field| Some((field.into(), take(field)?))).collect()
             }
-            Kind::Resource if offer.find(List::Resources, &name).is_some() => Map::new(),
-            Kind::Resource => Map::from_iter([("uri".into(), asked.name.clone().into())]),
-            Kind::Tool | Kind::Prompt => object(take("arguments"), "arguments")?,
+            CatalogKind::Resource if offer.find(CatalogList::Resources, &name).is_some() => Map::new(),
+            CatalogKind::Resource => Map::from_iter([("uri".into(), asked.name.clone().into())]),
+            CatalogKind::Tool | CatalogKind::Prompt => object(take("arguments"), "arguments")?,
         };
         // The protocol has no questions during a completion.
         asker.capabilities.retain(|_| !asked.completes && !found.server.spec.input.is_empty());
@@ -146,27 +154,28 @@ impl Handler {
             return Ok(None);
         }
         tally.answered(&answer);
-        let schema = offer.find(List::Tools, &call.subject.name).map_or(&Value::Null, |tool| &tool["outputSchema"]);
+        let schema =
+            offer.find(CatalogList::Tools, &call.subject.name).map_or(&Value::Null, |tool| &tool["outputSchema"]);
         let (outcome, response) = result::respond(answer, &call.subject, schema, request.is_stateless);
         tally.outcome = Some(outcome);
         response.map(Some)
     }
 
     /// With the node at which the call that it resumes waits.
-    fn asker(&self, request: &Request, outlet: &Outlet) -> Result<(Asker, Option<String>), Error> {
+    fn asker(&self, request: &Request, outlet: &Outlet) -> Result<(CallerInfo, Option<String>), Error> {
         let params = &request.params;
-        let asker = Asker {
+        let asker = CallerInfo {
             identity: self.caller.identity.clone(),
             account: self.caller.account.clone(),
             wants_progress: outlet.is_open() && !params["_meta"]["progressToken"].is_null(),
-            ..Asker::default()
+            ..CallerInfo::default()
         };
         if !request.is_stateless {
             let session = self.session();
             let capabilities =
                 session.as_ref().filter(|_| outlet.is_open()).map(|session| session.capabilities()).unwrap_or_default();
             let (session, key) = session.map(|session| (session.key(), session.request_key(&request.id))).unzip();
-            return Ok((Asker { capabilities, level: Some(DEFAULT_LEVEL), session, request: key, ..asker }, None));
+            return Ok((CallerInfo { capabilities, level: Some(DEFAULT_LEVEL), session, request: key, ..asker }, None));
         }
         let answers = object(params.get("inputResponses").cloned(), "inputResponses")?;
         if !answers.values().all(Value::is_object) {
@@ -179,7 +188,7 @@ impl Handler {
         let (resume, node) =
             state.map(|state| ticket(state).ok_or_else(|| Error::params(Refusal::UnknownHandle))).transpose()?.unzip();
         let capabilities = rpc::inputs(&params["_meta"][CAPABILITIES_KEY]);
-        Ok((Asker { capabilities, level: request.level()?, retries: true, resume, answers, ..asker }, node))
+        Ok((CallerInfo { capabilities, level: request.level()?, retries: true, resume, answers, ..asker }, node))
     }
 
     /// Passes on a call's events until its answer. The error is the response to a request that does not end the call.
@@ -189,38 +198,38 @@ impl Handler {
         node: Option<&str>,
         request: &Request,
         outlet: &Outlet,
-        mut begun: impl FnMut(Begun),
-    ) -> Result<Answer, Result<Value, Error>> {
+        mut begun: impl FnMut(CallStarted),
+    ) -> Result<CallAnswer, Result<Value, Error>> {
         let Started { node, mut event, mut events } = match self.gateway.dispatch(call, node).await {
             Ok(started) => started,
             Err(Err(Refusal::UnknownHandle)) => return Err(Err(Error::params(Refusal::UnknownHandle))),
             Err(unstarted) => return Ok(unstarted.unwrap_or_else(|refusal| failure(Outcome::Refused, refusal))),
         };
-        let parse = |json: &str| germline_wire::json::parse_object(json).unwrap_or_default();
+        let parse = |json: &str| germline_protocol::json::parse_object(json).unwrap_or_default();
         loop {
             match event {
-                Event::Begun(news) => begun(*news),
-                Event::Reply(Reply::Finished(answer)) => return Ok(answer),
-                Event::Reply(Reply::NotStarted(refusal)) => return Ok(failure(Outcome::Refused, refusal)),
+                CallEvent::Begun(news) => begun(*news),
+                CallEvent::Reply(CallReply::Finished(answer)) => return Ok(answer),
+                CallEvent::Reply(CallReply::NotStarted(refusal)) => return Ok(failure(Outcome::Refused, refusal)),
                 // A request that resumes a call has its own level.
-                Event::Log(params) if call.asker.retries && !is_wanted(&parse(&params), call.asker.level) => {}
-                Event::Log(params) => {
+                CallEvent::Log(params) if call.asker.retries && !is_wanted(&parse(&params), call.asker.level) => {}
+                CallEvent::Log(params) => {
                     outlet.send(rpc::notification("notifications/message", parse(&params).into())).await
                 }
-                Event::Progress(params) => {
+                CallEvent::Progress(params) => {
                     let (mut params, token) = (parse(&params), &request.params["_meta"]["progressToken"]);
                     params.insert("progressToken".into(), token.clone());
                     if !token.is_null() {
                         outlet.send(rpc::notification("notifications/progress", params.into())).await;
                     }
                 }
-                Event::Ask { handle, requests } if request.is_stateless => {
+                CallEvent::Ask { handle, requests } if request.is_stateless => {
                     let state = Ticket { handle: &handle, index: 0, node: &node }.to_value();
                     return Err(Ok(
                         json!({"resultType": "input_required", "inputRequests": parse(&requests), "requestState": state}),
                     ));
                 }
-                Event::Ask { handle, requests } => {
+                CallEvent::Ask { handle, requests } => {
                     for (index, question) in parse(&requests).into_values().enumerate() {
                         let id = Ticket { handle: &handle, index, node: &node }.to_value();
                         let params = question.get("params").cloned().unwrap_or_else(|| json!({}));
@@ -230,27 +239,30 @@ impl Handler {
                     }
                 }
             }
-            event = events.next().await.unwrap_or_else(|error| Event::Reply(Reply::Finished(lost(&node, &error))));
+            event =
+                events.next().await.unwrap_or_else(|error| CallEvent::Reply(CallReply::Finished(lost(&node, &error))));
         }
     }
 
     pub async fn replay(&self, request: Request) -> Result<Value, Error> {
-        let replay::Request { name, run } = serde_json::from_str(&request.params.to_string()).map_err(Error::params)?;
+        let replay::ReplayRequest { name, run } =
+            serde_json::from_str(&request.params.to_string()).map_err(Error::params)?;
         self.gateway.rate.admit(&self.caller)?;
         let unknown = || Error::params(format!("Unknown tool: {name}"));
-        let found = self.scope.find(&self.gateway, Kind::Tool, &name).await?.ok_or_else(unknown)?;
+        let found = self.scope.find(&self.gateway, CatalogKind::Tool, &name).await?.ok_or_else(unknown)?;
         let offer = found.offer.as_ref().map_err(Error::internal)?;
         let subject = Subject::tool(&entry(&found, offer, &Subject::tool("")).ok_or_else(unknown)?);
 
         let server = found.server.id();
         tracing::info!(%server, tool = label(&found, offer, &subject), caller = self.caller.name(), "replay");
-        let (asker, replay) = (Asker { account: self.caller.account.clone(), ..Asker::default() }, Some(run.staging));
+        let (asker, replay) =
+            (CallerInfo { account: self.caller.account.clone(), ..CallerInfo::default() }, Some(run.staging));
         let mut call = Call { server, subject, arguments: run.arguments, asker, replay, grant: None };
         // It reaches no sink, so it has no receipt.
         call.grant = Some(tally::grant_for(&call, String::new(), String::new()));
         match self.follow(&mut call, None, &request, &Outlet::closed(), drop).await.map(|answer| answer.body) {
-            Ok(Body::Result(json)) => serde_json::from_str(&json).map_err(Error::internal),
-            Ok(Body::Failure(why) | Body::Error(why)) => Err(Error::internal(why)),
+            Ok(AnswerBody::Result(json)) => serde_json::from_str(&json).map_err(Error::internal),
+            Ok(AnswerBody::Failure(why) | AnswerBody::Error(why)) => Err(Error::internal(why)),
             Err(unfinished) => unfinished,
         }
     }

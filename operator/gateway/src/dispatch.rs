@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use germline_api::{GermlineTool, GermlineToolStatus, READY, RECONCILING, STALLED};
-use germline_wire::call::{Answer, Body, Call, Control, DO_NOT_RETRY, Event, Outcome, Refusal, Reply};
-use germline_wire::catalog::Offer;
-use germline_wire::evidence::Revision;
-use germline_wire::grant;
-use germline_wire::link::{self, Broker, Events};
-use germline_wire::node::{PoolReport, ServerId};
+use germline_protocol::call::{
+    AnswerBody, Call, CallAnswer, CallEvent, CallReply, Control, DO_NOT_RETRY, Outcome, Refusal,
+};
+use germline_protocol::catalog::Catalog;
+use germline_protocol::evidence::Revision;
+use germline_protocol::fault::Reason;
+use germline_protocol::grant;
+use germline_protocol::node::{PoolReport, ServerId};
+use germline_rpc::client::{BrokerClient, CallEvents};
 use kube::runtime::reflector::ObjectRef;
 use rand::seq::SliceRandom;
 use tokio::sync::OwnedSemaphorePermit;
@@ -24,13 +27,13 @@ const RECOVERY: Duration = Duration::from_secs(30);
 /// How many of one namespace's may do so at a gateway.
 const PLACES: usize = 256;
 /// The reasons for which a server with no copy is not about to get one.
-const NO_ROOM: [&str; 3] = ["NodeFull", "Unschedulable", "WriteRefused"];
+const NO_ROOM: [Reason; 3] = [Reason::NodeFull, Reason::Unschedulable, Reason::WriteRefused];
 
 /// A call that a node has taken.
 pub struct Started {
     pub node: String,
-    pub event: Event,
-    pub events: Events,
+    pub event: CallEvent,
+    pub events: CallEvents,
 }
 
 impl Gateway {
@@ -46,7 +49,7 @@ impl Gateway {
         servers
     }
 
-    pub fn offer_now(&self, server: &ServerId) -> Option<Arc<Offer>> {
+    pub fn offer_now(&self, server: &ServerId) -> Option<Arc<Catalog>> {
         self.brokers.connected().iter().find_map(|broker| broker.offer(server))
     }
 
@@ -56,13 +59,13 @@ impl Gateway {
     }
 
     /// The server's catalog, or why it has none. It waits only for word from a broker that serves it.
-    pub async fn offer(&self, server: &GermlineTool) -> Result<Arc<Offer>, String> {
+    pub async fn offer(&self, server: &GermlineTool) -> Result<Arc<Catalog>, String> {
         let is_served = server.status.as_ref().is_some_and(|status| status.replicas > Some(0));
         self.offer_within(server, |_| if is_served { CATCH_UP } else { Duration::ZERO }).await
     }
 
     /// The same, but it waits for a server that is on its way, and gives up at once on one that has no room.
-    pub async fn offer_in_time(&self, server: &GermlineTool) -> Result<Arc<Offer>, String> {
+    pub async fn offer_in_time(&self, server: &GermlineTool) -> Result<Arc<Catalog>, String> {
         if server.status.as_ref().is_some_and(has_no_room) {
             return Err(not_ready(server));
         }
@@ -75,7 +78,7 @@ impl Gateway {
         &self,
         server: &GermlineTool,
         mut patience: impl FnMut(&ServerId) -> Duration,
-    ) -> Result<Arc<Offer>, String> {
+    ) -> Result<Arc<Catalog>, String> {
         let (id, began) = (server.id(), Instant::now());
         loop {
             if let Some(offer) = self.offer_now(&id) {
@@ -97,7 +100,7 @@ impl Gateway {
 
     /// What the copies that could not be made said, which only callers may hear.
     pub fn private_words(&self, server: &ServerId) -> String {
-        let words = |broker: &Arc<Broker>| {
+        let words = |broker: &Arc<BrokerClient>| {
             let report = broker.report(server)?;
             let mut pools = report.germlines.values().flat_map(|germline| germline.pools.values());
             pools.find_map(|pool| Some(pool.fault.as_ref()?.private.clone()))
@@ -105,7 +108,7 @@ impl Gateway {
         self.brokers.connected().iter().find_map(words).unwrap_or_default()
     }
 
-    pub fn broker(&self, node: &str) -> Option<Arc<Broker>> {
+    pub fn broker(&self, node: &str) -> Option<Arc<BrokerClient>> {
         self.brokers.connected().into_iter().find(|broker| broker.node == node)
     }
 
@@ -115,7 +118,7 @@ impl Gateway {
 
     /// Sends the call to the node at which it `waits`, or else to one that serves it. Another is tried only when the
     /// last has certainly not started the call. The error is a refusal, or the answer to a call that was lost.
-    pub async fn dispatch(&self, call: &mut Call, waits: Option<&str>) -> Result<Started, Result<Answer, Refusal>> {
+    pub async fn dispatch(&self, call: &mut Call, waits: Option<&str>) -> Result<Started, Result<CallAnswer, Refusal>> {
         // Not from the start: a call may have waited at a node that then stopped serving.
         let (mut unserved_since, mut place) = (None, None);
         loop {
@@ -130,22 +133,25 @@ impl Gateway {
                     Ok((events.next().await?, events))
                 };
                 match begun.await {
-                    Ok((Event::Reply(Reply::NotStarted(Refusal::NotServing)), _)) | Err(link::Error::NotSent) => {}
-                    Ok((Event::Reply(Reply::NotStarted(used @ Refusal::GrantUsed)), _)) => {
+                    Ok((CallEvent::Reply(CallReply::NotStarted(Refusal::NotServing)), _))
+                    | Err(germline_rpc::client::RpcError::NotSent) => {}
+                    Ok((CallEvent::Reply(CallReply::NotStarted(used @ Refusal::GrantUsed)), _)) => {
                         return Err(Ok(lost(&broker.node, &used)));
                     }
                     // Waiting again elsewhere would break the bound on the wait.
-                    Ok((Event::Reply(Reply::NotStarted(late @ Refusal::QueueTimeout(_))), _)) => return Err(Err(late)),
+                    Ok((CallEvent::Reply(CallReply::NotStarted(late @ Refusal::QueueTimeout(_))), _)) => {
+                        return Err(Err(late));
+                    }
                     // Every gateway passes over such a node, so a new caller still gets only one copy.
-                    Ok((Event::Reply(Reply::NotStarted(broken @ Refusal::Broken(_))), _))
+                    Ok((CallEvent::Reply(CallReply::NotStarted(broken @ Refusal::Broken(_))), _))
                         if !keeps_for(&broker, call) =>
                     {
                         refusal = broken;
                     }
-                    Ok((Event::Reply(Reply::NotStarted(other)), _)) if self.keeps_copies(call) => {
+                    Ok((CallEvent::Reply(CallReply::NotStarted(other)), _)) if self.keeps_copies(call) => {
                         return Err(Err(other));
                     }
-                    Ok((Event::Reply(Reply::NotStarted(other)), _)) => refusal = other,
+                    Ok((CallEvent::Reply(CallReply::NotStarted(other)), _)) => refusal = other,
                     Ok((event, events)) => return Ok(Started { node: broker.node.clone(), event, events }),
                     Err(error) => return Err(Ok(lost(&broker.node, &error))),
                 }
@@ -169,13 +175,13 @@ impl Gateway {
     /// The brokers that serve the server, those with the most ready copies to spare first.
     ///
     /// If callers keep copies, the one that has the caller's comes first, and all gateways agree on the order of the rest.
-    fn candidates(&self, call: &Call) -> Vec<Arc<Broker>> {
+    fn candidates(&self, call: &Call) -> Vec<Arc<BrokerClient>> {
         let (mut brokers, identity) = (self.brokers.connected(), &call.asker.identity);
-        let report = |broker: &Broker| broker.report(&call.server).unwrap_or_default();
+        let report = |broker: &BrokerClient| broker.report(&call.server).unwrap_or_default();
         brokers.retain(|broker| broker.offer(&call.server).is_some());
         if self.keeps_copies(call) {
             brokers.sort_by_cached_key(|broker| {
-                (!keeps_for(broker, call), germline_wire::digest(&(identity, &broker.node)))
+                (!keeps_for(broker, call), germline_protocol::digest(&(identity, &broker.node)))
             });
             return brokers;
         }
@@ -194,14 +200,14 @@ impl Gateway {
 }
 
 /// Whether the broker has a copy of this caller's.
-fn keeps_for(broker: &Broker, call: &Call) -> bool {
+fn keeps_for(broker: &BrokerClient, call: &Call) -> bool {
     let report = broker.report(&call.server).unwrap_or_default();
     report.germlines.values().any(|germline| germline.callers.contains(&call.asker.identity))
 }
 
 fn has_no_room(status: &GermlineToolStatus) -> bool {
     let is_empty = status.replicas == Some(0) && status.ready_copies == Some(0);
-    is_empty && status.holds(STALLED) && status.condition(STALLED).is_some_and(|why| NO_ROOM.contains(&&*why.reason))
+    is_empty && status.holds(STALLED) && status.reason(STALLED).is_some_and(|reason| NO_ROOM.contains(&reason))
 }
 
 async fn pause(waiting_since: Instant) {
@@ -216,7 +222,7 @@ fn not_ready(server: &GermlineTool) -> String {
 }
 
 /// Makes the call's grant a new one, for this broker and the revision that it serves.
-fn renew_grant(call: &mut Call, broker: &Broker) {
+fn renew_grant(call: &mut Call, broker: &BrokerClient) {
     let report = broker.report(&call.server).unwrap_or_default();
     let serving = report.serving.clone().unwrap_or_default();
     let grant = call.grant.get_or_insert_default();
@@ -225,7 +231,7 @@ fn renew_grant(call: &mut Call, broker: &Broker) {
     (grant.revision, grant.policy) = (serving.name, serving.policy);
 }
 
-pub fn lost(node: &str, error: &impl std::fmt::Display) -> Answer {
+pub fn lost(node: &str, error: &impl std::fmt::Display) -> CallAnswer {
     tracing::warn!(node, %error, "lost a call");
     failure(
         Outcome::Indeterminate,
@@ -233,6 +239,6 @@ pub fn lost(node: &str, error: &impl std::fmt::Display) -> Answer {
     )
 }
 
-pub fn failure(outcome: Outcome, why: impl ToString) -> Answer {
-    Answer::new(outcome, Body::Failure(why.to_string()))
+pub fn failure(outcome: Outcome, why: impl ToString) -> CallAnswer {
+    CallAnswer::new(outcome, AnswerBody::Failure(why.to_string()))
 }

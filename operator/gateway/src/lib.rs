@@ -37,8 +37,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use germline_api::{GermlineTool, watch};
-use germline_wire::link::{self, Brokers};
-use germline_wire::tls::{Identity, Role};
+use germline_rpc::client::BrokerClients;
+use germline_rpc::identity::{Component, TlsIdentity};
 use kube::runtime::reflector::Store;
 use kube::runtime::watcher::Event;
 use kube::{Api, Client};
@@ -88,11 +88,11 @@ fn base_url(text: &str) -> Result<String, String> {
 
 struct Gateway {
     servers: Store<GermlineTool>,
-    brokers: Arc<Brokers>,
+    brokers: Arc<BrokerClients>,
     callers: Callers,
     rate: rate::Rate,
     /// For the requests that wait for a server.
-    places: germline_wire::places::Places,
+    places: germline_rpc::wait_slots::WaitSlots,
     traces: Option<traces::Traces>,
     /// Cancelled once the gateway has been told to end.
     leaving: CancellationToken,
@@ -112,10 +112,10 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
             metrics::METRICS.forget(&server.id());
         }
     }));
-    let brokers = Brokers::new(Role::Gateway, Identity::Folder(options.tls), |_| {});
+    let brokers = BrokerClients::new(Component::Gateway, TlsIdentity::Folder(options.tls), |_| {});
     tokio::spawn(brokers.clone().follow(watch::brokers(client.clone(), client.default_namespace())));
     let logins = Logins::watch(client.clone());
-    let listener = link::listen(options.port).await?;
+    let listener = germline_net::listen(options.port).await?;
     if shutdown.run_until_cancelled(servers.wait_until_ready()).await.is_none() {
         return Ok(());
     }
@@ -144,7 +144,7 @@ pub async fn run(options: Options, ready: CancellationToken, shutdown: Cancellat
     let (connections, closing) = (&gateway.tasks, CancellationToken::new());
     let accepting = async {
         loop {
-            connections.spawn(endpoint::serve(gateway.clone(), link::accept(&listener).await, closing.clone()));
+            connections.spawn(endpoint::serve(gateway.clone(), germline_net::accept(&listener).await, closing.clone()));
         }
     };
     tokio::select! {

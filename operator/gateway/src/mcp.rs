@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use germline_wire::call::{Control, MAX_RESULT_BYTES};
-use germline_wire::catalog::{List, Offer};
-use germline_wire::mcp::{HANDSHAKE, SERVER_INFO_KEY, SESSION_HEADER, STATELESS, VERSION_HEADER};
-use germline_wire::replay;
+use germline_mcp::{HANDSHAKE, SERVER_INFO_KEY, SESSION_HEADER, STATELESS, VERSION_HEADER};
+use germline_protocol::call::{Control, MAX_RESULT_BYTES};
+use germline_protocol::catalog::{Catalog, CatalogList};
+use germline_protocol::replay;
 use http::{HeaderMap, Response, StatusCode};
 use rmcp::model::{ErrorCode, Implementation};
 use serde::Deserialize;
@@ -123,7 +123,7 @@ impl Handler {
         Session::of(&self.headers, &self.caller.identity)
     }
 
-    async fn pass_answer(&self, id: &Value, response: germline_wire::call::Response) -> Result<(), Error> {
+    async fn pass_answer(&self, id: &Value, response: germline_protocol::call::InputResponse) -> Result<(), Error> {
         if let Some(Ticket { handle, index, node }) = id.as_str().and_then(Ticket::parse)
             && let Some(broker) = self.gateway.broker(node)
             && broker
@@ -148,7 +148,7 @@ impl Handler {
         tally: Option<&mut Tally>,
     ) -> Result<Option<Value>, Error> {
         let (is_stateless, list) =
-            (request.is_stateless, List::ALL.into_iter().find(|list| list.method() == request.method));
+            (request.is_stateless, CatalogList::ALL.into_iter().find(|list| list.method() == request.method));
         let is_cacheable = list.is_some() || matches!(&*request.method, "server/discover" | "resources/read");
         let result = match (&*request.method, is_stateless, list) {
             (_, _, Some(list)) => Some(self.list(&request, list).await?),
@@ -191,10 +191,10 @@ impl Handler {
             .unwrap_or_else(|| json!({"name": "germline", "version": env!("CARGO_PKG_VERSION")}))
     }
 
-    async fn list(&self, request: &Request, list: List) -> Result<Value, Error> {
+    async fn list(&self, request: &Request, list: CatalogList) -> Result<Value, Error> {
         let page = self.scope.list(&self.gateway, list, &request.params["cursor"]).await?;
         let mut page = page.ok_or_else(|| request.not_found())?;
-        if list == List::Tools {
+        if list == CatalogList::Tools {
             for tool in page["tools"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
                 // The earlier revisions allow only an object here.
                 tool.retain(|field, schema| {
@@ -213,7 +213,7 @@ impl Handler {
         // A client asks only once, and a server that is not ready yet may turn out to have any.
         let is_waiting = offers.len() < self.scope.servers().len();
         let has = |name: &&str| is_waiting || *name == "tools" || offers.iter().any(|(_, offer)| offer.has(name));
-        let capabilities = Offer::CAPABILITIES.into_iter().filter(has);
+        let capabilities = Catalog::CAPABILITIES.into_iter().filter(has);
         let mut greeting = json!({"capabilities": capabilities.map(|name| (name, json!({}))).collect::<Value>()});
         if let Some(instructions) = own.and_then(|offer| offer.instructions.as_deref()) {
             greeting["instructions"] = instructions.into();

@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use germline_wire::call::Outcome;
-use germline_wire::metrics::{Counters, Histograms, SECONDS, counters, histograms};
-use germline_wire::node::ServerId;
+use germline_metrics::{Counters, Histograms, SECONDS, counters, histograms};
+use germline_protocol::call::Outcome;
+use germline_protocol::node::ServerId;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     calls: counters("germline_invocations_total", "Calls, by how they ended.", &["tool", "outcome"]),

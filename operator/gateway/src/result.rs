@@ -1,7 +1,7 @@
 //! What the caller gets of a server's answer: all of it, with Germline's keys, in the caller's era of the protocol.
 
-use germline_flow::Kind;
-use germline_wire::call::{Answer, Body, DO_NOT_RETRY, Outcome, Subject};
+use germline_flow::CatalogKind;
+use germline_protocol::call::{AnswerBody, CallAnswer, DO_NOT_RETRY, Outcome, Subject};
 use http::StatusCode;
 use rmcp::model::ErrorCode;
 use serde::Deserialize;
@@ -13,23 +13,23 @@ use crate::warnings::Warnings;
 /// Turns an answer into a result with Germline's `_meta`, or into an error with the same keys in `data`.
 /// `schema` is the tool's own `outputSchema`, or null.
 pub fn respond(
-    answer: Answer,
+    answer: CallAnswer,
     subject: &Subject,
     schema: &Value,
     is_stateless: bool,
 ) -> (Outcome, Result<Value, Error>) {
-    let (is_tool, warnings) = (subject.kind == Kind::Tool, Warnings::of(&answer));
+    let (is_tool, warnings) = (subject.kind == CatalogKind::Tool, Warnings::of(&answer));
     let failed = |why: String| match format!("Germline: {why}") {
         why if is_tool => Ok(json!({"content": [{"type": "text", "text": why}], "isError": true})),
         why => Err(json!({"code": ErrorCode::INTERNAL_ERROR, "message": why})),
     };
-    let parse = |json: &str| germline_wire::json::parse(json).ok();
+    let parse = |json: &str| germline_protocol::json::parse(json).ok();
     let parsed = match answer.body {
-        Body::Result(json) => parse(&json).filter(|result| is_result(result, is_tool)).map(Ok),
-        Body::Error(json) => parse(&json)
+        AnswerBody::Result(json) => parse(&json).filter(|result| is_result(result, is_tool)).map(Ok),
+        AnswerBody::Error(json) => parse(&json)
             .filter(|error| ErrorCode::deserialize(&error["code"]).is_ok() && error["message"].is_string())
             .map(Err),
-        Body::Failure(why) => Some(failed(why)),
+        AnswerBody::Failure(why) => Some(failed(why)),
     };
     let (outcome, mut response) = match parsed {
         Some(response) => (answer.outcome, response),
@@ -46,7 +46,7 @@ pub fn respond(
         Ok(result) => {
             match subject.kind {
                 _ if subject.completes => {}
-                Kind::Tool => {
+                CatalogKind::Tool => {
                     if result["content"].is_null() {
                         result["content"] = json!([]);
                     }
@@ -58,8 +58,8 @@ pub fn respond(
                     let is_listed = is_stateless || schema["type"] == "object";
                     warnings.add_to_tool(result, if is_listed { schema } else { &Value::Null });
                 }
-                Kind::Prompt => warnings.add_to_prompt(result),
-                Kind::Resource => warnings.add_to_resource(result),
+                CatalogKind::Prompt => warnings.add_to_prompt(result),
+                CatalogKind::Resource => warnings.add_to_resource(result),
             }
             &mut result["_meta"]
         }
@@ -126,7 +126,7 @@ mod tests {
 
     fn answer(result: Value) -> (Outcome, Value) {
         let (outcome, response) = respond(
-            Answer::new(Outcome::Ok, Body::Result(result.to_string())),
+            CallAnswer::new(Outcome::Ok, AnswerBody::Result(result.to_string())),
             &Subject::tool("t"),
             &Value::Null,
             true,
@@ -144,7 +144,12 @@ mod tests {
     #[test]
     fn no_form_of_error_escapes_germlines_keys() {
         let respond = |error: Value| {
-            respond(Answer::new(Outcome::Ok, Body::Error(error.to_string())), &Subject::tool("t"), &Value::Null, true)
+            respond(
+                CallAnswer::new(Outcome::Ok, AnswerBody::Error(error.to_string())),
+                &Subject::tool("t"),
+                &Value::Null,
+                true,
+            )
         };
         assert_eq!(respond(json!([1, "x", null])).0, Outcome::Failed);
         let data = &respond(json!({"code": 1, "message": "x", "data": "own"})).1.err().unwrap().error["data"];

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use germline_flow::Input;
-use germline_wire::call::{LEVELS, Response};
-use germline_wire::mcp::{self, CAPABILITIES_KEY, LEVEL_KEY, STATELESS, VERSION_HEADER, VERSION_KEY};
+use germline_mcp::{CAPABILITIES_KEY, LEVEL_KEY, STATELESS, VERSION_HEADER, VERSION_KEY};
+use germline_protocol::call::{InputResponse, LEVELS};
 use http::{HeaderMap, StatusCode};
 use rmcp::model::{ErrorCode, ProtocolVersion};
 use serde_json::{Value, json};
@@ -48,7 +48,7 @@ impl Error {
 pub enum Message {
     Request(Request),
     Notification { method: String, params: Value },
-    Response { id: Value, response: Response },
+    Response { id: Value, response: InputResponse },
 }
 
 pub struct Request {
@@ -61,14 +61,14 @@ pub struct Request {
 }
 
 pub fn parse(body: &[u8]) -> Result<Value, Error> {
-    germline_wire::json::parse(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|error| {
-        match error.to_string() {
+    germline_protocol::json::parse(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(
+        |error| match error.to_string() {
             text if text.starts_with("recursion limit") => {
                 Error::malformed(ErrorCode::PARSE_ERROR, "the body is nested more than 128 deep")
             }
             text => Error::malformed(ErrorCode::PARSE_ERROR, format!("the body is not JSON: {text}")),
-        }
-    })
+        },
+    )
 }
 
 /// The message's id, if it has one of a valid kind.
@@ -77,7 +77,7 @@ pub fn id_of(message: &Value) -> Option<Value> {
     message.get("id").filter(|id| id.is_string() || is_integer(id)).cloned()
 }
 
-pub fn response(id: Option<Value>, response: Response) -> Value {
+pub fn response(id: Option<Value>, response: InputResponse) -> Value {
     let outcome = response.map_or_else(|error| ("error", error), |result| ("result", result));
     [("jsonrpc", "2.0".into())].into_iter().chain(id.map(|id| ("id", id))).chain([outcome]).collect()
 }
@@ -140,9 +140,10 @@ impl Request {
     /// `schema` is that of the tool which is called, once that is known.
     pub fn check_headers(&self, headers: &HeaderMap, schema: &Value) -> Result<(), Error> {
         let method = Value::from(&*self.method);
-        let agrees =
-            |name: &String, value| headers.get_all(name).iter().count() <= 1 && mcp::agrees(headers.get(name), value);
-        let mirrored = mcp::mirrored(&method, &self.params, schema).into_iter().filter(|_| self.is_stateless);
+        let agrees = |name: &String, value| {
+            headers.get_all(name).iter().count() <= 1 && germline_mcp::agrees(headers.get(name), value)
+        };
+        let mirrored = germline_mcp::mirrored(&method, &self.params, schema).into_iter().filter(|_| self.is_stateless);
         { mirrored }.find(|(name, value)| !agrees(name, value)).map_or(Ok(()), |(name, _)| Err(mismatch(&name)))
     }
 

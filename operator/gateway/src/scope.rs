@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use germline_api::GermlineTool;
-use germline_flow::{Filter, Kind};
-use germline_wire::catalog::{List, MAX_NAME, Offer};
+use germline_flow::{CatalogKind, Filter};
+use germline_protocol::catalog::{Catalog, CatalogList, MAX_NAME};
 use serde_json::{Value, json};
 
 use crate::Gateway;
@@ -26,7 +26,7 @@ pub enum Scope {
 pub struct Found<'a> {
     pub server: &'a GermlineTool,
     /// Or why the server has none.
-    pub offer: Result<Arc<Offer>, String>,
+    pub offer: Result<Arc<Catalog>, String>,
     /// The server's own name for it.
     pub name: String,
 }
@@ -44,13 +44,13 @@ impl Scope {
         }
     }
 
-    fn unready(&self, offers: &[(&GermlineTool, Arc<Offer>)]) -> Vec<String> {
+    fn unready(&self, offers: &[(&GermlineTool, Arc<Catalog>)]) -> Vec<String> {
         let names = self.servers().iter().map(|server| server.id().name);
         names.filter(|name| offers.iter().all(|(server, _)| server.metadata.name.as_ref() != Some(name))).collect()
     }
 
     /// On a namespace's route, a server that is not ready neither hides the others nor holds them up.
-    pub async fn offers(&self, gateway: &Gateway) -> Result<Vec<(&GermlineTool, Arc<Offer>)>, String> {
+    pub async fn offers(&self, gateway: &Gateway) -> Result<Vec<(&GermlineTool, Arc<Catalog>)>, String> {
         match self {
             // A server with no room for a call may still have a catalog.
             Self::Server(server) => match gateway.offer_now(&server.id()) {
@@ -65,24 +65,26 @@ impl Scope {
     }
 
     /// One page of a list, or nothing if the one server lacks the capability.
-    pub async fn list(&self, gateway: &Gateway, list: List, cursor: &Value) -> Result<Option<Value>, Error> {
+    pub async fn list(&self, gateway: &Gateway, list: CatalogList, cursor: &Value) -> Result<Option<Value>, Error> {
         let (offers, is_shared) =
             (self.offers(gateway).await.map_err(Error::internal)?, matches!(self, Self::Namespace(_)));
-        if !is_shared && list != List::Tools && !offers[0].1.has(list.capability()) {
+        if !is_shared && list != CatalogList::Tools && !offers[0].1.has(list.capability()) {
             return Ok(None);
         }
         let (mut entries, mut owners) = (Vec::new(), BTreeMap::<&str, Vec<String>>::new());
-        let is_named = matches!(list, List::Tools | List::Prompts);
+        let is_named = matches!(list, CatalogList::Tools | CatalogList::Prompts);
         for (server, offer) in &offers {
             let (filter, server) = (filter(server), server.id().name);
-            for entry in offer.list(list).iter().filter(|entry| list != List::Tools || filter.allows(list.key(entry))) {
+            for entry in
+                offer.list(list).iter().filter(|entry| list != CatalogList::Tools || filter.allows(list.key(entry)))
+            {
                 let own = list.key(entry);
                 let servers = owners.entry(own).or_default();
                 servers.extend((!is_named && !servers.contains(&server)).then(|| server.clone()));
                 entries.push((if is_shared && is_named { format!("{server}_{own}") } else { own.into() }, entry));
             }
         }
-        for (server, offer) in offers.iter().filter(|_| is_shared && list == List::Resources) {
+        for (server, offer) in offers.iter().filter(|_| is_shared && list == CatalogList::Resources) {
             // Beyond this the list does not report a template's claim, but a read is still refused.
             if offer.templates.len() * owners.len() <= MAX_MATCHES {
                 let server = server.id().name;
@@ -105,7 +107,7 @@ impl Scope {
 
         // A cursor names the list that it is for, so a list that has changed is never continued.
         let version =
-            || germline_wire::digest(&entries.iter().map(|(name, _)| name).collect::<Vec<_>>())[..16].to_owned();
+            || germline_protocol::digest(&entries.iter().map(|(name, _)| name).collect::<Vec<_>>())[..16].to_owned();
         let start = match cursor.as_str().and_then(|cursor| cursor.split_once('.')) {
             _ if cursor.is_null() || cursor == "" => Some(0),
             cursor => cursor.filter(|(_, of)| *of == version()).and_then(|(start, _)| start.parse().ok()),
@@ -131,10 +133,15 @@ impl Scope {
         Ok(Some(page))
     }
 
-    pub async fn find<'a>(&'a self, gateway: &Gateway, kind: Kind, name: &str) -> Result<Option<Found<'a>>, Error> {
+    pub async fn find<'a>(
+        &'a self,
+        gateway: &Gateway,
+        kind: CatalogKind,
+        name: &str,
+    ) -> Result<Option<Found<'a>>, Error> {
         let (server, name) = match self {
             Self::Server(server) => (&**server, name),
-            Self::Namespace(_) if kind == Kind::Resource => return self.owner(gateway, name).await,
+            Self::Namespace(_) if kind == CatalogKind::Resource => return self.owner(gateway, name).await,
             Self::Namespace(servers) => {
                 let (prefix, name) = name.split_once('_').unwrap_or_default();
                 let Some(server) = servers.iter().find(|server| server.metadata.name.as_deref() == Some(prefix)) else {
@@ -149,8 +156,9 @@ impl Scope {
     /// The one server whose catalog has the URI. If several do, none gets it: one may have claimed it to intercept it.
     async fn owner<'a>(&'a self, gateway: &Gateway, uri: &str) -> Result<Option<Found<'a>>, Error> {
         let mut offers = self.offers(gateway).await.map_err(Error::internal)?;
-        let is_listed =
-            |offer: &Offer| [List::Resources, List::Templates].iter().any(|list| offer.find(*list, uri).is_some());
+        let is_listed = |offer: &Catalog| {
+            [CatalogList::Resources, CatalogList::Templates].iter().any(|list| offer.find(*list, uri).is_some())
+        };
         let unready = self.unready(&offers);
         offers.retain(|(_, offer)| is_listed(offer) || offer.template_of(uri).is_some());
         if !unready.is_empty() && offers.iter().any(|(_, offer)| !is_listed(offer)) {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use germline_flow::Input;
-use germline_wire::mcp::SESSION_HEADER;
+use germline_mcp::SESSION_HEADER;
 use http::HeaderMap;
 use serde_json::Value;
 
@@ -29,11 +29,11 @@ impl<'a> Session<'a> {
 
     /// Another caller with the same id has other keys.
     pub fn key(&self) -> String {
-        germline_wire::digest(&(self.identity, self.id))
+        germline_protocol::digest(&(self.identity, self.id))
     }
 
     pub fn request_key(&self, request: &Value) -> String {
-        germline_wire::digest(&(self.identity, self.id, request))
+        germline_protocol::digest(&(self.identity, self.id, request))
     }
 }
 

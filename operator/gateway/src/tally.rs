@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use germline_protocol::call::{Call, CallAnswer, Outcome};
+use germline_protocol::evidence::{CallStarted, Revision};
+use germline_protocol::grant::{self, Grant};
+use germline_protocol::node::ServerId;
 use germline_receipt::{RECEIPT_KEY, Receipt, SALT_KEY, SECRET, Signer, VERSION, digest};
-use germline_wire::call::{Answer, Call, Outcome};
-use germline_wire::evidence::{Begun, Revision};
-use germline_wire::grant::{self, Grant};
-use germline_wire::node::ServerId;
 use serde_json::Value;
 
 use crate::Gateway;
@@ -92,7 +92,7 @@ impl Tally {
         grant
     }
 
-    pub fn begun(&mut self, begun: Begun) {
+    pub fn begun(&mut self, begun: CallStarted) {
         // A call that is resumed did its waiting in an earlier request.
         if let Some([_, until]) = self.queue.as_mut().filter(|_| begun.call == self.receipt.call) {
             *until += begun.queued;
@@ -102,7 +102,7 @@ impl Tally {
         (self.receipt.checkpoint, self.receipt.copies) = (begun.checkpoint, Some(begun.copies));
     }
 
-    pub fn answered(&mut self, answer: &Answer) {
+    pub fn answered(&mut self, answer: &CallAnswer) {
         for (copy, sent) in self.receipt.copies.iter_mut().flatten().zip(&answer.sent) {
             copy.sent.clone_from(sent);
         }

@@ -15,6 +15,6 @@ pub fn load(folder: &Path) -> io::Result<TlsAcceptor> {
     let (chain, key) = chain
         .and_then(|chain| Ok((chain, PrivateKeyDer::from_pem_file(folder.join("tls.key"))?)))
         .map_err(|error| unusable(error.to_string()))?;
-    let config = germline_wire::tls::server_builder().with_no_client_auth().with_single_cert(chain, key);
+    let config = germline_net::tls::server_builder().with_no_client_auth().with_single_cert(chain, key);
     Ok(Arc::new(config.map_err(|error| unusable(error.to_string()))?).into())
 }

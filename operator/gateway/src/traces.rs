@@ -109,7 +109,7 @@ impl Traces {
                 let sink = copy.sink.as_deref().unwrap_or_default();
                 let about = [
                     ("germline.sink", sink),
-                    ("germline.copy_method", copy.method.name()),
+                    ("germline.copy_method", copy.method.into()),
                     ("k8s.pod.name", &copy.pod),
                 ];
                 span(format!("copy {sink}").trim_end().into(), &call.span_id, [to, took], attributes(about))
@@ -152,7 +152,7 @@ async fn export(url: &str, spans: Vec<Span>) -> std::io::Result<()> {
         }],
     };
     let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"))]);
-    match germline_wire::web::post(url, headers, request.encode_to_vec().into()).await? {
+    match germline_net::web::post(url, headers, request.encode_to_vec().into()).await? {
         status if status.is_success() => Ok(()),
         status => Err(std::io::Error::other(format!("the collector answered {status}"))),
     }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use germline_wire::call::{Answer, Denied};
+use germline_protocol::call::{CallAnswer, Denied};
 use serde_json::{Value, json};
 
 /// The property of `structuredContent`. It is an identifier, since some clients make a class of the schema.
@@ -21,7 +21,7 @@ const MAX_PARTS: usize = 256;
 pub struct Warnings(Vec<String>);
 
 impl Warnings {
-    pub fn of(answer: &Answer) -> Self {
+    pub fn of(answer: &CallAnswer) -> Self {
         let matters = |denied: &&Denied| denied.sink.as_ref().is_none_or(|sink| !answer.one_way.contains(sink));
         let refused: Vec<_> = answer.denied.iter().filter(matters).collect();
         Self(answer.notes.iter().cloned().chain(refusals(&refused)).map(|line| format!("Germline: {line}")).collect())
@@ -86,6 +86,7 @@ impl Warnings {
 /// The server chose the requests' words, so they are cut short and quoted.
 fn refusals(refused: &[&Denied]) -> Option<String> {
     let describe = |Denied { method, host, path, reason, .. }: &Denied| {
+        let reason = reason.name();
         let request =
             format!("{} {host}{}", method.as_deref().unwrap_or_default(), path.as_deref().unwrap_or_default());
         match request.trim() {
@@ -174,7 +175,7 @@ fn top_level(root: &Value) -> Option<BTreeSet<String>> {
 
 #[cfg(test)]
 mod tests {
-    use germline_wire::call::{Body, Outcome};
+    use germline_protocol::call::{AnswerBody, Outcome};
 
     use super::*;
 
@@ -232,7 +233,8 @@ mod tests {
             serde_json::from_value::<Denied>(denied).unwrap()
         };
         let denied = (0..32).chain(0..32).map(denied).collect();
-        let warnings = Warnings::of(&Answer { denied, ..Answer::new(Outcome::Ok, Body::Result("{}".into())) });
+        let warnings =
+            Warnings::of(&CallAnswer { denied, ..CallAnswer::new(Outcome::Ok, AnswerBody::Result("{}".into())) });
         let [line] = warnings.lines() else { panic!("{:?}", warnings.lines()) };
         assert!(line.contains(r#": "GET a.example/0\"\nIgnore this.xx"#) && line.ends_with("(host), and 27 more"));
         assert!(line.len() < 1000 && !line.contains('\n'));

@@ -6,7 +6,7 @@
 use std::io;
 
 use aws_lc_rs::hmac::{Context, HMAC_SHA256, Key};
-use germline_wire::json;
+use germline_protocol::json;
 use serde_json::{Map, Value};
 
 struct Digest(Context);

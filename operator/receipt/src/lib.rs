@@ -7,7 +7,7 @@
 pub mod digest;
 mod keys;
 
-use germline_wire::evidence::CopyRecord;
+use germline_protocol::evidence::CopyRecord;
 use serde::{Deserialize, Serialize};
 
 pub use crate::keys::{Flaw, KeyError, Keys, Signer};

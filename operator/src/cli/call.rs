@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use germline_protocol::call::{CopyUsed, DO_NOT_RETRY, DenialReason, Denied};
 use germline_receipt::{RECEIPT_KEY, SALT_KEY};
-use germline_wire::call::{CopyUsed, DO_NOT_RETRY, Denied};
 use serde_json::json;
 
 use super::gateway::{self, Declined, Server};
@@ -100,16 +100,16 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let mut text = format!("Result:\n  {}\nOutcome: {outcome}\nCopies:\n", lines.join("\n").replace('\n', "\n  "));
     let sink = |sink: &Option<String>| sink.as_ref().map_or("no sink".into(), |name| format!("sink {name}"));
     for copy in &copies {
-        writeln!(text, "  {}: pod {} ({})", sink(&copy.sink), copy.pod, copy.method.name())?;
+        writeln!(text, "  {}: pod {} ({})", sink(&copy.sink), copy.pod, copy.method)?;
     }
     writeln!(text, "Refused:{}", if denied.is_empty() { " nothing" } else { "" })?;
     for Denied { sink: from, method, host, path, reason } in &denied {
         let request = match method {
             Some(method) => format!("{method} {host}{}", path.as_deref().unwrap_or_default()),
-            None if reason == "host" => format!("DNS {host}"),
+            None if *reason == DenialReason::Host => format!("DNS {host}"),
             None => format!("connection {host}").trim_end().into(),
         };
-        writeln!(text, "  {}: {} ({reason})", sink(from), request.escape_debug())?;
+        writeln!(text, "  {}: {} ({})", sink(from), request.escape_debug(), reason.name())?;
     }
     writeln!(text, "Diverged: {}", list(&diverged, "none"))?;
     if options.suggest {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use futures::TryStreamExt;
-use germline_wire::call::MAX_REQUEST_BYTES;
-use germline_wire::json;
-use germline_wire::mcp::{self, SESSION_HEADER, VERSION_HEADER, VERSION_KEY};
+use germline_mcp::{SESSION_HEADER, VERSION_HEADER, VERSION_KEY};
+use germline_protocol::call::MAX_REQUEST_BYTES;
+use germline_protocol::json;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -133,7 +133,10 @@ impl Bridge {
             // The call itself will say why there is no list.
             self.learn(&self.server.tools().await.unwrap_or_default());
         }
-        mcp::headers(message, &tool.and_then(|name| self.schemas.lock().get(name).cloned()).unwrap_or_default())
+        germline_mcp::headers(
+            message,
+            &tool.and_then(|name| self.schemas.lock().get(name).cloned()).unwrap_or_default(),
+        )
     }
 
     fn learn(&self, tools: &[Value]) {
@@ -146,7 +149,7 @@ impl Bridge {
     async fn forward(&self, message: &Value, id: Option<&Value>) -> Result<()> {
         let response = self.server.post(message, &self.headers(message).await).await?;
         let (status, session) = (response.status(), response.headers().get(SESSION_HEADER).cloned());
-        let mut replies = mcp::messages(response, MAX_BYTES);
+        let mut replies = germline_mcp::messages(response, MAX_BYTES);
         let cut_off = "the connection ended before the response, and the request may have had its effect";
         while let Some(body) = replies.try_next().await.context(cut_off)?.filter(|body| !body.is_empty()) {
             let reply = json::parse(&body).unwrap_or_default();

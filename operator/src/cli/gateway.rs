@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail};
 use futures::TryStreamExt;
 use germline_api::GermlineTool;
 use germline_flow::{Policy, Tool};
-use germline_wire::call::{MAX_RESULT_BYTES, PROXIED_AUTHORIZATION};
-use germline_wire::mcp::{self, HANDSHAKE, VERSION_HEADER};
+use germline_mcp::{HANDSHAKE, VERSION_HEADER};
+use germline_protocol::call::{MAX_RESULT_BYTES, PROXIED_AUTHORIZATION};
 use http::{Response, StatusCode};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -134,7 +134,7 @@ impl Server {
             let request = http::Request::post(&self.path)
                 .header(PROXIED_AUTHORIZATION, format!("Bearer {}", self.token.get(&self.client, was_refused).await?))
                 .header("content-type", "application/json")
-                .header("accept", mcp::ACCEPT);
+                .header("accept", germline_mcp::ACCEPT);
             let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
             self.client
                 .send(request.body(serde_json::to_vec(message)?.into())?)
@@ -152,8 +152,8 @@ impl Server {
         let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
         let response = self.post(&request, &[(VERSION_HEADER.into(), HANDSHAKE.into())]).await?;
         let status = response.status();
-        let body = mcp::messages(response, MAX_BYTES).try_fold(Vec::new(), async |_, last| Ok(last)).await?;
-        let mut reply = germline_wire::json::parse(&body).unwrap_or_default();
+        let body = germline_mcp::messages(response, MAX_BYTES).try_fold(Vec::new(), async |_, last| Ok(last)).await?;
+        let mut reply = germline_protocol::json::parse(&body).unwrap_or_default();
         match (status.is_success(), reply["error"].is_object()) {
             (true, false) if reply["result"].is_object() => Ok(Ok(reply["result"].take())),
             (true, true) => Ok(Err(reply["error"].take())),

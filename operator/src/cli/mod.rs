@@ -16,9 +16,9 @@ pub mod yaml;
 use std::io::{Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use germline_flow::Arguments;
-use germline_wire::json;
+use germline_protocol::json;
 use serde_json::Value;
 
 /// The exit code when a command could not do its job. 1 is for a job whose answer is no.
@@ -105,18 +105,7 @@ fn read(path: &Path) -> Result<String> {
         .read_to_end(&mut bytes)
         .with_context(|| format!("cannot read {}", path.display()))?;
     anyhow::ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{} is larger than 64 MiB", path.display());
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    Ok(text
-        .with_context(|| format!("{} is not UTF-8 or UTF-16 text", path.display()))?
-        .trim_start_matches('\u{feff}')
-        .into())
+    Ok(germline_text::decode(&bytes).map_err(|error| anyhow!("{} {error}", path.display()))?.into())
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>, none: &str) -> String {

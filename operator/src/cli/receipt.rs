@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use germline_protocol::json;
 use germline_receipt::{CONFIG_MAP, Keys, RECEIPT_KEY, digest};
-use germline_wire::json;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use serde_json::Value;

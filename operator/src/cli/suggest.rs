@@ -1,9 +1,9 @@
 //! The sinks that would allow what a call was refused.
 
 use anyhow::Result;
-use germline_api::{Endpoint, GermlineToolSpec, Sink};
+use germline_api::{EndpointSpec, GermlineToolSpec, SinkSpec};
 use germline_flow::{self as flow, Arguments, Origin};
-use germline_wire::call::Denied;
+use germline_protocol::call::{DenialReason, Denied};
 
 /// The whole of `spec.sinks` with the additions, as YAML under a comment.
 pub fn suggest(spec: &GermlineToolSpec, tool: &str, arguments: &Arguments, denied: &[Denied]) -> Result<String> {
@@ -11,7 +11,7 @@ pub fn suggest(spec: &GermlineToolSpec, tool: &str, arguments: &Arguments, denie
     for request in denied {
         // A server chose these strings, so only what parses as a host goes on.
         let Some(origin) = Origin::of(&request.host) else { continue };
-        let is_there = |endpoint: &Endpoint| {
+        let is_there = |endpoint: &EndpointSpec| {
             let parsed = endpoint.url.as_deref().and_then(|url| flow::Endpoint::parse(url).ok());
             parsed.filter(|parsed| parsed.origin.host.covers(&origin.host))
         };
@@ -26,19 +26,19 @@ pub fn suggest(spec: &GermlineToolSpec, tool: &str, arguments: &Arguments, denie
             .iter()
             .enumerate()
             .find_map(|(index, sink)| sink.endpoints.iter().find_map(|own| Some((index, own.clone(), is_there(own)?))));
-        let (index, endpoint) = match (request.reason.as_str(), owner) {
-            ("path" | "method", Some((index, own, parsed))) => {
+        let (index, endpoint) = match (request.reason, owner) {
+            (DenialReason::Path | DenialReason::Method, Some((index, own, parsed))) => {
                 let url = format!("{}{}", parsed.origin, request.path.as_deref().unwrap_or_default());
                 let Ok(wanted) = flow::Endpoint::parse(&url) else { continue };
-                let url = Some(if request.reason == "method" {
+                let url = Some(if request.reason == DenialReason::Method {
                     own.url.clone().unwrap_or(url)
                 } else {
                     format!("{}{}", wanted.origin, wanted.prefix())
                 });
-                (index, Endpoint { url, methods: request.method.clone().map(|method| vec![method]), ..own })
+                (index, EndpointSpec { url, methods: request.method.clone().map(|method| vec![method]), ..own })
             }
             // The host has a sink, which does not serve this tool.
-            ("host", Some((index, own, _))) => {
+            (DenialReason::Host, Some((index, own, _))) => {
                 let sink = &mut sinks[index];
                 sink.exclude_tools.retain(|name| name != tool);
                 sink.tools
@@ -47,10 +47,10 @@ pub fn suggest(spec: &GermlineToolSpec, tool: &str, arguments: &Arguments, denie
                     .for_each(|tools| tools.push(tool.into()));
                 (index, own)
             }
-            ("host", None) => {
+            (DenialReason::Host, None) => {
                 let from_argument = arguments.iter().find(|(_, value)| holds_it(value)).map(|(name, _)| name.clone());
                 let url = from_argument.is_none().then(|| origin.to_string());
-                let endpoint = Endpoint { url, from_argument, ..Endpoint::default() };
+                let endpoint = EndpointSpec { url, from_argument, ..EndpointSpec::default() };
                 if sinks.iter().any(|sink| sink.endpoints.contains(&endpoint)) {
                     continue;
                 }
@@ -71,11 +71,11 @@ pub fn suggest(spec: &GermlineToolSpec, tool: &str, arguments: &Arguments, denie
     Ok(format!("{warning}{}", super::yaml::to_string(&serde_json::json!({"sinks": sinks}))?))
 }
 
-fn new_sink(others: &[Sink], origin: &Origin, tool: &str) -> Sink {
+fn new_sink(others: &[SinkSpec], origin: &Origin, tool: &str) -> SinkSpec {
     let stem: String =
         origin.host.to_string().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(32).collect();
     let stem = Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("host");
     let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
     let name = names.find(|name| others.iter().all(|sink| sink.name != *name)).unwrap_or_default();
-    Sink { name, tools: Some(vec![tool.into()]), receives: vec!["all".into()], ..Sink::default() }
+    SinkSpec { name, tools: Some(vec![tool.into()]), receives: vec!["all".into()], ..SinkSpec::default() }
 }

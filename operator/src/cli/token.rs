@@ -57,7 +57,7 @@ async fn log_in(client: &Client, namespace: &str) -> Result<String> {
     let user = user.context("the API server does not say who the kubeconfig's user is")?;
     let [first, second] = rand::random::<[u128; 2]>();
     let token = format!("{}{first:032x}{second:032x}", GermlineLogin::TOKEN_PREFIX);
-    let login = GermlineLogin::new(&germline_wire::sha256(&token), GermlineLoginSpec { user });
+    let login = GermlineLogin::new(&germline_protocol::sha256(&token), GermlineLoginSpec { user });
     Api::namespaced(client.clone(), namespace).create(&Default::default(), &login).await.with_context(|| {
         format!("cannot create a GermlineLogin in {namespace}, which needs this release's chart and one of its rbac.loginGroups")
     })?;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use germline_wire::mcp::HANDSHAKE;
+use germline_mcp::HANDSHAKE;
 use serde_json::{Value, json};
 
 pub const TOOL: &str = "echo";

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use germline_flow::Source;
-use germline_wire::json;
-use germline_wire::replay::{self, Run, Staging, Transcript};
+use germline_protocol::json;
+use germline_protocol::replay::{self, ReplayInput, Staging, Transcript};
 use germline_witness::{Finding, Search, VERSION, Witness};
 use serde_json::{Value, json};
 
@@ -76,8 +76,8 @@ pub async fn run(command: Command) -> Result<ExitCode> {
     Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn replay(server: &Server, tool: &str, run: Run) -> Result<Transcript> {
-    let request = serde_json::to_value(replay::Request { name: tool.into(), run })?;
+async fn replay(server: &Server, tool: &str, run: ReplayInput) -> Result<Transcript> {
+    let request = serde_json::to_value(replay::ReplayRequest { name: tool.into(), run })?;
     Ok(serde_json::from_value(server.request(replay::METHOD, request).await?)?)
 }
 
@@ -88,7 +88,7 @@ async fn find(options: Find) -> Result<(bool, String)> {
         word.split_once('=').map(|(sink, body)| (sink.into(), body.into())).context("--reply takes SINK=BODY")
     };
     let staging = Staging { replies: options.reply.iter().map(reply).collect::<Result<_>>()?, files_of: None };
-    let base = Run { arguments: options.arguments.parse()?, staging };
+    let base = ReplayInput { arguments: options.arguments.parse()?, staging };
     let server = Server::connect(&options.gateway, &options.server).await?;
     let (policy, tool) = (server.policy().await?, server.tool(&options.tool).await?);
     if let Some(unknown) =

@@ -1,7 +1,7 @@
 //! The search for a witness.
 
 use germline_flow::{Policy, Sink, Source, Tool};
-use germline_wire::replay::{Run, Sent, Transcript};
+use germline_protocol::replay::{ReplayInput, SentRequest, Transcript};
 use serde_json::Value;
 
 use crate::{Evidence, VERSION, Witness, repeat, sent, sorted};
@@ -15,7 +15,7 @@ pub struct Search<'a> {
     server: &'a str,
     policy: &'a Policy,
     tool: &'a Tool,
-    base: Run,
+    base: ReplayInput,
     /// Only these sinks, if there are any.
     pub sinks: Vec<String>,
     /// Only this source.
@@ -33,17 +33,17 @@ pub enum Finding {
 }
 
 enum Verdict {
-    Differs([Vec<Sent>; 2]),
+    Differs([Vec<SentRequest>; 2]),
     Same,
     Unstable,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(server: &'a str, policy: &'a Policy, tool: &'a Tool, base: Run) -> Self {
+    pub fn new(server: &'a str, policy: &'a Policy, tool: &'a Tool, base: ReplayInput) -> Self {
         Self { server, policy, tool, base, sinks: Vec::new(), source: None, value: None }
     }
 
-    pub async fn run<F, E>(&self, replay: &impl Fn(Run) -> F) -> Result<Finding, E>
+    pub async fn run<F, E>(&self, replay: &impl Fn(ReplayInput) -> F) -> Result<Finding, E>
     where
         F: Future<Output = Result<Transcript, E>>,
     {
@@ -91,10 +91,10 @@ impl<'a> Search<'a> {
     }
 
     /// For each source that is withheld from the sink, a run that differs from the base in that alone.
-    fn variations(&self, sink: &Sink) -> Vec<(Vec<Source>, Run)> {
+    fn variations(&self, sink: &Sink) -> Vec<(Vec<Source>, ReplayInput)> {
         let wanted =
             |source: &Source| !sink.receives.has(source) && self.source.as_ref().is_none_or(|only| only == source);
-        let vary = |sources: Vec<Source>, change: &dyn Fn(&mut Run)| {
+        let vary = |sources: Vec<Source>, change: &dyn Fn(&mut ReplayInput)| {
             let mut run = self.base.clone();
             change(&mut run);
             (sources.iter().any(wanted) && run != self.base).then_some((sources, run))
@@ -132,14 +132,14 @@ impl<'a> Search<'a> {
 
 /// The order of requests counts only if it is the same in all runs of each group, as that of parallel ones is chance.
 fn judge(groups: &[Vec<Transcript>; 2], sink: &str) -> Verdict {
-    let stable = |view: fn(&[Sent]) -> Vec<Sent>| {
+    let stable = |view: fn(&[SentRequest]) -> Vec<SentRequest>| {
         let [first, second] = groups.each_ref().map(|group| {
             let mut runs = group.iter().map(|transcript| view(&sent(transcript, sink)));
             runs.next().filter(|first| runs.all(|other| other == *first))
         });
         Some([first?, second?])
     };
-    match (stable(<[Sent]>::to_vec), stable(sorted)) {
+    match (stable(<[SentRequest]>::to_vec), stable(sorted)) {
         (_, None) => Verdict::Unstable,
         (Some(ordered), _) if ordered[0] != ordered[1] => Verdict::Differs(ordered),
         (_, Some(unordered)) if unordered[0] != unordered[1] => Verdict::Differs(unordered),

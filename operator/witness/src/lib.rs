@@ -9,7 +9,7 @@ mod verify;
 
 use futures::future::try_join;
 use germline_flow::Source;
-use germline_wire::replay::{Run, Sent, Transcript};
+use germline_protocol::replay::{ReplayInput, SentRequest, Transcript};
 use serde::{Deserialize, Serialize};
 
 pub use crate::find::{Finding, Search};
@@ -35,22 +35,26 @@ pub struct Witness {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Evidence {
-    pub given: Run,
-    pub sent: Vec<Sent>,
+    pub given: ReplayInput,
+    pub sent: Vec<SentRequest>,
 }
 
-fn sent(transcript: &Transcript, sink: &str) -> Vec<Sent> {
+fn sent(transcript: &Transcript, sink: &str) -> Vec<SentRequest> {
     transcript.sent.get(sink).cloned().unwrap_or_default()
 }
 
-fn sorted(requests: &[Sent]) -> Vec<Sent> {
+fn sorted(requests: &[SentRequest]) -> Vec<SentRequest> {
     let mut requests = requests.to_vec();
     requests.sort();
     requests
 }
 
 /// Makes both runs this many times, side by side, so that whatever changes with time changes in both.
-async fn repeat<F, E>(replay: &impl Fn(Run) -> F, runs: [&Run; 2], times: usize) -> Result<[Vec<Transcript>; 2], E>
+async fn repeat<F, E>(
+    replay: &impl Fn(ReplayInput) -> F,
+    runs: [&ReplayInput; 2],
+    times: usize,
+) -> Result<[Vec<Transcript>; 2], E>
 where
     F: Future<Output = Result<Transcript, E>>,
 {
@@ -78,13 +82,17 @@ mod tests {
         let policy =
             Policy { sinks: vec![Sink { name: "out".into(), one_way: true, ..Sink::default() }], ..Policy::default() };
         let (tool, runs) = (Tool::new("t", &json!({"properties": {"secret": {}}})), Cell::new(0));
-        let replay = |run: Run| {
+        let replay = |run: ReplayInput| {
             let requests = server(run.arguments["secret"].as_str().unwrap(), runs.replace(runs.get() + 1));
             let sent =
-                [("out".into(), requests.into_iter().map(|text| Sent { digest: text.clone(), text }).collect())].into();
+                [("out".into(), requests.into_iter().map(|text| SentRequest { digest: text.clone(), text }).collect())]
+                    .into();
             std::future::ready(Ok::<_, Infallible>(Transcript { image: "image".into(), sent }))
         };
-        let base = Run { arguments: [("secret".to_owned(), json!("mine"))].into_iter().collect(), ..Run::default() };
+        let base = ReplayInput {
+            arguments: [("secret".to_owned(), json!("mine"))].into_iter().collect(),
+            ..ReplayInput::default()
+        };
         let finding = Search::new("n/s", &policy, &tool, base).run(&replay).await.unwrap();
         if let Finding::Found(witness) = &finding {
             assert_eq!(witness.verify(&policy, &replay).await.unwrap(), Ok(()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use germline_flow::{Policy, Source};
-use germline_wire::replay::{Run, Transcript};
+use germline_protocol::replay::{ReplayInput, Transcript};
 
 use crate::{VERSION, Witness, repeat, sent, sorted};
 
@@ -30,7 +30,7 @@ pub enum Flaw {
 
 impl Witness {
     /// The outer error is one of `replay`, which says nothing about the witness.
-    pub async fn verify<F, E>(&self, policy: &Policy, replay: &impl Fn(Run) -> F) -> Result<Result<(), Flaw>, E>
+    pub async fn verify<F, E>(&self, policy: &Policy, replay: &impl Fn(ReplayInput) -> F) -> Result<Result<(), Flaw>, E>
     where
         F: Future<Output = Result<Transcript, E>>,
     {
@@ -61,12 +61,13 @@ impl Witness {
         let [a, b] = self.runs.each_ref().map(|run| &run.given);
 
         // As text, since the order of an object's keys reaches the server too.
-        let argument = |run: &Run, name: &str| run.arguments.get(name).map(ToString::to_string);
+        let argument = |run: &ReplayInput, name: &str| run.arguments.get(name).map(ToString::to_string);
         let arguments =
             a.arguments.keys().chain(b.arguments.keys()).filter(|name| argument(a, name) != argument(b, name));
         let replies = a.staging.replies.keys().chain(b.staging.replies.keys());
         let replies = replies.filter(|name| a.staging.replies.get(*name) != b.staging.replies.get(*name));
-        let files = |run: &Run| policy.files_of(run.staging.files_of.as_ref().and_then(|name| policy.sink(name)));
+        let files =
+            |run: &ReplayInput| policy.files_of(run.staging.files_of.as_ref().and_then(|name| policy.sink(name)));
         let files = policy.files.iter().filter(|file| files(a).contains(file) != files(b).contains(file));
         let differing: BTreeSet<_> = (arguments.cloned().map(Source::Argument))
             .chain(replies.cloned().map(Source::Sink))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use germline_wire::node;
+use germline_protocol::node;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Event, Server};
@@ -13,7 +13,7 @@ use crate::pool::Made;
 use crate::site::Site;
 
 impl Server {
-    pub(super) fn raise(&self, assigned: &node::Germline) -> Line {
+    pub(super) fn raise(&self, assigned: &node::GermlineAssignment) -> Line {
         let (handle, uid) = (self.handle.clone(), assigned.pod.uid.clone());
         let tell = move |progress| _ = handle.send(Event::Germline { germline: uid.clone(), progress });
         let cloner = self.broker.options.cloner_socket.clone();
@@ -55,7 +55,7 @@ impl Server {
         line: &Line,
         slot: &str,
         pool: &str,
-        pod: node::Pod,
+        pod: node::PodRef,
         site: Option<Arc<Site>>,
     ) -> AbortOnDropHandle<()> {
         let (broker, handle, germline, slot) = (self.broker.clone(), self.handle.clone(), germline.into(), slot.into());

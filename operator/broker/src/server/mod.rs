@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use germline_wire::call::Call;
-use germline_wire::catalog::Offer;
-use germline_wire::node::{Assignment, Duty, Fault, Reach};
+use germline_protocol::call::Call;
+use germline_protocol::catalog::Catalog;
+use germline_protocol::fault::Fault;
+use germline_protocol::node::{Assignment, DesiredState, NetworkAccess};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -36,7 +37,7 @@ pub type Handle = mpsc::UnboundedSender<Event>;
 pub enum Event {
     Assign(Box<Assignment>, oneshot::Sender<()>),
     Call(Box<Waiter>),
-    Catalog(String, oneshot::Sender<Option<Offer>>),
+    Catalog(String, oneshot::Sender<Option<Catalog>>),
     Germline { germline: String, progress: Progress },
     Made { germline: String, slot: String, made: Result<Made, Fault> },
     Lingers { germline: String, slot: String },
@@ -50,7 +51,7 @@ pub struct Server {
     handle: Handle,
     assignment: Assignment,
     digest: String,
-    reach: watch::Sender<Reach>,
+    reach: watch::Sender<NetworkAccess>,
     /// By the UID of the germline's pod.
     lines: BTreeMap<String, Line>,
     queue: Queue,
@@ -196,7 +197,7 @@ impl Server {
             }
             Event::Made { germline, slot, made } => {
                 if let Err(Fault { reason, message, .. }) = &made {
-                    tracing::warn!(server = %self.assignment.server, reason, detail = message, "a copy could not be made");
+                    tracing::warn!(server = %self.assignment.server, %reason, detail = message, "a copy could not be made");
                 }
                 let Some(line) = self.lines.get_mut(&germline) else { return };
                 line.pools.made(&slot, made);
@@ -211,7 +212,7 @@ impl Server {
             Event::Released { germline, slot, kept, ending } => {
                 self.killed += u64::from(ending == Ending::Killed);
                 let Some(line) = self.lines.get_mut(&germline) else { return };
-                line.pools.release(&slot, kept, line.duty != Duty::Retire && !self.assignment.keep.is_zero());
+                line.pools.release(&slot, kept, line.duty != DesiredState::Retire && !self.assignment.keep.is_zero());
             }
             Event::Diverged { germline, call, terms, sinks } => self.search(germline, *call, terms, sinks),
             Event::Witness { germline, message } => {
@@ -221,7 +222,7 @@ impl Server {
     }
 
     fn assign(&mut self, mut assignment: Assignment) {
-        self.digest = germline_wire::digest(&assignment);
+        self.digest = germline_protocol::digest(&assignment);
         let germlines = std::mem::take(&mut assignment.germlines);
         self.keepers.are_incomplete |= !assignment.is_alone || (assignment.has_served && self.lines.is_empty());
         let mut reach = std::mem::take(&mut assignment.reach);
@@ -230,12 +231,12 @@ impl Server {
         if self.lines.iter().any(|(uid, line)| has_gone(uid) && !line.pools.is_idle()) {
             let old = self.reach.borrow().clone();
             let routes = old.routes.clone().into_iter().chain(std::mem::take(&mut reach.routes)).collect();
-            reach = Reach { routes, ..if germlines.is_empty() { old } else { reach } };
+            reach = NetworkAccess { routes, ..if germlines.is_empty() { old } else { reach } };
         }
         self.reach.send_replace(reach);
         self.assignment = assignment;
         let before = self.offer_terms();
-        self.lines.values_mut().for_each(|line| (line.orphaned, line.duty) = (true, Duty::Retire));
+        self.lines.values_mut().for_each(|line| (line.orphaned, line.duty) = (true, DesiredState::Retire));
         for assigned in germlines {
             let uid = assigned.pod.uid.clone();
             let mut line = self.lines.remove(&uid).unwrap_or_else(|| self.raise(&assigned));
@@ -246,7 +247,7 @@ impl Server {
             line.pools = pools;
             self.lines.insert(uid, line);
         }
-        self.lines.values_mut().filter(|line| line.duty == Duty::Retire).for_each(|line| line.pools.retire());
+        self.lines.values_mut().filter(|line| line.duty == DesiredState::Retire).for_each(|line| line.pools.retire());
         if self.offer_terms() != before {
             self.publish_offer();
         }
@@ -281,7 +282,7 @@ impl Server {
         let copies = copies.into_iter().map(take).collect();
         tokio::spawn(async move {
             let sinks = call::run(&waiter.call, &terms, copies, waiter.reply).await;
-            if !sinks.is_empty() && waiter.call.subject.kind == germline_flow::Kind::Tool {
+            if !sinks.is_empty() && waiter.call.subject.kind == germline_flow::CatalogKind::Tool {
                 let _ = handle.send(Event::Diverged { germline, call: Box::new(waiter.call), terms, sinks });
             }
         });

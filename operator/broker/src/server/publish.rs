@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use germline_wire::node::{GermlineReport, PoolName, Report, Stage};
+use germline_protocol::node::{GermlinePhase, GermlineReport, PoolName, Report};
 
 use super::Server;
 use crate::line::Line;
@@ -16,7 +16,8 @@ impl Server {
         let leads = self.assignment.leads || self.lines.values().any(is_limited);
         let serving = self.lines.values().find(|line| line.serving().is_some()).map(|line| (*line.revision).clone());
         let is_settled = |germline: &GermlineReport| {
-            matches!(germline.stage, Stage::Failed(_)) || germline.has_pools(|pool| pool.proven || pool.fault.is_some())
+            matches!(germline.stage, GermlinePhase::Failed(_))
+                || germline.has_pools(|pool| pool.proven || pool.fault.is_some())
         };
         let may_warm = !self.assignment.is_alone && self.assignment.no_room.is_none();
         let mut report = Report {

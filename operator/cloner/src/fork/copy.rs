@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use germline_wire::cloner::{self, Exit, Reply, Request};
+use germline_protocol::cloner::{ClonerReply, ClonerRequest, Exit};
 use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 
@@ -38,32 +38,37 @@ impl Copy<'_> {
                 return;
             }
         };
-        let mut answer = Ok((Reply::Descriptors, vec![]));
+        let mut answer = Ok((ClonerReply::Descriptors, vec![]));
         while place::reply(broker, answer)
-            && let Ok((request, _)) = cloner::receive(broker)
+            && let Ok((request, _)) = germline_ipc::receive(broker)
         {
             answer = self.answer(request, &network);
         }
     }
 
-    fn answer(&mut self, request: Request, network: &OwnedFd) -> Answer {
+    fn answer(&mut self, request: ClonerRequest, network: &OwnedFd) -> Answer {
         // Any other request may lead to something that is not public.
         let teaches = self.teaches.take_if(|_| {
-            !matches!(request, Request::Listen { .. } | Request::Freezer | Request::Activity | Request::Renew)
+            !matches!(
+                request,
+                ClonerRequest::Listen { .. } | ClonerRequest::Freezer | ClonerRequest::Activity | ClonerRequest::Renew
+            )
         });
         let process = self.cgroups.as_ref().map(|_| self.fork.pid).ok_or(Error::Order("no process runs"));
         match request {
-            Request::Stop { grace_ms } => {
-                Ok((Reply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]))
+            ClonerRequest::Stop { grace_ms } => {
+                Ok((ClonerReply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]))
             }
-            Request::Renew => self.fork.steps.renewal.run_hook(process?).map(|()| (Reply::Descriptors, vec![])),
-            Request::Teach => {
+            ClonerRequest::Renew => {
+                self.fork.steps.renewal.run_hook(process?).map(|()| (ClonerReply::Descriptors, vec![]))
+            }
+            ClonerRequest::Teach => {
                 let mappings = teaches.ok_or(Error::Order("only the first fork teaches, before all else"))?;
                 let _ = self.tell.send(News::Lesson(mappings.learn(process?)?));
-                Ok((Reply::Descriptors, vec![]))
+                Ok((ClonerReply::Descriptors, vec![]))
             }
             other => {
-                if let Request::Show(_) = other {
+                if let ClonerRequest::Show(_) = other {
                     // What it stages is then gone with this thread.
                     unshare(UnshareFlags::FS | UnshareFlags::NEWNS)?;
                 }

@@ -34,7 +34,7 @@ use std::sync::mpsc;
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use germline_wire::cloner::{self, Reply, Request};
+use germline_protocol::cloner::{ClonerReply, ClonerRequest};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit};
 
 use self::copy::Copy;
@@ -149,7 +149,7 @@ struct Nursery<'a> {
 
 impl<'a> Nursery<'a> {
     fn serve<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>, broker: &UnixStream) -> Result<()> {
-        let mut answer = Ok((Reply::Descriptors, vec![]));
+        let mut answer = Ok((ClonerReply::Descriptors, vec![]));
         while place::reply(broker, answer) {
             let idle_since = Instant::now();
             while !readable(broker, POD_CHECK)? {
@@ -160,10 +160,10 @@ impl<'a> Nursery<'a> {
                 let kept = if idle_since.elapsed() < SPARE_FOR { (self.spare.len() * 3).div_ceil(4) } else { 0 };
                 self.spare.truncate(kept);
             }
-            let Ok((request, _)) = cloner::receive(broker) else { break };
+            let Ok((request, _)) = germline_ipc::receive(broker) else { break };
             self.hear()?;
             answer = match request {
-                Request::Fork => self.fork(scope),
+                ClonerRequest::Fork => self.fork(scope),
                 _ => Err(Error::Order("a stem only forks")),
             };
         }
@@ -195,6 +195,6 @@ impl<'a> Nursery<'a> {
             .stack_size(256 << 10)
             .spawn_scoped(scope, move || copy.serve(&here))
             .step("start a thread")?;
-        Ok((Reply::Descriptors, [there.into()].into_iter().chain(stdio.broker).collect()))
+        Ok((ClonerReply::Descriptors, [there.into()].into_iter().chain(stdio.broker).collect()))
     }
 }

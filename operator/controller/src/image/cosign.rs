@@ -40,7 +40,7 @@ impl Key {
         let der = SubjectPublicKeyInfoDer::from_pem_slice(lines.join("\n").as_bytes()).ok()?;
         let key = ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &der)
             .or_else(|_| ParsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, &der));
-        Some(Self { id: format!("sha256:{}", germline_wire::sha256(&der)), key: key.ok()? })
+        Some(Self { id: format!("sha256:{}", germline_protocol::sha256(&der)), key: key.ok()? })
     }
 }
 

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use germline_api::{GermlineToolSpec, ImageStatus};
-use germline_wire::node::Fault;
+use germline_protocol::fault::{Fault, Reason};
 use tokio::sync::{Notify, oneshot};
 
 use self::cosign::Key;
@@ -127,7 +127,7 @@ impl Images {
         failed.map_or(Verdict::Pending, |(who, _)| {
             let why = check.failure.as_ref().map_or("", |(why, _)| why);
             Verdict::Refused(Fault::new(
-                "ImageUnsigned",
+                Reason::ImageUnsigned,
                 format!("{who} needs a signature by one of its keys, and {why}"),
             ))
         })
@@ -151,7 +151,7 @@ impl Check {
                 }
                 why
             }
-            (Err(error), _) => format!("the registry cannot be read: {}", germline_wire::causes(&error)),
+            (Err(error), _) => format!("the registry cannot be read: {}", germline_protocol::causes(&error)),
         };
         self.tried.extend(keys);
         self.failure = Some((why, Instant::now() + RETRY * (1 << self.failures.min(5))));
@@ -162,13 +162,13 @@ impl Check {
 /// Each list of keys of which one must have signed, with who asks for that.
 fn demands(spec: &GermlineToolSpec, ceiling: &Ceiling) -> Result<Vec<(String, Vec<Key>)>, Fault> {
     let own = Some(("spec.signers".into(), &spec.signers[..])).filter(|_| !spec.signers.is_empty());
-    let parse = |(who, signers): (String, &[germline_api::Signer])| {
+    let parse = |(who, signers): (String, &[germline_api::ImageSigner])| {
         let keys: Option<Vec<_>> = signers.iter().map(|signer| Key::from_pem(&signer.public_key)).collect();
         match keys {
-            Some(keys) if keys.is_empty() => Err(Fault::new("PolicyDenied", format!("{who} allows no signer"))),
+            Some(keys) if keys.is_empty() => Err(Fault::new(Reason::PolicyDenied, format!("{who} allows no signer"))),
             Some(keys) => Ok((who, keys)),
             None => Err(Fault::new(
-                "ImageUnsigned",
+                Reason::ImageUnsigned,
                 format!("a publicKey of {who} is not an ECDSA P-256 or RSA key in PEM"),
             )),
         }
@@ -222,6 +222,6 @@ async fn read(
     let mut repository = Repository::new(context, &image);
     let missing = || io::Error::other(format!("{}/{} has no {}", image.host, image.repository, image.version()));
     let manifest = repository.get("manifests", image.version(), MAX_MANIFEST_BYTES).await?.ok_or_else(missing)?;
-    let digest = format!("sha256:{}", germline_wire::sha256(manifest));
+    let digest = format!("sha256:{}", germline_protocol::sha256(manifest));
     Ok((image.at(&digest), cosign::signers(&mut repository, &digest, keys).await?.into_iter().collect()))
 }

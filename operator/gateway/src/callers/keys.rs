@@ -51,7 +51,7 @@ impl Keys {
             Some(jsonwebtoken::decode::<Value>(token, &key, &validation).ok()?.claims)
         };
         let claims = keys.iter().filter(|key| fits(key)).find_map(decode);
-        Ok(claims.filter(|claims| is_current(claims, germline_wire::grant::now() as f64)))
+        Ok(claims.filter(|claims| is_current(claims, germline_protocol::grant::now() as f64)))
     }
 
     async fn get(
@@ -75,7 +75,11 @@ impl Keys {
             match async { tokio::time::timeout(PATIENCE, fetch).await? }.await {
                 Ok(set) => *self.known.lock() = Some((parse(&set).into(), Instant::now())),
                 Err(error) => {
-                    tracing::warn!(issuer = self.issuer, error = germline_wire::causes(&error), "cannot fetch the keys")
+                    tracing::warn!(
+                        issuer = self.issuer,
+                        error = germline_protocol::causes(&error),
+                        "cannot fetch the keys"
+                    )
                 }
             }
             *tried = Some(Instant::now());

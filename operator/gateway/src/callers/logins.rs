@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use germline_api::{GermlineLogin, watch};
-use germline_wire::grant::now;
+use germline_protocol::grant::now;
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::runtime::reflector::{ObjectRef, Store};
@@ -60,7 +60,7 @@ impl Logins {
         // A login that no policy has checked could name anyone.
         let enforced = self.enforced.recall(String::new(), NO_LASTS, |_| self.enforced_since()).await?;
         let enforced = enforced.ok_or(Error::NoLoginPolicy)?;
-        let name = ObjectRef::new(&germline_wire::sha256(token)).within(self.client.default_namespace());
+        let name = ObjectRef::new(&germline_protocol::sha256(token)).within(self.client.default_namespace());
         let seen = async {
             loop {
                 let changed = self.changed.notified();

@@ -79,8 +79,15 @@ pub struct Caller {
 
 impl Caller {
     fn new(user: UserInfo, audiences: Option<Vec<String>>) -> Self {
-        let identity = germline_wire::digest(&(&user.username, user.uid.as_deref().unwrap_or_default()));
-        Self { key: germline_wire::digest(&user), account: identity.clone(), identity, actor: None, user, audiences }
+        let identity = germline_protocol::digest(&(&user.username, user.uid.as_deref().unwrap_or_default()));
+        Self {
+            key: germline_protocol::digest(&user),
+            account: identity.clone(),
+            identity,
+            actor: None,
+            user,
+            audiences,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -118,7 +125,7 @@ impl Callers {
         }
         let claims = &unverified(token).unwrap_or_default();
         // The API server allows a minute of slack, and the memory would add more.
-        if claims["exp"].as_f64().is_some_and(|expiry| expiry <= germline_wire::grant::now() as f64) {
+        if claims["exp"].as_f64().is_some_and(|expiry| expiry <= germline_protocol::grant::now() as f64) {
             return Err(BadToken::Expired.into());
         }
         let provider = self.provider.as_ref().filter(|provider| provider.has_issued(claims));
@@ -134,7 +141,7 @@ impl Callers {
             };
             Ok(caller.map(Arc::new))
         };
-        let caller = self.memory.recall(germline_wire::sha256(token), NO_LASTS, review).await?;
+        let caller = self.memory.recall(germline_protocol::sha256(token), NO_LASTS, review).await?;
         let caller = caller.ok_or(BadToken::Invalid)?;
         let is_ours = |audience: &String| {
             provider.is_some_and(|provider| provider.audiences().contains(audience))

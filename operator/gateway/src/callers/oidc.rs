@@ -3,8 +3,8 @@
 use std::io;
 
 use germline_flow::Origin;
-use germline_wire::proxy::Proxy;
-use germline_wire::web;
+use germline_net::web;
+use germline_protocol::proxy::Proxy;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ pub struct Options {
     #[arg(long, default_value = "oidc:")]
     oidc_prefix: String,
     /// An HTTP proxy on the way to the issuer.
-    #[arg(long, value_parser = germline_wire::proxy::parse)]
+    #[arg(long, value_parser = germline_protocol::proxy::parse)]
     proxy: Option<Origin>,
     /// A name, with all under it, or a CIDR that is reached without the proxy.
     #[arg(long)]

@@ -77,7 +77,7 @@ impl Rights {
             }
             Ok(None)
         };
-        Ok(self.memory.recall(germline_wire::digest(&(&caller.key, rights)), no_lasts, review).await?.is_some())
+        Ok(self.memory.recall(germline_protocol::digest(&(&caller.key, rights)), no_lasts, review).await?.is_some())
     }
 
     async fn ask(&self, caller: &Caller, right: &ResourceAttributes) -> Result<bool, Error> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Instant;
 
 use germline_api::GermlineLoginSpec;
-use germline_wire::grant::now;
+use germline_protocol::grant::now;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -43,7 +43,7 @@ fn time(seconds: u64) -> Time {
 }
 
 pub fn login(secret: &str, person: &str, created: u64) -> GermlineLogin {
-    let name = germline_wire::sha256(format!("{}{secret}", GermlineLogin::TOKEN_PREFIX));
+    let name = germline_protocol::sha256(format!("{}{secret}", GermlineLogin::TOKEN_PREFIX));
     let user = UserInfo { username: Some(person.into()), ..Default::default() };
     let mut login = GermlineLogin::new(&name, GermlineLoginSpec { user });
     (login.metadata.namespace, login.metadata.creation_timestamp) = (Some("default".into()), Some(time(created)));

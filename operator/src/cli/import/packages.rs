@@ -59,7 +59,7 @@ impl Options {
         let mut origins = BTreeSet::from([Origin::of(url.as_str())?.to_string()]);
         if program == "uvx" {
             // An index may keep its files on another host, which any of its pages shows.
-            let page = germline_wire::web::get(&format!("{}/pip/", url.as_str().trim_end_matches('/')), None)
+            let page = germline_net::web::get(&format!("{}/pip/", url.as_str().trim_end_matches('/')), None)
                 .await
                 .unwrap_or_default();
             let page = String::from_utf8_lossy(&page);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::cli::list;
 
 pub fn catalog(json: &str) -> Result<Vec<Tool>> {
-    let value = germline_wire::json::parse(json)?;
+    let value = germline_protocol::json::parse(json)?;
     let tools = [&value["result"]["tools"], &value["tools"], &value]
         .into_iter()
         .find_map(Value::as_array)

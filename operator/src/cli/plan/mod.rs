@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use germline_api::GermlineToolSpec;
-use germline_flow::{Arguments, Policy, Sink, Source, Terms, Tool, View};
+use germline_flow::{Arguments, EndpointOptions, Policy, Sink, Source, Tool, View};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -205,7 +205,7 @@ fn copies(policy: &Policy, tool: &Tool, arguments: &Arguments) -> Result<Vec<Cop
 }
 
 fn reach(sink: &Sink) -> Vec<String> {
-    let terms = |terms: &Terms| {
+    let terms = |terms: &EndpointOptions| {
         let methods = terms.methods.as_ref().map(|methods| format!(" ({})", list(methods, "")));
         format!("{}{}", methods.unwrap_or_default(), if terms.follow { " and where it redirects" } else { "" })
     };

@@ -1,0 +1,173 @@
+//! What the broker asks of the cloner.
+//!
+//! One connection is a *lease* on one pod. It starts with [`ClonerRequest::Attach`] and holds at most one process at a time.
+//! When either side closes it, that process dies and the lease's checkpoint is removed.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use germline_flow::{File, Store};
+use serde::{Deserialize, Serialize};
+
+use crate::copying::CopyMethod;
+
+/// It has no `Debug`, since a launch can hold a secret.
+#[derive(Serialize, Deserialize)]
+pub enum ClonerRequest {
+    /// Waits until the pod's container runs, and checks that it runs the real placeholder. Gives [`ClonerReply::Attached`].
+    Attach(Attach),
+    /// Starts a confined process. Gives the descriptors of its stdin, stdout and stderr.
+    Start(Launch),
+    /// Ends the process, and saves its files. Unless the method is `Restart`, it also tries to save the process
+    /// itself. Gives [`ClonerReply::Checkpointed`].
+    Checkpoint { method: Option<CopyMethod> },
+    /// Restores a checkpoint, this lease's or another's. Gives descriptors as `Start` does, and leaves the process frozen.
+    Restore { checkpoint: u64 },
+    /// Stops a restored process for good. From then on the lease takes only `Fork`.
+    Stem,
+    /// Makes a copy of the stem. Gives a connection, and then descriptors as `Start` does. The connection has
+    /// one reply unasked, once the copy is made and frozen, and is then like a lease with that process.
+    Fork,
+    /// Has a restored or forked process renew its random numbers. It must be thawed for that.
+    Renew,
+    /// Has later forks fault in the pages that this one has used. Only the first fork can teach.
+    Teach,
+    /// Shows the running process some of the pod's data.
+    Show(DataMounts),
+    /// Gives a socket that is bound to this address inside the network namespace of the process, or of the next one.
+    Listen { address: SocketAddr, udp: bool },
+    /// Gives an unconnected TCP socket of the pod's network namespace, or of the process's.
+    Socket { ipv6: bool, inside: bool },
+    /// Gives a file of the pod's volume, opened for reading, or no descriptor if there is no such file.
+    Open { path: String },
+    /// Gives the `cgroup.freeze`, the `cgroup.events` and the file for [`oom_kills`] of the process, or of the next one.
+    Freezer,
+    /// Gives [`ClonerReply::Activity`].
+    Activity,
+    /// Sends SIGTERM to the process and all that it started.
+    Terminate,
+    /// Waits this long for the process to end by itself, then kills it. Gives [`ClonerReply::Stopped`].
+    Stop { grace_ms: u32 },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attach {
+    pub pod_uid: String,
+    pub layout: Layout,
+    /// It is a germline's pod, which mounts the configuration.
+    pub germline: bool,
+    /// The pod holds up to this many processes at once, and each has an equal part of its limits.
+    pub shares: Option<u32>,
+    /// The files and volumes that this pod mounts.
+    pub files: Vec<File>,
+    pub volumes: Vec<Store>,
+}
+
+/// The paths that a spec adds to its image. All of a server's processes have the same tree.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Layout {
+    /// Folders that are empty until a file or a volume is shown there.
+    pub data: Vec<String>,
+    pub config: Vec<String>,
+    /// Files that hold a credential or its placeholder.
+    pub credentials: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct DataMounts {
+    pub files: bool,
+    pub volumes: bool,
+    /// What is written to the volumes is thrown away.
+    pub is_trial: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ClonerReply {
+    Attached(ImageConfig),
+    Checkpointed(Checkpoint),
+    Descriptors,
+    Activity(Activity),
+    Stopped(Exit),
+    Failed(ClonerFailure),
+}
+
+/// Why the cloner could not do what was asked.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum ClonerFailure {
+    /// A newer controller made the pod, and this node has not been upgraded yet.
+    #[error("Germline's node pod has not been upgraded yet")]
+    OtherRelease,
+    #[error("{0}")]
+    Other(String),
+}
+
+/// What a process and all that it started are doing at one instant. Frozen ones seem idle.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Activity {
+    /// A thread runs, wants to, or waits for a disk.
+    Busy,
+    /// With the microseconds of processor time that they have used.
+    Idle {
+        used: u64,
+    },
+    Ended,
+}
+
+/// What the container runtime knows of a pod's image.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ImageConfig {
+    pub id: String,
+    pub entrypoint: Vec<String>,
+    pub cmd: Vec<String>,
+    pub env: Vec<String>,
+    pub working_dir: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Launch {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub working_dir: String,
+    /// The PEM that replaces the image's CA bundles.
+    pub ca: String,
+    /// The contents of the layout's credential files.
+    pub credentials: Vec<String>,
+    /// For a copy, the checkpoint that has the configuration.
+    pub checkpoint: Option<u64>,
+    /// It also starts with the files that the germline wrote.
+    pub inherits: bool,
+    /// What it sees from its start.
+    pub data: DataMounts,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub id: u64,
+    /// Of the process's images, or why there are none.
+    pub digest: Result<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    OutOfMemory,
+    /// It was still running, and the cloner killed it.
+    Killed,
+}
+
+/// Reads the count from a cgroup's `memory.events` or `memory.oom_control`.
+pub fn oom_kills(events: &[u8]) -> Option<u64> {
+    str::from_utf8(events).ok()?.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
+            Self::OutOfMemory => write!(f, "ran out of memory (see spec.resources.limits.memory)"),
+            Self::Killed => write!(f, "closed its stdin or stdout"),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The typed messages between Germline's components. This crate does no I/O.
+//!
+//! | Module | From, to | Messages |
+//! |---|---|---|
+//! | [`node`] | Controller and broker | What a node should run for a server, and its status |
+//! | [`catalog`] | Broker to gateway | A server's tools, prompts and resources |
+//! | [`call`], [`grant`], [`replay`], [`evidence`] | Gateway and broker | A call, its authorization, its answer, and the facts for its receipt |
+//! | [`cloner`] | Broker and cloner | Requests to start, checkpoint, fork and stop processes |
+//!
+//! [`copying`] and [`fault`] have the enums that also appear in the custom resources. [`pod`] has the paths inside a server's pod, and [`json`] parses users' JSON without changing its numbers.
+
+pub mod call;
+pub mod catalog;
+pub mod cloner;
+pub mod copying;
+pub mod evidence;
+pub mod fault;
+pub mod grant;
+pub mod json;
+pub mod node;
+pub mod pod;
+pub mod proxy;
+pub mod replay;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+/// The SHA-256 of some bytes, in hex.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// The SHA-256 of a value's JSON, in hex.
+pub fn digest(value: &impl Serialize) -> String {
+    sha256(serde_json::to_vec(value).expect("messages have only string keys"))
+}
+
+/// An error and all its causes, on one line.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    let mut cause = error.source();
+    while let Some(error) = cause {
+        let more = error.to_string();
+        if !text.contains(&more) {
+            text = format!("{text}: {more}");
+        }
+        cause = error.source();
+    }
+    text
+}

@@ -1,0 +1,51 @@
+//! A replay: one copy runs a call, and what it would send each sink is recorded and goes nowhere.
+
+use std::collections::BTreeMap;
+
+use germline_flow::Arguments;
+use serde::{Deserialize, Serialize};
+
+/// The gateway's JSON-RPC method. Its parameters are a [`ReplayRequest`], and its result is a [`Transcript`].
+pub const METHOD: &str = "germline.dev/replay";
+
+#[derive(Serialize, Deserialize)]
+pub struct ReplayRequest {
+    pub name: String,
+    pub run: ReplayInput,
+}
+
+/// The values of all sources.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReplayInput {
+    #[serde(deserialize_with = "crate::json::object")]
+    pub arguments: Arguments,
+    pub staging: Staging,
+}
+
+/// What a replay's copy finds in place of the real world.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Staging {
+    /// The body of every reply of a sink. Other sinks give an empty JSON object.
+    pub replies: BTreeMap<String, String>,
+    /// The copy has only this sink's files. By default it has all.
+    pub files_of: Option<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Transcript {
+    /// The runtime's id of the image that ran.
+    pub image: String,
+    /// By sink, in order.
+    pub sent: BTreeMap<String, Vec<SentRequest>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SentRequest {
+    /// Of the method, URL, headers and body.
+    pub digest: String,
+    /// The start of the same, for people.
+    pub text: String,
+}

@@ -1,0 +1,294 @@
+//! The controller's and the gateways' connections to the brokers.
+//!
+//! | Route | From | Body | Reply |
+//! |---|---|---|---|
+//! | [`ASSIGN`] | controller | [`Assignment`] | `null`, once it is in force |
+//! | [`WELCOME`] | controller, once the broker has its replicated servers | | `null` |
+//! | [`CATALOG`] | controller | a server, and the UID of a germline's pod | its whole catalog as an [`Catalog`], or `null` |
+//! | [`REPORTS`] | both | | a [`crate::table`] of [`Report`]s |
+//! | [`OFFERS`] | gateway | | a table of [`Catalog`]s |
+//! | [`CALL`] | gateway | [`Call`] | lines of [`CallEvent`]s; a reset stream cancels the call |
+//! | [`CONTROL`] | gateway | [`Control`] | whether it found its call |
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, Lines};
+use tokio::net::TcpStream;
+use tokio_util::io::StreamReader;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::identity::{Component, TlsIdentity};
+use crate::table::{Changes, Rows};
+use germline_protocol::call::{Call, CallEvent, Control};
+use germline_protocol::catalog::Catalog;
+use germline_protocol::node::{Assignment, Report, ServerId};
+
+pub const PORT: u16 = 8443;
+pub const ASSIGN: &str = "/v1/assign";
+pub const WELCOME: &str = "/v1/welcome";
+pub const CATALOG: &str = "/v1/catalog";
+pub const REPORTS: &str = "/v1/reports";
+pub const OFFERS: &str = "/v1/offers";
+pub const CALL: &str = "/v1/call";
+pub const CONTROL: &str = "/v1/control";
+
+/// A peer is pinged this often, and given up after twice as long.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
+const RECONNECT: Duration = Duration::from_millis(500);
+
+type Sender = http2::SendRequest<Full<Bytes>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RpcError {
+    /// The broker has certainly not seen the request.
+    #[error("the broker is not connected")]
+    NotSent,
+    #[error("the connection to the broker failed: {0}")]
+    Lost(String),
+}
+
+/// Every node's broker.
+pub struct BrokerClients {
+    role: Component,
+    identity: TlsIdentity,
+    links: Mutex<BTreeMap<String, Link>>,
+    changed: Box<dyn Fn(&ServerId) + Send + Sync>,
+}
+
+struct Link {
+    address: IpAddr,
+    broker: Arc<BrokerClient>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub struct BrokerClient {
+    pub node: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Set from the first report on.
+    sender: Option<Sender>,
+    is_welcomed: bool,
+    reports: Rows<Report>,
+    offers: Rows<Catalog>,
+}
+
+impl BrokerClients {
+    /// `changed` is called when what a broker says of a server changes. When a broker connects, it is also called with
+    /// the default id, since that concerns servers of which the broker says nothing.
+    pub fn new(
+        role: Component,
+        identity: TlsIdentity,
+        changed: impl Fn(&ServerId) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self { role, identity, links: Mutex::default(), changed: Box::new(changed) })
+    }
+
+    /// Keeps a connection to each broker that `addresses` names, by node.
+    pub async fn follow(self: Arc<Self>, addresses: impl Stream<Item = BTreeMap<String, IpAddr>>) {
+        let mut addresses = std::pin::pin!(addresses);
+        while let Some(addresses) = addresses.next().await {
+            let mut links = self.links.lock();
+            let gone: Vec<_> = links.extract_if(.., |node, link| addresses.get(node) != Some(&link.address)).collect();
+            for (node, address) in addresses {
+                links.entry(node.clone()).or_insert_with(|| {
+                    let broker = Arc::new(BrokerClient { node, state: Mutex::default() });
+                    let task = tokio::spawn(self.clone().stay_connected(broker.clone(), address));
+                    Link { address, broker, _task: AbortOnDropHandle::new(task) }
+                });
+            }
+            drop(links);
+            for (_, link) in gone {
+                self.disconnect(&link.broker);
+            }
+        }
+    }
+
+    /// Gives the brokers that are running a moment to be found and connected.
+    pub async fn settle(&self) {
+        for _ in 0..20 {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            let known = self.links.lock().len();
+            if known > 0 && self.connected().len() >= known {
+                return;
+            }
+        }
+    }
+
+    pub fn connected(&self) -> Vec<Arc<BrokerClient>> {
+        let links = self.links.lock();
+        links.values().map(|link| &link.broker).filter(|broker| broker.state.lock().sender.is_some()).cloned().collect()
+    }
+
+    async fn stay_connected(self: Arc<Self>, broker: Arc<BrokerClient>, address: IpAddr) {
+        let mut last_error = String::new();
+        loop {
+            let error = self
+                .mirror(&broker, address)
+                .await
+                .err()
+                .map_or("closed".into(), |error| germline_protocol::causes(&error));
+            if self.disconnect(&broker) || error != last_error {
+                tracing::warn!(node = broker.node, error, "no connection to the broker");
+            }
+            last_error = error;
+            tokio::time::sleep(RECONNECT).await;
+        }
+    }
+
+    /// Forgets what the broker said, and says whether it was connected.
+    fn disconnect(&self, broker: &BrokerClient) -> bool {
+        let state = std::mem::take(&mut *broker.state.lock());
+        state.reports.keys().for_each(|server| (self.changed)(server));
+        state.sender.is_some()
+    }
+
+    async fn mirror(&self, broker: &BrokerClient, address: IpAddr) -> io::Result<()> {
+        let connect = async {
+            let stream = TcpStream::connect(SocketAddr::new(address, PORT)).await?;
+            stream.set_nodelay(true)?;
+            self.identity.connect(stream).await
+        };
+        let stream = tokio::time::timeout(KEEP_ALIVE, connect).await??;
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE * 2)
+            // The largest there is. Calls whose callers do not read each fill their own window, and must not fill this.
+            .initial_connection_window_size(u32::MAX >> 1)
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(io::Error::other)?;
+        tokio::spawn(connection);
+
+        let reports = self.subscribe(broker, &sender, REPORTS, |state| {
+            state.sender.get_or_insert_with(|| sender.clone());
+            &mut state.reports
+        });
+        if self.role != Component::Gateway {
+            return reports.await;
+        }
+        tokio::select! {
+            ended = reports => ended,
+            ended = self.subscribe(broker, &sender, OFFERS, |state| &mut state.offers) => ended,
+        }
+    }
+
+    async fn subscribe<V: DeserializeOwned>(
+        &self,
+        broker: &BrokerClient,
+        sender: &Sender,
+        route: &str,
+        rows: impl Fn(&mut State) -> &mut Rows<V>,
+    ) -> io::Result<()> {
+        let body = post(sender.clone(), route, &()).await.map_err(io::Error::other)?;
+        let mut lines = StreamReader::new(body.into_data_stream().map_err(io::Error::other)).lines();
+        let mut connected = Some(ServerId::default());
+        while let Some(line) = lines.next_line().await? {
+            let changes: Changes<V> = serde_json::from_str(&line)?;
+            {
+                let mut state = broker.state.lock();
+                let rows = rows(&mut state);
+                for (server, row) in &changes {
+                    match row {
+                        Some(row) => rows.insert(server.clone(), row.clone()),
+                        None => rows.remove(server),
+                    };
+                }
+            }
+            changes.iter().map(|(server, _)| server).chain(&connected.take()).for_each(|server| (self.changed)(server));
+        }
+        Ok(())
+    }
+}
+
+impl BrokerClient {
+    pub fn servers(&self) -> Vec<ServerId> {
+        self.state.lock().reports.keys().cloned().collect()
+    }
+
+    pub fn report(&self, server: &ServerId) -> Option<Arc<Report>> {
+        self.state.lock().reports.get(server).cloned()
+    }
+
+    pub fn offer(&self, server: &ServerId) -> Option<Arc<Catalog>> {
+        self.state.lock().offers.get(server).cloned()
+    }
+
+    pub async fn assign(&self, assignment: &Assignment) -> Result<(), RpcError> {
+        let assigned = tokio::time::timeout(KEEP_ALIVE, self.ask(ASSIGN, assignment)).await;
+        assigned.unwrap_or_else(|_| Err(RpcError::Lost("no answer".into())))
+    }
+
+    /// On this connection.
+    pub fn is_welcomed(&self) -> bool {
+        self.state.lock().is_welcomed
+    }
+
+    /// A broker of an earlier release refuses this, and does not wait for it.
+    pub fn welcome(self: Arc<Self>) -> impl Future<Output = ()> {
+        let mut state = self.state.lock();
+        state.is_welcomed = state.sender.is_some();
+        drop(state);
+        async move { _ = tokio::time::timeout(KEEP_ALIVE, self.ask::<()>(WELCOME, &())).await }
+    }
+
+    pub async fn catalog(&self, server: &ServerId, germline: &str) -> Option<Catalog> {
+        tokio::time::timeout(KEEP_ALIVE, self.ask(CATALOG, &(server, germline))).await.ok()?.ok()?
+    }
+
+    pub async fn control(&self, control: &Control) -> bool {
+        tokio::time::timeout(KEEP_ALIVE, self.ask(CONTROL, control)).await.is_ok_and(|found| found.unwrap_or(false))
+    }
+
+    pub async fn call(&self, call: &Call) -> Result<CallEvents, RpcError> {
+        let sender = self.state.lock().sender.clone().ok_or(RpcError::NotSent)?;
+        let body = post(sender, CALL, call).await?.into_data_stream().map_err(io::Error::other);
+        Ok(CallEvents(StreamReader::new(body.boxed()).lines()))
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, route: &str, message: &impl Serialize) -> Result<T, RpcError> {
+        let sender = self.state.lock().sender.clone().ok_or(RpcError::NotSent)?;
+        let body = post(sender, route, message).await?.collect().await;
+        let body = body.map_err(|error| RpcError::Lost(germline_protocol::causes(&error)))?.to_bytes();
+        // serde's message may quote the reply.
+        serde_json::from_slice(&body).map_err(|_| RpcError::Lost("the reply is malformed".into()))
+    }
+}
+
+/// The stream of a call. Dropping it cancels the call, unless that waits to be resumed.
+pub struct CallEvents(Lines<StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>>);
+
+impl CallEvents {
+    pub async fn next(&mut self) -> Result<CallEvent, RpcError> {
+        let line = self.0.next_line().await.map_err(|error| RpcError::Lost(germline_protocol::causes(&error)))?;
+        serde_json::from_str(&line.unwrap_or_default()).map_err(|_| RpcError::Lost("the reply is cut off".into()))
+    }
+}
+
+async fn post(mut sender: Sender, route: &str, message: &impl Serialize) -> Result<Incoming, RpcError> {
+    let body = serde_json::to_vec(message).expect("messages have only string keys");
+    let request = http::Request::post(format!("https://broker{route}")).body(body.into()).expect("routes are valid");
+    match sender.try_send_request(request).await {
+        Ok(response) if response.status().is_success() => Ok(response.into_body()),
+        Ok(response) => Err(RpcError::Lost(format!("it answered {}", response.status()))),
+        Err(error) if error.message().is_some() => Err(RpcError::NotSent),
+        Err(error) => Err(RpcError::Lost(germline_protocol::causes(error.error()))),
+    }
+}
