@@ -51,9 +51,15 @@ async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(way: Way) 
         let arguments =
             [("code".into(), test.code("result = http(API + '/write', 'POST', AUTH)").into())].into_iter().collect();
         let (asker, serving) = (Default::default(), serving());
-        let mut call =
-            Call { server: server.clone(), subject: Subject::tool("run"), arguments, asker, replay: None, grant: None };
-        call.grant = Some(Grant {
+        let mut call = Call {
+            server: server.clone(),
+            subject: Subject::tool("run"),
+            arguments,
+            asker,
+            replay: None,
+            grant: Grant::default(),
+        };
+        call.grant = Grant {
             id: rand::random(),
             expires: grant::now() + 55,
             broker: broker.report(&server).unwrap_or_default().broker.clone(),
@@ -62,7 +68,7 @@ async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(way: Way) 
             arguments: germline_receipt::digest::arguments("", &call.arguments),
             subject: Grant::subject_of(&call),
             ..Grant::default()
-        });
+        };
         call
     };
 
@@ -73,13 +79,12 @@ async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(way: Way) 
     assert_eq!(outcomes, ["ok", "the grant has been used", "the grant has been used"]);
 
     type Change = fn(&mut Call);
-    let changes: [(Change, &str); 6] = [
+    let changes: [(Change, &str); 5] = [
         (|call| _ = call.arguments.insert("note".into(), "more".into()), "for another call"),
         (|call| call.subject = Subject::tool("count"), "for another call"),
         (|call| call.asker.identity = "another".into(), "for another call"),
-        (|call| call.grant.get_or_insert_default().expires = grant::now(), "has expired"),
-        (|call| call.grant.get_or_insert_default().broker.clear(), "no germline serves"),
-        (|call| call.grant = None, "no grant"),
+        (|call| call.grant.expires = grant::now(), "has expired"),
+        (|call| call.grant.broker.clear(), "no germline serves"),
     ];
     for (change, why) in changes {
         let mut call = granted();

@@ -28,15 +28,13 @@ impl Grants {
 
     /// `now` is in seconds since 1970. The grant's revision is checked when the call gets its copies.
     pub fn redeem(&self, call: &Call, now: u64) -> Result<(), Refusal> {
-        // In words that a gateway which knows no grants can pass on.
-        let missing = || Refusal::Policy("the gateway sent no grant, as it is older than this node; try again".into());
-        let grant = call.grant.as_ref().ok_or_else(missing)?;
+        let grant = &call.grant;
         if grant.broker != self.broker {
             return Err(Refusal::NotServing);
         } else if grant.subject != Grant::subject_of(call)
             || grant.arguments != digest::arguments(&grant.salt, &call.arguments)
         {
-            return Err(Refusal::Grant("it is for another call".into()));
+            return Err(Refusal::GrantMismatch);
         }
 
         let mut used = self.used.lock();
@@ -45,8 +43,7 @@ impl Grants {
             used.forgotten = expires;
         }
         if grant.expires <= now.max(used.forgotten) || grant.expires > now + 2 * LIFE.as_secs() {
-            let life = LIFE.as_secs();
-            return Err(Refusal::Grant(format!("it has expired, or the clocks of two nodes differ by over {life} s")));
+            return Err(Refusal::GrantExpired);
         }
         used.grants.insert((grant.expires, grant.id)).then_some(()).ok_or(Refusal::GrantUsed)
     }
@@ -62,7 +59,7 @@ mod tests {
         let (server, arguments, asker, replay, grant) = Default::default();
         let mut call = Call { server, subject: Subject::tool("t"), arguments, asker, replay, grant };
         let (subject, arguments) = (Grant::subject_of(&call), digest::arguments("", &call.arguments));
-        call.grant = Some(Grant { id, expires, broker: grants.broker.clone(), subject, arguments, ..Grant::default() });
+        call.grant = Grant { id, expires, broker: grants.broker.clone(), subject, arguments, ..Grant::default() };
         call
     }
 
@@ -75,7 +72,7 @@ mod tests {
         assert!(matches!(Grants::new().redeem(&first, 100), Err(Refusal::NotServing)));
         assert!(grants.redeem(&call(&grants, 2, 160), 130).is_ok());
         assert_eq!(grants.used.lock().grants.len(), 1);
-        assert!(matches!(grants.redeem(&first, 100), Err(Refusal::Grant(_))));
-        assert!(matches!(grants.redeem(&call(&grants, 3, 1000), 130), Err(Refusal::Grant(_))));
+        assert!(matches!(grants.redeem(&first, 100), Err(Refusal::GrantExpired)));
+        assert!(matches!(grants.redeem(&call(&grants, 3, 1000), 130), Err(Refusal::GrantExpired)));
     }
 }

@@ -16,45 +16,25 @@
 //! | `lease` | talk to the cloner |
 
 mod call;
-mod catalog;
-mod copy;
-mod desk;
-mod ending;
-mod evidence;
-mod exchange;
+mod caller;
+mod cloner;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod germline;
 mod grants;
-mod kept;
-mod launch;
-mod lease;
-mod life;
-mod line;
-mod materials;
 mod mcp;
 mod metrics;
-mod outcome;
 mod pool;
-mod presence;
-mod process;
-mod queue;
-mod saved;
-mod search;
+mod scheduler;
 mod server;
 mod service;
-mod site;
-mod start;
-mod stdio;
-mod turns;
-mod voice;
-mod web;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 use germline_protocol::call::{Call, CallReply, Refusal};
 use germline_protocol::catalog::Catalog;
@@ -69,8 +49,8 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::desk::Desk;
-use crate::voice::Said;
+use crate::caller::CallUpdate;
+use crate::caller::pending_input::Desk;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -101,7 +81,7 @@ struct Broker {
     offers: Table<Catalog>,
     desk: Arc<Desk>,
     grants: grants::Grants,
-    controller: Arc<presence::Presence>,
+    controller: Arc<server::controller_connections::Presence>,
     /// Cancelled when a controller has assigned the node's replicated servers.
     welcomed: CancellationToken,
     places: germline_rpc::wait_slots::WaitSlots,
@@ -111,15 +91,20 @@ struct Broker {
 
 impl Broker {
     /// Queues a call. Dropping the receiver cancels it.
-    fn call(&self, call: Call) -> mpsc::Receiver<Said> {
+    fn call(&self, call: Call) -> mpsc::Receiver<CallUpdate> {
         let (reply, said) = mpsc::channel(3);
         match self.servers.lock().get(&call.server).filter(|_| !self.calls.is_closed()) {
             Some(server) => {
-                let waiter =
-                    queue::Waiter { call, reply, since: Instant::now(), tracked: self.calls.token(), place: None };
+                let waiter = pool::queue::Waiter {
+                    call,
+                    reply,
+                    since: Instant::now(),
+                    tracked: self.calls.token(),
+                    place: None,
+                };
                 let _ = server.send(server::Event::Call(Box::new(waiter)));
             }
-            None => _ = reply.try_send(Said::Reply(CallReply::NotStarted(Refusal::NotServing))),
+            None => _ = reply.try_send(CallUpdate::Reply(CallReply::NotStarted(Refusal::NotServing))),
         }
         said
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
-use std::time::Instant;
+use tokio::time::Instant;
 
 use germline_egress::Record;
 use germline_flow::{Source, View};
@@ -68,7 +68,7 @@ impl Metrics {
         let Some(sink) = view.sink() else { return };
         for source in sources.iter().filter(|source| **source != sink.source()) {
             let family = if view.has(source) { &self.disclosures } else { &self.withheld };
-            family.of(server, &[&sink.name, &crate::evidence::name(source, is_private)]).inc();
+            family.of(server, &[&sink.name, &crate::call::evidence::name(source, is_private)]).inc();
         }
     }
 

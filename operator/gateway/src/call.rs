@@ -140,9 +140,16 @@ impl Handler {
         };
         // The protocol has no questions during a completion.
         asker.capabilities.retain(|_| !asked.completes && !found.server.spec.input.is_empty());
-        let mut call = Call { server, subject: Subject { name, ..asked }, arguments, asker, replay: None, grant: None };
+        let mut call = Call {
+            server,
+            subject: Subject { name, ..asked },
+            arguments,
+            asker,
+            replay: None,
+            grant: Default::default(),
+        };
 
-        call.grant = Some(tally.send(&call));
+        call.grant = tally.send(&call);
         let answer = match self.follow(&mut call, node.as_deref(), &request, outlet, |begun| tally.begun(begun)).await {
             Ok(answer) => answer,
             Err(unfinished) => {
@@ -257,9 +264,9 @@ impl Handler {
         tracing::info!(%server, tool = label(&found, offer, &subject), caller = self.caller.name(), "replay");
         let (asker, replay) =
             (CallerInfo { account: self.caller.account.clone(), ..CallerInfo::default() }, Some(run.staging));
-        let mut call = Call { server, subject, arguments: run.arguments, asker, replay, grant: None };
+        let mut call = Call { server, subject, arguments: run.arguments, asker, replay, grant: Default::default() };
         // It reaches no sink, so it has no receipt.
-        call.grant = Some(tally::grant_for(&call, String::new(), String::new()));
+        call.grant = tally::grant_for(&call, String::new(), String::new());
         match self.follow(&mut call, None, &request, &Outlet::closed(), drop).await.map(|answer| answer.body) {
             Ok(AnswerBody::Result(json)) => serde_json::from_str(&json).map_err(Error::internal),
             Ok(AnswerBody::Failure(why) | AnswerBody::Error(why)) => Err(Error::internal(why)),

@@ -225,7 +225,7 @@ fn not_ready(server: &GermlineTool) -> String {
 fn renew_grant(call: &mut Call, broker: &BrokerClient) {
     let report = broker.report(&call.server).unwrap_or_default();
     let serving = report.serving.clone().unwrap_or_default();
-    let grant = call.grant.get_or_insert_default();
+    let grant = &mut call.grant;
     (grant.id, grant.expires, grant.broker) =
         (rand::random(), grant::now() + grant::LIFE.as_secs(), report.broker.clone());
     (grant.revision, grant.policy) = (serving.name, serving.policy);

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::copying::CopyMethod;
 use crate::evidence::CallStarted;
-use crate::grant::Grant;
+use crate::grant::{Grant, LIFE};
 use crate::node::ServerId;
 use crate::replay::Staging;
 
@@ -50,8 +50,7 @@ pub struct Call {
     pub asker: CallerInfo,
     /// If set, one copy runs, no request of it leaves, and the result is a [`crate::replay::Transcript`].
     pub replay: Option<Staging>,
-    /// Only the replays of a broker's own search run without one.
-    pub grant: Option<Grant>,
+    pub grant: Grant,
 }
 
 /// The entry of the catalog that a call is about.
@@ -150,12 +149,16 @@ pub enum CallReply {
     Finished(CallAnswer),
 }
 
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     #[error("no germline serves this tool just now")]
     NotServing,
     #[error("all copies are busy and {0} calls already wait; try again later, or raise spec.pool.max")]
     QueueFull(usize),
+    #[error(
+        "all copies are busy and no place is free for this caller among the {0} at which calls of this namespace wait; try again later"
+    )]
+    NamespaceQueueFull(usize),
     #[error(
         "no copy became free within {0} s; try again later, or raise spec.pool.warm, spec.pool.max or maxConcurrent"
     )]
@@ -171,8 +174,10 @@ pub enum Refusal {
     /// The call may have run, so it must not be sent anywhere again.
     #[error("the grant has been used")]
     GrantUsed,
-    #[error("the grant is not valid: {0}")]
-    Grant(String),
+    #[error("the grant is not valid: it is for another call")]
+    GrantMismatch,
+    #[error("the grant is not valid: it has expired, or the clocks of two nodes differ by over {} s", LIFE.as_secs())]
+    GrantExpired,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -6,11 +6,11 @@ use germline_protocol::node;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Event, Server};
-use crate::copy::{Copy, Recipe};
-use crate::germline;
-use crate::line::Line;
-use crate::pool::Made;
-use crate::site::Site;
+use crate::germline::build as germline;
+use crate::pool::copy::{Copy, Recipe};
+use crate::pool::revision::Line;
+use crate::pool::shared_pod::Site;
+use crate::pool::slots::Made;
 
 impl Server {
     pub(super) fn raise(&self, assigned: &node::GermlineAssignment) -> Line {

@@ -1,11 +1,14 @@
 //! The task that owns one server's germlines and its queue of calls.
 
+pub mod controller_connections;
 mod making;
 mod publish;
+mod witness_search;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 use germline_protocol::call::Call;
 use germline_protocol::catalog::Catalog;
@@ -15,17 +18,18 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::call::{self, Taken, Terms};
-use crate::copy::Copy;
-use crate::ending::Ending;
-use crate::germline::Progress;
-use crate::kept::Keepers;
-use crate::line::Line;
+use crate::Broker;
+use crate::call::run::{self as call, Taken, Terms};
+use crate::germline::build::Progress;
 use crate::metrics::METRICS;
-use crate::pool::Made;
-use crate::queue::{Admitted, Queue, Waiter};
-use crate::turns::Turns;
-use crate::{Broker, search};
+use crate::pool::copy::Copy;
+use crate::pool::known_callers::Keepers;
+use crate::pool::queue::{Admitted, Queue, Waiter};
+use crate::pool::revision::Line;
+use crate::pool::shutdown::Ending;
+use crate::pool::slots::Made;
+use crate::scheduler::Scheduler;
+use crate::server::witness_search as search;
 
 /// Also the longest that a taken copy goes unreported. Its replacement is then made after a short call and not during
 /// it, when the two would compete for the node.
@@ -55,7 +59,7 @@ pub struct Server {
     /// By the UID of the germline's pod.
     lines: BTreeMap<String, Line>,
     queue: Queue,
-    turns: Arc<Turns>,
+    turns: Arc<Scheduler>,
     keepers: Keepers,
     /// How many copies have been killed at work after their answer.
     killed: u64,
@@ -116,7 +120,7 @@ impl Server {
     }
 
     async fn run(mut self, mut events: mpsc::UnboundedReceiver<Event>) {
-        let mut ticks = tokio::time::interval_at((Instant::now() + TICK).into(), TICK);
+        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let event = tokio::select! {

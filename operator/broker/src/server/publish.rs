@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use germline_protocol::node::{GermlinePhase, GermlineReport, PoolName, Report};
 
 use super::Server;
-use crate::line::Line;
 use crate::metrics::METRICS;
+use crate::pool::revision::Line;
 
 impl Server {
     pub(super) fn publish(&self) {

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 use germline_egress::{self as egress, Egress, Ledger, Real};
 use germline_flow::{Policy, Rank, Sink, View};
@@ -14,16 +15,17 @@ use germline_protocol::node::{NetworkAccess, PodRef, PoolName};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::catalog::IndexedCatalog;
-use crate::germline::Germline;
-use crate::lease::Lease;
-use crate::materials::{self, Plain};
+use crate::cloner::PodLease;
+use crate::germline::build::Germline;
+use crate::germline::catalog::IndexedCatalog;
+use crate::germline::launch;
+use crate::germline::secrets::{self as materials, Plain};
+use crate::germline::startup::{self as start, Start, unusable};
+use crate::mcp::process::Process;
 use crate::metrics::METRICS;
-use crate::process::Process;
-use crate::site::Site;
-use crate::start::{self, Start, unusable};
-use crate::turns::{Seat, Turns};
-use crate::{ending, launch};
+use crate::pool::shared_pod::Site;
+use crate::pool::shutdown as ending;
+use crate::scheduler::{CopySchedule, Scheduler};
 
 /// What a new copy is made from.
 #[derive(Clone)]
@@ -32,14 +34,14 @@ pub struct Recipe {
     pub policy: Arc<Policy>,
     pub pool: PoolName,
     pub reach: watch::Receiver<NetworkAccess>,
-    pub turns: Arc<Turns>,
+    pub turns: Arc<Scheduler>,
 }
 
 pub struct Copy {
     pub pod: PodRef,
     pub recipe: Recipe,
-    pub seat: Arc<Seat>,
-    pub lease: Lease,
+    pub schedule: Arc<CopySchedule>,
+    pub lease: PodLease,
     /// Missing if the copy starts only once it has its call.
     pub live: Option<Live>,
     /// Present if it has been kept for its caller. It freezes the copy after the last call's grace.
@@ -75,7 +77,7 @@ impl Recipe {
     }
 
     /// Waits until the pod runs.
-    pub async fn attach(&self, cloner: &Path, pod: &PodRef) -> Result<Lease, Fault> {
+    pub async fn attach(&self, cloner: &Path, pod: &PodRef) -> Result<PodLease, Fault> {
         let (spec, sink) = (&self.germline.spec, self.sink());
         let attach = Attach {
             pod_uid: pod.uid.clone(),
@@ -85,7 +87,7 @@ impl Recipe {
             files: self.policy.files_of(sink).into_iter().cloned().collect(),
             volumes: sink.map(|sink| sink.volumes.clone()).unwrap_or_default(),
         };
-        let (lease, image) = Lease::attach(cloner, attach).await.map_err(unusable)?;
+        let (lease, image) = PodLease::attach(cloner, attach).await.map_err(unusable)?;
         (image.id == self.germline.image_id)
             .then_some(lease)
             .ok_or_else(|| Fault::new(Reason::PodUnusable, "a copy's pod does not run the germline's image"))
@@ -96,14 +98,14 @@ impl Recipe {
         self.germline.spec.needs_sink && self.saves()
     }
 
-    async fn network(&self, lease: &Lease) -> Result<Egress, Fault> {
+    async fn network(&self, lease: &PodLease) -> Result<Egress, Fault> {
         let endpoints = self.policy.sinks.iter().flat_map(|sink| &sink.endpoints);
         let origins: Vec<_> = endpoints.map(|endpoint| &endpoint.origin).collect();
         start::network(lease, &self.germline.authority, origins.into_iter()).await.map_err(unusable)
     }
 
     /// Gives a restored or forked process its files.
-    async fn furnish(&self, lease: &Lease, (process, egress): (Process, Egress)) -> Result<Live, Fault> {
+    async fn furnish(&self, lease: &PodLease, (process, egress): (Process, Egress)) -> Result<Live, Fault> {
         if !self.policy.files_of(self.sink()).is_empty() {
             show(lease, DataMounts { files: true, ..DataMounts::default() }).await?;
         }
@@ -111,13 +113,19 @@ impl Recipe {
     }
 
     /// Starts the server afresh, and freezes it.
-    async fn restart(&self, lease: &Lease, seat: &Seat, plain: Plain, is_trial: bool) -> Result<Live, Fault> {
-        let live = seat.during(self.start(lease, plain, is_trial)).await;
-        seat.make_ready().await;
+    async fn restart(
+        &self,
+        lease: &PodLease,
+        schedule: &CopySchedule,
+        plain: Plain,
+        is_trial: bool,
+    ) -> Result<Live, Fault> {
+        let live = schedule.during(self.start(lease, plain, is_trial)).await;
+        schedule.make_ready().await;
         live
     }
 
-    async fn start(&self, lease: &Lease, plain: Plain, is_trial: bool) -> Result<Live, Fault> {
+    async fn start(&self, lease: &PodLease, plain: Plain, is_trial: bool) -> Result<Live, Fault> {
         let (germline, sink, egress) = (&self.germline, self.sink(), self.network(lease).await?);
         let needs_sink = germline.spec.needs_sink;
         let watch = match sink.filter(|_| needs_sink) {
@@ -149,7 +157,7 @@ impl Copy {
         let trial = async || {
             let mut copy = Self::new(cloner, pod.clone(), site.clone(), recipe.clone(), true).await?;
             let Live { process, .. } = copy.live.take().expect("a trial starts at once");
-            let exits = ending::trial(&copy.seat, &copy.lease, process).await;
+            let exits = ending::trial(&copy.schedule, &copy.lease, process).await;
             copy.lease.stop(Duration::ZERO).await.map(|_| exits).map_err(unusable)
         };
         if recipe.saves() {
@@ -168,17 +176,17 @@ impl Copy {
     ) -> Result<Self, Fault> {
         let (germline, sink, mut began) = (&recipe.germline, recipe.sink(), Instant::now());
         let saved = germline.saved.as_ref().filter(|_| recipe.method() != CopyMethod::Restart);
-        let (lease, seat, forked) = match site.as_ref().and_then(|site| site.stem.as_ref()).zip(saved) {
+        let (lease, schedule, forked) = match site.as_ref().and_then(|site| site.stem.as_ref()).zip(saved) {
             Some((stem, saved)) => {
                 let forked = stem.fork(saved, &recipe.turns, &recipe.rank()).await;
-                let (lease, seat, forked) = forked.map_err(|error| Fault::new(Reason::ForkFailed, error))?;
-                (lease, seat, Some(forked))
+                let (lease, schedule, forked) = forked.map_err(|error| Fault::new(Reason::ForkFailed, error))?;
+                (lease, schedule, Some(forked))
             }
             None => {
                 let lease = recipe.attach(cloner, &pod).await?;
                 began = Instant::now();
-                let seat = recipe.turns.seat(recipe.rank(), lease.freezer().await.map_err(unusable)?);
-                (lease, seat, None)
+                let schedule = recipe.turns.seat(recipe.rank(), lease.freezer().await.map_err(unusable)?);
+                (lease, schedule, None)
             }
         };
         // Also so that the status names a missing Secret before a call needs it.
@@ -187,14 +195,14 @@ impl Copy {
             (Some(forked), _) => Some(recipe.furnish(&lease, forked).await?),
             (_, Some(saved)) => {
                 let restored =
-                    saved.wake(&lease, &seat).await.map_err(|error| Fault::new(Reason::RestoreFailed, error))?;
+                    saved.wake(&lease, &schedule).await.map_err(|error| Fault::new(Reason::RestoreFailed, error))?;
                 Some(recipe.furnish(&lease, restored).await?)
             }
             _ if recipe.starts_late() && !is_trial => None,
-            _ => Some(recipe.restart(&lease, &seat, plain, is_trial).await?),
+            _ => Some(recipe.restart(&lease, &schedule, plain, is_trial).await?),
         };
         METRICS.phase(&germline.server, "clone", began);
-        Ok(Self { pod, recipe, seat: seat.into(), lease, live, grace: None, _site: site })
+        Ok(Self { pod, recipe, schedule: schedule.into(), lease, live, grace: None, _site: site })
     }
 
     pub fn method(&self) -> CopyMethod {
@@ -225,7 +233,7 @@ impl Copy {
         }
         let live = match &mut self.live {
             Some(live) => live,
-            none => none.insert(self.recipe.restart(&self.lease, &self.seat, plain, false).await?),
+            none => none.insert(self.recipe.restart(&self.lease, &self.schedule, plain, false).await?),
         };
         for address in egress::addresses(view.origins()) {
             // An argument chose this address, and no call is refused over a value that another sink may not learn.
@@ -239,6 +247,6 @@ impl Copy {
     }
 }
 
-async fn show(lease: &Lease, data: DataMounts) -> Result<(), Fault> {
+async fn show(lease: &PodLease, data: DataMounts) -> Result<(), Fault> {
     lease.show(data).await.map_err(|error| Fault::new(Reason::FileUnavailable, error))
 }

@@ -1,7 +1,8 @@
 //! A copy's life from its call to its end.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 use germline_egress::{Config, Ledger, Stage, Watch, World};
 use germline_flow::{Rank, View};
@@ -12,15 +13,15 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::copy::{Copy, Live};
-use crate::ending::{self, Ending, GRACE, MAX_GRACE, SAVING};
-use crate::exchange::{self, Failure};
+use crate::caller::CallerLink;
+use crate::germline::startup::EXIT_GRACE;
+use crate::mcp::exchange::{self, Failure};
+use crate::mcp::process::{self, Process};
 use crate::metrics::METRICS;
-use crate::process::{self, Process};
+use crate::pool::copy::{Copy, Live};
+use crate::pool::shutdown::{self as ending, Ending, GRACE, MAX_GRACE, SAVING};
+use crate::scheduler::PERIOD;
 use crate::server::Release;
-use crate::start::EXIT_GRACE;
-use crate::turns::PERIOD;
-use crate::voice::Voice;
 
 /// How long a call waits for a oneWay sink's copy, whose result it does not need.
 pub const ONE_WAY_PATIENCE: Duration = Duration::from_secs(1);
@@ -42,7 +43,7 @@ pub struct Task {
 pub struct Part {
     pub view: View,
     pub world: World,
-    pub voice: Voice,
+    pub voice: CallerLink,
     pub rank: Rank,
     /// The pools of the call's narrower copies, each with whether its sink is oneWay.
     pub after: Vec<(String, bool)>,
@@ -76,7 +77,7 @@ impl Copy {
             (part, self.live.take().expect("the copy was made ready"));
         let (is_real, is_narrow) = (matches!(world, World::Real(_)), rank.is_narrow());
         self.grace = None;
-        self.seat.set_rank(rank);
+        self.schedule.set_rank(rank);
         let is_aside = !answers && view.sink().is_some_and(|sink| sink.one_way);
         let sink = view.sink().map(|sink| sink.name.clone());
         let used = CopyUsed { sink, pod: self.pod.name.clone(), method: self.method() };
@@ -95,11 +96,11 @@ impl Copy {
 
     async fn save(&self, process: Process, deadline: Instant) -> Ending {
         let exits = *self.recipe.germline.exits.get().expect("a trial came before the first copy with a volume");
-        ending::save(&self.seat, &self.lease, process, exits, deadline.into()).await
+        ending::save(&self.schedule, &self.lease, process, exits, deadline).await
     }
 
     async fn kill(&self) {
-        self.seat.pause();
+        self.schedule.pause();
         let _ = self.lease.stop(Duration::ZERO).await;
     }
 }
@@ -108,13 +109,14 @@ impl Life {
     async fn run(
         mut self,
         mut live: Live,
-        voice: Voice,
+        voice: CallerLink,
         after: Vec<(String, bool)>,
         tell: oneshot::Sender<(Outcome, AnswerBody)>,
     ) {
-        let (germline, seat, task) = (self.copy.recipe.germline.clone(), self.copy.seat.clone(), self.task.clone());
+        let (germline, schedule, task) =
+            (self.copy.recipe.germline.clone(), self.copy.schedule.clone(), self.task.clone());
         let (pool, mut deadline) = (self.watch.view().pool().to_owned(), Instant::now());
-        let oom_kills = seat.oom_kills();
+        let oom_kills = schedule.oom_kills();
         let call = async {
             futures::future::join_all(after.iter().map(|(pool, is_one_way)| has_run(&task.ledger, pool, *is_one_way)))
                 .await;
@@ -122,14 +124,14 @@ impl Life {
             deadline = began + task.timeout;
             let call = exchange::call(
                 &mut live.process,
-                germline.catalog(),
+                &germline.catalog().offer,
                 &task.subject,
                 &self.watch,
                 &voice,
-                &seat,
+                &schedule,
                 &mut deadline,
             );
-            (seat.during(call).await, METRICS.phase(&germline.server, "run", began)).0
+            (schedule.during(call).await, METRICS.phase(&germline.server, "run", began)).0
         };
         // A oneWay sink that stalls must not use up a pool that the server's other sinks depend on.
         let is_stalled = async {
@@ -143,10 +145,10 @@ impl Life {
             () = is_stalled, if self.is_aside => None,
         };
         if self.is_narrow {
-            seat.pause();
+            schedule.pause();
         }
         drop(voice);
-        deadline += seat.take_delay();
+        deadline += schedule.take_delay();
 
         let (saves, is_cancelled) = (self.is_real && self.copy.recipe.saves(), ended.is_none());
         let answer = match ended {
@@ -157,7 +159,7 @@ impl Life {
                 drop(egress);
                 self.close();
                 if saves && matches!(failure, Failure::Timeout) {
-                    ending::interrupt(&seat, &self.copy.lease).await;
+                    ending::interrupt(&schedule, &self.copy.lease).await;
                 }
                 let _ = tell.send(explain(&self.copy, process, failure, task.timeout).await);
                 return;
@@ -167,7 +169,7 @@ impl Life {
         let has_result = answer.as_ref().is_some_and(|(outcome, _)| *outcome != Outcome::Failed);
         if let Some(answer) = answer {
             // The kernel may have killed only a child, whose output the server then took for all.
-            if seat.oom_kills() > oom_kills {
+            if schedule.oom_kills() > oom_kills {
                 self.watch
                     .record()
                     .passed_limit
@@ -185,7 +187,7 @@ impl Life {
         let lingers = has_result && (self.watch.view().lingers() || !self.is_real);
         let egress = lingers.then_some(egress);
         // The next copy of a narrow pool is made at a time that owes nothing to the wider copies that run now.
-        seat.wait((Instant::now() + if self.is_narrow { PERIOD } else { ANSWER_LEAVES }).into()).await;
+        schedule.wait(Instant::now() + if self.is_narrow { PERIOD } else { ANSWER_LEAVES }).await;
         if lingers {
             self.release.linger();
             ending = tokio::select! {
@@ -211,19 +213,19 @@ impl Life {
 
     /// A copy that `saves` keeps its network until it exits.
     async fn last_requests(&self, saves: bool, deadline: Instant) -> Ending {
-        let (seat, answered) = (&self.copy.seat, Instant::now());
+        let (schedule, answered) = (&self.copy.schedule, Instant::now());
         if saves && !self.watch.view().sink().is_some_and(germline_flow::Sink::takes_writes) {
             return Ending::Finished;
         } else if self.is_narrow {
             // What it has begun should not wait for the end of the grace.
-            seat.settle((answered + PERIOD / 4).into(), &mut answered.into()).await;
+            schedule.settle(answered + PERIOD / 4, &mut { answered }).await;
         }
-        let ending = ending::grace(seat, &self.watch, GRACE.saturating_sub(answered.elapsed()), MAX_GRACE).await;
+        let ending = ending::grace(schedule, &self.watch, GRACE.saturating_sub(answered.elapsed()), MAX_GRACE).await;
         if saves {
             return ending;
         }
         // A narrow copy does not know what the server meant to do, so its work is no loss.
-        let drained = ending::drain(seat, &self.watch, &self.task.ledger, deadline.into()).await;
+        let drained = ending::drain(schedule, &self.watch, &self.task.ledger, deadline).await;
         if self.is_narrow || ending == Ending::Finished { drained } else { ending }
     }
 
@@ -231,12 +233,12 @@ impl Life {
     /// `saves` keeps its turn at the volume until it is idle, and is not frozen while it writes.
     async fn keep(mut self, live: Live, saves: bool, deadline: Instant) {
         self.close();
-        let (seat, watch) = (self.copy.seat.clone(), self.watch);
+        let (schedule, watch) = (self.copy.schedule.clone(), self.watch);
         if saves {
-            seat.settle(Instant::now().into(), &mut deadline.into()).await;
+            schedule.settle(Instant::now(), &mut { deadline }).await;
         }
         let (least, most) = if saves { (SAVING, SAVING + self.task.timeout) } else { (GRACE, MAX_GRACE) };
-        let freeze = async move { _ = (ending::grace(&seat, &watch, least, most).await, seat.pause()) };
+        let freeze = async move { _ = (ending::grace(&schedule, &watch, least, most).await, schedule.pause()) };
         (self.copy.live, self.copy.grace) = (Some(live), Some(AbortOnDropHandle::new(tokio::spawn(freeze))));
         self.release.kept = Some(self.copy);
     }
@@ -268,8 +270,8 @@ fn answer(response: InputResponse) -> (Outcome, AnswerBody) {
 /// Stops a copy that gave no answer, and says why it gave none.
 async fn explain(copy: &Copy, process: Process, failure: Failure, timeout: Duration) -> (Outcome, AnswerBody) {
     let closed = matches!(failure, Failure::Process(process::Error::Closed));
-    let exit = copy.seat.during(copy.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO })).await;
-    copy.seat.pause();
+    let exit = copy.schedule.during(copy.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO })).await;
+    copy.schedule.pause();
     let (outcome, what) = match (failure, exit) {
         (_, Ok(exit)) if closed => (Outcome::Failed, format!("{exit} before it answered")),
         (late @ Failure::Timeout, _) => (Outcome::Timeout, format!("{late} within {timeout:?} (spec.timeout)")),

@@ -14,14 +14,15 @@ use germline_protocol::replay::{Staging, Transcript};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::copy::Copy;
-use crate::germline::Germline;
-use crate::life::{ONE_WAY_PATIENCE, Part, Task};
-use crate::materials::Plain;
+use crate::call::evidence;
+use crate::call::outcome;
+use crate::call::running_copy::{ONE_WAY_PATIENCE, Part, Task};
+use crate::caller::{CallUpdate, CallerLink, voices};
+use crate::germline::build::Germline;
+use crate::germline::secrets::Plain;
 use crate::metrics::METRICS;
+use crate::pool::copy::Copy;
 use crate::server::Release;
-use crate::voice::{Said, Voice, voices};
-use crate::{evidence, outcome};
 
 /// How long the answer waits for the reply of a oneWay sink that has all that the server meant to send it.
 const ONE_WAY_REPLY: Duration = Duration::from_millis(100);
@@ -33,7 +34,7 @@ pub struct Terms {
     pub revision: Arc<Revision>,
     pub timeout: Duration,
     /// When the call came to the node.
-    pub since: std::time::Instant,
+    pub since: tokio::time::Instant,
     /// For a caller whose own copy is new.
     pub note: Option<&'static str>,
 }
@@ -47,7 +48,7 @@ pub struct Taken {
 /// Sends the call's reply, and gives the sinks that diverged. A closed `reply` cancels the call.
 ///
 /// `copies` come from the pools that the policy `needs`, in that order.
-pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Sender<Said>) -> Vec<String> {
+pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Sender<CallUpdate>) -> Vec<String> {
     // With its place kept, the reply never waits here for a caller who is away.
     let Ok(place) = reply.reserve().await else { return Vec::new() };
     let cancelled = CancellationToken::new();
@@ -58,10 +59,9 @@ pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Se
         let task = Task { subject, timeout: terms.timeout, cancelled: cancelled.clone(), ledger };
         let voices =
             voices(&terms.policy, &plan.views, call.replay.is_none().then_some(plan.answering), &call.asker, &reply);
-        match (&call.replay, &call.grant) {
-            (Some(staging), _) => staged(terms, plan, staging, copies, task, voices).await,
-            (None, Some(grant)) => real(terms, plan, copies, task, voices, (grant, &reply)).await,
-            (None, None) => Err(Refusal::Grant("there is none".into())),
+        match &call.replay {
+            Some(staging) => staged(terms, plan, staging, copies, task, voices).await,
+            None => real(terms, plan, copies, task, voices, (&call.grant, &reply)).await,
         }
     };
     let outcome = tokio::select! {
@@ -72,7 +72,7 @@ pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Se
         }
     };
     let diverged = outcome.as_ref().map(|answer| answer.diverged.clone()).unwrap_or_default();
-    place.send(Said::Reply(outcome.map_or_else(CallReply::NotStarted, CallReply::Finished)));
+    place.send(CallUpdate::Reply(outcome.map_or_else(CallReply::NotStarted, CallReply::Finished)));
     diverged
 }
 
@@ -97,14 +97,15 @@ async fn real(
     plan: Plan,
     mut copies: Vec<Taken>,
     task: Task,
-    voices: Vec<Voice>,
-    (grant, caller): (&Grant, &mpsc::Sender<Said>),
+    voices: Vec<CallerLink>,
+    (grant, caller): (&Grant, &mpsc::Sender<CallUpdate>),
 ) -> Result<CallAnswer, Refusal> {
     let (server, ledger) = (&terms.germline.server, task.ledger.clone());
     // All that can refuse the call comes before any copy has it.
     let equipped = copies.iter_mut().zip(&plan.views).map(|(taken, view)| taken.copy.equip(view, ledger.clone()));
     let worlds = futures::future::try_join_all(equipped).await.map_err(broken)?;
-    let _ = caller.send(Said::Notice(CallEvent::Begun(evidence::begun(grant, terms, &plan, &copies).into()))).await;
+    let _ =
+        caller.send(CallUpdate::Notice(CallEvent::Begun(evidence::begun(grant, terms, &plan, &copies).into()))).await;
     let is_private = terms.germline.catalog().offer.private;
     let ranks: Vec<_> = plan.views.iter().map(|view| terms.policy.rank(view.pool())).collect();
     let has_input = !terms.policy.input.is_empty();
@@ -189,7 +190,7 @@ async fn staged(
     staging: &Staging,
     mut copies: Vec<Taken>,
     task: Task,
-    mut voices: Vec<Voice>,
+    mut voices: Vec<CallerLink>,
 ) -> Result<CallAnswer, Refusal> {
     let credentials = terms.policy.sinks.iter().flat_map(|sink| &sink.credentials);
     let placeholders = credentials.map(|credential| credential.placeholder.clone()).collect();

@@ -4,7 +4,7 @@ use germline_egress::{Ledger, Stage};
 use germline_flow::Sink;
 use germline_protocol::call::{AnswerBody, CallAnswer, DO_NOT_RETRY, Outcome};
 
-use crate::life::Running;
+use crate::call::running_copy::Running;
 
 /// Adds what was refused or lost. A result for which a limit was passed becomes an error, and an error becomes
 /// `indeterminate` if a sink may have acted all the same.

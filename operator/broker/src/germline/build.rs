@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -16,15 +17,16 @@ use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::{self, GermlinePhase, NetworkAccess, ReadyGermline, ServerId};
 use tokio::sync::{OnceCell, watch};
 
-use crate::catalog::IndexedCatalog;
-use crate::ending::Exits;
-use crate::lease::Lease;
+use crate::cloner::PodLease;
+use crate::germline::catalog::IndexedCatalog;
+use crate::germline::checkpoint::Saved;
+use crate::germline::launch;
+use crate::germline::secrets as materials;
+use crate::germline::startup::{self as start, Start, unusable};
 use crate::metrics::METRICS;
-use crate::saved::Saved;
-use crate::site::Stem;
-use crate::start::{self, Start, unusable};
-use crate::turns::Turns;
-use crate::{launch, materials};
+use crate::pool::shared_pod::Stem;
+use crate::pool::shutdown::Exits;
+use crate::scheduler::Scheduler;
 
 /// How long a process gets to close its ends of connections, which a checkpoint cannot hold.
 const SETTLE: Duration = Duration::from_millis(300);
@@ -49,7 +51,7 @@ pub struct Germline {
     /// How the copies of sinks with no `Plain` credential are made.
     method: CopyMethod,
     /// The checkpoint lasts as long as this does.
-    _lease: Lease,
+    _lease: PodLease,
 }
 
 pub enum Progress {
@@ -100,7 +102,7 @@ impl Germline {
             files,
             volumes,
         };
-        let (lease, image) = Lease::attach(cloner, attach.clone()).await.map_err(unusable)?;
+        let (lease, image) = PodLease::attach(cloner, attach.clone()).await.map_err(unusable)?;
         let authority = Arc::new(Authority::generate());
         let launch = launch::launch(spec, &image, trust(&authority, policy))
             .map_err(|error| Fault::new(Reason::CommandFailed, error))?;
@@ -142,17 +144,17 @@ impl Germline {
         let checkpoint = lease.checkpoint(method).await.map_err(|error| Fault::new(Reason::CheckpointFailed, error))?;
         let saved = Saved { checkpoint, memory, spec: spec.clone(), authority: authority.clone(), public };
         // No trial process ever has a call, so it waits for no copy.
-        let (turns, rank) = (Arc::<Turns>::default(), Rank::default());
+        let (turns, rank) = (Arc::<Scheduler>::default(), Rank::default());
         let mut digest = saved.checkpoint.digest.clone();
         if digest.is_ok() {
             METRICS.phase(server, "checkpoint", began);
-            let seat = turns.seat(rank.clone(), lease.freezer().await.map_err(unusable)?);
-            digest = saved.wake(&lease, &seat).await.map_err(|error| error.to_string()).and(digest);
+            let schedule = turns.seat(rank.clone(), lease.freezer().await.map_err(unusable)?);
+            digest = saved.wake(&lease, &schedule).await.map_err(|error| error.to_string()).and(digest);
             let _ = lease.stop(Duration::ZERO).await;
         }
         let mut forked = None;
         if digest.is_ok() && spec.isolation == Isolation::Process && method != Some(CopyMethod::Restore) {
-            let (lease, _) = Lease::attach(cloner, Attach { shares: Some(1), ..attach }).await.map_err(unusable)?;
+            let (lease, _) = PodLease::attach(cloner, Attach { shares: Some(1), ..attach }).await.map_err(unusable)?;
             forked = Some(Stem::grow(lease, &saved, &turns, &rank).await.map(drop).map_err(|error| error.to_string()));
         }
         let (method, reason) = choose(spec, digest.as_ref().err(), forked)?;

@@ -11,9 +11,9 @@ use germline_protocol::evidence::Revision;
 use germline_protocol::node::{DesiredState, GermlinePhase, GermlineReport, PolicyReview, PoolName, ReadyGermline};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::germline::{Germline, Progress};
+use crate::germline::build::{Germline, Progress};
 
-use crate::pool::Pools;
+use crate::pool::slots::Pools;
 
 /// How many refusals, and how many other problems, are reported.
 const MAX_REMARKS: usize = 8;
@@ -160,10 +160,7 @@ impl Line {
     /// The pools from each of which the call needs one copy.
     pub fn needs(&self, call: &Call) -> Result<Vec<PoolName>, Refusal> {
         // The gateway makes a new grant when it hears of the new revision or policy.
-        let is_granted = call
-            .grant
-            .as_ref()
-            .is_none_or(|grant| (&grant.revision, &grant.policy) == (&self.revision.name, &self.revision.policy));
+        let is_granted = (&call.grant.revision, &call.grant.policy) == (&self.revision.name, &self.revision.policy);
         let tool = self
             .serving()
             .filter(|_| is_granted)

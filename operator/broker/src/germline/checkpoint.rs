@@ -9,10 +9,11 @@ use germline_flow::View;
 use germline_protocol::cloner::Checkpoint;
 use germline_protocol::node;
 
-use crate::lease::Lease;
-use crate::process::{Memory, Process};
-use crate::turns::Seat;
-use crate::{mcp, start};
+use crate::cloner::PodLease;
+use crate::germline::startup as start;
+use crate::mcp::handshake as mcp;
+use crate::mcp::process::{Memory, Process};
+use crate::scheduler::CopySchedule;
 
 /// How long a restored or forked process may take over its first answers.
 const WAKE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -28,10 +29,10 @@ pub struct Saved {
 
 impl Saved {
     /// Makes a data-free process like the germline, with a network from which nothing leaves yet. It is frozen.
-    pub async fn wake(&self, lease: &Lease, seat: &Seat) -> io::Result<(Process, Egress)> {
+    pub async fn wake(&self, lease: &PodLease, schedule: &CopySchedule) -> io::Result<(Process, Egress)> {
         let stdio = lease.restore(&self.checkpoint).await?;
         let mut process = Process::new(stdio, lease, self.spec.http.as_ref(), self.memory.clone())?;
-        let egress = self.prepare(lease, seat, &mut process, "restored", true).await?;
+        let egress = self.prepare(lease, schedule, &mut process, "restored", true).await?;
         Ok((process, egress))
     }
 
@@ -40,8 +41,8 @@ impl Saved {
     /// tools of a process that `must_answer`.
     pub async fn prepare(
         &self,
-        lease: &Lease,
-        seat: &Seat,
+        lease: &PodLease,
+        schedule: &CopySchedule,
         process: &mut Process,
         made: &str,
         must_answer: bool,
@@ -60,8 +61,8 @@ impl Saved {
             }
             Ok::<_, io::Error>(egress)
         };
-        let egress = seat.during(steps).await?;
-        seat.make_ready().await;
+        let egress = schedule.during(steps).await?;
+        schedule.make_ready().await;
         Ok(egress)
     }
 

@@ -13,25 +13,30 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::exchange::Failure;
-
 /// How long a copy waits for one round of answers.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const INPUT_TIMEOUT: Duration = Duration::from_secs(300);
 pub const MAX_ROUNDS: usize = 32;
 /// The largest notification that is passed on, and the largest question that may wait.
-pub const MAX_BYTES: usize = 4 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 /// By the key of their requests.
 pub type Answers = BTreeMap<String, InputResponse>;
 
+/// Why a copy got no answer to its input request.
+#[derive(Debug, PartialEq)]
+pub enum InputError {
+    Unanswered,
+    TooManyRounds,
+}
+
 /// What a call has for its caller.
-pub enum Said {
+pub enum CallUpdate {
     Notice(CallEvent),
     Question { requests: Map<String, Value>, answers: oneshot::Sender<Answers> },
     Reply(CallReply),
 }
 
-pub struct Voice {
+pub struct CallerLink {
     /// Empty unless the view has `input`.
     capabilities: BTreeSet<Input>,
     allowed: BTreeSet<Input>,
@@ -41,7 +46,7 @@ pub struct Voice {
 
 enum Role {
     Answers {
-        caller: mpsc::Sender<Said>,
+        caller: mpsc::Sender<CallUpdate>,
         wants_progress: bool,
         level: Option<usize>,
         /// Answers that came with the call, before their questions.
@@ -57,12 +62,12 @@ pub fn voices(
     views: &[View],
     answering: Option<usize>,
     asker: &CallerInfo,
-    caller: &mpsc::Sender<Said>,
-) -> Vec<Voice> {
+    caller: &mpsc::Sender<CallUpdate>,
+) -> Vec<CallerLink> {
     let (rounds, heard) = watch::channel(Vec::new());
     let (wants_progress, level, early) = (asker.wants_progress, asker.level, asker.answers.clone().into());
     let mut first = Some(Role::Answers { caller: caller.clone(), wants_progress, level, early, rounds });
-    let voice = |(index, view): (usize, &View)| Voice {
+    let voice = |(index, view): (usize, &View)| CallerLink {
         capabilities: if view.has(&Source::Input) { &policy.input & &asker.capabilities } else { BTreeSet::new() },
         allowed: policy.input.clone(),
         rounds: AtomicUsize::new(0),
@@ -71,7 +76,7 @@ pub fn voices(
     views.iter().enumerate().map(voice).collect()
 }
 
-impl Voice {
+impl CallerLink {
     pub fn capabilities(&self) -> &BTreeSet<Input> {
         &self.capabilities
     }
@@ -80,7 +85,7 @@ impl Voice {
         &self.allowed
     }
 
-    pub async fn tell(&self, method: &str, params: Value) {
+    pub async fn notify(&self, method: &str, params: Value) {
         let Role::Answers { caller, wants_progress, level, .. } = &self.role else { return };
         let severity = LEVELS.iter().position(|name| params["level"] == *name);
         let event = match method {
@@ -88,8 +93,8 @@ impl Voice {
             "notifications/message" if level.is_some() && severity >= *level => CallEvent::Log,
             _ => return,
         };
-        if let Some(text) = Some(params.to_string()).filter(|text| text.len() <= MAX_BYTES) {
-            let _ = caller.send(Said::Notice(event(text))).await;
+        if let Some(text) = Some(params.to_string()).filter(|text| text.len() <= MAX_MESSAGE_BYTES) {
+            let _ = caller.send(CallUpdate::Notice(event(text))).await;
         }
     }
 
@@ -111,7 +116,7 @@ impl Voice {
     }
 
     /// Asks until there is an answer to this one request.
-    pub async fn ask_one(&self, request: Value) -> Result<Answers, Failure> {
+    pub async fn ask_one(&self, request: Value) -> Result<Answers, InputError> {
         let key = format!("input-{}", self.rounds.load(Ordering::Relaxed) + 1);
         loop {
             let answers = self.ask(Map::from_iter([(key.clone(), request.clone())])).await?;
@@ -122,10 +127,10 @@ impl Voice {
     }
 
     /// One round. The caller may leave some requests out.
-    pub async fn ask(&self, requests: Map<String, Value>) -> Result<Answers, Failure> {
+    pub async fn ask(&self, requests: Map<String, Value>) -> Result<Answers, InputError> {
         let round = Some(self.rounds.fetch_add(1, Ordering::Relaxed))
             .filter(|round| *round < MAX_ROUNDS)
-            .ok_or(Failure::Rounds)?;
+            .ok_or(InputError::TooManyRounds)?;
         let answered = async {
             match &self.role {
                 Role::Answers { caller, early, rounds, .. } => {
@@ -134,7 +139,7 @@ impl Voice {
                         requests.keys().filter_map(|key| Some((key.clone(), Ok(early.get(key)?.clone())))).collect();
                     if answers.len() < requests.len() {
                         let (sender, receiver) = oneshot::channel();
-                        caller.send(Said::Question { requests, answers: sender }).await.ok()?;
+                        caller.send(CallUpdate::Question { requests, answers: sender }).await.ok()?;
                         answers = receiver.await.ok()?;
                     }
                     // A round that the server withdrew has no answers.
@@ -150,6 +155,6 @@ impl Voice {
                 }
             }
         };
-        tokio::time::timeout(PATIENCE, answered).await.ok().flatten().ok_or(Failure::Unanswered)
+        tokio::time::timeout(INPUT_TIMEOUT, answered).await.ok().flatten().ok_or(InputError::Unanswered)
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 use germline_egress::{self as egress, Authority, Config, Egress, Ledger, Materials, Real, Watch, World};
 use germline_flow::{Input, Origin, Sink, View};
@@ -14,9 +15,9 @@ use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::{self, NetworkAccess};
 use tokio::sync::watch;
 
-use crate::lease::Lease;
-use crate::mcp;
-use crate::process::{self, Process};
+use crate::cloner::PodLease;
+use crate::mcp::handshake as mcp;
+use crate::mcp::process::{self, Process};
 
 /// How long a start may be silent before the status says so.
 const SLOW: Duration = Duration::from_secs(5);
@@ -36,7 +37,7 @@ pub fn unusable(error: io::Error) -> Fault {
 
 /// The network of the lease's process, or of its next one, with sockets for these origins.
 pub async fn network<'a>(
-    lease: &Lease,
+    lease: &PodLease,
     authority: &Arc<Authority>,
     origins: impl Iterator<Item = &'a Origin>,
 ) -> io::Result<Egress> {
@@ -47,7 +48,7 @@ pub async fn network<'a>(
 /// Adds the sockets that it lacks for these origins.
 pub async fn widen<'a>(
     egress: &mut Egress,
-    lease: &Lease,
+    lease: &PodLease,
     origins: impl Iterator<Item = &'a Origin>,
 ) -> io::Result<()> {
     for address in egress::addresses(origins) {
@@ -61,7 +62,7 @@ pub async fn widen<'a>(
 /// Lets a process that has no call yet reach the sink.
 pub fn connect(
     egress: &Egress,
-    lease: &Lease,
+    lease: &PodLease,
     sink: &Sink,
     materials: Materials,
     reach: watch::Receiver<NetworkAccess>,
@@ -72,7 +73,7 @@ pub fn connect(
 }
 
 pub struct Start<'a> {
-    lease: &'a Lease,
+    lease: &'a PodLease,
     spec: &'a node::ProcessSpec,
     pub process: Process,
     /// The record of its network, if that is open.
@@ -84,7 +85,7 @@ pub type Failure = Option<mcp::Error>;
 
 impl<'a> Start<'a> {
     pub async fn new(
-        lease: &'a Lease,
+        lease: &'a PodLease,
         spec: &'a node::ProcessSpec,
         launch: &Launch,
         watch: Option<Watch>,

@@ -11,11 +11,11 @@ use germline_protocol::copying::CopyMethod;
 use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::PodRef;
 
-use crate::copy::Recipe;
-use crate::lease::Lease;
-use crate::process::{Memory, Process};
-use crate::saved::Saved;
-use crate::turns::{Seat, Turns};
+use crate::cloner::PodLease;
+use crate::germline::checkpoint::Saved;
+use crate::mcp::process::{Memory, Process};
+use crate::pool::copy::Recipe;
+use crate::scheduler::{CopySchedule, Scheduler};
 
 pub struct Site {
     pub pod: PodRef,
@@ -25,7 +25,7 @@ pub struct Site {
 
 /// Dropping it kills all its forks.
 pub struct Stem {
-    lease: Lease,
+    lease: PodLease,
     memory: Memory,
 }
 
@@ -42,19 +42,19 @@ impl Site {
 impl Stem {
     /// Restores the germline and freezes it. A first fork, which gets only the public calls, shows that forks work and
     /// which pages they will need.
-    pub async fn grow(lease: Lease, saved: &Saved, turns: &Arc<Turns>, rank: &Rank) -> io::Result<Self> {
-        let seat = turns.seat(rank.clone(), lease.freezer().await?);
-        let (process, egress) = saved.wake(&lease, &seat).await?;
+    pub async fn grow(lease: PodLease, saved: &Saved, turns: &Arc<Scheduler>, rank: &Rank) -> io::Result<Self> {
+        let schedule = turns.seat(rank.clone(), lease.freezer().await?);
+        let (process, egress) = saved.wake(&lease, &schedule).await?;
         drop(egress);
-        seat.during(lease.make_stem()).await?;
-        seat.leave();
+        schedule.during(lease.make_stem()).await?;
+        schedule.leave();
         let stem = Self { lease, memory: process.memory() };
-        let (lease, seat, (mut first, egress)) = stem.fork(saved, turns, rank).await?;
+        let (lease, schedule, (mut first, egress)) = stem.fork(saved, turns, rank).await?;
         // Without public calls its network would hold every request.
         let _kept = Some(egress).filter(|_| !saved.spec.warm_up.is_empty());
         // This stands in for its call.
-        seat.during(saved.rehearse(&mut first, "forked")).await?;
-        seat.pause();
+        schedule.during(saved.rehearse(&mut first, "forked")).await?;
+        schedule.pause();
         lease.teach().await?;
         lease.stop(Duration::ZERO).await.map(|_| stem)
     }
@@ -62,13 +62,13 @@ impl Stem {
     pub async fn fork(
         &self,
         saved: &Saved,
-        turns: &Arc<Turns>,
+        turns: &Arc<Scheduler>,
         rank: &Rank,
-    ) -> io::Result<(Lease, Seat, (Process, Egress))> {
+    ) -> io::Result<(PodLease, CopySchedule, (Process, Egress))> {
         let (lease, stdio) = self.lease.fork().await?;
-        let seat = turns.seat(rank.clone(), lease.freezer().await?);
+        let schedule = turns.seat(rank.clone(), lease.freezer().await?);
         let mut process = Process::new(stdio, &lease, saved.spec.http.as_ref(), self.memory.clone())?;
-        let egress = saved.prepare(&lease, &seat, &mut process, "forked", false).await?;
-        Ok((lease, seat, (process, egress)))
+        let egress = saved.prepare(&lease, &schedule, &mut process, "forked", false).await?;
+        Ok((lease, schedule, (process, egress)))
     }
 }

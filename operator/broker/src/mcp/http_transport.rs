@@ -21,8 +21,8 @@ use tokio::net::TcpStream;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::lease::Channel;
-use crate::process::{Error, MAX_OUTPUT, Message, parse};
+use crate::cloner::ClonerConnection;
+use crate::mcp::process::{Error, MAX_OUTPUT, Message, parse};
 
 /// How many requests may be open at once. A server that leaves this many unanswered gets no more.
 const MAX_OPEN: usize = 64;
@@ -40,7 +40,7 @@ pub struct Web {
 }
 
 struct Endpoint {
-    channel: Channel,
+    channel: ClonerConnection,
     http: HttpListener,
     session: Mutex<Option<HeaderValue>>,
     inbox: mpsc::Sender<Result<Message, Error>>,
@@ -51,7 +51,7 @@ struct Endpoint {
 }
 
 impl Web {
-    pub fn new(channel: Channel, http: HttpListener, session: Option<HeaderValue>) -> Self {
+    pub fn new(channel: ClonerConnection, http: HttpListener, session: Option<HeaderValue>) -> Self {
         let (sender, inbox) = mpsc::channel(1);
         Self {
             endpoint: Arc::new(Endpoint {

@@ -1,22 +1,21 @@
 //! One call to one process, with its notifications and its rounds of questions, in either era of the protocol.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use tokio::time::Instant;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use germline_egress::Watch;
 use germline_flow::{CatalogKind, View};
 use germline_protocol::call::{InputResponse, Subject};
-use germline_protocol::catalog::CatalogList;
+use germline_protocol::catalog::{Catalog, CatalogList};
 
 use serde_json::{Map, Value, json};
 
-use crate::catalog::IndexedCatalog;
-use crate::mcp;
-use crate::process::{self, Heard, Process};
-use crate::turns::Seat;
-use crate::voice::{Answers, MAX_ROUNDS, PATIENCE, Voice};
+use crate::caller::{Answers, CallerLink, INPUT_TIMEOUT, InputError, MAX_ROUNDS};
+use crate::mcp::handshake;
+use crate::mcp::process::{self, Heard, Process};
+use crate::scheduler::CopySchedule;
 
 /// How many questions of a server may wait for their turn.
 const MAX_WAITING: usize = 16;
@@ -27,7 +26,7 @@ pub enum Failure {
     Process(#[from] process::Error),
     #[error("timed out: it did not answer")]
     Timeout,
-    #[error("asked the caller a question that was not answered within {} s", PATIENCE.as_secs())]
+    #[error("asked the caller a question that was not answered within {} s", INPUT_TIMEOUT.as_secs())]
     Unanswered,
     #[error("asked the caller a question that was refused: {0}")]
     Refused(String),
@@ -38,23 +37,32 @@ pub enum Failure {
     Unaskable(Value),
 }
 
+impl From<InputError> for Failure {
+    fn from(error: InputError) -> Self {
+        match error {
+            InputError::Unanswered => Self::Unanswered,
+            InputError::TooManyRounds => Self::Rounds,
+        }
+    }
+}
+
 /// The copy's clock stands still while it waits for the caller or for a narrower copy, so this moves `deadline`.
 pub async fn call(
     process: &mut Process,
-    catalog: &IndexedCatalog,
+    catalog: &Catalog,
     subject: &Subject,
     watch: &Watch,
-    voice: &Voice,
-    seat: &Seat,
+    caller: &CallerLink,
+    schedule: &CopySchedule,
     deadline: &mut Instant,
 ) -> Result<InputResponse, Failure> {
     let view = watch.view();
-    match rounds(process, catalog, subject, view, voice, seat, deadline).await {
+    match rounds(process, catalog, subject, view, caller, schedule, deadline).await {
         // The SDKs end a session that has been idle, as that of a waiting copy is. The request was not run.
         Err(Failure::Process(process::Error::SessionEnded)) if watch.record().requests == 0 => {
-            let greeted = tokio::time::timeout_at((*deadline).into(), mcp::handshake(process, voice.allowed())).await;
+            let greeted = tokio::time::timeout_at(*deadline, handshake::handshake(process, caller.allowed())).await;
             greeted.map_err(|_| Failure::Timeout)??.map_err(|_| process::Error::SessionEnded)?;
-            rounds(process, catalog, subject, view, voice, seat, deadline).await
+            rounds(process, catalog, subject, view, caller, schedule, deadline).await
         }
         ended => ended,
     }
@@ -62,22 +70,22 @@ pub async fn call(
 
 async fn rounds(
     process: &mut Process,
-    catalog: &IndexedCatalog,
+    catalog: &Catalog,
     subject: &Subject,
     view: &View,
-    voice: &Voice,
-    seat: &Seat,
+    caller: &CallerLink,
+    schedule: &CopySchedule,
     deadline: &mut Instant,
 ) -> Result<InputResponse, Failure> {
-    let tool = catalog.offer.find(CatalogList::Tools, &subject.name).filter(|_| subject.kind == CatalogKind::Tool);
+    let tool = catalog.find(CatalogList::Tools, &subject.name).filter(|_| subject.kind == CatalogKind::Tool);
     let (schema, mut retry) = (tool.map_or(&Value::Null, |tool| &tool["inputSchema"]), Map::new());
     process.listen().await;
     for _ in 0..=MAX_ROUNDS {
-        let (meta, token) = (mcp::call_meta(process, voice.capabilities()), process.next_id());
+        let (meta, token) = (handshake::call_meta(process, caller.capabilities()), process.next_id());
         let params = params(subject, view).into_iter().chain(retry).chain([("_meta".into(), meta.into())]).collect();
         process.begin(subject.method(), Value::Object(params), schema);
 
-        let mut result = match response(process, token, voice, seat, deadline).await? {
+        let mut result = match response(process, token, caller, schedule, deadline).await? {
             Ok(Value::Object(result))
                 if result.get("resultType").is_some_and(|kind| kind == "input_required") && !subject.completes =>
             {
@@ -88,11 +96,11 @@ async fn rounds(
         retry = result.remove_entry("requestState").into_iter().collect();
         if let Some(Value::Object(requests)) = result.remove("inputRequests").filter(|requests| *requests != json!({}))
         {
-            if let Some(error) = requests.values().find_map(|request| voice.refusal(request)) {
+            if let Some(error) = requests.values().find_map(|request| caller.refusal(request)) {
                 return Err(Failure::Unaskable(error));
             }
             let began = Instant::now();
-            let answers = voice.ask(requests).await?.into_iter().map(|(key, answer)| match answer {
+            let answers = caller.ask(requests).await?.into_iter().map(|(key, answer)| match answer {
                 Ok(answer) => Ok((key, answer)),
                 Err(error) => Err(Failure::Refused(error["message"].as_str().unwrap_or_default().into())),
             });
@@ -123,20 +131,20 @@ fn params(subject: &Subject, view: &View) -> Map<String, Value> {
 async fn response(
     process: &mut Process,
     token: u64,
-    voice: &Voice,
-    seat: &Seat,
+    caller: &CallerLink,
+    schedule: &CopySchedule,
     deadline: &mut Instant,
 ) -> Result<InputResponse, Failure> {
     let mut waiting = VecDeque::<(Value, Value)>::new();
-    let (mut asking, mut since) = (None::<BoxFuture<'_, Result<Answers, Failure>>>, Instant::now());
+    let (mut asking, mut since) = (None::<BoxFuture<'_, Result<Answers, InputError>>>, Instant::now());
     loop {
         if let (None, Some((_, request))) = (&asking, waiting.front()) {
-            (asking, since) = (Some(voice.ask_one(request.clone()).boxed()), Instant::now());
+            (asking, since) = (Some(caller.ask_one(request.clone()).boxed()), Instant::now());
         }
-        let limit = if asking.is_some() { since + PATIENCE * 2 } else { *deadline };
+        let limit = if asking.is_some() { since + INPUT_TIMEOUT * 2 } else { *deadline };
         let heard = tokio::select! {
             biased;
-            () = tokio::time::sleep_until(limit.into()) => match seat.take_delay() {
+            () = tokio::time::sleep_until(limit) => match schedule.take_delay() {
                 delay if delay.is_zero() || asking.is_some() => return Err(Failure::Timeout),
                 delay => {
                     *deadline += delay;
@@ -156,8 +164,10 @@ async fn response(
             Heard::Response(response) => return Ok(response),
             Heard::Request { id, method, params } => {
                 let request = json!({"method": method, "params": if params.is_null() { json!({}) } else { params }});
-                match voice.refusal(&request) {
-                    None if waiting.len() < MAX_WAITING && request.to_string().len() <= crate::voice::MAX_BYTES => {
+                match caller.refusal(&request) {
+                    None if waiting.len() < MAX_WAITING
+                        && request.to_string().len() <= crate::caller::MAX_MESSAGE_BYTES =>
+                    {
                         waiting.push_back((id, request))
                     }
                     _ => process.decline(id, &method),
@@ -172,9 +182,7 @@ async fn response(
             Heard::Notification { method, params }
                 if method == "notifications/progress" && params["progressToken"] != token => {}
             Heard::Notification { method, params } => {
-                tokio::time::timeout_at(limit.into(), voice.tell(&method, params))
-                    .await
-                    .map_err(|_| Failure::Timeout)?;
+                tokio::time::timeout_at(limit, caller.notify(&method, params)).await.map_err(|_| Failure::Timeout)?;
             }
         }
     }

@@ -6,9 +6,9 @@ use germline_egress::{Ledger, Stage, Watch};
 use germline_protocol::cloner::Activity;
 use tokio::time::Instant;
 
-use crate::lease::Lease;
-use crate::process::Process;
-use crate::turns::{PERIOD, Seat};
+use crate::cloner::PodLease;
+use crate::mcp::process::Process;
+use crate::scheduler::{CopySchedule, PERIOD};
 
 /// How long a copy may make requests after its answer: this long, and then while it is at work, up to the second.
 pub const GRACE: Duration = Duration::from_millis(250);
@@ -40,10 +40,10 @@ pub enum Ending {
 
 /// Lets a copy that has answered make its last requests: for `least`, and for `most` while it is at work. It may be running
 /// afterwards.
-pub async fn grace(seat: &Seat, watch: &Watch, least: Duration, most: Duration) -> Ending {
+pub async fn grace(schedule: &CopySchedule, watch: &Watch, least: Duration, most: Duration) -> Ending {
     let (mut from, mut limit) = (Instant::now() + least, Instant::now() + most);
     loop {
-        match seat.settle(from, &mut limit).await {
+        match schedule.settle(from, &mut limit).await {
             Activity::Ended => return Ending::Finished,
             Activity::Idle { .. } if watch.is_quiet() || Instant::now() >= limit => return Ending::Finished,
             Activity::Idle { .. } => from = Instant::now() + PERIOD,
@@ -53,7 +53,7 @@ pub async fn grace(seat: &Seat, watch: &Watch, least: Duration, most: Duration) 
 }
 
 /// Lets no new request leave, and waits for the replies to those that have. Other copies may still need them.
-pub async fn drain(seat: &Seat, watch: &Watch, ledger: &Ledger, deadline: Instant) -> Ending {
+pub async fn drain(schedule: &CopySchedule, watch: &Watch, ledger: &Ledger, deadline: Instant) -> Ending {
     let pool = watch.view().pool();
     watch.seal();
     ledger.advance(pool, Stage::Sealed);
@@ -65,7 +65,7 @@ pub async fn drain(seat: &Seat, watch: &Watch, ledger: &Ledger, deadline: Instan
     tokio::select! {
         biased;
         () = ledger.drained(pool) => Ending::Finished,
-        () = seat.during(has_left) => Ending::Finished,
+        () = schedule.during(has_left) => Ending::Finished,
         () = tokio::time::sleep_until(deadline) => Ending::Killed,
     }
 }
@@ -78,16 +78,16 @@ pub async fn is_ignored(ledger: &Ledger, pool: &str) {
 }
 
 /// Gives a copy that has run out of time the chance to leave its volume in order.
-pub async fn interrupt(seat: &Seat, lease: &Lease) {
+pub async fn interrupt(schedule: &CopySchedule, lease: &PodLease) {
     let _ = lease.terminate().await;
-    wait(seat, Instant::now() + GRACE, Instant::now() + LAST_CHANCE).await;
+    wait(schedule, Instant::now() + GRACE, Instant::now() + LAST_CHANCE).await;
 }
 
 /// Waits until the copy has ended or, from `idle_from` on, is idle. Gives what it does then, or at the limit.
-async fn wait(seat: &Seat, idle_from: Instant, mut limit: Instant) -> Activity {
+async fn wait(schedule: &CopySchedule, idle_from: Instant, mut limit: Instant) -> Activity {
     let (began, mut from) = (Instant::now(), Instant::now());
     loop {
-        match seat.settle(from, &mut limit).await {
+        match schedule.settle(from, &mut limit).await {
             Activity::Idle { .. } if Instant::now() < idle_from.min(limit) => {}
             other => return other,
         }
@@ -96,15 +96,21 @@ async fn wait(seat: &Seat, idle_from: Instant, mut limit: Instant) -> Activity {
 }
 
 /// Closes the stdin of a copy that has a writable volume, and lets it finish.
-pub async fn save(seat: &Seat, lease: &Lease, process: Process, exits: Exits, deadline: Instant) -> Ending {
+pub async fn save(
+    schedule: &CopySchedule,
+    lease: &PodLease,
+    process: Process,
+    exits: Exits,
+    deadline: Instant,
+) -> Ending {
     let (_output, soon) = (process.close_input(), Instant::now() + SAVING);
     let deadline = deadline.max(soon);
-    if wait(seat, if exits == Exits::AtEndOfInput { deadline } else { soon }, deadline).await == Activity::Ended {
+    if wait(schedule, if exits == Exits::AtEndOfInput { deadline } else { soon }, deadline).await == Activity::Ended {
         return Ending::Finished;
     }
     let _ = lease.terminate().await;
     let limit = deadline.max(Instant::now() + LAST_CHANCE);
-    match wait(seat, if exits == Exits::Never { Instant::now() } else { limit }, limit).await {
+    match wait(schedule, if exits == Exits::Never { Instant::now() } else { limit }, limit).await {
         Activity::Ended => Ending::Finished,
         Activity::Idle { .. } if exits == Exits::Never => Ending::Finished,
         _ => Ending::Killed,
@@ -112,9 +118,9 @@ pub async fn save(seat: &Seat, lease: &Lease, process: Process, exits: Exits, de
 }
 
 /// Finds out what ends a copy that has had no call.
-pub async fn trial(seat: &Seat, lease: &Lease, process: Process) -> Exits {
+pub async fn trial(schedule: &CopySchedule, lease: &PodLease, process: Process) -> Exits {
     let _output = process.close_input();
-    let ends = async || wait(seat, Instant::now() + TRIAL, Instant::now() + TRIAL * 2).await == Activity::Ended;
+    let ends = async || wait(schedule, Instant::now() + TRIAL, Instant::now() + TRIAL * 2).await == Activity::Ended;
     if ends().await {
         return Exits::AtEndOfInput;
     }

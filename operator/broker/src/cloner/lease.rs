@@ -19,16 +19,16 @@ use germline_protocol::copying::CopyMethod;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio::sync::Mutex;
 
-use crate::turns::Freezer;
+use crate::scheduler::Freezer;
 
 const FORK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Dropping it kills the process in the pod, and removes the lease's checkpoint.
-pub struct Lease(Channel);
+pub struct PodLease(ClonerConnection);
 
 /// A way to the cloner that does not keep the lease alive.
 #[derive(Clone)]
-pub struct Channel(Arc<Connection>);
+pub struct ClonerConnection(Arc<Connection>);
 
 struct Connection {
     socket: UnixStream,
@@ -41,7 +41,7 @@ struct Cgroup {
     freeze: File,
     events: File,
     memory_events: File,
-    channel: Channel,
+    channel: ClonerConnection,
 }
 
 /// These files fail only once the cgroup is gone, and its processes with it.
@@ -71,13 +71,13 @@ impl Freezer for Cgroup {
     }
 }
 
-impl Drop for Lease {
+impl Drop for PodLease {
     fn drop(&mut self) {
         let _ = self.0.0.socket.shutdown(Shutdown::Both);
     }
 }
 
-impl Channel {
+impl ClonerConnection {
     async fn ask(&self, request: ClonerRequest) -> io::Result<(ClonerReply, Vec<OwnedFd>)> {
         let (connection, turn) = (self.0.clone(), self.0.turn.clone().lock_owned().await);
         let exchange = move || {
@@ -103,13 +103,13 @@ impl Channel {
     }
 }
 
-impl germline_egress::Dial for Channel {
+impl germline_egress::Dial for ClonerConnection {
     fn socket(&self, ipv6: bool) -> BoxFuture<'_, io::Result<TcpSocket>> {
         Box::pin(self.tcp_socket(ipv6, false))
     }
 }
 
-impl Lease {
+impl PodLease {
     /// Waits for as long as the pod takes to start.
     pub async fn attach(cloner: &Path, request: Attach) -> io::Result<(Self, ImageConfig)> {
         let socket = tokio::net::UnixStream::connect(cloner).await?.into_std()?;
@@ -129,11 +129,11 @@ impl Lease {
         socket.set_nonblocking(false)?;
         match germline_ipc::receive(&socket)?.0 {
             ClonerReply::Failed(why) => Err(io::Error::other(why)),
-            reply => Ok((Self(Channel(Arc::new(Connection { socket, turn: Arc::default() }))), reply)),
+            reply => Ok((Self(ClonerConnection(Arc::new(Connection { socket, turn: Arc::default() }))), reply)),
         }
     }
 
-    pub fn channel(&self) -> Channel {
+    pub fn channel(&self) -> ClonerConnection {
         self.0.clone()
     }
 

@@ -4,7 +4,7 @@
 //! have are kept from later ones, so it cannot starve. One account never gets all copies of a pool, or all of the queue.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Instant;
+use tokio::time::Instant;
 
 use germline_protocol::call::{Call, CallReply, Refusal};
 use germline_protocol::node::{Assignment, PoolName};
@@ -13,14 +13,14 @@ use tokio::sync::mpsc;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::Broker;
-use crate::copy::Copy;
-use crate::line::Line;
-use crate::pool::Taker;
-use crate::voice::Said;
+use crate::caller::CallUpdate;
+use crate::pool::copy::Copy;
+use crate::pool::revision::Line;
+use crate::pool::slots::Taker;
 
 pub struct Waiter {
     pub call: Call,
-    pub reply: mpsc::Sender<Said>,
+    pub reply: mpsc::Sender<CallUpdate>,
     pub since: Instant,
     pub tracked: TaskTrackerToken,
     /// One of its namespace's places, while it waits.
@@ -92,10 +92,7 @@ impl Queue {
                 Ok(_) if self.waiters.len() >= options.queue_length && self.has_one_of(&waiter.call.asker.account) => {
                     Refusal::QueueFull(options.queue_length)
                 }
-                // No variant of its own, since a gateway of an earlier release must be able to read it.
-                Ok(_) if waiter.place.is_none() => Refusal::Policy(format!(
-                    "all copies are busy and no place is free for this caller among the {places} at which calls of this namespace wait; try again later"
-                )),
+                Ok(_) if waiter.place.is_none() => Refusal::NamespaceQueueFull(places),
                 Ok(_) if waiter.since.elapsed().as_secs() >= options.queue_timeout => {
                     Refusal::QueueTimeout(options.queue_timeout)
                 }
@@ -109,7 +106,7 @@ impl Queue {
                     continue;
                 }
             };
-            let _ = waiter.reply.try_send(Said::Reply(CallReply::NotStarted(refusal)));
+            let _ = waiter.reply.try_send(CallUpdate::Reply(CallReply::NotStarted(refusal)));
         }
         admitted
     }

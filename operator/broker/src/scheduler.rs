@@ -42,7 +42,7 @@ pub trait Freezer: Send + Sync {
     fn activity(&self) -> BoxFuture<'_, Activity>;
 }
 
-pub struct Turns {
+pub struct Scheduler {
     seats: Mutex<BTreeMap<u64, Entry>>,
     changed: Notify,
     epoch: Instant,
@@ -85,28 +85,28 @@ enum Obstacle {
     NotYetFrozen,
 }
 
-/// One copy's place. It runs from [`Seat::during`] until [`Seat::pause`], except while a narrower copy does.
-pub struct Seat {
-    turns: Arc<Turns>,
+/// One copy's place. It runs from [`CopySchedule::during`] until [`CopySchedule::pause`], except while a narrower copy does.
+pub struct CopySchedule {
+    turns: Arc<Scheduler>,
     id: u64,
     freezer: Arc<dyn Freezer>,
 }
 
-impl Default for Turns {
+impl Default for Scheduler {
     fn default() -> Self {
         Self { seats: Mutex::default(), changed: Notify::new(), epoch: Instant::now() }
     }
 }
 
-impl Turns {
+impl Scheduler {
     /// Freezes the copy.
-    pub fn seat(self: &Arc<Self>, rank: Rank, freezer: Arc<dyn Freezer>) -> Seat {
+    pub fn seat(self: &Arc<Self>, rank: Rank, freezer: Arc<dyn Freezer>) -> CopySchedule {
         freezer.set(true);
         let id = rand::random();
         let entry =
             Entry { rank, freezer: freezer.clone(), wants: false, state: State::Frozen, delay: Delay::default() };
         self.seats.lock().insert(id, entry);
-        Seat { turns: self.clone(), id, freezer }
+        CopySchedule { turns: self.clone(), id, freezer }
     }
 }
 
@@ -119,7 +119,7 @@ impl Entry {
     }
 }
 
-impl Seat {
+impl CopySchedule {
     fn with<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         self.turns.seats.lock().get_mut(&self.id).map(change)
     }
@@ -314,7 +314,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for CopySchedule {
     fn drop(&mut self) {
         self.turns.seats.lock().remove(&self.id).iter_mut().for_each(Entry::freeze);
         self.turns.changed.notify_waiters();
@@ -369,14 +369,14 @@ mod tests {
 
     /// When each of these copies ran. Each is in a pool, is busy or waits, and has a call in this time.
     async fn runs(copies: &[(&str, bool, Range<u64>)]) -> Vec<Vec<Range<u128>>> {
-        let (turns, policy) = (Arc::new(Turns::default()), policy());
+        let (turns, policy) = (Arc::new(Scheduler::default()), policy());
         let call = async |(pool, is_busy, time): &(&str, bool, Range<u64>)| {
             let fake = Arc::new(Fake { epoch: turns.epoch, is_busy: *is_busy, runs: Mutex::default() });
-            let (seat, at) =
+            let (schedule, at) =
                 (turns.seat(policy.rank(pool), fake.clone()), |ms| turns.epoch + Duration::from_millis(ms));
             sleep_until(at(time.start)).await;
-            seat.during(sleep_until(at(time.end))).await;
-            drop(seat);
+            schedule.during(sleep_until(at(time.end))).await;
+            drop(schedule);
             fake.runs.lock().clone()
         };
         futures::future::join_all(copies.iter().map(call)).await
@@ -416,11 +416,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_wait_for_a_narrower_copy_is_counted_once() {
-        let (turns, policy) = (Arc::new(Turns::default()), policy());
-        let seat = |pool| {
+        let (turns, policy) = (Arc::new(Scheduler::default()), policy());
+        let schedule = |pool| {
             turns.seat(policy.rank(pool), Arc::new(Fake { epoch: turns.epoch, is_busy: true, runs: Mutex::default() }))
         };
-        let (narrow, wide, ms) = (seat("stats"), seat(""), Duration::from_millis);
+        let (narrow, wide, ms) = (schedule("stats"), schedule(""), Duration::from_millis);
         tokio::join!(async { (narrow.during(sleep(ms(70))).await, narrow.pause()) }, wide.during(sleep(ms(200))));
         assert_eq!([narrow.take_delay(), wide.take_delay(), wide.take_delay()], [ms(0), ms(70), ms(0)]);
     }

@@ -16,9 +16,9 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::lease::Lease;
-use crate::stdio::Stdio;
-use crate::web::Web;
+use crate::cloner::PodLease;
+use crate::mcp::http_transport::Web;
+use crate::mcp::stdio::Stdio;
 
 /// How much of the end of stderr is kept.
 const STDERR_BYTES: usize = 4096;
@@ -122,7 +122,7 @@ impl Stderr {
 impl Process {
     pub fn new(
         [stdin, stdout, stderr]: [OwnedFd; 3],
-        lease: &Lease,
+        lease: &PodLease,
         http: Option<&HttpListener>,
         memory: Memory,
     ) -> io::Result<Self> {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use tokio::time::Instant;
 
 use futures::{Stream, StreamExt};
 use germline_protocol::call::{AnswerBody, Call, CallAnswer, CallEvent, CallReply, Control, Outcome, Refusal};
@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::voice::{Answers, PATIENCE, Said};
+use crate::caller::{Answers, CallUpdate, INPUT_TIMEOUT};
 
 /// How many sessions' log levels are remembered.
 const MAX_LEVELS: usize = 4096;
@@ -45,14 +45,14 @@ struct Parked {
     server: ServerId,
     since: Instant,
     begun: Option<Box<CallStarted>>,
-    said: mpsc::Receiver<Said>,
+    said: mpsc::Receiver<CallUpdate>,
     _expiry: AbortOnDropHandle<()>,
 }
 
 /// One stream of a call. Dropping it cancels the call, unless that has been parked.
 struct Conversation {
     desk: Arc<Desk>,
-    said: Option<mpsc::Receiver<Said>>,
+    said: Option<mpsc::Receiver<CallUpdate>>,
     /// Kept if the call can be parked, since each of its streams starts with this.
     begun: Option<Box<CallStarted>>,
     identity: String,
@@ -70,7 +70,7 @@ impl Desk {
     pub fn converse(
         self: &Arc<Self>,
         mut call: Call,
-        start: impl FnOnce(Call) -> mpsc::Receiver<Said>,
+        start: impl FnOnce(Call) -> mpsc::Receiver<CallUpdate>,
     ) -> impl Stream<Item = CallEvent> + Send + 'static {
         let (identity, request, cancelled) =
             (call.asker.identity.clone(), call.asker.request.clone(), CancellationToken::new());
@@ -115,7 +115,7 @@ impl Desk {
         handle: &str,
         digest: Option<&str>,
         mut call: Call,
-    ) -> (mpsc::Receiver<Said>, Option<Box<CallStarted>>) {
+    ) -> (mpsc::Receiver<CallUpdate>, Option<Box<CallStarted>>) {
         let mut questions = self.questions.lock();
         let is_theirs = |question: &Question| {
             question.identity == call.asker.identity
@@ -130,7 +130,7 @@ impl Desk {
             }
             _ => {
                 let (refuse, said) = mpsc::channel(1);
-                let _ = refuse.try_send(Said::Reply(CallReply::NotStarted(Refusal::UnknownHandle)));
+                let _ = refuse.try_send(CallUpdate::Reply(CallReply::NotStarted(Refusal::UnknownHandle)));
                 (said, None)
             }
         }
@@ -185,7 +185,7 @@ impl Desk {
 impl Conversation {
     async fn next(&mut self) -> Option<CallEvent> {
         let cancelled = || {
-            Said::Reply(CallReply::Finished(CallAnswer::new(
+            CallUpdate::Reply(CallReply::Finished(CallAnswer::new(
                 Outcome::Cancelled,
                 AnswerBody::Failure("the call was cancelled".into()),
             )))
@@ -196,24 +196,24 @@ impl Conversation {
             .await
             .unwrap_or_else(|| Some(cancelled()))?
         {
-            Said::Notice(event) => {
+            CallUpdate::Notice(event) => {
                 if let (CallEvent::Begun(begun), Some(_)) = (&event, &self.call) {
                     self.begun = Some(begun.clone());
                 }
                 return Some(event);
             }
-            Said::Reply(reply) => {
+            CallUpdate::Reply(reply) => {
                 self.said = None;
                 return Some(CallEvent::Reply(reply));
             }
-            Said::Question { requests, answers } => (requests, answers),
+            CallUpdate::Question { requests, answers } => (requests, answers),
         };
         let handle = format!("{:032x}", rand::random::<u128>());
         let parked = self.call.take().and_then(|call| {
             // Longer than the copy waits, so that a caller who is late hears how the call ended.
             let (desk, handle) = (self.desk.clone(), handle.clone());
             let expiry = tokio::spawn(async move {
-                tokio::time::sleep(PATIENCE * 2).await;
+                tokio::time::sleep(INPUT_TIMEOUT * 2).await;
                 desk.questions.lock().remove(&handle);
             });
             self.desk.forget_ended(&self.server);
@@ -262,13 +262,15 @@ mod tests {
             arguments: Default::default(),
             asker,
             replay: None,
-            grant: None,
+            grant: Default::default(),
         };
         assert!(
-            caller.try_send(Said::Question { requests: Default::default(), answers: oneshot::channel().0 }).is_ok()
+            caller
+                .try_send(CallUpdate::Question { requests: Default::default(), answers: oneshot::channel().0 })
+                .is_ok()
         );
         assert_eq!(desk.converse(call, |_| said).count().await, 1);
-        tokio::time::sleep(PATIENCE).await;
+        tokio::time::sleep(INPUT_TIMEOUT).await;
         assert!(!caller.is_closed());
         caller.closed().await;
         assert!(desk.questions.lock().is_empty());

@@ -5,14 +5,14 @@ use germline_flow::{Delivery, Sink};
 use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::pod::{config_path, secret_path};
 
-use crate::lease::Lease;
-use crate::start::unusable;
+use crate::cloner::PodLease;
+use crate::germline::startup::unusable;
 
 /// Each `Plain` credential's placeholder and value. It cannot be printed.
 #[derive(Default, PartialEq)]
 pub struct Plain(pub Vec<(String, String)>);
 
-pub async fn read(lease: &Lease, sink: Option<&Sink>) -> Result<(Materials, Plain), Fault> {
+pub async fn read(lease: &PodLease, sink: Option<&Sink>) -> Result<(Materials, Plain), Fault> {
     let (mut materials, mut plain) = (Materials::default(), Plain::default());
     let Some(sink) = sink else { return Ok((materials, plain)) };
     for (credential, reference) in sink.credentials.iter().filter_map(|own| Some((own, own.secret.as_ref()?))) {

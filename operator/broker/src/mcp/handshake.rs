@@ -9,8 +9,8 @@ use germline_protocol::catalog::{Catalog, CatalogList};
 use germline_protocol::node::WarmUpCall;
 use serde_json::{Map, Value, json};
 
-use crate::catalog::{self, MAX_BYTES};
-use crate::process::{self, Process};
+use crate::mcp::catalog::{self, MAX_BYTES};
+use crate::mcp::process::{self, Process};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -7,7 +7,7 @@ use germline_protocol::evidence::{CallStarted, CopyRecord};
 use germline_protocol::grant::Grant;
 use germline_receipt::digest;
 
-use crate::call::{Taken, Terms};
+use crate::call::run::{Taken, Terms};
 
 pub fn begun(grant: &Grant, terms: &Terms, plan: &Plan, copies: &[Taken]) -> CallStarted {
     let is_private = terms.germline.catalog().offer.private;

@@ -10,9 +10,9 @@ use germline_protocol::replay::{ReplayInput, Transcript};
 use germline_witness::{Finding, Search};
 
 use crate::Broker;
-use crate::call::Terms;
+use crate::call::run::Terms;
+use crate::caller::CallUpdate;
 use crate::metrics::METRICS;
-use crate::voice::Said;
 
 /// Gives the message for the status, if it proves a leak.
 pub async fn search(broker: Arc<Broker>, call: Call, terms: Terms, sinks: Vec<String>) -> Option<String> {
@@ -20,10 +20,12 @@ pub async fn search(broker: Arc<Broker>, call: Call, terms: Terms, sinks: Vec<St
     let tool = &subject.name;
     let replay = |run: ReplayInput| {
         let (server, subject, asker) = (server.clone(), subject.clone(), Default::default());
-        let call = Call { server, subject, arguments: run.arguments, asker, replay: Some(run.staging), grant: None };
+        let (revision, policy) = (terms.revision.name.clone(), terms.revision.policy.clone());
+        let grant = germline_protocol::grant::Grant { revision, policy, ..Default::default() };
+        let call = Call { server, subject, arguments: run.arguments, asker, replay: Some(run.staging), grant };
         let (broker, image) = (broker.clone(), terms.germline.image_id.clone());
         async move {
-            let Some(Said::Reply(CallReply::Finished(CallAnswer { body: AnswerBody::Result(json), .. }))) =
+            let Some(CallUpdate::Reply(CallReply::Finished(CallAnswer { body: AnswerBody::Result(json), .. }))) =
                 broker.call(call).recv().await
             else {
                 return Err(());

@@ -11,7 +11,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::process::{Error, MAX_OUTPUT, Message, parse};
+use crate::mcp::process::{Error, MAX_OUTPUT, Message, parse};
 
 /// At how many places of a line a message is looked for.
 const MAX_STARTS: usize = 4;

@@ -8,7 +8,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 use futures::FutureExt;
 use germline_flow::Policy;
@@ -17,9 +18,9 @@ use germline_protocol::node::{CopyPod, PoolName, PoolReport};
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::copy::Copy;
-use crate::ending::Ending;
-use crate::site::Site;
+use crate::pool::copy::Copy;
+use crate::pool::shared_pod::Site;
+use crate::pool::shutdown::Ending;
 
 /// How long copies beyond `pool.warm` are kept after a burst.
 const SURPLUS_IDLE: Duration = Duration::from_secs(30);

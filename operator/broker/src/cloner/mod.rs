@@ -1,0 +1,5 @@
+//! The client for the cloner.
+
+mod lease;
+
+pub use lease::{ClonerConnection, PodLease};
