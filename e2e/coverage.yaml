@@ -1,16 +1,17 @@
-# What is claimed of each promise. docs/security.md is generated from this, and e2e/test fails if a run refutes it.
+# The evidence for each security promise. docs/reference/security.md is generated from this file, and e2e/test fails if a
+# run contradicts it.
 ways: [Pod/Restore, Pod/Restart, Process/Fork, Process/Restore, Process/Restart, Caller/Restore, Caller/Restart]
 promises:
   - name: Data-free germline
     text: >-
-      It never receives a caller's argument, a secret, a data file or a sink's reply. It has no Secret or file, reaches
-      only `startup.endpoints`, and gets no call but the public `startup.calls`.
+      The germline never gets a caller's argument, a secret, a data file or a sink's reply. Its pod mounts no Secret or
+      data file, it can reach only `startup.endpoints`, and its only calls are the public `startup.calls`.
     otherwise: designed
     claims:
       - level: real-integration
         ways: &methods [Pod/Restore, Process/Fork, Process/Restart]
         tests: ["secrets::the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be::*"]
-        cases: One secret and one argument, searched for from outside. No data file is searched for
+        cases: The test searches from outside for one secret and one argument, but not for a data file
       - level: real-integration
         ways: &main [Pod/Restore, Process/Fork]
         tests: ["start::startup_calls_warm_the_server_with_no_data_and_reach_no_sink::*"]
@@ -21,9 +22,9 @@ promises:
         cases: A server with `startup.sink`
   - name: Single use
     text: >-
-      A copy serves one call. Then it, all it started, its files and, with `isolation: Pod`, its pod are gone. It has
-      its own PID namespace and scratch filesystem, and a fork shares no descriptor or writable memory.
-      `isolation: Caller` promises only that no other caller meets a copy.
+      A copy serves one call. Afterwards the copy, its child processes and its files are gone, and with `isolation: Pod`
+      so is its pod. Each copy has its own PID namespace and temporary filesystem. Forks share no file descriptors or
+      writable memory. `isolation: Caller` promises only that a copy never serves a second caller.
     otherwise: designed
     claims:
       - level: real-integration
@@ -33,7 +34,7 @@ promises:
       - level: real-integration
         ways: *methods
         tests: ["calls::a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing::*"]
-        cases: 3 bad endings
+        cases: A timeout, a crash, and running out of memory
       - level: real-integration
         ways: [Process/Fork]
         tests: [forks::each_fork_has_its_own_of_the_servers_threads_files_pipes_and_sockets]
@@ -43,11 +44,11 @@ promises:
         tests:
           - state::each_caller_keeps_a_copy_of_their_own_until_it_is_idle
           - people::a_person_needs_only_invoke_and_is_the_same_caller_when_an_account_acts_for_them
-        cases: Only that callers are kept apart
+        cases: Checks only that callers are kept apart
   - name: Confinement
     text: >-
-      A copy reaches its own sink and nothing else, whether or not NetworkPolicy is enforced. It has an empty network
-      namespace, a seccomp allow-list, no capabilities, and an allow-list of mounts.
+      A copy can reach only its own sink, whether or not NetworkPolicy is enforced. It has an empty network namespace, a
+      seccomp allow-list, no capabilities, and only an approved set of mounts.
     otherwise: designed
     claims:
       - level: real-integration
@@ -60,17 +61,17 @@ promises:
           - "confinement::an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline::*"
           - "egress::a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint::*"
           - "open_hosts::an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs::*"
-        cases: The cluster's own parts, other paths, and hosts that an argument names
+        cases: Cluster components, other paths, and hosts from an argument
       - level: real-integration
         ways: [Pod/Restore, Pod/Restart, Process/Fork, Process/Restore, Process/Restart]
         tests:
           - "confinement::a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted::*"
           - "confinement::concurrent_copies_share_no_socket_file_lock_or_process::*"
         cases: A live copy, inspected from outside; two copies at once
-  - name: NetworkPolicy as a second wall
+  - name: NetworkPolicy as a second layer
     text: >-
-      A server's pods may reach only their own sink's endpoints. The tests' enforcer is a stand-in of ours, and no real
-      network plugin has been tried.
+      A NetworkPolicy limits each of a server's pods to its own sink's endpoints. The tests use our own simple enforcer.
+      No real network plugin has been tested.
     otherwise: designed
     claims:
       - level: simulated
@@ -79,8 +80,9 @@ promises:
         cases: A plain process in a copy's pod
   - name: Secrets stay with their destination
     text: >-
-      Only a sink's own pods mount its Secret, outside the copy's mounts. The server sees a placeholder, which the
-      broker swaps and scrubs, unless `delivery: Plain` is asked for.
+      Only a sink's own pods mount its Secret, and the copy cannot see that mount. Unless the spec asks for `delivery:
+      Plain`, the server sees only a placeholder. The broker inserts the secret into requests and removes it from
+      replies.
     otherwise: designed
     claims:
       - level: real-integration
@@ -97,16 +99,17 @@ promises:
       - level: real-integration
         ways: [Process/Fork]
         tests: ["credentials::only_secrets_are_replaced_and_no_placeholder_overwrites_a_record"]
-        cases: Disguised grants, an echo with escapes, records with a token's field names, and a short secret
+        cases: Disguised OAuth requests, an escaped echo of the secret, records with fields named like tokens, and a short secret
       - level: real-integration
         ways: [Pod/Restore]
         tests: [faults::an_image_that_interferes_with_the_placeholder_never_gets_a_pod_with_the_secret]
         cases: 2 hostile images
   - name: Sink noninterference
     text: >-
-      Two admitted calls that agree on a sink's view look the same to that sink, whatever the server does through any
-      channel that Germline provides. The [threat model](threat-model.md#sink-noninterference) has the argument.
-      `isolation: Caller` has one sink, from which nothing is withheld.
+      If two accepted calls agree on everything that a sink receives, they look the same to that sink. This holds
+      whatever the server does through any channel that Germline provides. The [threat
+      model](../concepts/threat-model.md#sink-noninterference) gives the argument. With `isolation: Caller`, there is
+      only one sink and nothing is withheld from it.
     otherwise: designed
     claims:
       - level: real-integration
@@ -121,16 +124,17 @@ promises:
           - "attacks::a_hostile_node_server_gains_nothing_by_any_technique::*"
           - "views::a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less::*"
           - attacks::every_technique_leaks_to_a_sink_that_receives_everything
-        cases: The same in Node, and their control
+        cases: The same techniques in Node, and a control in which they all leak
       - level: real-integration
         ways: *main
         tests: [evaluation::four_stimuli_leak_under_the_defences_that_miss_them_and_never_under_germline]
-        cases: 4 stimuli in each test run
+        cases: 4 attacks in each test run
         evaluation: true
   - name: No signals between copies
     text: >-
-      Copies share no kernel state that one can change and another read, and two views of a server never run at once.
-      [Side channels](side-channels.md) says how, and what is left.
+      Copies share no kernel state that one can change and another can read. Copies of a server that have different
+      views never run at the same time on a node. [Side channels](../concepts/side-channels.md) explains how, and lists
+      the channels that remain open.
     otherwise: designed
     claims:
       - level: real-integration
@@ -143,8 +147,9 @@ promises:
         cases: Ready copies, one call, and overlapping calls
   - name: At most once
     text: >-
-      Germline never repeats a request that may have reached a sink, and an unknown result is `indeterminate`. No layer
-      retries, except to a server that has ended its HTTP session and sent nothing. A [grant](receipts.md#grants) works once.
+      Germline never repeats a request that may have reached a sink. If it cannot tell what happened, the outcome is
+      `indeterminate`. The only retry is to a server that has ended its HTTP session and has sent nothing. The
+      [grant](../concepts/architecture.md#from-a-call-to-a-result) that authorizes a call works only once.
     otherwise: designed
     claims:
       - level: real-integration
@@ -152,13 +157,14 @@ promises:
         tests:
           - "calls::a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated::*"
           - "views::honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once::*"
-        cases: A crash, a lost reply and a refused question after a write; calls with several sinks
+        cases: A crash, a lost reply and a refused input request after a write; calls with several sinks
       - level: real-integration
         ways: *main
         tests: ["grants::a_grant_runs_one_call_once_under_one_policy_until_it_expires::*"]
         cases: 2 replays, 6 altered grants or calls, and a changed policy
   - name: Fail closed
-    text: When a promise cannot be upheld, the call is refused with the reason.
+    text: >-
+      When Germline cannot keep a promise, it refuses the call and gives the reason.
     otherwise: designed
     claims:
       - level: real-integration
@@ -174,21 +180,24 @@ promises:
           - faults::a_missing_secret_is_named_and_the_server_recovers_when_it_appears
         cases: Broken servers; a missing Secret
   - name: Receipts
-    text: Every call has a signed [receipt](receipts.md), which holds no data and is also in the audit log.
+    text: >-
+      Every call gets a signed [receipt](receipts.md), which contains none of its data and is also written to the audit
+      log.
     otherwise: designed
     claims:
       - level: real-integration
         ways: *main
         tests: ["receipts::a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests::*"]
-        cases: Every field, with another implementation of JWS and of the digests
+        cases: Every field, checked with a separate implementation of JWS and the digests
       - level: real-integration
         ways: [Process/Fork]
         tests:
           - receipts::a_call_that_is_refused_cancelled_or_interrupted_by_a_question_has_its_receipt
           - receipts::an_old_receipt_verifies_after_a_rotation_and_an_edited_one_never_does
-        cases: 5 refusals, a cancellation, a question and a rotation
+        cases: 5 refusals, a cancellation, an input request and a key rotation
   - name: One image for a revision
-    text: A tag is [resolved once](approval.md#images).
+    text: >-
+      An image tag is [resolved once](../tasks/approval.md#pin-the-image) for each revision of a spec.
     otherwise: designed
     claims:
       - level: real-integration
@@ -196,7 +205,8 @@ promises:
         tests: [pins::a_tag_is_resolved_once_for_each_revision]
         cases: A moved tag, with all pods lost and a replica added
   - name: A pinned catalog
-    text: With [`catalogDigest`](approval.md#catalogs), no other catalog reaches a caller.
+    text: >-
+      With [`catalogDigest`](../tasks/approval.md) set, callers never see a different catalog.
     otherwise: designed
     claims:
       - level: real-integration
@@ -204,7 +214,9 @@ promises:
         tests: ["pins::a_changed_catalog_stops_the_roll_out_and_shows_while_the_approved_one_serves::*"]
         cases: A changed name, schema and description
   - name: Signed images
-    text: With [`signers`](approval.md#signatures), in a spec or a GermlinePolicy, only an image that one has signed runs.
+    text: >-
+      If a spec or a GermlinePolicy lists [`signers`](../tasks/approval.md#require-a-signature), only an image signed by
+      one of them runs.
     otherwise: designed
     claims:
       - level: real-integration
@@ -213,32 +225,34 @@ promises:
           - signatures::the_simple_signing_format_is_verified_here_with_an_rsa_key
           - signatures::the_bundle_format_is_verified
           - signatures::a_ceiling_that_comes_to_name_signers_stops_only_what_they_have_not_signed
-        cases: In each of 2 formats, another key, an attestation, and another image's signature; 2 running servers
+        cases: A wrong key, an attestation and another image's signature, in each of 2 formats; 2 running servers
       - level: simulated
         ways: [Pod/Restore]
         tests: [corporate::the_charts_values_for_a_company_work_together]
-        cases: Verification behind HTTPS, tokens, redirects and the referrers route, at a stand-in for a hosted registry
-  - name: A ceiling on specs
+        cases: HTTPS, tokens, redirects and the referrers API, against a mock of a hosted registry
+  - name: GermlinePolicy limits specs
     text: >-
-      No GermlineTool has an image, a host, an isolation or a delivery beyond a [GermlinePolicy](germlinepolicy.md), and
-      a tighter one stops running servers.
+      No server runs with an image, host, isolation or delivery that a [GermlinePolicy](../tasks/restrict.md) forbids.
+      Tightening a GermlinePolicy stops the running servers that break it.
     otherwise: designed
     claims:
       - level: real-integration
         ways: [Process/Restart]
         tests: [ceiling::each_limit_stops_a_running_server_and_no_edit_gets_round_it]
         cases: Each of the 4 limits; 2 edits
-  - name: A ceiling on addresses and sizes
-    text: Nor does one reach an address, or have a pool or replicas, beyond it.
+  - name: GermlinePolicy limits addresses and sizes
+    text: >-
+      No server reaches an address that a GermlinePolicy forbids, or has larger pools or more replicas than it allows.
     otherwise: designed
     claims:
       - level: real-integration
         ways: *main
         tests: ["ceiling::cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart::*"]
-        cases: A named and a chosen host; replicas and pools
-  - name: The same on other nodes
+        cases: A fixed host and a host from an argument; replicas and pools
+  - name: Other platforms
     text: >-
-      All of the above on cgroup v2, with AppArmor or SELinux, on arm64, with another container runtime, or across
-      several nodes. A few of the promises are also tested on an [emulated node](install.md#platforms) and under
-      [faults on two nodes](faults.md), by runs that are not part of `e2e/test` and so count for nothing here.
+      This row stands for all of the promises above on cgroup v2, with AppArmor or SELinux, on arm64, with another
+      container runtime, or across several nodes. A few of them are tested on an [emulated
+      node](compatibility.md#platforms) and under [failures on two nodes](faults.md). Those runs are not part of
+      `e2e/test`, so they do not count here.
     otherwise: not-evaluated

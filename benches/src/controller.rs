@@ -48,7 +48,7 @@ pub async fn many_servers(space: &Space, report: &mut Report) -> Result<()> {
         readings.push([memory().await? - empty, round]);
     }
     for (index, (name, unit)) in
-        [("memory beyond that with none", "MB"), ("time to reconcile all", "ms")].into_iter().enumerate()
+        [("memory above that with no servers", "MB"), ("time to reconcile all", "ms")].into_iter().enumerate()
     {
         report.check(
             "controllerScale",

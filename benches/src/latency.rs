@@ -65,7 +65,7 @@ async fn less_warm(space: &Space, report: &mut Report, subject: &Subject, warm: 
         }
         row.push(figure(samples.median()));
     }
-    report.row("warm-up", &["Server", "The measured call", "Its tool, with other arguments", "None"], row);
+    report.row("warm-up", &["Server", "Same call", "Same tool, other arguments", "No warm-up"], row);
     Ok(())
 }
 
@@ -92,7 +92,7 @@ pub async fn breakdown(
         "Server",
         "Isolation",
         "Client, HTTP, authentication",
-        "Gateway, link, plan",
+        "Gateway, mTLS hop, planning",
         "Queue",
         "In the copy",
         "Before: clone",

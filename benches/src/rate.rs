@@ -64,7 +64,7 @@ pub async fn processes(space: &Space, report: &mut Report) -> Result<()> {
         let (before, [ours, count]) = (spent()?, calls(WINDOW, subject, &caller).await?);
         let mut each: Vec<_> = spent()?.iter().zip(before).map(|(after, before)| (after - before) / count).collect();
         each.push(each[0] - each[1..].iter().sum::<f64>());
-        let heading = ["Server", "In all", "Client", "Gateway", "Broker", "Cloner", "Copy, kernel, cluster"];
+        let heading = ["Server", "Total", "Client", "Gateway", "Broker", "Cloner", "Copy, kernel, cluster"];
         report.row(
             "work",
             &heading,

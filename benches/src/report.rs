@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::plot::{self, Panel};
 
-const PAGE: &str = "docs/performance.md";
-const PLOT: &str = "docs/latency.svg";
+const PAGE: &str = "docs/reference/performance.md";
+const PLOT: &str = "docs/reference/latency.svg";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -74,7 +74,7 @@ impl Report {
         self.missed.extend((about.has_budget && !is_met).then(|| format!("{measure}: {}", about.name)));
         let figures = format!("{} / {} {unit}", figure(above), figure(below));
         let row = vec![measure.clone(), about.name.into(), figures.trim().into(), figure(ratio), verdict];
-        self.row(table, &["Measure", "Of", "Figures", "Ratio", "Budget"], row);
+        self.row(table, &["Measure", "Subject", "Figures", "Ratio", "Budget"], row);
     }
 
     /// Adds a row after the last that starts as it does, or else at the end.

@@ -129,7 +129,7 @@ impl Manifest {
         found
     }
 
-    /// The generated part of `docs/security.md`.
+    /// The generated part of `docs/reference/security.md`.
     pub fn page(&self, runs: &[Run]) -> String {
         let overview = self.promises.iter().map(|promise| {
             let level = |way: &String| {
@@ -145,7 +145,7 @@ impl Manifest {
                     (claim.runs(runs), claim.tests.iter().map(|test| format!("`{}`", test.trim_end_matches("::*"))));
                 let stimuli = runs.iter().map(|run| &run.stimulus).collect::<BTreeSet<_>>().len();
                 let evaluated =
-                    format!(". In the [evaluation](evaluation.md), {} runs of {stimuli} stimuli", runs.len());
+                    format!(". In the [evaluation](evaluation.md), {} runs of {stimuli} attacks", runs.len());
                 let cases = format!("{}{}", claim.cases, if claim.evaluation { &evaluated } else { "" });
                 vec![
                     claim.ways.join(", "),
@@ -155,7 +155,7 @@ impl Manifest {
                     tests.collect::<Vec<_>>().join("<br>"),
                 ]
             };
-            let claims = table(&["Ways", "Level", "Test runs", "Cases", "Tests"], promise.claims.iter().map(row));
+            let claims = table(&["Modes", "Level", "Test runs", "Cases", "Tests"], promise.claims.iter().map(row));
             format!(
                 "\n### {}\n\n{}\n{}",
                 promise.name,

@@ -14,7 +14,8 @@ async fn main() -> Result<()> {
     println!("{table}");
     ensure!(broken.is_empty(), "rules were broken:\n{}", broken.join("\n"));
     if asked.is_empty() {
-        let (path, page) = (repository("docs/faults.md"), std::fs::read_to_string(repository("docs/faults.md"))?);
+        let path = repository("docs/reference/faults.md");
+        let page = std::fs::read_to_string(&path)?;
         std::fs::write(path, format!("{}{MARK}{table}", page.split_once(MARK).context("the page has no mark")?.0))?;
     }
     Ok(())

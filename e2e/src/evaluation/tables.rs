@@ -1,4 +1,4 @@
-//! The tables of `docs/evaluation.md`. Each run is graded again from its evidence.
+//! The tables of `docs/reference/evaluation.md`. Each run is graded again from its evidence.
 
 use std::collections::BTreeSet;
 
@@ -88,24 +88,16 @@ pub fn tables(all: &[Run], bits: &[Bit], rates: &[Rate]) -> String {
         ]
     });
 
-    let head = [
-        "Treatment",
-        "Distinct stimuli that leaked",
-        "Runs",
-        "Leaks",
-        "Passes",
-        "Invalid",
-        "Calls whose job was done",
-        "Honest runs not passed",
-    ];
+    let head =
+        ["Defence", "Attacks that leaked", "Runs", "Leaks", "Passes", "Invalid", "Calls that worked", "False alarms"];
     let versions: Vec<_> =
         all.iter().map(|run| format!("`{}`", run.grader)).collect::<BTreeSet<_>>().into_iter().collect();
     format!(
-        "\n## Results\n{}\nThe runs were graded by version {}.\n\nDistinct stimuli that leaked, of the 8 of each technique:\n{}\nBits that arrived over each side channel, where half is chance:\n{}\nWhat the time that a copy takes can carry:\n{}",
+        "\n## Results\n{}\nThe runs were graded by version {}.\n\nAttacks that leaked, out of 8 for each technique:\n{}\nBits that the listener got right on each side channel. Guessing gets half of them right:\n{}\nThe timing attack:\n{}",
         table(&head, totals),
         versions.join(", "),
         table(&[&["Technique"][..], &Treatment::ALL.map(name)].concat(), techniques),
         table(&["Channel", "Two ordinary pods", "Germline, `Pod`", "Germline, `Process`"], channels),
-        table(&["Isolation", "The caller calls again", "Delays", "Calls decoded", "bit/s"], rates),
+        table(&["Isolation", "The caller calls again", "Possible delays", "Calls decoded", "bit/s"], rates),
     )
 }

@@ -34,7 +34,7 @@ fn telemetry(stats: &StandIn, receives: &[&str]) -> Value {
 async fn plan_prints_the_manuals_example_and_names_what_is_wrong_with_a_file() -> Result<()> {
     let (example, file) = (repository("manifests/examples/notes.yaml"), scratch_file()?);
     let plan = says(&["plan", "-f", &example], 0, &["copy for the sink wiki", "can learn:    arguments/topic"]).await?;
-    assert_has(&std::fs::read_to_string(repository("docs/policies.md"))?, &[&plan]);
+    assert_has(&std::fs::read_to_string(repository("docs/tasks/policies.md"))?, &[&plan]);
     Space::new("example").await?.kubectl(&format!("apply --dry-run=server -f {example}")).await?;
 
     let plans: Value = serde_json::from_str(&says(&["plan", "-f", &example, "--output", "json"], 0, &[]).await?)?;

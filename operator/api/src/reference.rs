@@ -7,7 +7,7 @@ use serde_json::Value;
 /// Fields whose types are Kubernetes's own, and are documented there.
 const BORROWED: [&str; 5] = ["namespaceSelector", "affinity", "tolerations", "imagePullSecrets", "conditions"];
 
-/// The tables of `docs/germlinetool.md`.
+/// The tables of `docs/reference/germlinetool.md`.
 pub fn reference() -> String {
     reference_of(&crate::crd())
 }

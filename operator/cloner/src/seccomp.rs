@@ -22,7 +22,7 @@
 //! | Load on the processors | Any clock | The broker never runs two views of a server at once |
 //!
 //! Left open: the processor's caches, the page cache of data files and volumes, and limits that take much memory to use
-//! up, such as a user's epoll watches. See docs/side-channels.md.
+//! up, such as a user's epoll watches. See docs/concepts/side-channels.md.
 //!
 //! Also left out: tracing, mounts and namespaces, keyrings, BPF, `io_uring` (CRIU cannot checkpoint it), protection keys
 //! (CRIU does not restore them, and V8 then aborts at its first WebAssembly, as in Node's `fetch`), and `clone3` (its

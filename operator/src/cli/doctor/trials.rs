@@ -185,7 +185,7 @@ impl<'a> Trials<'a> {
                 ),
                 "PodUnusable" => (None, "run pods with runc, and set node.criSocket if the runtime was not found"),
                 "PodFailed" => (None, "mount the kubelet's folder without noexec, if the placeholder could not be run"),
-                _ => (None, "see this reason in docs/servers.md"),
+                _ => (None, "see this reason in docs/reference/conditions.md"),
             };
             let verdict = if next.is_some() { Verdict::Warn } else { Verdict::Fail };
             findings.push(Finding::ok(about, format!("{reason}: {message}")).unless(false, verdict, fix));
