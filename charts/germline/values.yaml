@@ -1,9 +1,11 @@
+# docs/reference/values.md describes every value.
+
 image:
-  # Where you pushed the image that operator/Dockerfile builds.
+  # The repository to which you pushed the image built from operator/Dockerfile.
   repository: germline
-  # The chart's appVersion if empty.
+  # Defaults to the chart's appVersion.
   tag: ""
-  # As sha256:HEX. It wins over the tag.
+  # In the form sha256:HEX. Overrides the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -13,29 +15,30 @@ clusterDomain: cluster.local
 # error, warn or info.
 logLevel: info
 
-# How long a gateway or a node's pod that is being replaced may take to finish its calls.
+# How long a gateway or node pod may take to finish its calls when it is stopped.
 terminationGracePeriodSeconds: 100
 
-# The namespaces whose GermlineTools are run, beside Germline's own. All if empty. The controller may write only there.
+# Run GermlineTools only in these namespaces and in Germline's own. The controller can then write only there.
+# An empty list means all namespaces.
 watchNamespaces: []
 
 rbac:
-  # Lets the roles admin and edit manage GermlineTools, and view read them. None of the three may invoke one.
+  # Lets the built-in roles admin and edit manage GermlineTools, and view read them. None of them may invoke a server.
   aggregate: true
-  # Who may use the command line with their kubeconfig. A call also takes the verb invoke on its server.
+  # The groups that may log in with the germline command. To call a server, a user also needs the verb invoke.
   loginGroups: ["system:authenticated"]
 
-# For the controller and the gateway, once they have more than one replica.
+# Created for the controller and the gateway when they have more than one replica.
 podDisruptionBudget:
   enabled: true
 
 controller:
-  # One acts, and the others stand by.
+  # One replica leads, and the others stand by.
   replicas: 1
   nodeSelector: {}
   tolerations: []
   affinity: {}
-  # If empty, the pods are spread over the nodes where that is possible.
+  # By default, the pods are spread over nodes where possible.
   topologySpreadConstraints: []
   priorityClassName: ""
   podAnnotations: {}
@@ -47,19 +50,19 @@ gateway:
   nodeSelector: {}
   tolerations: []
   affinity: {}
-  # If empty, the pods are spread over the nodes where that is possible.
+  # By default, the pods are spread over nodes where possible.
   topologySpreadConstraints: []
   priorityClassName: ""
   podAnnotations: {}
-  # For each caller at each gateway.
+  # The rate limit for each account, at each gateway replica.
   callsPerSecond: 1000
   tracing:
     # An OpenTelemetry collector's OTLP/HTTP endpoint, such as http://collector.observability:4318.
     endpoint: ""
-    # The part of the calls with no traceparent that is traced.
+    # The share of calls to trace, from 0 to 1. A call's own traceparent overrides this.
     ratio: 1
-  # Accept a service-account token only if its one audience is "germline". With false, tokens that are good at the API
-  # server are accepted too, and whoever reads one on its way to the gateway can use it there.
+  # Accept a service-account token only if its only audience is "germline". With false, tokens for the API server are
+  # accepted too, and anyone who intercepts a call can use its token at the API server.
   requireAudience: true
   service:
     type: ClusterIP
@@ -70,17 +73,17 @@ gateway:
     # A kubernetes.io/tls Secret. With one, the gateway speaks only HTTPS.
     secretName: ""
   oidc:
-    # With an issuer, its JWTs are accepted beside service-account tokens. It needs externalURL.
+    # Accept JWTs from this issuer in addition to service account tokens. Needs externalURL.
     issuer: ""
-    # Accepted beside externalURL and the URL of the route.
+    # Audiences to accept in addition to externalURL and the URL of the route.
     audiences: []
-    # What clients are told to ask for.
+    # The scopes that clients are told to request.
     scopes: []
     usernameClaim: sub
     groupsClaim: groups
-    # What the names of users and groups start with in RBAC.
+    # The prefix that OIDC users and groups get in RBAC.
     prefix: "oidc:"
-  # These two are for the host of externalURL.
+  # An Ingress or an HTTPRoute for the host in externalURL.
   ingress:
     enabled: false
     className: ""
@@ -94,13 +97,13 @@ gateway:
 
 # The DaemonSet with the broker and the cloner. Servers can run only on its nodes.
 node:
-  # The container runtime's socket on the nodes. If empty, it is found.
+  # The container runtime's socket on the nodes. Detected automatically if empty.
   criSocket: ""
-  # How many pods for copies a node may have. Namespaces get equal shares of it.
+  # The maximum number of pods for copies on one node. Namespaces get equal shares.
   podBudget: 80
-  # How long a rollout waits at each node for the servers with several replicas to start there.
+  # How long a rollout waits on each node for servers with several replicas to start there.
   warmUpSeconds: 90
-  # If empty, the chart makes the class germline-node.
+  # If empty, the chart creates and uses the PriorityClass germline-node.
   priorityClassName: ""
   podAnnotations: {}
   nodeSelector:
@@ -108,41 +111,42 @@ node:
   tolerations:
     - operator: Exists
   broker:
-    # For each server on each node: how many calls may wait for a copy, and for how long.
+    # How many calls to one server may wait for a copy on one node, and for how long.
     queueLength: 64
     queueTimeoutSeconds: 30
-    # The same number for all servers of a namespace.
+    # How many calls may wait on one node for all servers of a namespace together.
     namespaceQueueLength: 256
     resources:
       requests: {cpu: 100m, memory: 64Mi}
   cloner:
-    # The servers' images on a node count as its memory, up to half of the node's.
+    # The cloner keeps the servers' images in its memory. They can use up to half of the node's memory.
     resources:
       requests: {cpu: 100m, memory: 128Mi}
 
 egress:
-  # Addresses that endpoints may use although they are loopback, link-local, a node's, the API server's or Germline's.
+  # Servers may not reach loopback or link-local addresses, nodes, the API server or Germline. List exceptions here.
   allowCIDRs: []
-  # What a copy may send its sink in one call, and get from it.
+  # How much a copy may send to its sink, and receive from it, in one call.
   maxSentMiB: 4096
   maxReceivedMiB: 16384
   proxy:
-    # An HTTP proxy for hosts that are no Service, as http://HOST:PORT.
+    # An HTTP proxy, as http://HOST:PORT. Requests to Kubernetes Services do not use it.
     url: ""
-    # Names, each with all under it, and CIDRs that are reached directly.
+    # Domains (including their subdomains) and CIDRs that bypass the proxy.
     noProxy: []
     # A Secret with the keys username and password.
     credentialsSecretName: ""
-  # CAs that are trusted beside the public ones, from a ConfigMap in Germline's namespace.
+  # CAs to trust in addition to the public ones, from a ConfigMap in Germline's namespace.
   caBundle:
     configMapName: ""
     key: ca.crt
 
-# How the controller reads images' signatures. It also uses egress.proxy and egress.caBundle.
+# How the controller reads image signatures from registries. It also uses egress.proxy and egress.caBundle.
 registries:
   # Registries, as HOST or HOST:PORT, that speak plain HTTP.
   plainHTTP: []
-  # A kubernetes.io/dockerconfigjson Secret in Germline's namespace. The controller cannot read a server's imagePullSecrets.
+  # A kubernetes.io/dockerconfigjson Secret in Germline's namespace. It is needed for private registries, because the
+  # controller cannot read a server's imagePullSecrets.
   credentialsSecretName: ""
 
 # A ConfigMap with the dashboard, for Grafana's sidecar.
@@ -150,7 +154,7 @@ dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
-# These two need the Prometheus Operator's CRDs.
+# prometheusRule and podMonitor need the Prometheus Operator's CRDs.
 prometheusRule:
   enabled: false
   labels: {}

@@ -1,4 +1,4 @@
-# A caller who may invoke the server `time` of its namespace. Without resourceNames, it may invoke all of them.
+# A service account that may call the server `time` in its namespace. Remove resourceNames to allow all servers there.
 #
 #   kubectl create token agent --audience germline
 apiVersion: v1

@@ -1,4 +1,5 @@
-# DBHub in front of PostgreSQL. It connects as it starts, and the protocol needs the real password.
+# DBHub for a PostgreSQL database. It connects at startup, so it needs startup.sink. The database protocol needs the real
+# password, so the credential is Plain.
 #
 #   kubectl create secret generic shop --from-literal=password=...
 apiVersion: germline.dev/v1alpha1

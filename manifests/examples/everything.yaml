@@ -1,4 +1,4 @@
-# server-everything over HTTP. It may ask the caller questions, and each caller keeps a copy for what it remembers.
+# server-everything over HTTP. It may ask the caller for input. It keeps state in memory, so each caller has its own copy.
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool
 metadata:

@@ -1,4 +1,5 @@
-# mcp-server-fetch. Each call reaches only the host of its own `url`, and where that redirects, at public addresses.
+# mcp-server-fetch. Each call can reach only the host in its `url` argument and any hosts that it redirects to. All of
+# them must have public addresses.
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool
 metadata:

@@ -1,4 +1,4 @@
-# server-filesystem with a folder that it can write, and one that it can only read.
+# server-filesystem with one writable directory and one read-only directory.
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool
 metadata:

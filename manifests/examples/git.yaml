@@ -1,4 +1,4 @@
-# mcp-server-git on a repository in a claim, which the server's user must own. It reaches no network.
+# mcp-server-git with no network. The repository is on a PersistentVolumeClaim, and the server's user must own it.
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool
 metadata:

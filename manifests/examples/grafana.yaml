@@ -1,4 +1,4 @@
-# mcp-grafana in front of a Grafana with a private CA. The image's ENTRYPOINT is the server.
+# mcp-grafana for a Grafana that has a private CA. The image's ENTRYPOINT is the server, so no command is needed.
 #
 #   kubectl create secret generic grafana --from-literal=token=glsa_...
 #   kubectl create configmap grafana.corp.example --from-file=ca.crt

@@ -1,4 +1,4 @@
-# server-memory with its graph in a claim, which all callers share. Calls take turns, so no write is lost.
+# server-memory, with its graph on a volume that all callers share. Calls run one at a time, so no write is lost.
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool
 metadata:

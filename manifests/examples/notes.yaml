@@ -9,7 +9,7 @@ spec:
   files:
     - {name: handbook, mountPath: /data, configMap: {name: handbook}}
   sinks:
-    # It learns what to look up, and nothing of the note.
+    # The wiki learns the topic to look up, but not the text of the note.
     - name: wiki
       tools: [create]
       receives: [arguments/topic]

@@ -1,4 +1,4 @@
-# Notion's server. It sees a placeholder for its token, and reaches only Notion's API.
+# Notion's server. It can reach only Notion's API, and it sees a placeholder in place of the real token.
 #
 #   kubectl create secret generic notion --from-literal=token=ntn_...
 apiVersion: germline.dev/v1alpha1

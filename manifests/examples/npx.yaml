@@ -1,4 +1,4 @@
-# A server that npx downloads, once for each germline, from a registry with a private CA.
+# A server that npx downloads when the germline starts. The package registry has a private CA.
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool
 metadata:

@@ -1,4 +1,5 @@
-# redis-mcp-server. It connects at its first call, and the protocol needs the real password.
+# redis-mcp-server. The Redis protocol needs the real password, so the credential is Plain. The server connects only when
+# it is called, so it needs no startup.sink.
 #
 #   kubectl create secret generic redis --from-literal=password=...
 apiVersion: germline.dev/v1alpha1

@@ -1,4 +1,4 @@
-# A server that uvx downloads, once for each germline, from an index with a private CA.
+# A server that uvx downloads when the germline starts. The package index has a private CA.
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool
 metadata:
