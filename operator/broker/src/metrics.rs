@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 use tokio::time::Instant;
 
-use germline_egress::Record;
+use germline_egress::TrafficRecord;
 use germline_flow::{Source, View};
 use germline_metrics::{Counters, Gauges, Histograms, SECONDS, counters, gauges, histograms};
 use germline_protocol::copying::CopyMethod;
@@ -72,7 +72,7 @@ impl Metrics {
         }
     }
 
-    pub fn egress(&self, server: &ServerId, sink: &str, record: &Record) {
+    pub fn egress(&self, server: &ServerId, sink: &str, record: &TrafficRecord) {
         if record.requests > 0 {
             // The histogram's sum would give away an exact size, which the copy chose.
             let size = SIZES.into_iter().find(|size| record.bytes as f64 <= *size).unwrap_or(1e9);
@@ -80,7 +80,7 @@ impl Metrics {
             self.injections.of(server, &[sink]).inc_by(record.injections);
         }
         for reason in &record.reasons {
-            self.denied.of(server, &[sink, reason]).inc();
+            self.denied.of(server, &[sink, reason.name()]).inc();
         }
     }
 

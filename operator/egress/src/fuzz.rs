@@ -1,19 +1,23 @@
-//! This crate's parsers, for `fuzz/run`.
+//! Entry points through which `fuzz/run` feeds this crate's parsers.
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use germline_flow::{Credential, Delivery, Host, KeyRef};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
-use crate::credential::{Secret, Swap, Vault};
-use crate::grant::Clues;
-use crate::scrub::Scrubber;
-use crate::{token, tunnel};
+use crate::credentials::escape;
+use crate::credentials::oauth_reply::OAuthReply;
+use crate::credentials::oauth_request::GrantSignals;
+use crate::credentials::scrub::Scrubber;
+use crate::credentials::secret::SecretValue;
+use crate::credentials::swap::CredentialSwap;
+use crate::credentials::vault::TokenVault;
+use crate::listen::tunnel;
 
 const SECRET: &[u8] = b"s3cr";
 const LONG_SECRET: &[u8] = b"a-long-s3cr";
 
-/// What a sink sends, in pieces whose size the first byte gives.
+/// A sink's reply. The first byte chooses the size of its chunks.
 pub fn reply(data: &[u8]) {
     let [size, data @ ..] = data else { return };
     let (pieces, scrubber) =
@@ -22,20 +26,20 @@ pub fn reply(data: &[u8]) {
     let mut output: Vec<u8> = pieces().flat_map(|piece| streaming.push(piece, false)).collect();
     output.extend(streaming.push(&[], true));
     assert!(memchr::memmem::find(&output, SECRET).is_none());
-    assert!(crate::escape::may_be_escaped(data) || output == scrubber.clone().push(data, true));
+    assert!(escape::may_be_escaped(data) || output == scrubber.clone().push(data, true));
 
-    tunnel::reframe(data, Vec::new(), scrubber).now_or_never();
+    tunnel::scrub_frames(data, Vec::new(), scrubber).now_or_never();
     let body =
         futures::stream::iter(pieces().map(|piece| Ok(Bytes::copy_from_slice(piece))).collect::<Vec<_>>()).boxed();
     let (headers, url) = (&HeaderMap::new(), if size & 16 == 0 { "/token?grant_type" } else { "/?grant_type" });
-    let (clues, vault) = (&Clues::new(&Method::POST, url, headers), &Vault::default());
-    let exchange = token::Exchange { clues, url, status: StatusCode::OK, headers, vault, is_secret: &|_| false };
-    if let Some(Ok(body)) = exchange.hold_back(body).now_or_never() {
+    let (signals, vault) = (&GrantSignals::new(&Method::POST, url, headers), &TokenVault::default());
+    let exchange = OAuthReply { signals, url, status: StatusCode::OK, headers, vault, is_secret: &|_| false };
+    if let Some(Ok(body)) = exchange.replace_tokens(body).now_or_never() {
         body.try_collect::<Vec<_>>().now_or_never();
     }
 }
 
-/// A header, a query and a form of a copy. No secret is put in for a host that it is not for.
+/// A copy's header, query and form. Asserts that no secret is sent to a host that it is not meant for.
 pub fn request(data: &[u8]) {
     let (key, api) = (KeyRef { name: "s".into(), key: "k".into() }, Host::Name("api.example".into()));
     let deliveries =
@@ -47,14 +51,14 @@ pub fn request(data: &[u8]) {
         delivery,
         hosts: vec![api.clone()],
     });
-    let secrets = Secret::new(LONG_SECRET).into_iter().map(|secret| (key.clone(), secret)).collect();
+    let secrets = SecretValue::new(LONG_SECRET).into_iter().map(|secret| (key.clone(), secret)).collect();
     for host in [&api, &Host::Name("other.example".into())] {
-        let vault = Vault::default();
-        let mut swap = Swap::new(&credentials, &secrets, &vault, host);
+        let vault = TokenVault::default();
+        let mut swap = CredentialSwap::new(&credentials, &secrets, &vault, host);
         let mut headers =
             HeaderMap::from_iter(HeaderValue::from_bytes(data).map(|value| (http::header::AUTHORIZATION, value)));
         let _ = (swap.headers(&mut headers), swap.fields(data, Delivery::Query), swap.fields(data, Delivery::Form));
         assert!(*host == api || swap.count == 0);
     }
-    Clues::new(&Method::POST, &String::from_utf8_lossy(data), &HeaderMap::new()).read(data);
+    GrantSignals::new(&Method::POST, &String::from_utf8_lossy(data), &HeaderMap::new()).read(data);
 }

@@ -1,6 +1,6 @@
 //! What a call's receipt says of its copies.
 
-use germline_egress::Watch;
+use germline_egress::TrafficMonitor;
 use germline_flow::{Plan, Source, View};
 use germline_protocol::copying::Isolation;
 use germline_protocol::evidence::{CallStarted, CopyRecord};
@@ -50,7 +50,7 @@ pub fn name(source: &Source, is_private: bool) -> String {
 }
 
 /// There is none for a copy that holds a secret, since the caller could test guesses at that.
-pub fn sent(grant: &Grant, watch: &Watch) -> Option<String> {
+pub fn sent(grant: &Grant, watch: &TrafficMonitor) -> Option<String> {
     let sink = watch.view().sink().filter(|sink| sink.plain().next().is_none())?;
-    Some(digest::sent(&grant.salt, &sink.name, &watch.record().lines()))
+    Some(digest::sent(&grant.salt, &sink.name, &watch.record().digest_input()))
 }

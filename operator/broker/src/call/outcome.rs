@@ -1,6 +1,6 @@
 //! Holds a server's answer against what its copies met on the network, so that a doubtful result never looks sound.
 
-use germline_egress::{Ledger, Stage};
+use germline_egress::{CopyStage, ReplayLog};
 use germline_flow::Sink;
 use germline_protocol::call::{AnswerBody, CallAnswer, DO_NOT_RETRY, Outcome};
 
@@ -8,14 +8,14 @@ use crate::call::running_copy::Running;
 
 /// Adds what was refused or lost. A result for which a limit was passed becomes an error, and an error becomes
 /// `indeterminate` if a sink may have acted all the same.
-pub async fn settle(answer: &mut CallAnswer, running: &[Running], answering: usize, ledger: &Ledger) {
+pub async fn settle(answer: &mut CallAnswer, running: &[Running], answering: usize, ledger: &ReplayLog) {
     let no_result = !matches!(answer.outcome, Outcome::Ok | Outcome::ToolError);
     let (mut may_have_acted, mut unanswered, mut lost_a_reply, mut limit) = (false, false, false, None);
     for (index, Running { watch, .. }) in running.iter().enumerate() {
         let (pool, sink) = (watch.view().pool(), watch.view().sink());
         let is_one_way = sink.is_some_and(|sink| sink.one_way);
         if !is_one_way && no_result {
-            ledger.reached(pool, Stage::Closed).await;
+            ledger.reached(pool, CopyStage::Closed).await;
         }
         let record = watch.record();
         answer.denied.extend_from_slice(&record.denied);
@@ -23,13 +23,13 @@ pub async fn settle(answer: &mut CallAnswer, running: &[Running], answering: usi
             answer.one_way.push(pool.into());
             continue;
         }
-        limit = limit.or(record.passed_limit.clone()).or(ledger.passed_limit(pool));
+        limit = limit.or(record.exceeded_limit.clone()).or(ledger.exceeded_limit(pool));
         lost_a_reply |= record.lost_a_reply;
         unanswered |= !is_one_way && (record.lost_a_reply || record.requests > record.replies);
         may_have_acted |= !is_one_way && (record.requests > 0 || sink.is_some_and(Sink::has_writable_volume));
     }
     if let AnswerBody::Result(result) = &answer.body
-        && running.iter().any(|copy| copy.watch.has_replaced(result))
+        && running.iter().any(|copy| copy.watch.has_scrubbed_placeholder(result))
     {
         answer.notes.push("the result has a placeholder where the sink sent a secret or a token".into());
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_egress::{Difference, Fingerprint, Ledger, Stage, Watch, World};
+use germline_egress::{CopyStage, EgressMode, ReplayLog, RequestDifference, RequestFingerprint, TrafficMonitor};
 use germline_flow::{Plan, Policy, Rank, Sink, Source, View};
 use germline_protocol::call::{AnswerBody, Call, CallAnswer, CallEvent, CallReply, Outcome, Refusal};
 use germline_protocol::evidence::Revision;
@@ -55,7 +55,7 @@ pub async fn run(call: &Call, terms: &Terms, copies: Vec<Taken>, reply: mpsc::Se
     let outcome = async {
         let plan = terms.policy.plan(&terms.germline.catalog().entries[&call.subject], &call.arguments);
         let plan = plan.map_err(|why| Refusal::Policy(why.to_string()))?;
-        let (subject, ledger) = (call.subject.clone(), Ledger::new(&plan.views));
+        let (subject, ledger) = (call.subject.clone(), ReplayLog::new(&plan.views));
         let task = Task { subject, timeout: terms.timeout, cancelled: cancelled.clone(), ledger };
         let voices =
             voices(&terms.policy, &plan.views, call.replay.is_none().then_some(plan.answering), &call.asker, &reply);
@@ -116,7 +116,7 @@ async fn real(
     for (Taken { copy, release }, (((view, world), voice), (rank, after))) in copies.into_iter().zip(parts) {
         METRICS.copy(server, &view, copy.method(), &plan.sources, is_private);
         let part =
-            Part { view, world: World::Real(world), voice, rank, after, answers: running.len() == plan.answering };
+            Part { view, world: EgressMode::Live(world), voice, rank, after, answers: running.len() == plan.answering };
         running.push(copy.start(release, part, task.clone()));
     }
 
@@ -142,27 +142,27 @@ async fn real(
 }
 
 /// Whether the answering copy meant to send the sink something other than the sink's own copy sent.
-async fn diverges(ledger: &Ledger, answering: &Watch, sink: &Sink) -> bool {
+async fn diverges(ledger: &ReplayLog, answering: &TrafficMonitor, sink: &Sink) -> bool {
     let compare = || {
         let sent = ledger.sent(&sink.name);
-        Fingerprint::compare(answering.record().meant.get(&sink.name).map_or(&[], Vec::as_slice), &sent)
+        RequestFingerprint::compare(answering.record().intercepted.get(&sink.name).map_or(&[], Vec::as_slice), &sent)
     };
     let settled = async {
-        ledger.reached(&sink.name, Stage::Answered).await;
-        if compare() == Difference::Missing {
-            ledger.reached(&sink.name, Stage::Sealed).await;
+        ledger.reached(&sink.name, CopyStage::Answered).await;
+        if compare() == RequestDifference::Missing {
+            ledger.reached(&sink.name, CopyStage::Sealed).await;
         }
     };
     let only_waits = async {
         ledger.stalled(&sink.name, ONE_WAY_REPLY).await;
         ledger.delivered(&sink.name).await;
-        tokio::time::sleep(if compare() == Difference::None { Duration::ZERO } else { ONE_WAY_PATIENCE }).await;
+        tokio::time::sleep(if compare() == RequestDifference::None { Duration::ZERO } else { ONE_WAY_PATIENCE }).await;
     };
     tokio::select! {
         () = settled => {}
         _ = tokio::time::timeout(ONE_WAY_PATIENCE, only_waits), if sink.one_way => {}
     }
-    compare() != Difference::None
+    compare() != RequestDifference::None
 }
 
 /// The line for a caller whose result rests on other requests than the sink got.
@@ -194,7 +194,7 @@ async fn staged(
 ) -> Result<CallAnswer, Refusal> {
     let credentials = terms.policy.sinks.iter().flat_map(|sink| &sink.credentials);
     let placeholders = credentials.map(|credential| credential.placeholder.clone()).collect();
-    let (world, ledger) = (World::Staged { replies: staging.replies.clone(), placeholders }, task.ledger.clone());
+    let (world, ledger) = (EgressMode::Mock { replies: staging.replies.clone(), placeholders }, task.ledger.clone());
     let (mut taken, view) = (copies.pop().ok_or(Refusal::NotServing)?, plan.views.swap_remove(plan.answering));
     // The caller sees what the copy would send, so it gets no secret. It gets no volume either.
     taken.copy.ready_with(Plain::default(), &view).await.map_err(broken)?;
@@ -208,10 +208,11 @@ async fn staged(
         answers: true,
     };
     let running = taken.copy.start(taken.release, part, task);
-    ledger.reached(running.watch.view().pool(), Stage::Closed).await;
+    ledger.reached(running.watch.view().pool(), CopyStage::Closed).await;
 
-    let meant = std::mem::take(&mut running.watch.record().meant);
-    let sent = meant.into_iter().map(|(sink, requests)| (sink, requests.iter().map(Fingerprint::to_sent).collect()));
+    let meant = std::mem::take(&mut running.watch.record().intercepted);
+    let sent =
+        meant.into_iter().map(|(sink, requests)| (sink, requests.iter().map(RequestFingerprint::to_sent).collect()));
     let transcript = Transcript { image: terms.germline.image_id.clone(), sent: sent.collect() };
     Ok(CallAnswer::new(
         Outcome::Ok,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-use germline_egress::{Config, Ledger, Stage, Watch, World};
+use germline_egress::{CopyStage, EgressConfig, EgressMode, ReplayLog, TrafficMonitor};
 use germline_flow::{Rank, View};
 use germline_protocol::call::{AnswerBody, CopyUsed, InputResponse, Outcome, Subject};
 use germline_protocol::cloner::Exit;
@@ -36,13 +36,13 @@ pub struct Task {
     pub subject: Subject,
     pub timeout: Duration,
     pub cancelled: CancellationToken,
-    pub ledger: Arc<Ledger>,
+    pub ledger: Arc<ReplayLog>,
 }
 
 /// One copy's part in a call.
 pub struct Part {
     pub view: View,
-    pub world: World,
+    pub world: EgressMode,
     pub voice: CallerLink,
     pub rank: Rank,
     /// The pools of the call's narrower copies, each with whether its sink is oneWay.
@@ -54,14 +54,14 @@ pub struct Part {
 /// A copy that has its call.
 pub struct Running {
     pub used: CopyUsed,
-    pub watch: Watch,
+    pub watch: TrafficMonitor,
     pub result: oneshot::Receiver<(Outcome, AnswerBody)>,
 }
 
 struct Life {
     copy: Box<Copy>,
     release: Release,
-    watch: Watch,
+    watch: TrafficMonitor,
     task: Task,
     is_real: bool,
     is_narrow: bool,
@@ -75,13 +75,13 @@ impl Copy {
     pub fn start(mut self: Box<Self>, release: Release, part: Part, task: Task) -> Running {
         let (Part { view, world, voice, rank, after, answers }, live) =
             (part, self.live.take().expect("the copy was made ready"));
-        let (is_real, is_narrow) = (matches!(world, World::Real(_)), rank.is_narrow());
+        let (is_real, is_narrow) = (matches!(world, EgressMode::Live(_)), rank.is_narrow());
         self.grace = None;
         self.schedule.set_rank(rank);
         let is_aside = !answers && view.sink().is_some_and(|sink| sink.one_way);
         let sink = view.sink().map(|sink| sink.name.clone());
         let used = CopyUsed { sink, pod: self.pod.name.clone(), method: self.method() };
-        let (watch, (tell, result)) = (live.egress.begin(Config { view, world }), oneshot::channel());
+        let (watch, (tell, result)) = (live.egress.begin(EgressConfig { view, mode: world }), oneshot::channel());
         let life = Life { copy: self, release, watch: watch.clone(), task, is_real, is_narrow, is_aside };
         tokio::spawn(life.run(live, voice, after, tell));
         Running { used, watch, result }
@@ -172,10 +172,10 @@ impl Life {
             if schedule.oom_kills() > oom_kills {
                 self.watch
                     .record()
-                    .passed_limit
+                    .exceeded_limit
                     .get_or_insert(format!("a process of the server {}", Exit::OutOfMemory));
             }
-            task.ledger.advance(&pool, Stage::Answered);
+            task.ledger.advance(&pool, CopyStage::Answered);
             let _ = tell.send(answer);
         }
         // One that was cancelled could go on writing beside the next call.
@@ -245,15 +245,15 @@ impl Life {
 
     fn close(&self) {
         let pool = self.watch.view().pool();
-        self.task.ledger.advance(pool, Stage::Closed);
+        self.task.ledger.advance(pool, CopyStage::Closed);
         self.is_real.then(|| METRICS.egress(&self.copy.recipe.germline.server, pool, &self.watch.record()));
     }
 }
 
 /// Waits until a narrower copy of the call has had its turn.
-async fn has_run(ledger: &Ledger, pool: &str, is_one_way: bool) {
+async fn has_run(ledger: &ReplayLog, pool: &str, is_one_way: bool) {
     tokio::select! {
-        () = ledger.reached(pool, Stage::Answered) => {}
+        () = ledger.reached(pool, CopyStage::Answered) => {}
         () = ledger.stalled(pool, ONE_WAY_STALL), if is_one_way => {}
         () = tokio::time::sleep(ONE_WAY_PATIENCE), if is_one_way => {}
     }

@@ -103,7 +103,7 @@ impl ClonerConnection {
     }
 }
 
-impl germline_egress::Dial for ClonerConnection {
+impl germline_egress::SocketFactory for ClonerConnection {
     fn socket(&self, ipv6: bool) -> BoxFuture<'_, io::Result<TcpSocket>> {
         Box::pin(self.tcp_socket(ipv6, false))
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use germline_egress::{Authority, Config, Watch, World};
+use germline_egress::{EgressCa, EgressConfig, EgressMode, TrafficMonitor};
 use germline_flow::{Host, Policy, Rank, Sink, View};
 use germline_protocol::catalog::Catalog;
 use germline_protocol::cloner::{Attach, Launch};
@@ -37,7 +37,7 @@ pub struct Germline {
     pub seed: ReadyGermline,
     /// If the server needs its sink to start, the first copy supplies it.
     pub catalog: OnceLock<IndexedCatalog>,
-    pub authority: Arc<Authority>,
+    pub authority: Arc<EgressCa>,
     pub spec: node::ProcessSpec,
     pub image_id: String,
     /// How a copy starts afresh.
@@ -103,7 +103,7 @@ impl Germline {
             volumes,
         };
         let (lease, image) = PodLease::attach(cloner, attach.clone()).await.map_err(unusable)?;
-        let authority = Arc::new(Authority::generate());
+        let authority = Arc::new(EgressCa::generate());
         let launch = launch::launch(spec, &image, trust(&authority, policy))
             .map_err(|error| Fault::new(Reason::CommandFailed, error))?;
 
@@ -126,7 +126,7 @@ impl Germline {
         if let Some(offer) =
             offer.as_ref().filter(|_| !spec.warm_up.is_empty() && spec.method != Some(CopyMethod::Restart))
         {
-            egress.begin(Config { view: public.clone(), world: World::Closed });
+            egress.begin(EgressConfig { view: public.clone(), mode: EgressMode::WarmUp });
             start::widen(&mut egress, &lease, public.origins()).await.map_err(unusable)?;
             start.warm_up(offer).await?;
         }
@@ -222,7 +222,7 @@ fn choose(
 }
 
 /// The CAs that the server trusts. TLS over plain TCP ends at the sink, so it needs the public ones.
-fn trust(authority: &Authority, policy: &Policy) -> String {
+fn trust(authority: &EgressCa, policy: &Policy) -> String {
     let public = if policy.sinks.iter().any(Sink::has_tcp) { &germline_net::web::PUBLIC_CAS[..] } else { &[] };
     public.iter().fold(authority.pem(), |pem, certificate| {
         let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
@@ -234,7 +234,7 @@ fn trust(authority: &Authority, policy: &Policy) -> String {
 async fn download(
     start: &mut Start<'_>,
     policy: &Policy,
-    watch: &Watch,
+    watch: &TrafficMonitor,
     slow: impl Fn(String),
 ) -> Result<(), start::Failure> {
     let is_sinks = |host: &str| {

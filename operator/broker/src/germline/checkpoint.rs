@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_egress::{Authority, Config, Egress, World};
+use germline_egress::{Egress, EgressCa, EgressConfig, EgressMode};
 use germline_flow::View;
 use germline_protocol::cloner::Checkpoint;
 use germline_protocol::node;
@@ -22,7 +22,7 @@ pub struct Saved {
     pub checkpoint: Checkpoint,
     pub memory: Memory,
     pub spec: node::ProcessSpec,
-    pub authority: Arc<Authority>,
+    pub authority: Arc<EgressCa>,
     /// The view of the public calls.
     pub public: View,
 }
@@ -56,7 +56,7 @@ impl Saved {
             }
             let egress = start::network(lease, &self.authority, self.public.origins()).await?;
             if has_calls {
-                egress.begin(Config { view: self.public.clone(), world: World::Closed });
+                egress.begin(EgressConfig { view: self.public.clone(), mode: EgressMode::WarmUp });
                 self.rehearse(process, made).await?;
             }
             Ok::<_, io::Error>(egress)

@@ -1,6 +1,6 @@
 //! A sink's secrets and CA bundles, as its pod has them. The kubelet leaves out what does not exist.
 
-use germline_egress::{Materials, Secret, Trust};
+use germline_egress::{SecretValue, SinkSecrets, TrustedRoots};
 use germline_flow::{Delivery, Sink};
 use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::pod::{config_path, secret_path};
@@ -12,8 +12,8 @@ use crate::germline::startup::unusable;
 #[derive(Default, PartialEq)]
 pub struct Plain(pub Vec<(String, String)>);
 
-pub async fn read(lease: &PodLease, sink: Option<&Sink>) -> Result<(Materials, Plain), Fault> {
-    let (mut materials, mut plain) = (Materials::default(), Plain::default());
+pub async fn read(lease: &PodLease, sink: Option<&Sink>) -> Result<(SinkSecrets, Plain), Fault> {
+    let (mut materials, mut plain) = (SinkSecrets::default(), Plain::default());
     let Some(sink) = sink else { return Ok((materials, plain)) };
     for (credential, reference) in sink.credentials.iter().filter_map(|own| Some((own, own.secret.as_ref()?))) {
         let fault = |reason, why: String| {
@@ -31,8 +31,8 @@ pub async fn read(lease: &PodLease, sink: Option<&Sink>) -> Result<(Materials, P
                 if credential.name.starts_with('/') { &text } else { text.trim_start_matches('\u{feff}').trim() };
             plain.0.push((credential.placeholder.clone(), value.into()));
         } else {
-            let secret = Secret::new(&file).map_err(|why| fault(Reason::SecretInvalid, why.to_string()))?;
-            materials.secrets.insert(reference.clone(), secret);
+            let secret = SecretValue::new(&file).map_err(|why| fault(Reason::SecretInvalid, why.to_string()))?;
+            materials.values.insert(reference.clone(), secret);
         }
     }
     for reference in sink.terms().filter_map(|terms| terms.ca_bundle.as_ref()) {
@@ -46,7 +46,7 @@ pub async fn read(lease: &PodLease, sink: Option<&Sink>) -> Result<(Materials, P
         let file = lease.read(config_path(reference)).await.map_err(unusable)?.ok_or_else(|| fault("was not found"))?;
         materials
             .ca_bundles
-            .insert(reference.clone(), Trust::from_pem(&file).ok_or_else(|| fault("holds no PEM certificate"))?);
+            .insert(reference.clone(), TrustedRoots::from_pem(&file).ok_or_else(|| fault("holds no PEM certificate"))?);
     }
     Ok((materials, plain))
 }

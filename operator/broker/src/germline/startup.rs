@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-use germline_egress::{self as egress, Authority, Config, Egress, Ledger, Materials, Real, Watch, World};
+use germline_egress::{
+    self as egress, Egress, EgressCa, EgressConfig, EgressMode, LiveEgress, ReplayLog, SinkSecrets, TrafficMonitor,
+};
 use germline_flow::{Input, Origin, Sink, View};
 use germline_protocol::catalog::{Catalog, CatalogList};
 use germline_protocol::cloner::ClonerFailure;
@@ -38,7 +40,7 @@ pub fn unusable(error: io::Error) -> Fault {
 /// The network of the lease's process, or of its next one, with sockets for these origins.
 pub async fn network<'a>(
     lease: &PodLease,
-    authority: &Arc<Authority>,
+    authority: &Arc<EgressCa>,
     origins: impl Iterator<Item = &'a Origin>,
 ) -> io::Result<Egress> {
     let mut egress = Egress::new(authority.clone(), lease.listen_udp(egress::DNS).await?);
@@ -64,12 +66,15 @@ pub fn connect(
     egress: &Egress,
     lease: &PodLease,
     sink: &Sink,
-    materials: Materials,
+    materials: SinkSecrets,
     reach: watch::Receiver<NetworkAccess>,
-) -> Watch {
+) -> TrafficMonitor {
     let view = View::at_start(sink);
-    let (ledger, dial) = (Ledger::new(std::slice::from_ref(&view)), Arc::new(lease.channel()));
-    egress.begin(Config { view, world: World::Real(Real { reach, materials, dial, ledger }) })
+    let (ledger, dial) = (ReplayLog::new(std::slice::from_ref(&view)), Arc::new(lease.channel()));
+    egress.begin(EgressConfig {
+        view,
+        mode: EgressMode::Live(LiveEgress { access: reach, secrets: materials, sockets: dial, replay_log: ledger }),
+    })
 }
 
 pub struct Start<'a> {
@@ -77,7 +82,7 @@ pub struct Start<'a> {
     spec: &'a node::ProcessSpec,
     pub process: Process,
     /// The record of its network, if that is open.
-    watch: Option<Watch>,
+    watch: Option<TrafficMonitor>,
 }
 
 /// Why a process did not list its tools. With none, it took too long.
@@ -88,7 +93,7 @@ impl<'a> Start<'a> {
         lease: &'a PodLease,
         spec: &'a node::ProcessSpec,
         launch: &Launch,
-        watch: Option<Watch>,
+        watch: Option<TrafficMonitor>,
     ) -> Result<Self, Fault> {
         let started = async { Process::new(lease.start(launch).await?, lease, spec.http.as_ref(), Default::default()) };
         Ok(Self {
@@ -169,8 +174,8 @@ impl<'a> Start<'a> {
 }
 
 /// What a starting process was refused, as part of a message.
-pub fn refused(watch: Option<&Watch>) -> String {
-    let record = watch.map(Watch::record);
+pub fn refused(watch: Option<&TrafficMonitor>) -> String {
+    let record = watch.map(TrafficMonitor::record);
     let denied = record.iter().flat_map(|record| &record.denied).take(8);
     let all: Vec<_> = denied
         .map(|one| {

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
-use germline_egress::Watch;
+use germline_egress::TrafficMonitor;
 use germline_flow::{CatalogKind, View};
 use germline_protocol::call::{InputResponse, Subject};
 use germline_protocol::catalog::{Catalog, CatalogList};
@@ -51,7 +51,7 @@ pub async fn call(
     process: &mut Process,
     catalog: &Catalog,
     subject: &Subject,
-    watch: &Watch,
+    watch: &TrafficMonitor,
     caller: &CallerLink,
     schedule: &CopySchedule,
     deadline: &mut Instant,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-use germline_egress::{self as egress, Egress, Ledger, Real};
+use germline_egress::{self as egress, Egress, LiveEgress, ReplayLog};
 use germline_flow::{Policy, Rank, Sink, View};
 use germline_protocol::catalog::Catalog;
 use germline_protocol::cloner::{Attach, DataMounts, Launch};
@@ -214,7 +214,7 @@ impl Copy {
     }
 
     /// Gives the copy its volumes and the present secrets, and gives what its egress needs for a real call.
-    pub async fn equip(&mut self, view: &View, ledger: Arc<Ledger>) -> Result<Real, Fault> {
+    pub async fn equip(&mut self, view: &View, ledger: Arc<ReplayLog>) -> Result<LiveEgress, Fault> {
         // Read for each call, so that a rotated Secret is used as soon as the kubelet has delivered it.
         let (materials, plain) = materials::read(&self.lease, view.sink()).await?;
         self.ready_with(plain, view).await?;
@@ -223,7 +223,12 @@ impl Copy {
             show(&self.lease, DataMounts { volumes: true, ..DataMounts::default() }).await?;
             live.has_volumes = true;
         }
-        Ok(Real { reach: self.recipe.reach.clone(), materials, dial: Arc::new(self.lease.channel()), ledger })
+        Ok(LiveEgress {
+            access: self.recipe.reach.clone(),
+            secrets: materials,
+            sockets: Arc::new(self.lease.channel()),
+            replay_log: ledger,
+        })
     }
 
     /// Makes sure that a process runs which has just these secrets, and that the view's addresses exist for it.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use germline_egress::{Ledger, Stage, Watch};
+use germline_egress::{CopyStage, ReplayLog, TrafficMonitor};
 use germline_protocol::cloner::Activity;
 use tokio::time::Instant;
 
@@ -40,7 +40,7 @@ pub enum Ending {
 
 /// Lets a copy that has answered make its last requests: for `least`, and for `most` while it is at work. It may be running
 /// afterwards.
-pub async fn grace(schedule: &CopySchedule, watch: &Watch, least: Duration, most: Duration) -> Ending {
+pub async fn grace(schedule: &CopySchedule, watch: &TrafficMonitor, least: Duration, most: Duration) -> Ending {
     let (mut from, mut limit) = (Instant::now() + least, Instant::now() + most);
     loop {
         match schedule.settle(from, &mut limit).await {
@@ -53,10 +53,10 @@ pub async fn grace(schedule: &CopySchedule, watch: &Watch, least: Duration, most
 }
 
 /// Lets no new request leave, and waits for the replies to those that have. Other copies may still need them.
-pub async fn drain(schedule: &CopySchedule, watch: &Watch, ledger: &Ledger, deadline: Instant) -> Ending {
+pub async fn drain(schedule: &CopySchedule, watch: &TrafficMonitor, ledger: &ReplayLog, deadline: Instant) -> Ending {
     let pool = watch.view().pool();
     watch.seal();
-    ledger.advance(pool, Stage::Sealed);
+    ledger.advance(pool, CopyStage::Sealed);
     let has_left = async {
         ledger.delivered(pool).await;
         let is_one_way = watch.view().sink().is_some_and(|sink| sink.one_way);
@@ -71,7 +71,7 @@ pub async fn drain(schedule: &CopySchedule, watch: &Watch, ledger: &Ledger, dead
 }
 
 /// Waits until a oneWay sink has a whole request, and does not reply.
-pub async fn is_ignored(ledger: &Ledger, pool: &str) {
+pub async fn is_ignored(ledger: &ReplayLog, pool: &str) {
     ledger.delivered(pool).await;
     ledger.stalled(pool, ONE_WAY_REPLY).await;
     ledger.delivered(pool).await;

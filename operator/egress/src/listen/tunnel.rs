@@ -1,4 +1,4 @@
-//! Connections whose bytes pass both ways: plain TCP and WebSockets.
+//! Relays bidirectional streams: plain TCP and WebSockets.
 
 use std::io;
 use std::sync::Arc;
@@ -14,10 +14,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::proxy::{Connection, Failure};
-use crate::scrub::Scrubber;
-use crate::upstream::{self, Target};
-use crate::{Network, Shared, World};
+use super::process::ProcessNetwork;
+use crate::call::config::EgressMode;
+use crate::call::state::CallNetwork;
+use crate::credentials::scrub::Scrubber;
+use crate::failure::RequestFailure;
+use crate::upstream::connect::{self, UpstreamTarget};
 
 const CHUNK: usize = 32 << 10;
 /// In a WebSocket frame's first byte: the last frame of a message, and a control frame.
@@ -25,102 +27,115 @@ const FIN: u8 = 0x80;
 const CONTROL: u8 = 0x08;
 const MAX_CONTROL_BYTES: usize = 125;
 
-/// Carries a connection to the copy's own sink. One to another sink is closed.
-pub(crate) async fn tcp(network: &Network, shared: &Shared, origin: Origin, mut inner: TcpStream) -> io::Result<()> {
-    let own = shared.config.view.route(&origin, "", "/").ok().filter(|found| found.treatment == Treatment::Send);
-    let (Some(found), World::Real(real), false) = (own, &shared.config.world, shared.sealed.load(Ordering::SeqCst))
+/// Relays a TCP connection to the copy's own sink. A connection to any other sink is closed.
+pub(crate) async fn tcp(
+    network: &ProcessNetwork,
+    call: &CallNetwork,
+    origin: Origin,
+    mut copy: TcpStream,
+) -> io::Result<()> {
+    let own = call.config.view.route(&origin, "", "/").ok().filter(|found| found.treatment == Treatment::Send);
+    let (Some(found), EgressMode::Live(live), false) = (own, &call.config.mode, call.sealed.load(Ordering::SeqCst))
     else {
         return Ok(());
     };
-    let (host, terms) = (origin.to_string(), found.endpoint.terms.clone());
-    let target = Target { origin, terms, named: true, public_cas: false, h2: false };
-    let outer = match upstream::open(real, &target).await {
-        Ok(outer) => outer,
+    let (host, options) = (origin.to_string(), found.endpoint.terms.clone());
+    let target = UpstreamTarget { origin, options, named: true, public_cas: false, h2: false };
+    let sink = match connect::open(live, &target).await {
+        Ok(sink) => sink,
         Err(failure) => {
-            if let Failure::Refused(reason, _) = failure {
-                shared.deny(reason, &host, None);
+            if let RequestFailure::Refused(reason, _) = failure {
+                call.deny(reason, &host, None);
             }
             return Ok(());
         }
     };
-    let ((from_copy, mut to_copy), (from_sink, to_sink)) = (inner.split(), tokio::io::split(outer));
-    let waits = AtomicBool::new(false);
+    let ((from_copy, mut to_copy), (from_sink, to_sink)) = (copy.split(), tokio::io::split(sink));
+    let awaits_reply = AtomicBool::new(false);
     let back = async {
-        let ended = tokio::io::copy(&mut answering(network, from_sink, &waits), &mut to_copy).await;
-        hung_up(network, &waits).await;
+        let ended = tokio::io::copy(&mut read_from_sink(network, from_sink, &awaits_reply), &mut to_copy).await;
+        record_sink_closed(network, &awaits_reply).await;
         ended.and(to_copy.shutdown().await)
     };
-    tokio::try_join!(outward(network, from_copy, to_sink, &waits), back).map(drop)
+    tokio::try_join!(copy_to_sink(network, from_copy, to_sink, &awaits_reply), back).map(drop)
 }
 
+/// Relays a WebSocket. `_connection` is kept alive so that the WebSocket counts against the copy's connection limit.
 pub(crate) async fn websocket(
-    connection: Arc<Connection>,
-    inner: OnUpgrade,
-    outer: OnUpgrade,
+    network: Arc<ProcessNetwork>,
+    _connection: Arc<impl Send + Sync>,
+    copy: OnUpgrade,
+    sink: OnUpgrade,
     scrubber: Option<Scrubber>,
 ) -> io::Result<()> {
-    let (inner, outer) = tokio::try_join!(inner, outer).map_err(io::Error::other)?;
-    let (from_copy, mut to_copy) = tokio::io::split(TokioIo::new(inner));
-    let ((from_sink, to_sink), waits) = (tokio::io::split(TokioIo::new(outer)), AtomicBool::new(false));
-    let mut from_sink = answering(&connection.network, from_sink, &waits);
+    let (copy, sink) = tokio::try_join!(copy, sink).map_err(io::Error::other)?;
+    let (from_copy, mut to_copy) = tokio::io::split(TokioIo::new(copy));
+    let ((from_sink, to_sink), awaits_reply) = (tokio::io::split(TokioIo::new(sink)), AtomicBool::new(false));
+    let mut from_sink = read_from_sink(&network, from_sink, &awaits_reply);
     let back = async {
         let ended = match scrubber {
-            Some(scrubber) => reframe(from_sink, &mut to_copy, scrubber).await,
+            Some(scrubber) => scrub_frames(from_sink, &mut to_copy, scrubber).await,
             None => tokio::io::copy(&mut from_sink, &mut to_copy).await.map(drop),
         };
-        hung_up(&connection.network, &waits).await;
+        record_sink_closed(&network, &awaits_reply).await;
         to_copy.shutdown().await.and(ended)
     };
-    tokio::try_join!(outward(&connection.network, from_copy, to_sink, &waits), back).map(drop)
+    tokio::try_join!(copy_to_sink(&network, from_copy, to_sink, &awaits_reply), back).map(drop)
 }
 
-/// What the sink writes, as far as the copy's call may receive it. `waits` says that the copy has written since the sink
-/// last did, and has not closed.
-fn answering(network: &Network, sink: impl AsyncRead + Unpin, waits: &AtomicBool) -> impl AsyncRead + Unpin {
+/// Reads from the sink, up to the call's receive limit. `awaits_reply` is true while the copy has written last and has
+/// not closed its side.
+fn read_from_sink(
+    network: &ProcessNetwork,
+    sink: impl AsyncRead + Unpin,
+    awaits_reply: &AtomicBool,
+) -> impl AsyncRead + Unpin {
     StreamReader::new(Box::pin(ReaderStream::with_capacity(sink, CHUNK).and_then(move |chunk| async move {
-        waits.store(false, Ordering::Relaxed);
-        network.current().await.receive(chunk.len(), "").map(|()| chunk)
+        awaits_reply.store(false, Ordering::Relaxed);
+        network.current().await.count_received(chunk.len(), "").map(|()| chunk)
     })))
 }
 
-async fn hung_up(network: &Network, waits: &AtomicBool) {
-    if waits.load(Ordering::Relaxed) {
-        network.current().await.note(|record| record.lost_a_reply = true);
+/// Records a lost reply if the sink closed while the copy was waiting for one.
+async fn record_sink_closed(network: &ProcessNetwork, awaits_reply: &AtomicBool) {
+    if awaits_reply.load(Ordering::Relaxed) {
+        network.current().await.update_record(|record| record.lost_a_reply = true);
     }
 }
 
-/// Passes on what the copy writes. It counts for whichever call the copy has by then, as one that the sink may act on.
-async fn outward(
-    network: &Network,
+/// Relays what the copy writes. Each chunk counts as a request of the copy's current call, because the sink may act on
+/// it.
+async fn copy_to_sink(
+    network: &ProcessNetwork,
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    waits: &AtomicBool,
+    awaits_reply: &AtomicBool,
 ) -> io::Result<()> {
     let mut chunk = vec![0; CHUNK];
     while let length @ 1.. = from.read(&mut chunk).await? {
-        let shared = network.current().await;
-        if !shared.has_room(length as u64) {
-            shared.deny(DenialReason::Size, "", None);
+        let call = network.current().await;
+        if !call.may_send(length as u64) {
+            call.deny(DenialReason::Size, "", None);
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        let is_open = shared.note(|record| {
+        let is_open = call.update_record(|record| {
             (record.requests, record.replies) = (record.requests + 1, record.replies + 1);
             record.bytes += length as u64;
-            record.streamed.get_or_insert_default().update(&chunk[..length]);
+            record.stream_hash.get_or_insert_default().update(&chunk[..length]);
         });
         if !is_open {
             break;
         }
-        waits.store(true, Ordering::Relaxed);
+        awaits_reply.store(true, Ordering::Relaxed);
         to.write_all(&chunk[..length]).await?;
         to.flush().await?;
     }
-    waits.store(false, Ordering::Relaxed);
+    awaits_reply.store(false, Ordering::Relaxed);
     to.shutdown().await
 }
 
-/// Scrubs a sink's messages as they stream. That changes their length, so each piece becomes a frame of its own.
-pub(crate) async fn reframe(
+/// Scrubs a sink's WebSocket messages as they stream. Scrubbing changes lengths, so each piece becomes its own frame.
+pub(crate) async fn scrub_frames(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut scrubber: Scrubber,
@@ -173,7 +188,10 @@ mod tests {
     async fn a_secret_that_is_split_between_frames_and_around_a_ping_is_scrubbed() {
         let (frames, mut output) = (b"\x01\x04a s3\x89\x04s3cr\x80\x03cr!", Vec::new());
         let scrubber = Scrubber::from_pairs(vec![(b"s3cr".into(), b"<a>".into())]);
-        assert_eq!(reframe(&frames[..], &mut output, scrubber).await.unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+        assert_eq!(
+            scrub_frames(&frames[..], &mut output, scrubber).await.unwrap_err().kind(),
+            io::ErrorKind::UnexpectedEof
+        );
         assert_eq!(output, b"\x01\x01a\x89\x03<a>\x80\x05 <a>!");
     }
 }

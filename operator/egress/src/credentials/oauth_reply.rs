@@ -1,137 +1,138 @@
-//! Holds back the OAuth tokens that a credential buys.
+//! Replaces the OAuth tokens in a reply with placeholders, so that a copy never sees what its credential was exchanged
+//! for.
 
 use std::io;
 
-use bytes::Bytes;
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use http::{HeaderMap, StatusCode, header};
 
-use crate::credential::Vault;
-use crate::escape::{mentions, readings};
-use crate::fields::{Document, Field, Name};
-use crate::grant::{Clues, Window};
-use crate::proxy::Lost;
+use super::escape::{decodings, mentions};
+use super::oauth_fields::{FieldName, TokenDocument, TokenField};
+use super::oauth_request::{GrantSignals, SlidingWindow};
+use super::vault::TokenVault;
+use crate::body::ByteStream;
+use crate::failure::LostReply;
 
 /// How much of a reply is searched for tokens.
 const MAX_BYTES: usize = 1 << 20;
 
-pub(crate) type Chunks = BoxStream<'static, io::Result<Bytes>>;
-
 /// A request that had a credential, and the head of its reply.
-pub(crate) struct Exchange<'a> {
-    pub clues: &'a Clues,
-    /// With no query.
+pub(crate) struct OAuthReply<'a> {
+    pub signals: &'a GrantSignals,
+    /// The URL without its query.
     pub url: &'a str,
     pub status: StatusCode,
     pub headers: &'a HeaderMap,
-    pub vault: &'a Vault,
+    pub vault: &'a TokenVault,
     /// Says whether a value is a credential's own secret, which must not become a token.
     pub is_secret: &'a (dyn Fn(&str) -> bool + Sync),
 }
 
-impl Exchange<'_> {
+impl OAuthReply<'_> {
     /// Puts placeholders for the tokens that the reply issues. Every other byte stays as it is.
-    pub async fn hold_back(&self, mut body: Chunks) -> Result<Chunks, Lost> {
+    pub async fn replace_tokens(&self, mut body: ByteStream) -> Result<ByteStream, LostReply> {
         let kind = self.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
         let is_one_of =
             |kinds: &[&str]| kinds.iter().any(|own| kind.iter().any(|kind| kind.starts_with(own.as_bytes())));
-        if !self.clues.may_be_grant()
-            || (!self.clues.is_grant() && is_one_of(&["text/event-stream", "application/grpc"]))
+        if !self.signals.may_be_grant()
+            || (!self.signals.is_grant() && is_one_of(&["text/event-stream", "application/grpc"]))
         {
             return Ok(body);
         }
         let mut text = Vec::new();
-        while let Some(chunk) = body.try_next().await.map_err(|_| Lost::Connection)? {
+        while let Some(chunk) = body.try_next().await.map_err(|_| LostReply::Connection)? {
             text.extend_from_slice(&chunk);
             if text.len() > MAX_BYTES {
                 return self.pass_large(text, body);
             }
         }
 
-        let document = Document::read(&text);
+        let document = TokenDocument::read(&text);
         let first = text.iter().find(|c| c.is_ascii_graphic());
-        // A list is what a search gives, even of a table whose name ends in `token`.
+        // A list is a search result, even from a table whose name ends in `token`.
         let mut objects = document.tokens.iter().map(|field| document.object(field)).peekable();
         let has_records = match objects.peek() {
             None => document.is_json && memchr::memmem::find(&text, b"[]").is_some(),
             Some(_) => objects.all(|object| object.is_in_list && object.has_grant_type),
         };
-        let is_grant = self.clues.is_grant() && !(self.clues.is_get() && (first == Some(&b'[') || has_records));
+        let is_grant = self.signals.is_grant() && !(self.signals.is_get() && (first == Some(&b'[') || has_records));
         if is_grant && self.status.is_success() && document.tokens.is_empty() && !document.has_error && !text.is_empty()
         {
-            return Err(Lost::Token);
+            return Err(LostReply::Token);
         }
         let is_prose = first != Some(&b'{')
             && text.contains(&b' ')
             && is_one_of(&["text/html", "text/plain", "text/markdown"])
-            && mentions(&readings(&text), "grant", "type");
+            && mentions(&decodings(&text), "grant", "type");
         let text = document.replace(|field| {
-            let (object, is_known) = (document.object(field), || self.clues.has_sent(&field.value));
+            let (object, is_known) = (document.object(field), || self.signals.has_sent(&field.value));
             let is_issued = match is_grant {
-                // Not even here is a record changed that the server has just written.
+                // A record that the server has just written stays unchanged, even in a grant's reply.
                 true => !(object.has_grant_type && is_known()),
-                false => !is_prose && self.clues.finds_issued(field, object) && !is_known(),
+                false => !is_prose && self.signals.is_issued_token(field, object) && !is_known(),
             };
-            if is_issued { self.hold(field) } else { Ok(None) }
+            if is_issued { self.placeholder_for(field) } else { Ok(None) }
         })?;
         Ok(futures::stream::iter([Ok(text.into())]).boxed())
     }
 
-    /// Notes the tokens with which an implicit grant redirects, so that they are scrubbed from the headers.
-    pub fn hold_from_location(&self) -> Result<(), Lost> {
+    /// Stores the tokens in an implicit grant's redirect, so that they are scrubbed from the headers.
+    pub fn store_redirect_tokens(&self) -> Result<(), LostReply> {
         let locations = self.headers.get_all(header::LOCATION).iter().filter(|_| self.status.is_redirection());
         for fragment in locations.filter_map(|location| location.as_bytes().splitn(2, |c| *c == b'#').nth(1)) {
-            for field in Document::read(fragment).tokens.iter().filter(|field| field.name != Name::Token) {
-                self.hold(field)?;
+            for field in TokenDocument::read(fragment).tokens.iter().filter(|field| field.name != FieldName::Token) {
+                self.placeholder_for(field)?;
             }
         }
         Ok(())
     }
 
-    fn hold(&self, field: &Field) -> Result<Option<String>, Lost> {
+    fn placeholder_for(&self, field: &TokenField) -> Result<Option<String>, LostReply> {
         if (self.is_secret)(&field.value) {
             return Ok(None);
         }
-        self.vault.hold(&field.value, public(field), self.url).map(Some).ok_or(Lost::Token)
+        self.vault.store_token(&field.value, public_part(field), self.url).map(Some).ok_or(LostReply::Token)
     }
 
-    /// No grant's reply is this large, unless the server has padded it. Then it ends before the first token's value.
-    fn pass_large(&self, start: Vec<u8>, rest: Chunks) -> Result<Chunks, Lost> {
+    /// Handles a reply over [`MAX_BYTES`]. A grant's reply is this large only if the server padded it, and is then cut
+    /// off before the first token's value.
+    fn pass_large(&self, start: Vec<u8>, rest: ByteStream) -> Result<ByteStream, LostReply> {
         let names_token =
-            |text: &[u8]| ["access", "refresh", "id"].iter().any(|kind| mentions(&readings(text), kind, "token"));
-        let document = Document::read(&start);
-        let is_issued = |field: &Field| self.clues.finds_issued(field, document.object(field));
-        let has_token = document.tokens.iter().any(|field| is_issued(field) && !self.clues.has_sent(&field.value));
+            |text: &[u8]| ["access", "refresh", "id"].iter().any(|kind| mentions(&decodings(text), kind, "token"));
+        let document = TokenDocument::read(&start);
+        let is_issued = |field: &TokenField| self.signals.is_issued_token(field, document.object(field));
+        let has_token = document.tokens.iter().any(|field| is_issued(field) && !self.signals.has_sent(&field.value));
         // A list of records shows itself early.
         let is_list = document
             .tokens
             .iter()
             .map(|field| document.object(field))
             .any(|object| object.is_in_list || object.has_grant_type);
-        let (is_watched, mut window) = (self.clues.may_pad_reply() && !is_list, Window::default());
-        if self.clues.is_grant() || has_token || (is_watched && names_token(window.push(&start))) {
-            return Err(Lost::Token);
+        let (is_watched, mut window) = (self.signals.may_pad_reply() && !is_list, SlidingWindow::default());
+        if self.signals.is_grant() || has_token || (is_watched && names_token(window.push(&start))) {
+            return Err(LostReply::Token);
         }
         let rest = rest.map(move |chunk| match chunk? {
-            chunk if is_watched && names_token(window.push(&chunk)) => Err(io::Error::other(Lost::Token)),
+            chunk if is_watched && names_token(window.push(&chunk)) => Err(io::Error::other(LostReply::Token)),
             chunk => Ok(chunk),
         });
         Ok(futures::stream::iter([Ok(start.into())]).chain(rest).boxed())
     }
 }
 
-/// Clients read the claims of an ID token, which proves nothing without its signature.
-fn public(field: &Field) -> &str {
+/// The part of a token that the copy may see. Clients read an ID token's claims, which prove nothing without the
+/// signature.
+fn public_part(field: &TokenField) -> &str {
     let token = &field.value;
     let is_jwt =
         token.matches('.').count() == 2 && token.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.=".contains(&c));
-    let signature = token.rfind('.').filter(|at| field.name == Name::Id && is_jwt && at + 1 < token.len());
+    let signature = token.rfind('.').filter(|at| field.name == FieldName::Id && is_jwt && at + 1 < token.len());
     signature.map_or("", |at| &token[..=at])
 }
 
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
     use futures::FutureExt;
 
     use super::*;
@@ -139,19 +140,21 @@ mod tests {
     const REPLY: &str = r#"{"access_token": "real", "token_type": "Bearer", "n": 1.50E1}"#;
 
     /// `head` is the method, the target, and perhaps a header. Each placeholder comes back as its token in brackets.
-    fn exchange(head: &str, body: &[u8], reply: &[u8]) -> Result<String, Lost> {
+    fn exchange(head: &str, body: &[u8], reply: &[u8]) -> Result<String, LostReply> {
         let words: Vec<_> = head.splitn(3, ' ').collect();
         let header = words.get(2).and_then(|header| header.split_once(": "));
         let headers = header.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).into_iter().collect();
-        let (mut clues, vault) = (Clues::new(&words[0].parse().unwrap(), words[1], &headers), Vault::default());
-        body.chunks(3 + body.len() / 50).for_each(|chunk| clues.read(chunk));
+        let (mut signals, vault) =
+            (GrantSignals::new(&words[0].parse().unwrap(), words[1], &headers), TokenVault::default());
+        body.chunks(3 + body.len() / 50).for_each(|chunk| signals.read(chunk));
         let chunks: Vec<_> =
             reply.chunks(7 + reply.len() / 50).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
         let (headers, is_secret) = (&HeaderMap::new(), &|value: &str| value == "the secret");
-        let exchange = Exchange { clues: &clues, url: "", status: StatusCode::OK, headers, vault: &vault, is_secret };
-        let body = exchange.hold_back(futures::stream::iter(chunks).boxed()).now_or_never().unwrap()?;
-        let text = body.try_collect::<Vec<_>>().now_or_never().unwrap().map_err(|_| Lost::Token)?.concat();
-        let text = String::from_utf8(crate::escape::Width::of(reply).narrow(&text).into()).unwrap();
+        let exchange =
+            OAuthReply { signals: &signals, url: "", status: StatusCode::OK, headers, vault: &vault, is_secret };
+        let body = exchange.replace_tokens(futures::stream::iter(chunks).boxed()).now_or_never().unwrap()?;
+        let text = body.try_collect::<Vec<_>>().now_or_never().unwrap().map_err(|_| LostReply::Token)?.concat();
+        let text = String::from_utf8(crate::credentials::escape::CharWidth::of(reply).narrow(&text).into()).unwrap();
         let named = |text: String, (real, placeholder): &(Vec<u8>, String)| {
             text.replace(placeholder, &format!("<{}>", real.escape_ascii()))
         };
@@ -221,8 +224,8 @@ mod tests {
 
     #[test]
     fn an_id_token_keeps_its_claims_and_a_secret_does_not_become_a_token() {
-        let tokens = Document::read(br#"{"id_token": "a.b.signature", "access_token": "a.b.c"}"#).tokens;
-        assert_eq!(tokens.iter().map(public).collect::<Vec<_>>(), ["a.b.", ""]);
+        let tokens = TokenDocument::read(br#"{"id_token": "a.b.signature", "access_token": "a.b.c"}"#).tokens;
+        assert_eq!(tokens.iter().map(public_part).collect::<Vec<_>>(), ["a.b.", ""]);
         let echo = r#"{"access_token": "the secret"}"#;
         assert_eq!(exchange("POST /token", b"grant_type=x", echo.as_bytes()).unwrap(), echo);
     }
@@ -232,10 +235,10 @@ mod tests {
         let padding = "x".repeat(2 * MAX_BYTES);
         let padded = format!(r#"{{"scope": "{padding}", "access_token": "real"}}"#);
         for reply in [&padded, "real", r#"{"error": null, "ticket": "real"}"#, r#"{"body": "access_token=real"}"#] {
-            assert_eq!(exchange("POST /token", b"grant_type=x", reply.as_bytes()), Err(Lost::Token));
+            assert_eq!(exchange("POST /token", b"grant_type=x", reply.as_bytes()), Err(LostReply::Token));
         }
         let request = format!("grant_type=x&scope={padding}");
-        assert_eq!(exchange("POST /issue", request.as_bytes(), padded.as_bytes()), Err(Lost::Token));
+        assert_eq!(exchange("POST /issue", request.as_bytes(), padded.as_bytes()), Err(LostReply::Token));
         for error in [r#"{"error": "invalid_client"}"#, "error=invalid_client"] {
             assert_eq!(exchange("POST /token", b"grant_type=x", error.as_bytes()).unwrap(), error);
         }

@@ -1,4 +1,4 @@
-//! Answers a copy's DNS questions from its view alone. No question leaves the broker.
+//! Answers a copy's DNS queries from its view. No query leaves the broker.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,9 +9,11 @@ use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 use tokio::net::UdpSocket;
 
-use crate::{Network, Shared, address_of};
+use super::process::ProcessNetwork;
+use crate::call::state::CallNetwork;
+use crate::rules::addresses::address_of;
 
-pub(crate) async fn serve(network: Arc<Network>, socket: UdpSocket) {
+pub(crate) async fn serve(network: Arc<ProcessNetwork>, socket: UdpSocket) {
     let mut packet = [0; 1500];
     while let Ok((length, peer)) = socket.recv_from(&mut packet).await {
         if let Some(answer) = answer(&*network.current().await, &packet[..length]) {
@@ -20,7 +22,7 @@ pub(crate) async fn serve(network: Arc<Network>, socket: UdpSocket) {
     }
 }
 
-fn answer(shared: &Shared, packet: &[u8]) -> Option<Vec<u8>> {
+fn answer(call: &CallNetwork, packet: &[u8]) -> Option<Vec<u8>> {
     let request = Message::from_vec(packet).ok()?;
     let question = request.queries.first()?;
     let mut response = Message::response(request.metadata.id, request.metadata.op_code);
@@ -30,12 +32,12 @@ fn answer(shared: &Shared, packet: &[u8]) -> Option<Vec<u8>> {
     response.add_query(question.clone());
 
     let name = question.name().to_ascii();
-    let origins = || shared.config.view.origins();
+    let origins = || call.config.view.origins();
     let host = Host::parse(&name).ok().filter(|host| origins().any(|origin| origin.host.covers(host)));
     match host.map(|host| address_of(&host, origins())) {
         None => {
             response.metadata.response_code = ResponseCode::NXDomain;
-            shared.deny(DenialReason::Host, name.trim_end_matches('.'), None);
+            call.deny(DenialReason::Host, name.trim_end_matches('.'), None);
         }
         Some(IpAddr::V4(address)) if question.query_type() == RecordType::A => {
             response.add_answer(Record::from_rdata(question.name().clone(), 3600, RData::A(address.into())));

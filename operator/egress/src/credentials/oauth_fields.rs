@@ -1,28 +1,28 @@
-//! Finds the fields that are named as OAuth tokens, and where their values are.
+//! Finds the fields of a body that have the names of OAuth tokens.
 //!
-//! The server chooses the format of a reply, so this reads JSON (with duplicate keys, or inside a script), forms, XML and
-//! `name: value` lines, and never fails.
+//! The server chooses the format of a reply. So this reads JSON (even with duplicate keys, or inside a script), forms,
+//! XML and `name: value` lines, and never fails.
 
 use std::ops::Range;
 
 use url::form_urlencoded;
 
-use crate::escape::{self, Width};
+use super::escape::{self, CharWidth};
 
 const MAX_DEPTH: usize = 256;
 /// The longest name or XML tag that is read.
 const MAX_NAME: usize = 256;
 
-/// What a field's name means to OAuth, whatever its letter case and its signs.
+/// What a field's name means in OAuth, ignoring letter case and punctuation.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Name {
+pub(crate) enum FieldName {
     Access,
     Refresh,
     Id,
     /// Just `token`.
     Token,
     /// `token_type` or `expires_in`.
-    Terms,
+    TokenMetadata,
     GrantType,
     Error,
     Scope,
@@ -30,45 +30,45 @@ pub(crate) enum Name {
     Other,
 }
 
-pub(crate) struct Field {
-    pub name: Name,
+pub(crate) struct TokenField {
+    pub name: FieldName,
     pub value: String,
-    /// Of the value as it is written, in units of the text's [`Width`].
+    /// Where the value is written, in units of the text's [`CharWidth`].
     span: Range<usize>,
     object: usize,
 }
 
-/// What is known of the object that has a field.
+/// The position and the other fields of the object that contains a token field.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Object {
+pub(crate) struct ObjectShape {
     pub is_nested: bool,
     pub is_in_list: bool,
-    pub has_terms: bool,
+    pub has_token_metadata: bool,
     pub has_grant_type: bool,
     /// It has a field that OAuth does not define.
     pub has_others: bool,
 }
 
-pub(crate) struct Document<'a> {
+pub(crate) struct TokenDocument<'a> {
     text: &'a [u8],
-    width: Width,
-    objects: Vec<Object>,
+    width: CharWidth,
+    objects: Vec<ObjectShape>,
     /// In the order of the text.
-    pub tokens: Vec<Field>,
+    pub tokens: Vec<TokenField>,
     pub has_error: bool,
     pub is_json: bool,
 }
 
-impl Name {
+impl FieldName {
     fn of(name: &[u8]) -> Self {
-        let readings = escape::readings(&name[..name.len().min(MAX_NAME)]);
-        let letters = readings[readings.len() - 1].iter().filter(|c| c.is_ascii_alphanumeric());
+        let decodings = escape::decodings(&name[..name.len().min(MAX_NAME)]);
+        let letters = decodings[decodings.len() - 1].iter().filter(|c| c.is_ascii_alphanumeric());
         match &letters.map(u8::to_ascii_lowercase).collect::<Vec<_>>()[..] {
             b"accesstoken" => Self::Access,
             b"refreshtoken" => Self::Refresh,
             b"idtoken" => Self::Id,
             b"token" => Self::Token,
-            b"tokentype" | b"expiresin" => Self::Terms,
+            b"tokentype" | b"expiresin" => Self::TokenMetadata,
             b"granttype" => Self::GrantType,
             b"error" | b"errors" | b"errcode" | b"errorcode" => Self::Error,
             b"scope" => Self::Scope,
@@ -84,18 +84,18 @@ impl Name {
 
 /// An object or an array that has not ended yet.
 #[derive(Clone, Copy)]
-struct Open {
+struct OpenContainer {
     object: usize,
     is_array: bool,
-    /// The name under which it stands, and that of its latest field.
-    own: Name,
-    field: Name,
+    /// The name of the field that holds it, and the name of its own latest field.
+    own: FieldName,
+    field: FieldName,
 }
 
-impl<'a> Document<'a> {
+impl<'a> TokenDocument<'a> {
     pub fn read(text: &'a [u8]) -> Self {
-        let width = Width::of(text);
-        let (narrow, objects) = (width.narrow(text), vec![Object::default()]);
+        let width = CharWidth::of(text);
+        let (narrow, objects) = (width.narrow(text), vec![ObjectShape::default()]);
         let mut this = Self { text, width, objects, tokens: Vec::new(), has_error: false, is_json: true };
         this.read_json(&narrow);
         if this.tokens.is_empty() && !matches!(narrow.iter().find(|c| c.is_ascii_graphic()), Some(b'{' | b'[')) {
@@ -105,12 +105,12 @@ impl<'a> Document<'a> {
         this
     }
 
-    pub fn object(&self, field: &Field) -> Object {
+    pub fn object(&self, field: &TokenField) -> ObjectShape {
         self.objects[field.object]
     }
 
-    /// The text with other values for some tokens. Every other byte stays.
-    pub fn replace<E>(&self, mut new: impl FnMut(&Field) -> Result<Option<String>, E>) -> Result<Vec<u8>, E> {
+    /// Replaces each token for which `new` returns a value. Every other byte stays.
+    pub fn replace<E>(&self, mut new: impl FnMut(&TokenField) -> Result<Option<String>, E>) -> Result<Vec<u8>, E> {
         let (mut output, mut done) = (Vec::with_capacity(self.text.len()), 0);
         for field in &self.tokens {
             if let Some(value) = new(field)? {
@@ -123,49 +123,63 @@ impl<'a> Document<'a> {
         Ok(output)
     }
 
-    /// Notes a field's name. `value` is its value, or the text from there on.
-    fn name(&mut self, object: usize, name: Name, value: &[u8]) {
+    /// Records a field's name. `value` is its value, or the rest of the text.
+    fn name(&mut self, object: usize, name: FieldName, value: &[u8]) {
         let object = &mut self.objects[object];
-        object.has_terms |= name == Name::Terms;
-        object.has_grant_type |= name == Name::GrantType;
-        object.has_others |= name == Name::Other;
+        object.has_token_metadata |= name == FieldName::TokenMetadata;
+        object.has_grant_type |= name == FieldName::GrantType;
+        object.has_others |= name == FieldName::Other;
         let is_nothing =
             ["null", "false", "0", "\"\"", "[]"].iter().any(|nothing| value.starts_with(nothing.as_bytes()));
-        self.has_error |= name == Name::Error && !value.is_empty() && !is_nothing;
+        self.has_error |= name == FieldName::Error && !value.is_empty() && !is_nothing;
     }
 
     fn read_json(&mut self, text: &[u8]) {
-        let (mut open, mut at) = (Vec::<Open>::new(), 0);
+        let (mut open, mut at) = (Vec::<OpenContainer>::new(), 0);
         while at < text.len() && open.len() < MAX_DEPTH {
             let start = at + 1;
             at = start;
             match (text[start - 1], open.last().copied()) {
                 (b'[', parent) => {
-                    let (object, name) = parent.map_or((0, Name::Other), |parent| (parent.object, parent.field));
-                    open.push(Open { object, is_array: true, own: name, field: name });
+                    let (object, name) = parent.map_or((0, FieldName::Other), |parent| (parent.object, parent.field));
+                    open.push(OpenContainer { object, is_array: true, own: name, field: name });
                 }
                 (b'{', parent) => {
                     let is_in_list = parent.is_some_and(|one| one.is_array || self.objects[one.object].is_in_list);
-                    let own = parent.map_or(Name::Other, |parent| parent.field);
-                    open.push(Open { object: self.objects.len(), is_array: false, own, field: Name::Other });
-                    self.objects.push(Object { is_nested: parent.is_some(), is_in_list, ..Object::default() });
+                    let own = parent.map_or(FieldName::Other, |parent| parent.field);
+                    open.push(OpenContainer {
+                        object: self.objects.len(),
+                        is_array: false,
+                        own,
+                        field: FieldName::Other,
+                    });
+                    self.objects.push(ObjectShape {
+                        is_nested: parent.is_some(),
+                        is_in_list,
+                        ..ObjectShape::default()
+                    });
                 }
                 (b'}' | b']', _) => _ = open.pop(),
                 (b'"', Some(parent)) => {
                     let Some(end) = end_of_string(text, start) else { return };
                     at = end + 1;
                     if let Some(value) = text[at..].trim_ascii_start().strip_prefix(b":") {
-                        let field = match Name::of(&text[start..end]) {
-                            Name::Value | Name::Token if parent.own.is_token() => parent.own,
+                        let field = match FieldName::of(&text[start..end]) {
+                            FieldName::Value | FieldName::Token if parent.own.is_token() => parent.own,
                             name => name,
                         };
                         self.name(parent.object, field, value.trim_ascii_start());
                         open.pop();
-                        open.push(Open { field, ..parent });
+                        open.push(OpenContainer { field, ..parent });
                     } else if parent.field.is_token() && end > start {
                         let value = serde_json::from_slice(&text[start - 1..at]);
                         let value = value.unwrap_or_else(|_| String::from_utf8_lossy(&text[start..end]).into());
-                        self.tokens.push(Field { name: parent.field, value, span: start..end, object: parent.object });
+                        self.tokens.push(TokenField {
+                            name: parent.field,
+                            value,
+                            span: start..end,
+                            object: parent.object,
+                        });
                     }
                 }
                 _ => {}
@@ -180,7 +194,7 @@ impl<'a> Document<'a> {
             let (name, span) =
                 if text[at] == b'>' { element(before, text, at + 1) } else { pair(before, text, at + 1) };
             done = span.end;
-            let (name, raw) = (Name::of(name), &text[span.clone()]);
+            let (name, raw) = (FieldName::of(name), &text[span.clone()]);
             if raw.is_empty() {
                 continue;
             }
@@ -198,7 +212,7 @@ impl<'a> Document<'a> {
                 };
                 // Here only repetition tells a list of records.
                 self.objects[0].is_in_list |= self.tokens.first().is_some_and(|first| first.name == name);
-                self.tokens.push(Field { name, value, span, object: 0 });
+                self.tokens.push(TokenField { name, value, span, object: 0 });
             }
         }
     }

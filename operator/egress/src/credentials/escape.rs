@@ -1,4 +1,6 @@
-//! Reads text as a program might that undoes the escapes of JSON, URLs and XML, or decodes UTF-16.
+//! Decodes text in the ways that a server or a sink might: it undoes JSON, URL and XML escapes, and UTF-16 or UTF-32.
+//!
+//! Searches for secrets and tokens run on every decoding, so that escaping hides nothing.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -9,7 +11,7 @@ const MAX_LAYERS: usize = 4;
 pub(crate) const MAX_ESCAPE: usize = 10;
 
 /// The text itself, and then the text with each further layer of escapes undone.
-pub(crate) fn readings(text: &[u8]) -> Vec<Cow<'_, [u8]>> {
+pub(crate) fn decodings(text: &[u8]) -> Vec<Cow<'_, [u8]>> {
     std::iter::successors(Some(Cow::Borrowed(text)), |text| unescape(text).map(Cow::Owned))
         .take(1 + MAX_LAYERS)
         .collect()
@@ -19,7 +21,7 @@ pub(crate) fn may_be_escaped(text: &[u8]) -> bool {
     text.contains(&0) || memchr::memchr3(b'\\', b'%', b'&', text).is_some()
 }
 
-/// Undoes one layer. Gives nothing if there is none.
+/// Undoes one layer of escapes. Returns `None` if there is none.
 pub(crate) fn unescape(text: &[u8]) -> Option<Vec<u8>> {
     let (mut output, mut done) = (Vec::new(), 0);
     for (span, byte) in escapes(text) {
@@ -30,7 +32,7 @@ pub(crate) fn unescape(text: &[u8]) -> Option<Vec<u8>> {
     (done > 0).then(|| [&output, &text[done..]].concat())
 }
 
-/// Turns places in the [`unescape`]d text, none of them empty, into places in `text`.
+/// Maps non-empty ranges of the [`unescape`]d text to ranges of `text`.
 pub(crate) fn trace_back<'a>(text: &[u8], spans: impl Iterator<Item = &'a mut Range<usize>>) {
     // Each escape that leaves a byte is one step, and so is the byte after each that leaves none.
     let (mut steps, mut removed) = (Vec::new(), 0);
@@ -96,12 +98,12 @@ fn escape(text: &[u8]) -> Option<(usize, u8)> {
     }
 }
 
-/// Whether any of the [`readings`] has these two words, in any letter case, and with at most one sign between them.
-pub(crate) fn mentions(readings: &[Cow<'_, [u8]>], first: &str, second: &str) -> bool {
+/// Whether any of the [`decodings`] has these two words, in any letter case, with at most one separator between them.
+pub(crate) fn mentions(decodings: &[Cow<'_, [u8]>], first: &str, second: &str) -> bool {
     let starts =
         |text: &[u8], word: &str| text.get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word.as_bytes()));
     let initial = first.as_bytes()[0];
-    readings.iter().any(|text| {
+    decodings.iter().any(|text| {
         memchr::memchr2_iter(initial, initial.to_ascii_uppercase(), text).any(|at| {
             starts(&text[at..], first)
                 && match &text[at + first.len()..] {
@@ -112,17 +114,20 @@ pub(crate) fn mentions(readings: &[Cow<'_, [u8]>], first: &str, second: &str) ->
     })
 }
 
-/// How a text lays out its ASCII characters.
+/// How many bytes a text uses for an ASCII character.
+///
+/// `germline_text::decode` cannot serve here. A hostile server may leave out the byte-order mark or use UTF-32, a reply
+/// may be malformed, and every byte outside a replaced secret must stay as it is.
 #[derive(Clone, Copy)]
-pub(crate) struct Width {
+pub(crate) struct CharWidth {
     /// 1, or 2 for UTF-16, or 4 for UTF-32.
     pub bytes: usize,
     /// Which of those bytes is not zero.
     offset: usize,
 }
 
-impl Width {
-    /// Goes by a byte order mark, or by the first characters.
+impl CharWidth {
+    /// Detects the width from a byte-order mark, or else from the first characters.
     pub fn of(text: &[u8]) -> Self {
         let (bytes, offset) = match text {
             [0xff, 0xfe, 0, 0, ..] | [b'\t'..=b'~', 0, 0, 0, b'\t'..=b'~', 0, 0, 0, ..] => (4, 0),

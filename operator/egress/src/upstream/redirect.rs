@@ -1,4 +1,4 @@
-//! Follows a redirect out of the sink on the copy's behalf.
+//! Follows a redirect that leaves the sink, on the copy's behalf.
 //!
 //! The copy never gets a connection to the other host, so that host learns only the URL that the sink chose.
 
@@ -9,32 +9,36 @@ use http::{HeaderMap, Method, Request, Response};
 use hyper::body::Incoming;
 use url::{Position, Url};
 
-use crate::proxy::{Failure, Lost, whole};
-use crate::upstream::{Target, Upstream};
-use crate::{Real, Shared};
+use super::connect::UpstreamTarget;
+use super::pool::ConnectionPool;
+use crate::body::full_body;
+use crate::call::config::LiveEgress;
+use crate::call::state::CallNetwork;
+use crate::failure::{LostReply, RequestFailure};
 
 const MAX_HOPS: usize = 10;
-/// The only headers that follow.
-const KEPT: [HeaderName; 5] =
+/// The only request headers that are sent to the new host.
+const FORWARDED_HEADERS: [HeaderName; 5] =
     [header::ACCEPT, header::ACCEPT_ENCODING, header::ACCEPT_LANGUAGE, header::RANGE, header::USER_AGENT];
 
 /// The request that was redirected.
-pub(crate) struct Trail<'a> {
+pub(crate) struct RedirectChain<'a> {
     pub url: Url,
     pub method: Method,
     pub headers: HeaderMap,
-    pub terms: &'a EndpointOptions,
+    pub options: &'a EndpointOptions,
 }
 
-impl Trail<'_> {
-    /// Gives the first reply that is no redirect, or one that is the copy's own to follow or that may not be followed.
+impl RedirectChain<'_> {
+    /// Follows redirects and returns the last reply. It stops at a redirect that is not allowed, and at one to a host
+    /// of the view, which the copy follows itself.
     pub async fn follow(
         mut self,
-        shared: &Shared,
-        real: &Real,
+        call: &CallNetwork,
+        live: &LiveEgress,
         mut response: Response<Incoming>,
-    ) -> Result<Response<Incoming>, Failure> {
-        let view = &shared.config.view;
+    ) -> Result<Response<Incoming>, RequestFailure> {
+        let view = &call.config.view;
         for _ in 0..MAX_HOPS {
             let Some((url, method)) = self.next(&response) else { break };
             let Some(origin) = Origin::of(url.as_str()) else { break };
@@ -45,7 +49,7 @@ impl Trail<'_> {
                 }
                 break;
             }
-            let deny = |reason| shared.deny(reason, &origin.authority(), Some((method.as_str(), url.path())));
+            let deny = |reason| call.deny(reason, &origin.authority(), Some((method.as_str(), url.path())));
             if view.is_foreign(&origin.host) {
                 deny(DenialReason::Redirect);
                 break;
@@ -53,22 +57,28 @@ impl Trail<'_> {
 
             let mut request =
                 Request::builder().method(method.clone()).uri(&url[Position::BeforePath..Position::AfterQuery]);
-            for (name, value) in self.headers.iter().filter(|(name, _)| KEPT.contains(name)) {
+            for (name, value) in self.headers.iter().filter(|(name, _)| FORWARDED_HEADERS.contains(name)) {
                 request = request.header(name, value);
             }
-            let Ok(request) = request.header(header::HOST, origin.authority()).body(whole("")) else { break };
-            let target =
-                Target { origin: origin.clone(), terms: self.terms.clone(), named: false, public_cas: true, h2: false };
-            match Upstream::default().send(shared, real, target, request, || shared.note(|_| {})).await {
+            let Ok(request) = request.header(header::HOST, origin.authority()).body(full_body("")) else { break };
+            let target = UpstreamTarget {
+                origin: origin.clone(),
+                options: self.options.clone(),
+                named: false,
+                public_cas: true,
+                h2: false,
+            };
+            match ConnectionPool::default().send(call, live, target, request, || call.update_record(|_| {})).await {
                 Ok(next) => (response, self.url, self.method) = (next, url, method),
-                Err(Failure::Refused(reason, _)) => return Ok((deny(reason), response).1),
-                Err(Failure::Lost(_)) => return Err(Failure::Lost(Lost::Connection)),
+                Err(RequestFailure::Refused(reason, _)) => return Ok((deny(reason), response).1),
+                Err(RequestFailure::Lost(_)) => return Err(RequestFailure::Lost(LostReply::Connection)),
             }
         }
         Ok(response)
     }
 
-    /// A request with a body is not sent twice, so such a 307 or 308 is left to the copy.
+    /// The next URL and method. A body is never sent twice, so a 307 or 308 for any method but GET and HEAD is left to
+    /// the copy.
     fn next(&self, response: &Response<Incoming>) -> Option<(Url, Method)> {
         let method = match response.status().as_u16() {
             301..=303 | 307 | 308 if matches!(self.method, Method::GET | Method::HEAD) => self.method.clone(),

@@ -1,4 +1,4 @@
-//! What a request amounts to, in a fixed amount of memory, and how two copies' requests differ.
+//! Identifies a request by fixed-size hashes, so that the requests of two copies can be matched and compared.
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,34 +11,37 @@ use sha2::{Digest as _, Sha256};
 pub(crate) const MAX_REQUESTS: usize = 1024;
 const MAX_TEXT: usize = 2048;
 
-type Digest = [u8; 32];
+type Sha256Digest = [u8; 32];
 
+/// The hashes of a request's target, headers and body.
 #[derive(Clone)]
-pub struct Fingerprint {
-    /// Of the method and the URL.
-    pub(crate) target: Digest,
-    headers: Digest,
-    /// Set once all of the body has passed.
-    pub(crate) body: Arc<OnceLock<Digest>>,
+pub struct RequestFingerprint {
+    /// Covers the method and the URL.
+    pub(crate) target: Sha256Digest,
+    headers: Sha256Digest,
+    /// Set once the whole body has been read.
+    pub(crate) body: Arc<OnceLock<Sha256Digest>>,
     text: Option<String>,
 }
 
-/// Takes in a request's body as it passes.
+/// Hashes a request's body as it streams, and then completes the fingerprint.
 pub(crate) struct BodyHash {
     hash: Sha256,
-    result: Arc<OnceLock<Digest>>,
+    result: Arc<OnceLock<Sha256Digest>>,
 }
 
+/// How the requests that a sink received differ from those that another copy intended.
 #[derive(Debug, PartialEq)]
-pub enum Difference {
+pub enum RequestDifference {
     None,
-    /// Requests are missing, but may yet come.
+    /// Some requests have not been sent, but may still be.
     Missing,
+    /// A request was sent that the other copy did not intend.
     Other,
 }
 
-impl Fingerprint {
-    /// With `masked`, these strings count as one and the same in headers, and the request's start is kept as text.
+impl RequestFingerprint {
+    /// If `masked` is given, its strings all count as equal in headers, and the start of the request is kept as text.
     pub(crate) fn new(origin: &Origin, head: &Parts, masked: Option<&[String]>) -> (Self, BodyHash) {
         let target =
             format!("{} {origin}{}", head.method, head.uri.path_and_query().map_or("/", |target| target.as_str()));
@@ -64,15 +67,15 @@ impl Fingerprint {
         }
     }
 
-    /// The digests of its method and URL, and of its body, or `-` for a body that has not all passed.
+    /// One line with the hashes of the target and the body. An incomplete body is written as `-`.
     pub(crate) fn line(&self) -> String {
         format!("{} {}\n", hex::encode(self.target), self.body.get().map_or("-".into(), hex::encode))
     }
 
     pub fn to_sent(&self) -> SentRequest {
-        let whole = [self.target, self.headers, self.body.get().copied().unwrap_or_default()].concat();
+        let all = [self.target, self.headers, self.body.get().copied().unwrap_or_default()].concat();
         SentRequest {
-            digest: format!("sha256:{}", hex::encode(Sha256::digest(whole))),
+            digest: format!("sha256:{}", hex::encode(Sha256::digest(all))),
             text: self.text.clone().unwrap_or_default(),
         }
     }
@@ -83,17 +86,17 @@ impl Fingerprint {
             && self.body.get().zip(other.body.get()).is_none_or(|(a, b)| a == b)
     }
 
-    /// Compares what one copy meant to send a sink with what the sink's copy sent. The order does not count, since that
-    /// of parallel requests is chance.
-    pub fn compare(meant: &[Self], sent: &[Self]) -> Difference {
-        let mut unmatched: Vec<_> = meant.iter().collect();
+    /// Compares what one copy intended to send to a sink with what the sink's own copy sent. Order is ignored, because
+    /// parallel requests have none.
+    pub fn compare(intended: &[Self], sent: &[Self]) -> RequestDifference {
+        let mut unmatched: Vec<_> = intended.iter().collect();
         for request in sent {
             match unmatched.iter().position(|other| other.agrees(request)) {
                 Some(index) => _ = unmatched.swap_remove(index),
-                None => return Difference::Other,
+                None => return RequestDifference::Other,
             }
         }
-        if unmatched.is_empty() { Difference::None } else { Difference::Missing }
+        if unmatched.is_empty() { RequestDifference::None } else { RequestDifference::Missing }
     }
 }
 
@@ -111,9 +114,9 @@ impl BodyHash {
 pub(crate) mod tests {
     use super::*;
 
-    pub fn request(path: &str, body: &str) -> Fingerprint {
+    pub fn request(path: &str, body: &str) -> RequestFingerprint {
         let (head, ()) = http::Request::post(path).body(()).unwrap().into_parts();
-        let (fingerprint, mut hash) = Fingerprint::new(&Origin::of("a.example").unwrap(), &head, None);
+        let (fingerprint, mut hash) = RequestFingerprint::new(&Origin::of("a.example").unwrap(), &head, None);
         hash.update(body.as_bytes());
         hash.finish();
         fingerprint
@@ -122,9 +125,9 @@ pub(crate) mod tests {
     #[test]
     fn order_is_no_difference_but_content_and_number_are() {
         let (a, b) = (request("/", "a"), request("/", "b"));
-        let meant = [a.clone(), b.clone()];
-        assert_eq!(Fingerprint::compare(&meant, &[b.clone(), a.clone()]), Difference::None);
-        assert_eq!(Fingerprint::compare(&meant, &[b]), Difference::Missing);
-        assert_eq!(Fingerprint::compare(&meant, &[a.clone(), a]), Difference::Other);
+        let intended = [a.clone(), b.clone()];
+        assert_eq!(RequestFingerprint::compare(&intended, &[b.clone(), a.clone()]), RequestDifference::None);
+        assert_eq!(RequestFingerprint::compare(&intended, &[b]), RequestDifference::Missing);
+        assert_eq!(RequestFingerprint::compare(&intended, &[a.clone(), a]), RequestDifference::Other);
     }
 }

@@ -1,59 +1,57 @@
-//! Puts the placeholder back wherever a reply echoes the secret.
+//! Replaces a secret with its placeholder wherever a reply echoes it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use futures::{StreamExt, TryStreamExt};
-use germline_flow::Delivery;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use germline_flow::{Credential, Delivery, KeyRef};
 use http::{HeaderMap, HeaderValue};
 use memchr::memmem;
 
-use crate::credential::{Vault, is_distinct};
-use crate::escape::{self, MAX_ESCAPE, Width};
-use crate::proxy::Lost;
-use crate::token::Chunks;
-use crate::{Real, Shared};
+use super::escape::{self, CharWidth, MAX_ESCAPE};
+use super::secret::{SecretValue, is_distinct};
+use super::vault::TokenVault;
+use crate::body::ByteStream;
 
-/// How much compressed input is inflated at a time, which bounds the output to about 4 MB.
-const INFLATE_STEP: usize = 4096;
 /// How much is searched at a time.
 const SEARCH_STEP: usize = 256 << 10;
-/// How many bytes an escaped secret may take for each of its own, on average.
+/// The most that escaping may lengthen a secret, as a factor.
 const MAX_GROWTH: usize = 16;
 
-/// A streaming search and replace, which sees through escapes.
+/// A streaming search and replace that also finds escaped secrets.
 #[derive(Clone, Default)]
 pub(crate) struct Scrubber {
     /// Each spelling of a secret with its placeholder, longest first.
     pairs: Vec<(Vec<u8>, Vec<u8>)>,
-    held: Vec<u8>,
-    /// How many bytes at the start of `held` have been replaced already.
+    pending: Vec<u8>,
+    /// How many bytes at the start of `pending` have been replaced already.
     covered: usize,
     is_wide: bool,
-    /// It is told of the placeholders that are put in.
-    vault: Option<Arc<Vault>>,
-    /// For tokens. A copy can choose one at a sink that echoes, so they must not be able to split a secret's match.
-    then: Option<Box<Self>>,
+    /// Is told about each placeholder that is put in.
+    vault: Option<Arc<TokenVault>>,
+    /// A second pass, for tokens. At a sink that echoes, a copy can choose a token, so a token's match must never split
+    /// a secret's.
+    token_pass: Option<Box<Self>>,
 }
 
 impl Scrubber {
-    /// Gives nothing if the copy has no secret to be kept from.
-    pub fn new(shared: &Shared, real: &Real) -> Option<Self> {
-        let credentials = shared.config.view.sink().into_iter().flat_map(|sink| &sink.credentials);
-        let own = credentials.filter(|credential| credential.delivery != Delivery::Plain).filter_map(|credential| {
-            let secret = real.materials.secrets.get(credential.secret.as_ref()?)?;
-            Some((secret.expose().to_vec(), credential.placeholder.clone()))
-        });
+    /// Returns `None` if the copy has no secret to hide.
+    pub fn new(
+        credentials: &[Credential],
+        secrets: &BTreeMap<KeyRef, SecretValue>,
+        vault: &TokenVault,
+    ) -> Option<Self> {
+        let own =
+            credentials.iter().filter(|credential| credential.delivery != Delivery::Plain).filter_map(|credential| {
+                let secret = secrets.get(credential.secret.as_ref()?)?;
+                Some((secret.expose().to_vec(), credential.placeholder.clone()))
+            });
         let some = |pairs: Vec<_>| (!pairs.is_empty()).then(|| Self::from_pairs(pairs));
-        let first = some(own.chain(shared.vault.basic_values()).map(|(real, other)| (real, other.into())).collect())?;
+        let first = some(own.chain(vault.basic_values()).map(|(real, other)| (real, other.into())).collect())?;
         Some(Self {
-            then: some(shared.vault.tokens().into_iter().flat_map(in_context).collect()).map(Box::new),
+            token_pass: some(vault.tokens().into_iter().flat_map(token_patterns).collect()).map(Box::new),
             ..first
         })
     }
@@ -62,7 +60,7 @@ impl Scrubber {
         let mut all = Vec::new();
         for (secret, placeholder) in pairs {
             // Undoing a reply's escapes also undoes what merely looks like one in the secret.
-            let mut spellings: BTreeSet<_> = escape::readings(&secret).into_iter().map(Vec::from).collect();
+            let mut spellings: BTreeSet<_> = escape::decodings(&secret).into_iter().map(Vec::from).collect();
             let in_form = |text: &Vec<u8>| text.iter().map(|c| if *c == b' ' { b'+' } else { *c }).collect();
             spellings.extend(spellings.iter().map(in_form).collect::<Vec<Vec<u8>>>());
             all.extend(spellings.into_iter().filter(|one| !one.is_empty()).map(|one| (one, placeholder.clone())));
@@ -71,8 +69,8 @@ impl Scrubber {
         Self { pairs: all, ..Self::default() }
     }
 
-    /// Has the vault [`Vault::mark`] each secret's placeholder that is put in.
-    pub fn marking(self, vault: Arc<Vault>) -> Self {
+    /// Reports each placeholder that is put in to [`TokenVault::mark_scrubbed`].
+    pub fn marking(self, vault: Arc<TokenVault>) -> Self {
         Self { vault: Some(vault), ..self }
     }
 
@@ -86,7 +84,7 @@ impl Scrubber {
         let echoes = |name: &[u8]| {
             self.pairs
                 .iter()
-                .chain(self.then.iter().flat_map(|then| &then.pairs))
+                .chain(self.token_pass.iter().flat_map(|pass| &pass.pairs))
                 .any(|(secret, _)| memmem::find(name, &secret.to_ascii_lowercase()).is_some())
         };
         for name in headers.keys().filter(|name| echoes(name.as_ref())).cloned().collect::<Vec<_>>() {
@@ -97,7 +95,7 @@ impl Scrubber {
         }
     }
 
-    pub fn body(self, body: Chunks) -> Chunks {
+    pub fn body(self, body: ByteStream) -> ByteStream {
         let chunks = futures::stream::try_unfold(Some((self, body)), |state| async move {
             let Some((mut scrubber, mut body)) = state else { return Ok(None) };
             Ok(Some(match body.try_next().await? {
@@ -108,27 +106,28 @@ impl Scrubber {
         chunks.boxed()
     }
 
-    /// Gives as much as can be released. A secret may be split between chunks, so the end of the input is held back.
+    /// Returns as much output as is safe. A secret may be split between chunks, so the end of the input is kept for
+    /// later.
     ///
-    /// How much is held depends on the kind of characters there, and not on whether they begin the secret. Otherwise a
-    /// copy could guess the secret byte by byte at a sink that echoes. Line ends release everything, so event streams
-    /// are not delayed.
+    /// How much is kept depends only on the kind of characters there, and not on whether they begin the secret.
+    /// Otherwise a copy could guess the secret byte by byte at a sink that echoes. A line end releases everything, so
+    /// event streams are not delayed.
     pub fn push(&mut self, chunk: &[u8], last: bool) -> Vec<u8> {
         let (mut output, mut rest) = (Vec::with_capacity(chunk.len()), chunk);
         while let Some(piece) = rest.split_off(..SEARCH_STEP) {
             self.step(piece, false, &mut output);
         }
         self.step(rest, last, &mut output);
-        match &mut self.then {
-            Some(then) => then.push(&output, last),
+        match &mut self.token_pass {
+            Some(token_pass) => token_pass.push(&output, last),
             None => output,
         }
     }
 
     fn step(&mut self, piece: &[u8], last: bool, output: &mut Vec<u8>) {
-        let mut input = std::mem::take(&mut self.held);
+        let mut input = std::mem::take(&mut self.pending);
         input.extend_from_slice(piece);
-        self.is_wide |= Width::of(&input).bytes > 1;
+        self.is_wide |= CharWidth::of(&input).bytes > 1;
         let decided = input.len() - if last { 0 } else { self.undecided(&input) };
 
         // Matches that overlap are all replaced. Otherwise a token that the copy chose could uncover the rest of another.
@@ -140,12 +139,12 @@ impl Scrubber {
                 // In UTF-16 or UTF-32 the placeholder needs the same zero bytes between its characters.
                 let zeros = input[span.start + 1..span.end].iter().take(3).take_while(|c| **c == 0).count();
                 output.extend(placeholder.chunks(1).collect::<Vec<_>>().join(&[0; 3][..zeros]));
-                self.vault.iter().for_each(|vault| vault.mark(placeholder));
+                self.vault.iter().for_each(|vault| vault.mark_scrubbed(placeholder));
                 done = span.end;
             }
         }
         output.extend_from_slice(&input[done..decided.max(done)]);
-        (self.held, self.covered) = (input[decided..].into(), done.saturating_sub(decided));
+        (self.pending, self.covered) = (input[decided..].into(), done.saturating_sub(decided));
     }
 
     /// How many bytes at the end may be the start of a secret.
@@ -157,10 +156,10 @@ impl Scrubber {
         run(if is_escaped { longest * MAX_GROWTH } else { longest - 1 })
     }
 
-    /// Where the input has which of the pairs, in order, and the longest first.
+    /// Each match with the index of its pair, ordered by start and then longest first.
     fn find(&self, input: &[u8]) -> Vec<(Range<usize>, usize)> {
         let mut found = Vec::<(Range<usize>, usize)>::new();
-        for text in escape::readings(input).iter().rev() {
+        for text in escape::decodings(input).iter().rev() {
             if !found.is_empty() {
                 escape::trace_back(text, found.iter_mut().map(|(span, _)| span));
             }
@@ -173,68 +172,24 @@ impl Scrubber {
     }
 }
 
-/// What is replaced of a token. One that text may hold by chance counts only where it is used as a token.
-fn in_context((token, placeholder): (Vec<u8>, String)) -> Vec<(Vec<u8>, Vec<u8>)> {
+/// The strings to replace for a token. A token that could occur by chance is replaced only after `Bearer ` or
+/// `_token=`.
+fn token_patterns((token, placeholder): (Vec<u8>, String)) -> Vec<(Vec<u8>, Vec<u8>)> {
     let starts: &[&str] = if is_distinct(&token) { &[""] } else { &["Bearer ", "bearer ", "_token="] };
     let after = |start: &&str| ([start.as_bytes(), &token].concat(), format!("{start}{placeholder}").into());
     starts.iter().map(after).collect()
 }
 
-/// Undoes a body's compression, and drops the headers that this and scrubbing make wrong.
-pub(crate) fn decode(headers: &mut HeaderMap, body: Chunks) -> Result<Chunks, Lost> {
-    let codings = headers.get_all(CONTENT_ENCODING).iter().map(|value| value.as_bytes().to_ascii_lowercase());
-    let decoder = match codings.collect::<Vec<_>>().join(&b',').as_slice() {
-        b"" | b"identity" => Decoder::Plain,
-        b"gzip" | b"x-gzip" => Decoder::Gzip(MultiGzDecoder::new(Vec::new())),
-        b"deflate" => Decoder::Zlib(ZlibDecoder::new(Vec::new())),
-        _ => return Err(Lost::Encoding),
-    };
-    headers.remove(CONTENT_ENCODING);
-    headers.remove(CONTENT_LENGTH);
-
-    let chunks = futures::stream::try_unfold(Some((decoder, body, Bytes::new())), |state| async move {
-        let Some((mut decoder, mut body, mut input)) = state else { return Ok(None) };
-        if input.is_empty() {
-            let Some(more) = body.try_next().await? else { return Ok(Some((decoder.finish()?.into(), None))) };
-            input = more;
-        }
-        Ok(Some((decoder.step(&mut input)?, Some((decoder, body, input)))))
-    });
-    Ok(chunks.boxed())
-}
-
-enum Decoder {
-    Plain,
-    Gzip(MultiGzDecoder<Vec<u8>>),
-    Zlib(ZlibDecoder<Vec<u8>>),
-}
-
-impl Decoder {
-    /// Decodes some of `input`, and leaves the rest in it.
-    fn step(&mut self, input: &mut Bytes) -> io::Result<Bytes> {
-        let mut feed = |decoder: &mut dyn Write| {
-            decoder.write_all(&input.split_to(input.len().min(INFLATE_STEP)))?;
-            decoder.flush()
-        };
-        match self {
-            Self::Plain => Ok(std::mem::take(input)),
-            Self::Gzip(decoder) => feed(decoder).map(|()| std::mem::take(decoder.get_mut()).into()),
-            Self::Zlib(decoder) => feed(decoder).map(|()| std::mem::take(decoder.get_mut()).into()),
-        }
-    }
-
-    fn finish(self) -> io::Result<Vec<u8>> {
-        match self {
-            Self::Plain => Ok(Vec::new()),
-            Self::Gzip(decoder) => decoder.finish(),
-            Self::Zlib(decoder) => decoder.finish(),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use bytes::Bytes;
+    use http::header::CONTENT_ENCODING;
+
     use super::*;
+    use crate::credentials::decompress::decompress;
+    use crate::failure::LostReply;
 
     fn scrubber() -> Scrubber {
         Scrubber::from_pairs(vec![(b"s3cr".into(), b"<a>".into()), (b"s3cr3t-two".into(), b"<b>".into())])
@@ -253,8 +208,8 @@ mod tests {
 
     #[test]
     fn a_token_that_the_copy_chose_does_not_split_a_secret() {
-        let then = Some(Box::new(Scrubber::from_pairs(vec![(b"Bearer s".into(), b"<t>".into())])));
-        assert_eq!(Scrubber { then, ..scrubber() }.push(b"Bearer s3cr, Bearer so", true), b"Bearer <a>, <t>o");
+        let token_pass = Some(Box::new(Scrubber::from_pairs(vec![(b"Bearer s".into(), b"<t>".into())])));
+        assert_eq!(Scrubber { token_pass, ..scrubber() }.push(b"Bearer s3cr, Bearer so", true), b"Bearer <a>, <t>o");
     }
 
     fn in_chunks(scrubber: &Scrubber, reply: &[u8], size: usize) -> Vec<u8> {
@@ -299,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_short_token_is_replaced_only_where_it_is_used_as_one() {
-        let mut scrubber = Scrubber::from_pairs(in_context((b"prod".into(), "PH".into())));
+        let mut scrubber = Scrubber::from_pairs(token_patterns((b"prod".into(), "PH".into())));
         assert_eq!(
             scrubber.push(b"a product, Bearer prod, ?access_token=prod", true),
             b"a product, Bearer PH, ?access_token=PH"
@@ -321,7 +276,7 @@ mod tests {
         let mut headers = HeaderMap::from_iter([(CONTENT_ENCODING, HeaderValue::from_static("GZIP"))]);
         let chunks: Vec<_> = gzip.finish().unwrap().chunks(3).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
         let output: Vec<Bytes> = scrubber()
-            .body(decode(&mut headers, futures::stream::iter(chunks).boxed()).unwrap())
+            .body(decompress(&mut headers, futures::stream::iter(chunks).boxed()).unwrap())
             .try_collect()
             .await
             .unwrap();
@@ -329,6 +284,6 @@ mod tests {
         assert!(headers.is_empty());
 
         headers.insert(CONTENT_ENCODING, HeaderValue::from_static("br"));
-        assert_eq!(decode(&mut headers, body()).err(), Some(Lost::Encoding));
+        assert_eq!(decompress(&mut headers, body()).err(), Some(LostReply::Encoding));
     }
 }

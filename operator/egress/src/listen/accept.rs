@@ -1,8 +1,9 @@
-//! Accepts a copy's connections, and finds out what each speaks.
+//! Accepts a copy's connections, and detects whether each carries plain TCP, TLS, HTTP/1.1 or HTTP/2.
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use germline_flow::{Origin, Scheme};
 use germline_net::web::Stream;
@@ -14,59 +15,56 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tokio_rustls::LazyConfigAcceptor;
-use tokio_util::sync::CancellationToken;
 
-use crate::proxy::Connection;
-use crate::{CONNECTION_PATIENCE, Network, address_of, spawn, tunnel};
+use super::process::ProcessNetwork;
+use super::proxy::CopyConnection;
+use super::tunnel;
+use crate::rules::addresses::address_of;
+use crate::rules::request::ConnectionInfo;
+use crate::tasks::{TaskExecutor, spawn};
 
 const TLS_HANDSHAKE: u8 = 0x16;
-/// How HTTP/2 starts without TLS, as no method of HTTP/1.1 does.
+/// The first bytes of cleartext HTTP/2. No HTTP/1.1 method starts this way.
 const PREFACE: &[u8; 4] = b"PRI ";
 const MAX_HEAD_BYTES: usize = 128 << 10;
 const MAX_STREAMS: u32 = 32;
+/// Waiting connections are refused if no served connection ends within this time.
+const CONNECTION_WAIT: Duration = Duration::from_secs(5);
 
-/// Runs the tasks of an HTTP/2 connection, and ends them with the egress.
-#[derive(Clone)]
-pub(crate) struct Executor(pub CancellationToken);
-
-impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Executor {
-    fn execute(&self, task: F) {
-        spawn(&self.0, task);
-    }
-}
-
-pub(crate) async fn accept(network: Arc<Network>, listener: TcpListener) {
+pub(crate) async fn accept(network: Arc<ProcessNetwork>, listener: TcpListener) {
     network.current().await;
     let mut full_since = None;
     while let Ok((stream, _)) = listener.accept().await {
-        let deadline = *full_since.get_or_insert_with(Instant::now) + CONNECTION_PATIENCE;
-        let Ok(Ok(place)) = tokio::time::timeout_at(deadline, network.places.clone().acquire_owned()).await else {
+        let deadline = *full_since.get_or_insert_with(Instant::now) + CONNECTION_WAIT;
+        let Ok(Ok(permit)) =
+            tokio::time::timeout_at(deadline, network.connection_permits.clone().acquire_owned()).await
+        else {
             network.current().await.deny(DenialReason::Connections, "", None);
             continue;
         };
         full_since = None;
-        // A broken connection is the copy's own affair, and its errors may hold the copy's data.
-        spawn(&network.stop, serve(network.clone(), stream, place));
+        // Connection errors are not logged, because they may quote the copy's data.
+        spawn(&network.stop, serve(network.clone(), stream, permit));
     }
 }
 
-async fn serve(network: Arc<Network>, stream: TcpStream, _place: OwnedSemaphorePermit) -> io::Result<()> {
+async fn serve(network: Arc<ProcessNetwork>, stream: TcpStream, _permit: OwnedSemaphorePermit) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let (local, shared) = (stream.local_addr()?, network.current().await);
-    let origins = || shared.config.view.origins();
+    let (local, call) = (stream.local_addr()?, network.current().await);
+    let origins = || call.config.view.origins();
     let is_here = |origin: &&Origin| (address_of(&origin.host, origins()), origin.port) == (local.ip(), local.port());
     let tcp = origins().filter(|origin| origin.scheme == Scheme::Tcp).find(is_here).cloned();
     if let Some(origin) = tcp {
-        return tunnel::tcp(&network, &shared, origin, stream).await;
+        return tunnel::tcp(&network, &call, origin, stream).await;
     }
-    drop(shared);
+    drop(call);
 
     let mut first = [0; PREFACE.len()];
     stream.peek(&mut first).await?;
     let (stream, scheme, server_name, h2): (Box<dyn Stream>, _, _, _) = if first[0] == TLS_HANDSHAKE {
         let hello = LazyConfigAcceptor::new(Default::default(), stream).await?;
         let name = hello.client_hello().server_name().map(String::from);
-        let config = network.authority.server_config(name.as_deref(), local.ip());
+        let config = network.ca.server_config(name.as_deref(), local.ip());
         let stream = hello.into_stream(config.ok_or(io::ErrorKind::InvalidInput)?).await?;
         let h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         (Box::new(stream), Scheme::Https, name, h2)
@@ -74,8 +72,9 @@ async fn serve(network: Arc<Network>, stream: TcpStream, _place: OwnedSemaphoreP
         (Box::new(stream), Scheme::Http, None, first == *PREFACE)
     };
 
-    let (executor, port, upstream) = (Executor(network.stop.clone()), local.port(), Default::default());
-    let connection = Arc::new(Connection { network, scheme, server_name, port, upstream, _place });
+    let (executor, upstream) = (TaskExecutor(network.stop.clone()), Default::default());
+    let info = ConnectionInfo { scheme, server_name, port: local.port() };
+    let connection = Arc::new(CopyConnection { network, info, upstream, _permit });
     let service = service_fn(move |request| {
         let connection = connection.clone();
         async move { Ok::<_, Infallible>(connection.answer(request).await) }

@@ -1,4 +1,4 @@
-//! The CA that a germline and its copies trust. Its key never leaves the broker.
+//! The certificate authority with which the broker terminates a copy's TLS.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,13 +11,14 @@ use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 
-pub struct Authority {
+/// The CA that one germline and its copies trust. Its key never leaves the broker.
+pub struct EgressCa {
     issuer: CertifiedIssuer<'static, KeyPair>,
     leaf_key: KeyPair,
     signer: Arc<dyn SigningKey>,
 }
 
-impl Authority {
+impl EgressCa {
     pub fn generate() -> Self {
         // Strict verifiers, such as Python 3.13's, want the key usages and key identifiers.
         let mut params = CertificateParams::default();
@@ -35,8 +36,8 @@ impl Authority {
         self.issuer.pem()
     }
 
-    /// A configuration for one connection, with a certificate for the name that the copy asked for, or else for the
-    /// address that it dialled. Nothing is cached, so nothing tells a copy what another has asked.
+    /// The TLS configuration for one connection. Its certificate is for the server name that the copy sent, or else for
+    /// the address that it connected to. Nothing is cached, so no copy can learn which names another has used.
     pub(crate) fn server_config(&self, name: Option<&str>, address: IpAddr) -> Option<Arc<ServerConfig>> {
         let name = name.map_or_else(|| address.to_string(), Into::into);
         let mut params = CertificateParams::new([name.clone()]).ok()?;

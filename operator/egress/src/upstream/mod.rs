@@ -1,0 +1,6 @@
+//! The sink's side of the proxy.
+
+pub mod connect;
+pub mod pool;
+mod redirect;
+pub mod send;
