@@ -1,4 +1,4 @@
-//! The data files, configuration and volumes of a spec.
+//! What a spec can mount: private data (`files`), public configuration (`config`) and lasting storage (`volumes`).
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,19 +12,19 @@ use crate::schema::{OBJECT_NAME, path_rules, rules};
     "a file needs exactly one of configMap, secret and persistentVolumeClaim",
 )]))]
 pub struct FileSpec {
-    /// The NAME of the source `files/NAME`.
+    /// The name of this entry. A sink gets the files by listing `files/NAME` in `receives`.
     #[schemars(length(max = 40), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
-    /// The folder in which copies that receive it find it, read-only. For the others the folder is empty.
+    /// Where the files are mounted, read-only. The directory is empty in copies whose sink does not receive them.
     #[schemars(transform = path_rules)]
     pub mount_path: String,
-    /// A ConfigMap in the server's namespace, with a file for each key.
+    /// A ConfigMap in the same namespace. Each key becomes a file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config_map: Option<ConfigMapRef>,
-    /// A Secret in the server's namespace, with a file for each key. The server sees its values.
+    /// A Secret in the same namespace. Each key becomes a file, and the server sees the real values.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<SecretRef>,
-    /// A claim in the server's namespace.
+    /// A PersistentVolumeClaim in the same namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub persistent_volume_claim: Option<ClaimRef>,
 }
@@ -32,37 +32,37 @@ pub struct FileSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConfigSpec {
-    /// The folder in which the server finds it, read-only.
+    /// Where the files are mounted, read-only.
     #[schemars(transform = path_rules)]
     pub mount_path: String,
-    /// A ConfigMap in the server's namespace, with a file for each key. It is read when the germline starts.
+    /// A ConfigMap in the same namespace. Each key becomes a file. It is read when the germline starts.
     pub config_map: ConfigMapRef,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeSpec {
-    /// The folder in which the sink's copies find it. For the germline and other copies the folder is empty.
+    /// Where the volume is mounted in this sink's copies. The directory is empty in the germline and in other copies.
     #[schemars(transform = path_rules)]
     pub mount_path: String,
-    /// A claim in the server's namespace. If it is writable, no other sink or file of the spec may use it, and
-    /// another GermlineTool only with a `subPath` that does not overlap.
+    /// A PersistentVolumeClaim in the same namespace. If the volume is writable, no other sink or `files` entry may use
+    /// the claim, and another GermlineTool may use it only with a `subPath` that does not overlap.
     pub persistent_volume_claim: ClaimRef,
-    /// A folder of the claim, in place of its root.
+    /// A directory within the volume to mount in place of its root.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256), transform = rules(&[(
         "!self.matches('^/|(^|/)[.][.](/|$)')",
         "subPath must be a relative path without '..'",
     )]))]
     pub sub_path: Option<String>,
-    /// Copies cannot write to it.
+    /// Mounts the volume read-only.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub read_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigMapRef {
-    /// Its name.
+    /// The name of the ConfigMap.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub name: String,
 }
@@ -70,7 +70,7 @@ pub struct ConfigMapRef {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SecretRef {
-    /// Its name.
+    /// The name of the Secret.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub secret_name: String,
 }
@@ -78,7 +78,7 @@ pub struct SecretRef {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClaimRef {
-    /// Its name.
+    /// The name of the PersistentVolumeClaim.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub claim_name: String,
 }

@@ -1,12 +1,13 @@
-//! Labels and annotations. An admission policy reserves the `germline.dev/` ones on pods for the controller.
+//! The labels and annotations that Germline sets. On pods, an admission policy lets only the controller set keys that
+//! start with `germline.dev/`.
 
-/// The name of the GermlineTool, on everything that is made for it.
+/// A label on every object that is created for a GermlineTool, with that GermlineTool's name.
 pub const SERVER: &str = "germline.dev/server";
 /// [`GERMLINE`] or [`COPY`], on pods.
 pub const ROLE: &str = "germline.dev/role";
 pub const GERMLINE: &str = "germline";
 pub const COPY: &str = "copy";
-/// The name of the sink, on the pods of its pool.
+/// A label on a copy's pod, with the name of its sink.
 pub const SINK: &str = "germline.dev/sink";
 /// The revision of the spec, on a germline's pod.
 pub const REVISION: &str = "germline.dev/revision";

@@ -1,7 +1,8 @@
 //! `GermlineLogin`: how a person with a kubeconfig proves to the gateway who they are.
 //!
-//! The person makes up a token, and creates a login in Germline's namespace whose name is the token's SHA-256. An
-//! admission policy allows a login only if it describes its own creator. The chart has the CRD and that policy.
+//! The command line generates a random token, and creates a login in Germline's namespace that is named after the
+//! token's SHA-256. An admission policy rejects a login unless it describes its own creator, so the gateway can trust
+//! it. The chart defines the CRD and that policy.
 
 use std::time::Duration;
 

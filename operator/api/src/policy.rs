@@ -1,4 +1,4 @@
-//! From a spec to what the broker enforces.
+//! Converts a GermlineTool's spec to the data-flow policy that the broker enforces.
 
 use germline_flow::{
     self as flow, Delivery, EndpointOptions, Filter, FromArgument, Host, Input, Policy, PolicyError, Receives, Scheme,
@@ -8,11 +8,11 @@ use germline_flow::{
 use crate::process::path;
 use crate::{CredentialSpec, EndpointSpec, FileSpec, GermlineToolSpec, Inject, KeySelector, SinkSpec};
 
-/// Stands for `startup.endpoints` where a sink's name would. No sink can have it.
+/// The sink name under which `startup.endpoints` are checked. It is not a valid name for a real sink.
 const STARTUP: &str = "(startup)";
 
 impl GermlineToolSpec {
-    /// `uid` is the GermlineTool's.
+    /// Builds and checks the policy. `uid` is the GermlineTool's UID, from which its placeholders are derived.
     pub fn policy(&self, uid: &str) -> Result<Policy, PolicyError> {
         let startup =
             SinkSpec { name: STARTUP.into(), endpoints: self.startup.endpoints.clone(), ..SinkSpec::default() };

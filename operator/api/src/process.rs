@@ -1,4 +1,4 @@
-//! From a spec to how its server is started.
+//! Converts a GermlineTool's spec to the description from which the broker starts its server.
 
 use std::collections::BTreeSet;
 

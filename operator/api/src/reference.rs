@@ -1,4 +1,4 @@
-//! The reference page of the CRD, generated from its schema.
+//! Generates the field tables of the manual's reference pages from a CRD's schema.
 
 use std::fmt::Write;
 

@@ -1,4 +1,4 @@
-//! The generated CustomResourceDefinitions.
+//! Generates the CustomResourceDefinitions, and has the validation rules that several fields share.
 
 use kube::CustomResourceExt;
 use schemars::Schema;

@@ -1,4 +1,4 @@
-//! The sinks of a spec.
+//! `spec.sinks`: the destinations that a server may reach, and what each may learn.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,31 +39,32 @@ use crate::{CredentialSpec, VolumeSpec};
     ),
 ]))]
 pub struct SinkSpec {
-    /// The sink's name in labels, metrics and results.
+    /// The sink's name. It appears in labels, metrics and results.
     #[schemars(length(max = 40), transform = rules(&[(
         "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",
         "a sink's name must be lower-case letters, digits and '-'",
     )]))]
     pub name: String,
-    /// The tools whose calls the sink serves; `*` and `?` are wildcards. All of them if this is not set.
+    /// The tools that may use this sink. `*` and `?` are wildcards. Defaults to all tools.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
     pub tools: Option<Vec<String>>,
-    /// Tools whose calls it does not serve, even if `tools` matches them.
+    /// Tools that may not use this sink, even if `tools` matches them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
     pub exclude_tools: Vec<String>,
-    /// The prompts whose calls it serves, as patterns. None if this is not set.
+    /// The prompts that may use this sink. `*` and `?` are wildcards. Defaults to none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
     pub prompts: Option<Vec<String>>,
-    /// The resources whose reads it serves, as patterns for the URIs and templates that the server lists. `*` also
-    /// covers URIs that it does not list. None if this is not set.
+    /// The resources that may use this sink, as patterns for the URIs and templates that the server lists. `*` also
+    /// matches URIs that it does not list. Defaults to none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
     pub resources: Option<Vec<String>>,
-    /// What the sink may learn besides its own replies: `all`, `arguments`, `arguments/NAME`, `files/NAME` or
-    /// `sinks/NAME`. It may be empty. Only `all` includes the caller's `input`.
+    /// The data that this sink may learn: `all`, `arguments`, `arguments/NAME`, `files/NAME`, or `sinks/NAME` for
+    /// another sink's replies. With an empty list, it learns only which tool was called. Only `all` includes the
+    /// caller's answers to input requests.
     #[schemars(length(max = 64), inner(length(max = 128)), transform = rules(&[(
         "self.all(r, r.matches('^(all|input|arguments|(arguments|files|sinks)/.+)$'))",
         "each entry of receives must be all, arguments, arguments/NAME, files/NAME or sinks/NAME",
@@ -72,26 +73,28 @@ pub struct SinkSpec {
         "an answer can repeat what the question held, so a sink may receive input only with all",
     )]))]
     pub receives: Vec<String>,
-    /// The server does not need its replies, as with telemetry. Other copies get an empty success from it.
+    /// Set this if the server does not need this sink's replies, as with telemetry. Requests to it from other sinks'
+    /// copies then get an empty success response.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub one_way: bool,
-    /// Accepts that the sink may get writes that were made with stand-ins for withheld arguments.
+    /// Allows arguments to be withheld from a sink that accepts writes. The server may then write dummy values
+    /// (stand-ins) to the sink in place of those arguments.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_stand_ins: bool,
-    /// The URLs that the sink's copies may request.
+    /// The URLs that this sink's copies may reach.
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub endpoints: Vec<EndpointSpec>,
-    /// Folders that last between calls, and that all callers share.
+    /// Storage that persists between calls. All callers share it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 6))]
     pub volumes: Vec<VolumeSpec>,
-    /// How many calls the sink serves at once, over all replicas. If this is not set: 1 with a writable volume, and
-    /// otherwise as many as the pools allow.
+    /// The maximum number of calls that use this sink at once, across all replicas. Defaults to 1 if the sink has a
+    /// writable volume, and otherwise to as many as the pools allow.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 256))]
     pub max_concurrent: Option<u32>,
-    /// Secrets for these endpoints.
+    /// The secrets that the server needs for this sink.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub credentials: Vec<CredentialSpec>,
@@ -108,8 +111,9 @@ pub struct SinkSpec {
     ),
 ]))]
 pub struct EndpointSpec {
-    /// An `https://` or `http://` URL, which also admits WebSockets, or `tcp://HOST:PORT`. A path is a prefix of whole
-    /// segments. The host may be a DNS name, `*.NAME`, an address, or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
+    /// An `https://` or `http://` URL, which also allows WebSockets, or `tcp://HOST:PORT`. Requests must start with the
+    /// URL's path, in whole segments. The host can be a DNS name, `*.NAME`, an IP address, or a Service written as
+    /// `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 320), transform = rules(&[
         ("self.matches('^(?i)(https?|wss?|tcp)://[^/:]')", "an endpoint's url must start with https://, http:// or tcp:// and a host"),
@@ -118,25 +122,27 @@ pub struct EndpointSpec {
         ("self.matches('^[^*/]*(//[*][.])?[^*]*$')", "a wildcard can only start the host, as *.NAME; a path is already a prefix"),
     ]))]
     pub url: Option<String>,
-    /// The argument that holds a URL, or a list of up to 16. The call may reach their hosts, at any path.
+    /// The name of a tool argument that holds a URL, or a list of up to 16 URLs. Each call may reach any path on the
+    /// hosts in its own argument.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 100))]
     pub from_argument: Option<String>,
-    /// Where hosts that the spec does not name may be, besides at public addresses.
+    /// Private IP ranges to allow for hosts that come from a wildcard, an argument or a redirect. Without this, such
+    /// hosts must have public addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(length(max = 64), pattern(CIDR)))]
     pub cidrs: Vec<String>,
-    /// The HTTP methods that are allowed. All of them if this is not set.
+    /// The allowed HTTP methods. Defaults to all methods.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 16), inner(length(max = 20), pattern(r"^[A-Za-z-]+$")))]
     pub methods: Option<Vec<String>>,
-    /// With `Follow`, Germline follows a redirect to a host outside the sink, with no credentials. `Refuse` if this is
-    /// not set.
+    /// With `Follow`, Germline follows redirects to hosts outside this sink, and sends them no credentials. Defaults to
+    /// `Refuse`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["Follow", "Refuse"]))]
     pub redirects: Option<String>,
-    /// The CAs that sign this endpoint's certificate, in PEM. They replace the public CAs, except for hosts from an
-    /// argument or a redirect, where they add to them.
+    /// The CA certificates to trust for this endpoint, in PEM format. They replace the public CAs. For hosts from an
+    /// argument or a redirect, they are added to the public CAs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_bundle: Option<CaBundle>,
 }
@@ -144,16 +150,16 @@ pub struct EndpointSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CaBundle {
-    /// A key of a ConfigMap in the server's namespace.
+    /// The key of a ConfigMap in the same namespace.
     pub config_map_key_ref: KeySelector,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KeySelector {
-    /// The object's name.
+    /// The name of the Secret or ConfigMap.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub name: String,
-    /// The key in it.
+    /// The key within that object.
     #[schemars(length(max = 253), pattern(r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$"))]
     pub key: String,
 }

@@ -1,4 +1,4 @@
-//! The spec, apart from its sinks.
+//! The `GermlineTool` custom resource and the top-level fields of its spec.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use crate::{ConfigSpec, FileSpec, GermlineToolStatus, SinkSpec, Startup, Transpo
     group = "germline.dev",
     version = "v1alpha1",
     kind = "GermlineTool",
-    doc = "An untrusted MCP server. Each call to it runs in a confined copy that is used once.",
+    doc = "An untrusted MCP server. It starts once with no data, as the germline. Calls run in single-use copies.",
     namespaced,
     shortname = "gt",
     status = "GermlineToolStatus",
@@ -77,91 +77,95 @@ use crate::{ConfigSpec, FileSpec, GermlineToolStatus, SinkSpec, Startup, Transpo
     "with startup.sink the catalog can hold data, so it has no digest to pin; remove catalogDigest",
 )]))]
 pub struct GermlineToolSpec {
-    /// The server's image, unmodified. A tag is resolved once for each revision of the spec.
+    /// The container image of the MCP server. A tag is resolved to a digest once for each revision of the spec.
     #[schemars(length(max = 512), transform = rules(&[("self.matches('^[^ \\\\t\\\\r\\\\n]+$')", "image must not be empty or contain spaces")]))]
     pub image: String,
-    /// If set, the image runs only with a cosign signature by one of these.
+    /// Requires the image to have a cosign signature from one of these keys.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub signers: Vec<ImageSigner>,
-    /// If set, a germline serves only if its catalog has this digest, which `status.catalogDigest` shows.
+    /// Pins the server's tools, prompts, resources and instructions. A version of the server with a different digest
+    /// serves no calls. Copy the value from `status.catalogDigest`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(r"^sha256:[0-9a-fA-F]{64}$"))]
     pub catalog_digest: Option<String>,
-    /// Replaces the image's ENTRYPOINT, as in a pod. `$(NAME)` expands to a variable of `env` or a placeholder.
+    /// Overrides the image's ENTRYPOINT, as in a container. `$(NAME)` expands to a variable from `env` or from a
+    /// credential.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
-    /// Replaces the image's CMD, as in a pod. `$(NAME)` expands as in `command`.
+    /// Overrides the image's CMD, as in a container. `$(NAME)` expands as in `command`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
-    /// Public variables, which the germline and every copy see. Put secrets in a sink's `credentials`.
+    /// Environment variables. Every copy sees them, so put secrets in a sink's `credentials` instead.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128))]
     pub env: Vec<EnvVar>,
-    /// Replaces the image's working folder.
+    /// Overrides the image's working directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096), transform = rules(&[("self.startsWith('/')", "workingDir must be an absolute path")]))]
     pub working_dir: Option<String>,
-    /// Requests and limits of each of the server's pods. The limits bind the process that runs in it. With no memory limit
-    /// here or from a LimitRange, the limit is 1 GiB or the memory request, whichever is larger, and reserves nothing. With
-    /// `isolation: Process` each copy has the memory limit, and a pod's copies share the CPU limit.
+    /// Resource requests and limits for each of the server's pods. If neither this field nor a LimitRange sets a memory
+    /// limit, the limit is 1 GiB or the memory request, whichever is larger. That default reserves no memory. With
+    /// `isolation: Process`, the memory limit applies to each copy, and the copies in a pod share the CPU limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
-    /// As in a pod, for the first germline's pod of a revision. All other pods run exactly the image that it got.
+    /// The pull policy for the first pod of each revision. All later pods run exactly the image that this pod got.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["Always", "IfNotPresent", "Never"]))]
     pub image_pull_policy: Option<String>,
-    /// As in a pod.
+    /// Secrets for pulling the image, as in a pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<LocalObjectReference>,
-    /// As in a pod, for the germline's pod. Copies run on their germline's node.
+    /// A node selector for the germline's pod. Copies run on the same node as their germline.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
-    /// As in a pod, for the germline's pod.
+    /// Affinity rules for the germline's pod. Copies run on the same node as their germline.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affinity: Option<Affinity>,
-    /// As in a pod.
+    /// Tolerations for the server's pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
-    /// As in a pod.
+    /// The PriorityClass of the server's pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
-    /// Labels and annotations for all the server's pods.
+    /// Extra labels and annotations for all of the server's pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_metadata: Option<PodMetadata>,
-    /// The user that the server runs as. The image's USER is not used.
+    /// The user and groups that the server runs as. The image's USER is ignored.
     #[serde(default)]
     pub security_context: SecurityContext,
-    /// How the server speaks MCP. On stdin and stdout if this is not set.
+    /// How the server speaks MCP. Defaults to stdio.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transport: Option<TransportSpec>,
-    /// With `Pod`, the default, each call gets copies of its own, each in a pod of its own. With `Process` it gets them in
-    /// its sinks' long-lived pods, which is much faster. With `Caller`, each caller keeps one copy from call to call,
-    /// for servers that hold state in memory.
+    /// Where copies run. With `Pod` (the default), each copy has its own pod, which is deleted after the call. With
+    /// `Process`, copies are confined processes in one long-lived pod for each sink, which allows far more calls a
+    /// second. With `Caller`, each caller keeps one copy across calls, for servers that hold state in memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("enum" = ["Pod", "Process", "Caller"]))]
     pub isolation: Option<Isolation>,
-    /// With `isolation: Caller`, how long a caller's copy is kept after its last call. `10m` if this is not set.
+    /// With `isolation: Caller`, how long a caller's copy is kept after its last call. Defaults to `10m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = duration_rule)]
     pub idle_timeout: Option<String>,
-    /// How copies are made. `Auto`, the default, takes the first of `Fork` (with `isolation: Process`), `Restore` and
-    /// `Restart` that is safe. `Fork` and `Restore`, if set, are used even if the runtime's random numbers would repeat.
+    /// How copies are made. `Fork` clones a running process and needs `isolation: Process`. `Restore` restores a
+    /// checkpoint. `Restart` starts the server afresh. `Auto` (the default) uses the first of these that is safe. If
+    /// you force `Fork` or `Restore`, it is used even if the copies would repeat the same random numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("enum" = ["Auto", "Fork", "Restore", "Restart"]))]
     pub copy_method: Option<CopyMethodSpec>,
-    /// How many germlines to run, each with its own pool. They are spread over nodes where possible.
+    /// The number of germlines to run. Each has its own pools of copies. They are spread over nodes where possible.
     #[serde(default = "one")]
     #[schemars(range(max = 64))]
     pub replicas: u32,
-    /// The size of each germline's pool of copies for each sink.
+    /// The number of copies that each replica keeps for each sink.
     #[serde(default)]
     pub pool: PoolSpec,
-    /// How long a copy may take over a call, such as `30s` or `5m`. Time in the queue, or waiting for the caller's input, does not count.
+    /// How long a copy may take to answer a call, such as `30s` or `5m`. Time in the queue and time spent waiting for
+    /// the caller's input do not count.
     #[serde(default = "one_minute")]
     #[schemars(transform = duration_rule)]
     pub timeout: String,
-    /// The tools that callers may list and call; `*` and `?` are wildcards. All of them if this is not set.
+    /// The tools that callers may list and call. `*` and `?` are wildcards. Defaults to all tools.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
     pub tools: Option<Vec<String>>,
@@ -169,25 +173,26 @@ pub struct GermlineToolSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 512), inner(length(min = 1, max = 256)))]
     pub exclude_tools: Vec<String>,
-    /// What the server may ask the caller: `elicitation`, `sampling` or `roots`.
+    /// The kinds of input that the server may request from the caller: `elicitation`, `sampling` or `roots`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 3), extend("items" = {"type": "string", "enum": ["elicitation", "sampling", "roots"]}))]
     pub input: Vec<String>,
-    /// Public folders, which the germline and every copy see.
+    /// Configuration files. Every copy sees them, so put private data in `files` instead.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub config: Vec<ConfigSpec>,
-    /// How the germline starts.
+    /// Settings for the server's start, before it serves any call.
     #[serde(default)]
     pub startup: Startup,
-    /// Data that copies may read. A sink's copies have only the files that it receives, and the germline has none.
+    /// Private data files. A copy sees only the entries that its sink `receives`, and the germline sees none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub files: Vec<FileSpec>,
-    /// Whether to look for proof of a leak after a divergence.
+    /// Settings for the automatic search for a witness, which is proof that the server tries to leak withheld data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub witness: Option<WitnessSearch>,
-    /// The destinations that copies may reach. A call runs one copy for each that serves its tool.
+    /// The destinations that the server may reach. A call runs one copy of the server for each sink that serves the
+    /// tool, and each copy gets only the data that its sink `receives`. With no sinks, the server has no network.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]), transform = rules(&[
         (
@@ -215,7 +220,7 @@ pub struct GermlineToolSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageSigner {
-    /// The text of a `cosign.pub`: an ECDSA P-256 or RSA key in PEM.
+    /// The contents of a `cosign.pub` file: an ECDSA P-256 or RSA public key in PEM format.
     #[schemars(length(max = 4096), pattern("-----BEGIN PUBLIC KEY-----"))]
     pub public_key: String,
 }
@@ -225,16 +230,17 @@ pub struct EnvVar {
     /// The variable's name.
     #[schemars(length(max = 128), pattern(r"^[A-Za-z_][A-Za-z0-9_.-]*$"))]
     pub name: String,
-    /// Its value. `$(NAME)` expands to an earlier variable or a placeholder; `$$` is a `$`.
+    /// The variable's value. `$(NAME)` expands to an earlier variable or to a credential's variable. Write `$$` for a
+    /// literal `$`.
     pub value: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
-    /// As in a container.
+    /// Resource requests, as in a container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requests: Option<BTreeMap<String, Quantity>>,
-    /// As in a container.
+    /// Resource limits, as in a container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limits: Option<BTreeMap<String, Quantity>>,
 }
@@ -257,13 +263,13 @@ pub struct PodMetadata {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SecurityContext {
-    /// The user's id. It cannot be root.
+    /// The user id. It cannot be 0.
     #[schemars(range(max = 2147483647), transform = rules(&[("self != 0", "a server cannot run as root")]))]
     pub run_as_user: u32,
-    /// The primary group's id.
+    /// The primary group id.
     #[schemars(range(max = 2147483647))]
     pub run_as_group: u32,
-    /// A supplementary group's id.
+    /// A supplementary group id, as in a pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 2147483647))]
     pub fs_group: Option<u32>,
@@ -279,11 +285,12 @@ impl Default for SecurityContext {
 #[serde(default)]
 #[schemars(transform = rules(&[("self.warm <= self.max", "pool.warm must not be more than pool.max")]))]
 pub struct PoolSpec {
-    /// How many copies are kept ready for calls. More are made while calls wait, and go after 30 idle seconds.
+    /// The number of copies to keep ready. Extra copies are made while calls are waiting, and are removed after 30 idle
+    /// seconds.
     #[schemars(range(max = 256))]
     pub warm: u32,
-    /// How many copies may be ready or in a call at once. Further calls wait in a queue. One account may use all but an eighth
-    /// of them, or all but one.
+    /// The maximum number of copies that are ready or serving a call. Further calls wait in a queue. One account cannot
+    /// use them all: an eighth, and at least one, is kept for other accounts.
     #[schemars(range(min = 1, max = 256))]
     pub max: u32,
 }
@@ -297,9 +304,10 @@ impl Default for PoolSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct WitnessSearch {
-    /// Replays a call that diverged, in copies that reach no sink. A proof sets the condition `LeakProven`.
+    /// If true, Germline searches for a witness when a sink's requests seem to depend on withheld data. It replays the
+    /// call in copies that reach no sink. A proof sets the condition `LeakProven`.
     pub search: bool,
-    /// The least time between two searches on a node.
+    /// The minimum time between two searches on one node.
     #[schemars(transform = duration_rule)]
     pub interval: String,
 }

@@ -1,4 +1,4 @@
-//! How a server starts, and how it is spoken to.
+//! `spec.startup` and `spec.transport`: how a server starts, and how the broker talks MCP to it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,23 +10,25 @@ use crate::schema::{duration_rule, rules};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = rules(&[("!has(self.sink) || !has(self.calls)", "a server that needs its sink starts afresh in each copy; remove startup.calls")]))]
 pub struct Startup {
-    /// How long the server may take to start and list its tools. If this is not set: `60s`, or `5m` with `endpoints`.
+    /// How long the server may take to start and list its tools. Defaults to `60s`, or to `5m` if `startup.endpoints`
+    /// is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = duration_rule)]
     pub timeout: Option<String>,
-    /// What the germline may reach while it starts, such as the package registry of `npx` or `uvx`. They are closed
-    /// before the checkpoint, and no copy reaches them.
+    /// URLs that the server may reach only while the germline starts, such as the package registry for `npx` or `uvx`.
+    /// Copies cannot reach them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), transform = rules(&[("self.all(e, has(e.url))", "a germline has no arguments, so its endpoints need a url")]))]
     pub endpoints: Vec<EndpointSpec>,
-    /// Public calls that warm the server up before its checkpoint, with no data. The requests that they make before they answer fail
-    /// unsent; one that a copy puts off until it has a real call is sent. They are made many times,
-    /// and what they change in memory or in scratch is in every copy. Copies that are made by `Restart` get none.
+    /// Warm-up calls, which make real calls faster. Germline repeats them many times before the checkpoint, and
+    /// whatever they leave in memory or temporary files is in every copy. So use made-up arguments and tools that only
+    /// read. Their requests to sinks fail without being sent, but a request that they postpone can be sent during a
+    /// real call. They are not used with the copy method `Restart`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub calls: Vec<StartupCall>,
-    /// The sink that the server needs in order to start. It must be the only one, and receive `all`. Copies are then
-    /// made by `Restart`.
+    /// The name of a sink that the server must reach in order to start, such as its database. It must be the only sink,
+    /// and must receive `all`. Copies then use the copy method `Restart`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 40))]
     pub sink: Option<String>,
@@ -34,10 +36,10 @@ pub struct Startup {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StartupCall {
-    /// The tool's name.
+    /// The name of the tool to call.
     #[schemars(length(min = 1, max = 256))]
     pub tool: String,
-    /// Its arguments.
+    /// The arguments of the call.
     #[serde(default, skip_serializing_if = "Map::is_empty", deserialize_with = "germline_protocol::json::object")]
     #[schemars(transform = keep_all_fields)]
     pub arguments: Map<String, Value>,
@@ -51,17 +53,17 @@ fn keep_all_fields(schema: &mut schemars::Schema) {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TransportSpec {
-    /// The server speaks Streamable HTTP, and not on stdin and stdout.
+    /// Set this if the server speaks Streamable HTTP and not stdio.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<HttpTransport>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HttpTransport {
-    /// The port on which it listens, at loopback or at every address.
+    /// The port that the server listens on. It can listen on loopback or on all addresses.
     #[schemars(range(min = 1024, max = 65535))]
     pub port: u32,
-    /// The path of its MCP endpoint.
+    /// The path of the server's MCP endpoint.
     #[serde(default = "mcp")]
     #[schemars(length(max = 256), pattern(r"^/[-A-Za-z0-9._~/%?=&]*$"))]
     pub path: String,

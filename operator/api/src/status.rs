@@ -1,4 +1,4 @@
-//! The status.
+//! The status of a GermlineTool, which the controller writes.
 
 use germline_protocol::copying::CopyMethod;
 use germline_protocol::fault::Reason;
@@ -12,83 +12,87 @@ pub const STALLED: &str = "Stalled";
 pub const LEAK_PROVEN: &str = "LeakProven";
 pub const DEGRADED: &str = "Degraded";
 
-/// What the controller last saw.
+/// The observed state of the server.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GermlineToolStatus {
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// `Ready`, `Reconciling`, `Stalled` and `Degraded`; and `LeakProven` once a search has found a witness.
+    /// The conditions `Ready`, `Reconciling`, `Stalled` and `Degraded`. `LeakProven` is added if a witness search
+    /// proves that the server tries to leak.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// Where MCP clients reach the server: at the chart's `gateway.externalURL`, or else in the cluster.
+    /// The server's URL for MCP clients. It is based on the Helm value `gateway.externalURL` if that is set, and on the
+    /// gateway's Service otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// The revision of the spec that serves calls. The fields that describe a germline describe this one.
+    /// The revision of the spec that is serving calls. The image, digests and copy method in this status describe that
+    /// revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
-    /// The image that the germline and its copies run.
+    /// The image that the server is running.
     #[serde(rename = "imageID", skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
-    /// A digest of the tools, prompts, resources and instructions that the server gave.
+    /// A digest of the server's tools, prompts, resources and instructions. Copy it to `spec.catalogDigest` to pin
+    /// them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub catalog_digest: Option<String>,
-    /// A digest of the policy under which it serves, as receipts name it.
+    /// A digest of the rules that apply to calls. Receipts contain the same digest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy_digest: Option<String>,
-    /// What the image of the present spec was resolved to, and that of an earlier one that still runs.
+    /// The resolved image for the current spec, and for an earlier spec if that is still running.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<ImageStatus>,
     /// A digest of the first germline's checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint_digest: Option<String>,
-    /// How copies are made: `Fork` of a frozen process, `Restore` from a checkpoint, or `Restart` if those of any sink are fresh starts.
+    /// How copies are made: `Fork`, `Restore` or `Restart`. It shows `Restart` if any sink's copies use that method.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub copy_method: Option<CopyMethod>,
-    /// Why that method is used.
+    /// Why this copy method is used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_method_reason: Option<String>,
-    /// How many tools callers can use.
+    /// The number of tools that callers can use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<u32>,
-    /// How many germlines serve calls.
+    /// The number of replicas that are serving calls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u32>,
-    /// The label selector of the germlines' pods.
+    /// The label selector for the germline pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
-    /// How many copies are ready in all pools.
+    /// The number of ready copies in all pools.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_copies: Option<u32>,
-    /// The pools, summed over the germlines. The counts are up to a second old.
+    /// The state of each pool of copies, summed over the replicas. The counts can be up to a second old.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<PoolStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ImageStatus {
-    /// A digest of the spec. Unlike `revision`, it outlasts an upgrade of Germline.
+    /// A digest of the spec. Unlike `revision`, it does not change when Germline is upgraded.
     pub spec: String,
-    /// What that spec's pods run.
+    /// The image that this spec's pods run.
     pub image: String,
-    /// The digests of the keys whose signatures of it have been verified.
+    /// The digests of the keys whose signatures on this image have been verified.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub signers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PoolStatus {
-    /// The pool's sink. It is not set for copies with no sink.
+    /// The pool's sink. It is unset for the pool of copies that have no sink.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sink: Option<String>,
-    /// Copies that wait for a call.
+    /// The number of copies that are ready for a call.
     pub ready: u32,
-    /// Copies that serve a call, or are kept for a caller.
+    /// The number of copies that are serving a call or are kept for a caller.
     pub busy: u32,
-    /// Calls that wait for a copy.
+    /// The number of calls that are waiting for a copy.
     pub queued: u32,
 }
 

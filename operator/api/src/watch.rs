@@ -1,4 +1,4 @@
-//! Watches that the controller and the gateway share.
+//! Kubernetes watches that both the controller and the gateway use.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
