@@ -22,9 +22,9 @@ enum Command {
     /// Print which copies a call gets, and what each sink can and cannot learn.
     Plan(cli::plan::Options),
     /// Call a tool, and show its copies, refusals and divergences.
-    Call(cli::call::Options),
+    Call(cli::call::CallOptions),
     /// Serve a server or a namespace on stdin and stdout, for a desktop client.
-    Connect(cli::connect::Options),
+    Connect(cli::connect::ConnectOptions),
     /// Turn the mcpServers of a client's JSON file into GermlineTools.
     Import(cli::import::Options),
     /// Find or verify proof that a server would leak a withheld source.

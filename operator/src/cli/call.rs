@@ -1,4 +1,4 @@
-//! `germline call`.
+//! `germline call`: calls one tool, and prints its result, the copies that ran and the requests that were refused.
 
 use std::fmt::Write;
 use std::fs::File;
@@ -10,40 +10,41 @@ use germline_protocol::call::{CopyUsed, DO_NOT_RETRY, DenialReason, Denied};
 use germline_receipt::{RECEIPT_KEY, SALT_KEY};
 use serde_json::json;
 
-use super::gateway::{self, Declined, Server};
+use super::gateway::{self, Declined, GatewayClient};
 use super::{ArgumentOptions, Format, list, print, print_json, suggest};
 
 #[derive(clap::Args)]
-pub struct Options {
-    /// NAMESPACE/NAME.
+pub struct CallOptions {
+    /// The server, as NAMESPACE/NAME.
     server: String,
+    /// The name of the tool.
     tool: String,
     #[command(flatten)]
     arguments: ArgumentOptions,
-    /// Also print the sink YAML that would allow what was refused.
+    /// Also print the YAML for sinks that would allow the refused requests.
     #[arg(long)]
     suggest: bool,
     /// Write the receipt to this file, which must not exist, and print its salt.
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
-    /// With `json`, print the MCP result, or `{"error": ...}`.
+    /// The output format. `json` prints the MCP result, or `{"error": ...}`.
     #[arg(short, long, default_value = "text")]
     output: Format,
     #[command(flatten)]
-    gateway: gateway::Options,
+    gateway: gateway::ConnectionOptions,
 }
 
-/// Fails unless the outcome is `ok`.
-pub async fn run(options: Options) -> Result<ExitCode> {
+/// The exit code is 0 only if the call's outcome is `ok`.
+pub async fn run(options: CallOptions) -> Result<ExitCode> {
     let (arguments, is_json) = (options.arguments.parse()?, options.output == Format::Json);
     ensure!(!(is_json && options.suggest), "--suggest prints YAML, and so cannot go with --output json");
-    let server = Server::connect(&options.gateway, &options.server).await?;
+    let server = GatewayClient::connect(&options.gateway, &options.server).await?;
     match server.tool(&options.tool).await {
-        // A server that is not ready lists nothing. Its call is refused, with the cause and a receipt.
+        // A server that is not ready cannot list its tools. Call it anyway: the refusal has the cause and a receipt.
         Err(error) if error.downcast_ref().is_some_and(|list: &Declined| list.status.is_success()) => {}
         listed => drop(listed?),
     }
-    // Before the call, which cannot be made again for its receipt.
+    // Create the file first. If that failed after the call, the receipt would be lost.
     let create = |path| {
         File::create_new(path).map(|file| (file, path)).with_context(|| format!("cannot write {}", Path::display(path)))
     };

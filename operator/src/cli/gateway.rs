@@ -1,25 +1,29 @@
-//! Reaches a server through the API server's proxy to the gateway, with the user's kubeconfig.
+//! Calls a server from the command line. Requests go to the gateway through the API server's service proxy, so the user
+//! needs only a kubeconfig.
 
 use anyhow::{Context, Result, bail};
-use futures::TryStreamExt;
+use futures::stream::{BoxStream, SelectAll};
+use futures::{StreamExt, TryFutureExt};
 use germline_api::GermlineTool;
 use germline_flow::{Policy, Tool};
-use germline_mcp::{HANDSHAKE, VERSION_HEADER};
+use germline_mcp::HANDSHAKE;
+use germline_mcp::client::{JsonMessage, McpClient, MessageTransport, RpcResponse, SessionPosition};
 use germline_protocol::call::{MAX_RESULT_BYTES, PROXIED_AUTHORIZATION};
+use germline_protocol::json;
 use http::{Response, StatusCode};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::token::{Source, Token};
 
-/// The largest message that is read. The gateway adds to a server's.
+/// The largest message that is read. It exceeds a server's limit, because the gateway adds to each result.
 pub const MAX_BYTES: usize = MAX_RESULT_BYTES * 2;
 
 #[derive(clap::Args)]
 pub struct Cluster {
-    /// The kubeconfig's context.
+    /// The kubeconfig context to use.
     #[arg(long)]
     context: Option<String>,
     /// The namespace in which Germline is installed.
@@ -29,18 +33,19 @@ pub struct Cluster {
 
 #[derive(clap::Args)]
 #[group(id = "gateway")]
-pub struct Options {
+pub struct ConnectionOptions {
     #[command(flatten)]
     cluster: Cluster,
-    /// Call as this service account, NAME in the server's namespace or NAMESPACE/NAME. Otherwise the token in
-    /// GERMLINE_TOKEN is used, or else you call as the kubeconfig's user.
+    /// Call as this service account: NAMESPACE/NAME, or a NAME in the server's namespace. The default is the token in
+    /// GERMLINE_TOKEN if that is set, and otherwise your kubeconfig's user.
     #[arg(long)]
     service_account: Option<String>,
 }
 
-impl Options {
-    /// These options, as words for another run, which must not follow a change of the current context.
-    pub fn words(&self) -> Vec<String> {
+impl ConnectionOptions {
+    /// These options as command-line arguments. They name the context, so a later change of the current context does not
+    /// redirect them.
+    pub fn to_args(&self) -> Vec<String> {
         let system = Some(&self.cluster.germline_namespace).filter(|namespace| *namespace != "germline-system");
         let context = self.cluster.context.clone().or_else(|| Kubeconfig::read().ok()?.current_context);
         let flags = [
@@ -51,7 +56,7 @@ impl Options {
         flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
     }
 
-    /// Germline's own.
+    /// The namespace in which Germline is installed.
     pub fn namespace(&self) -> &str {
         &self.cluster.germline_namespace
     }
@@ -75,7 +80,8 @@ impl Cluster {
     }
 }
 
-pub struct Server {
+/// A client of one of the gateway's routes: a server, or all servers of a namespace.
+pub struct GatewayClient {
     /// `NAMESPACE/NAME`, or `NAMESPACE`.
     pub id: String,
     client: Client,
@@ -83,7 +89,7 @@ pub struct Server {
     token: Token,
 }
 
-/// An answer that is no result. A JSON-RPC error has the status 200.
+/// An HTTP error, or a JSON-RPC error. The status of a JSON-RPC error is 200.
 #[derive(Debug, thiserror::Error)]
 #[error("{why}")]
 pub struct Declined {
@@ -91,15 +97,22 @@ pub struct Declined {
     why: String,
 }
 
-impl Server {
+impl Declined {
+    fn from_rpc_error(error: Value) -> Self {
+        Self { status: StatusCode::OK, why: error["message"].as_str().unwrap_or_default().into() }
+    }
+}
+
+impl GatewayClient {
     /// `id` is `NAMESPACE/NAME`, or a `NAME` in the kubeconfig's namespace.
-    pub async fn connect(options: &Options, id: &str) -> Result<Self> {
+    pub async fn connect(options: &ConnectionOptions, id: &str) -> Result<Self> {
         let client = options.client().await?;
         let (namespace, name) = split(id, client.default_namespace())?;
         Self::at(options, client, &namespace, Some(&name)).await
     }
 
-    pub async fn at(options: &Options, client: Client, namespace: &str, name: Option<&str>) -> Result<Self> {
+    /// Connects to a server, or with no `name` to the whole namespace.
+    pub async fn at(options: &ConnectionOptions, client: Client, namespace: &str, name: Option<&str>) -> Result<Self> {
         let (id, system) =
             (name.map_or(namespace.into(), |name| format!("{namespace}/{name}")), &options.cluster.germline_namespace);
         let token = Token::new(match (&options.service_account, std::env::var("GERMLINE_TOKEN")) {
@@ -112,7 +125,7 @@ impl Server {
         });
         let path =
             |scheme| format!("/api/v1/namespaces/{system}/services/{scheme}:germline-gateway:mcp/proxy/mcp/{id}");
-        // No token is sent before it is known whether the gateway wants TLS.
+        // A request with no token shows whether the gateway requires TLS, so that no token is sent in clear by mistake.
         let probe = client
             .send(http::Request::post(path("http")).body(Body::empty())?)
             .await
@@ -121,14 +134,17 @@ impl Server {
             StatusCode::UPGRADE_REQUIRED => "https",
             StatusCode::UNAUTHORIZED => "http",
             status => {
-                bail!("cannot reach the gateway: {}", complaint(status, &probe.into_body().collect_bytes().await?))
+                bail!(
+                    "cannot reach the gateway: {}",
+                    describe_refusal(status, &probe.into_body().collect_bytes().await?)
+                )
             }
         });
         token.get(&client, false).await?;
         Ok(Self { id, client, path, token })
     }
 
-    /// Sends one message. A 401 means that it was not read, so it is sent once more with a new token.
+    /// Sends one message. After a 401 the gateway has not acted on it, so it is sent once more with a new token.
     pub async fn post(&self, message: &Value, headers: &[(String, String)]) -> Result<Response<Body>> {
         let send = async |was_refused| {
             let request = http::Request::post(&self.path)
@@ -147,38 +163,30 @@ impl Server {
         }
     }
 
-    /// A JSON-RPC result or error.
-    pub async fn exchange(&self, method: &str, params: Value) -> Result<Result<Value, Value>> {
-        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        let response = self.post(&request, &[(VERSION_HEADER.into(), HANDSHAKE.into())]).await?;
-        let status = response.status();
-        let body = germline_mcp::messages(response, MAX_BYTES).try_fold(Vec::new(), async |_, last| Ok(last)).await?;
-        let mut reply = germline_protocol::json::parse(&body).unwrap_or_default();
-        match (status.is_success(), reply["error"].is_object()) {
-            (true, false) if reply["result"].is_object() => Ok(Ok(reply["result"].take())),
-            (true, true) => Ok(Err(reply["error"].take())),
-            _ => bail!(Declined { status, why: complaint(status, &body) }),
-        }
+    /// The gateway keeps no sessions, so a client needs no handshake. It only names its protocol revision in a header.
+    fn mcp_client(&self) -> McpClient<ProxyTransport<'_>> {
+        let transport = ProxyTransport { gateway: self, responses: SelectAll::new() };
+        McpClient::new(transport, SessionPosition { last_id: 0, revision: Some(HANDSHAKE.into()) })
     }
 
+    /// Sends a request, and gives its JSON-RPC result or error.
+    pub async fn exchange(&self, method: &str, params: Value) -> Result<RpcResponse> {
+        self.mcp_client().request(method, params).await
+    }
+
+    /// Sends a request, and gives its result. A JSON-RPC error becomes [`Declined`].
     pub async fn request(&self, method: &str, params: Value) -> Result<Value> {
-        let why = |error: Value| error["message"].as_str().unwrap_or_default().to_owned();
-        Ok(self
-            .exchange(method, params)
-            .await?
-            .map_err(|error| Declined { status: StatusCode::OK, why: why(error) })?)
+        Ok(self.exchange(method, params).await?.map_err(Declined::from_rpc_error)?)
     }
 
     pub async fn tools(&self) -> Result<Vec<Value>> {
-        let (mut tools, mut cursor) = (Vec::new(), Value::Null);
-        loop {
-            let mut page = self.request("tools/list", json!({"cursor": cursor})).await?;
-            tools.extend(page["tools"].as_array_mut().map(std::mem::take).unwrap_or_default());
-            cursor = page["nextCursor"].take();
-            if cursor.is_null() {
-                return Ok(tools);
-            }
-        }
+        let mut tools = Vec::new();
+        let collect = |page: Value| {
+            tools.extend(page["tools"].as_array().into_iter().flatten().cloned());
+            anyhow::Ok(())
+        };
+        self.mcp_client().list("tools/list", collect).await?.map_err(Declined::from_rpc_error)?;
+        Ok(tools)
     }
 
     pub async fn tool(&self, name: &str) -> Result<Tool> {
@@ -204,8 +212,39 @@ impl Server {
     }
 }
 
-/// What the gateway or the API server said in refusing a request.
-pub fn complaint(status: StatusCode, body: &[u8]) -> String {
+/// Streamable HTTP through the API server's proxy.
+///
+/// rmcp's HTTP transport would parse results into its typed structs, and `germline call -o json` must print the result
+/// as the server wrote it.
+struct ProxyTransport<'a> {
+    gateway: &'a GatewayClient,
+    responses: SelectAll<BoxStream<'a, Result<JsonMessage>>>,
+}
+
+impl MessageTransport for ProxyTransport<'_> {
+    type Error = anyhow::Error;
+
+    fn send(&mut self, message: Value, headers: Vec<(String, String)>) {
+        let gateway = self.gateway;
+        let messages = async move {
+            let response = gateway.post(&message, &headers).await?;
+            let status = response.status();
+            anyhow::Ok(germline_mcp::messages(response, MAX_BYTES).map(move |text| {
+                let text = text?;
+                let message = json::parse_object(&text).ok().filter(|_| status.is_success());
+                Ok(message.ok_or_else(|| Declined { status, why: describe_refusal(status, &text) })?)
+            }))
+        };
+        self.responses.push(messages.try_flatten_stream().boxed());
+    }
+
+    async fn receive(&mut self) -> Result<JsonMessage> {
+        self.responses.next().await.context("the gateway closed the connection before it responded")?
+    }
+}
+
+/// The status, and the reason that the gateway or the API server gave for refusing a request.
+pub fn describe_refusal(status: StatusCode, body: &[u8]) -> String {
     let reply: Value = serde_json::from_slice(body).unwrap_or_default();
     format!(
         "{status}: {}",
@@ -213,6 +252,7 @@ pub fn complaint(status: StatusCode, body: &[u8]) -> String {
     )
 }
 
+/// Splits `NAMESPACE/NAME`, or gives a lone `NAME` the default namespace.
 pub fn split(id: &str, default_namespace: &str) -> Result<(String, String)> {
     let id = id.trim_end_matches('/');
     let (namespace, name) = id.split_once('/').unwrap_or((default_namespace, id));
@@ -222,4 +262,73 @@ pub fn split(id: &str, default_namespace: &str) -> Result<(String, String)> {
     };
     anyhow::ensure!(valid(namespace) && valid(name), "{id:?} is not NAMESPACE/NAME");
     Ok((namespace.to_ascii_lowercase(), name.to_ascii_lowercase()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::Arc;
+
+    use http_body_util::BodyExt;
+    use hyper_util::rt::TokioIo;
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    type Requests = Arc<Mutex<Vec<Value>>>;
+
+    /// A client of a gateway on the loopback that gives these statuses and bodies in turn, and the requests that it got.
+    async fn gateway(responses: &'static [(u16, &str)]) -> (GatewayClient, Requests) {
+        let (listener, requests) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Requests::default());
+        let mut config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        config.default_retry = false;
+        let seen = requests.clone();
+        tokio::spawn(async move {
+            for (status, body) in responses {
+                let service = hyper::service::service_fn(|request: http::Request<hyper::body::Incoming>| async {
+                    let request = request.into_body().collect().await.unwrap().to_bytes();
+                    seen.lock().push(json::parse(request).unwrap());
+                    let kind = if body.starts_with("data:") { "text/event-stream" } else { "application/json" };
+                    let response = Response::builder().status(*status).header("content-type", kind);
+                    Ok::<_, Infallible>(response.body(body.to_string()).unwrap())
+                });
+                let stream = TokioIo::new(listener.accept().await.unwrap().0);
+                let _ = hyper::server::conn::http1::Builder::new()
+                    .keep_alive(false)
+                    .serve_connection(stream, service)
+                    .await;
+            }
+        });
+        let (client, token) = (Client::try_from(config).unwrap(), Token::new(Source::Given("token".into())));
+        (GatewayClient { id: "a/b".into(), client, path: "/mcp/a/b".into(), token }, requests)
+    }
+
+    #[tokio::test]
+    async fn a_result_arrives_unchanged_after_notifications() {
+        const EVENTS: &str = concat!(
+            "data: {\"jsonrpc\":\"2.0\",\"method\":\"notifications/message\"}\n\n",
+            "data: {\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{\"x-future\":[100000000000000000001,-0]}}\n\n",
+        );
+        let result = gateway(&[(200, EVENTS)]).await.0.request("tools/call", serde_json::json!({})).await.unwrap();
+        assert_eq!(result.to_string(), r#"{"x-future":[100000000000000000001,-0]}"#);
+    }
+
+    #[tokio::test]
+    async fn a_request_is_repeated_only_after_a_401() {
+        let (gateway, requests) = gateway(&[(401, ""), (503, ""), (200, "")]).await;
+        let error = gateway.exchange("tools/call", serde_json::json!({})).await.unwrap_err();
+        assert_eq!(error.downcast::<Declined>().unwrap().status, StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!(requests.lock().len(), 2);
+    }
+
+    #[tokio::test]
+    async fn tools_come_from_all_pages() {
+        let (gateway, requests) = gateway(&[
+            (200, r#"{"id":1,"result":{"tools":["a"],"nextCursor":"more"}}"#),
+            (200, r#"{"id":2,"result":{"tools":["b"]}}"#),
+        ])
+        .await;
+        assert_eq!(gateway.tools().await.unwrap(), ["a", "b"]);
+        assert_eq!(requests.lock()[1]["params"]["cursor"], "more");
+    }
 }

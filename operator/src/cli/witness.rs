@@ -12,7 +12,7 @@ use germline_protocol::replay::{self, ReplayInput, Staging, Transcript};
 use germline_witness::{Finding, Search, VERSION, Witness};
 use serde_json::{Value, json};
 
-use super::gateway::{self, Server};
+use super::gateway::{self, GatewayClient};
 use super::{ArgumentOptions, Format, list, print, print_json, read};
 
 #[derive(clap::Subcommand)]
@@ -28,7 +28,7 @@ pub enum Command {
         #[arg(short, long, default_value = "text")]
         output: Format,
         #[command(flatten)]
-        gateway: gateway::Options,
+        gateway: gateway::ConnectionOptions,
     },
 }
 
@@ -58,7 +58,7 @@ pub struct Find {
     #[arg(long, value_name = "SINK=BODY")]
     reply: Vec<String>,
     #[command(flatten)]
-    gateway: gateway::Options,
+    gateway: gateway::ConnectionOptions,
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
@@ -76,7 +76,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
     Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn replay(server: &Server, tool: &str, run: ReplayInput) -> Result<Transcript> {
+async fn replay(server: &GatewayClient, tool: &str, run: ReplayInput) -> Result<Transcript> {
     let request = serde_json::to_value(replay::ReplayRequest { name: tool.into(), run })?;
     Ok(serde_json::from_value(server.request(replay::METHOD, request).await?)?)
 }
@@ -89,7 +89,7 @@ async fn find(options: Find) -> Result<(bool, String)> {
     };
     let staging = Staging { replies: options.reply.iter().map(reply).collect::<Result<_>>()?, files_of: None };
     let base = ReplayInput { arguments: options.arguments.parse()?, staging };
-    let server = Server::connect(&options.gateway, &options.server).await?;
+    let server = GatewayClient::connect(&options.gateway, &options.server).await?;
     let (policy, tool) = (server.policy().await?, server.tool(&options.tool).await?);
     if let Some(unknown) =
         options.sink.iter().chain(base.staging.replies.keys()).find(|name| policy.sink(name).is_none())
@@ -124,7 +124,7 @@ async fn find(options: Find) -> Result<(bool, String)> {
     })
 }
 
-async fn verify(file: &Path, server: Option<String>, gateway: &gateway::Options) -> Result<(bool, String)> {
+async fn verify(file: &Path, server: Option<String>, gateway: &gateway::ConnectionOptions) -> Result<(bool, String)> {
     let not_a_witness = || format!("{} is not a witness", file.display());
     let text = read(file)?;
     let value = json::parse(&text).with_context(not_a_witness)?;
@@ -135,7 +135,7 @@ async fn verify(file: &Path, server: Option<String>, gateway: &gateway::Options)
         value["version"]
     );
     let witness: Witness = serde_json::from_str(&text).with_context(not_a_witness)?;
-    let server = Server::connect(gateway, server.as_ref().unwrap_or(&witness.server)).await?;
+    let server = GatewayClient::connect(gateway, server.as_ref().unwrap_or(&witness.server)).await?;
     let advice = || {
         format!(
             "declare a server with the image {} and the sink {}, and name it with --server",

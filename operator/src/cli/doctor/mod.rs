@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(short, long, default_value = "text")]
     output: Format,
     #[command(flatten)]
-    gateway: gateway::Options,
+    gateway: gateway::ConnectionOptions,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -15,7 +15,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{Finding, Verdict};
-use crate::cli::gateway::{self, Declined, Server};
+use crate::cli::gateway::{self, Declined, GatewayClient};
 use crate::cli::trial::TOOL;
 
 /// Its value is the run's.
@@ -37,7 +37,7 @@ impl Made for NetworkPolicy {}
 impl Made for Pod {}
 
 pub struct Trials<'a> {
-    options: &'a gateway::Options,
+    options: &'a gateway::ConnectionOptions,
     client: Client,
     run: String,
     /// The DaemonSet's, for its image and its pull secrets.
@@ -71,7 +71,7 @@ pub fn not_run(about: &str, error: &anyhow::Error) -> Finding {
 }
 
 impl<'a> Trials<'a> {
-    pub async fn new(options: &'a gateway::Options, client: Client, pod: PodSpec) -> Result<Self> {
+    pub async fn new(options: &'a gateway::ConnectionOptions, client: Client, pod: PodSpec) -> Result<Self> {
         let service = Api::<Service>::namespaced(client.clone(), options.namespace()).get("germline-gateway").await?;
         let address = |spec: k8s_openapi::api::core::v1::ServiceSpec| {
             Some(SocketAddr::new(spec.cluster_ip?.parse().ok()?, spec.ports?.first()?.port.try_into().ok()?))
@@ -194,7 +194,7 @@ impl<'a> Trials<'a> {
     }
 
     async fn call(&self, name: &str) -> Result<()> {
-        let server = Server::at(self.options, self.client.clone(), self.options.namespace(), Some(name)).await?;
+        let server = GatewayClient::at(self.options, self.client.clone(), self.options.namespace(), Some(name)).await?;
         let result = server.request("tools/call", json!({"name": TOOL, "arguments": {"text": self.run}})).await?;
         ensure!(result["content"][0]["text"] == *self.run, "the call gave {}", result["content"][0]["text"]);
         Ok(())

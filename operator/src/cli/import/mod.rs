@@ -31,7 +31,7 @@ pub struct Options {
     #[command(flatten)]
     packages: packages::Options,
     #[command(flatten)]
-    cluster: gateway::Options,
+    cluster: gateway::ConnectionOptions,
 }
 
 /// Fails if a server had to be left out.

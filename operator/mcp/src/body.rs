@@ -1,0 +1,68 @@
+//! Splits the body of a Streamable HTTP response into messages.
+//!
+//! rmcp's HTTP client would parse each server-sent event into its typed structs, so it cannot give the original text.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use http::{Response, header};
+use http_body_util::BodyExt;
+use rmcp::transport::common::http_header::EVENT_STREAM_MIME_TYPE;
+
+/// The text of each message: the data of each event in an event stream, or else the whole body. A message of more than
+/// `limit` bytes gives the error `FileTooLarge`.
+pub fn messages<B>(response: Response<B>, limit: usize) -> BoxStream<'static, io::Result<Vec<u8>>>
+where
+    B: hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+{
+    let kind = response.headers().get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+    let unread = Arc::new(AtomicUsize::new(0));
+    let counter = unread.clone();
+    let chunks = response.into_body().into_data_stream().map(move |chunk| match chunk.map_err(io::Error::other)? {
+        chunk if counter.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len() > limit => {
+            Err(io::ErrorKind::FileTooLarge.into())
+        }
+        chunk => io::Result::Ok(chunk),
+    });
+    if !kind.is_some_and(|kind| kind.starts_with(EVENT_STREAM_MIME_TYPE.as_bytes())) {
+        let whole =
+            chunks.try_fold(Vec::new(), async |mut whole, chunk| Ok((whole.extend_from_slice(&chunk), whole).1));
+        return futures::stream::once(whole).boxed();
+    }
+    let events = sse_stream::SseStream::from_bytes_stream(chunks).map(move |event| {
+        match (event, unread.swap(0, Ordering::Relaxed)) {
+            (Ok(event), _) => Ok(event.data.unwrap_or_default().into_bytes()),
+            (Err(_), bytes) if bytes > limit => Err(io::ErrorKind::FileTooLarge.into()),
+            (Err(error), _) => Err(io::Error::other(error.to_string())),
+        }
+    });
+    events.try_filter(|data| std::future::ready(!data.is_empty())).boxed()
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+
+    use super::*;
+
+    async fn read(kind: &str, chunks: &'static [&str]) -> Result<Vec<Vec<u8>>, io::ErrorKind> {
+        let frames = chunks.iter().map(|chunk| io::Result::Ok(Frame::data(Bytes::from(*chunk))));
+        let response = Response::builder().header(header::CONTENT_TYPE, kind);
+        let response = response.body(StreamBody::new(futures::stream::iter(frames))).unwrap();
+        messages(response, 16).try_collect().await.map_err(|error| error.kind())
+    }
+
+    #[tokio::test]
+    async fn the_limit_applies_to_each_event_or_to_a_whole_body() {
+        let events = &["data: 12345\n\n", "data: 67", "890\n\n"];
+        assert_eq!(read("Text/Event-Stream", events).await, Ok(vec![b"12345".into(), b"67890".into()]));
+        assert_eq!(read("text/event-stream", &["data: 12345", "6789012345"]).await, Err(io::ErrorKind::FileTooLarge));
+        assert_eq!(read("application/json", &["123", "45"]).await, Ok(vec![b"12345".into()]));
+        assert_eq!(read("application/json", events).await, Err(io::ErrorKind::FileTooLarge));
+    }
+}
