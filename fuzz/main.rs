@@ -7,11 +7,11 @@
 #[path = "../operator/src/cli/import/convert/mod.rs"]
 mod convert;
 #[allow(dead_code)]
-#[path = "../operator/cloner/src/generators/mod.rs"]
+#[path = "../operator/cloner/src/random/generators/mod.rs"]
 mod generators;
 #[allow(dead_code)]
-#[path = "../operator/cloner/src/texts.rs"]
-mod texts;
+#[path = "../operator/cloner/src/linux/parse.rs"]
+mod parse;
 
 use std::sync::LazyLock;
 
@@ -86,10 +86,10 @@ fn import(data: &[u8]) {
 /// What the cloner reads of a process. No name that a server gives a thread may shift the fields after it.
 fn proc(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
-    let _ = (texts::mappings(&text), texts::field(&text, "Name:"), texts::watch(&text), texts::errors(&text));
-    let _ = (texts::own_status(&text, "1"), texts::own_stat(&text, &text, "1"), texts::own_maps(&text));
-    let _ = (texts::vdso(&text), texts::clock_offsets(&text));
-    assert_eq!(texts::stat(&format!("7 ({text}) S 1 2\n")), Some(["S", "1", "2"].map(String::from).into()));
+    let _ = (parse::mappings(&text), parse::field(&text, "Name:"), parse::watch(&text), parse::errors(&text));
+    let _ = (parse::own_status(&text, "1"), parse::own_stat(&text, &text, "1"), parse::own_maps(&text));
+    let _ = (parse::vdso(&text), parse::clock_offsets(&text));
+    assert_eq!(parse::stat(&format!("7 ({text}) S 1 2\n")), Some(["S", "1", "2"].map(String::from).into()));
 }
 
 /// A server's memory. No patch may reach beyond it.

@@ -1,4 +1,4 @@
-//! Links the placeholder without a C runtime or a loader, so that it runs in any image and loads nothing from it.
+//! Links the pause process without a C runtime or a loader, so that it runs in any image and loads nothing from it.
 
 fn main() {
     let script = std::path::Path::new(&std::env::var("OUT_DIR").unwrap()).join("pause.ld");

@@ -1,4 +1,4 @@
-/* Keeps the placeholder's own code, and drops what rustc links in of the standard library. */
+/* Keeps the pause process's own code, and drops the parts of the standard library that rustc links in. */
 SECTIONS {
     . = ALIGN(SIZEOF_HEADERS, CONSTANT(MAXPAGESIZE));
     .hold : { KEEP(*(.hold)) }

@@ -47,7 +47,7 @@ async fn kill_component(component: &str, program: &str) -> Result<()> {
     let pod = cluster::component(component).await?.into_iter().find(is_on_victim).context("it has no pod there")?;
     let is_it = |process: &node::Process| {
         let command = process.command();
-        command.starts_with(program) && !command.contains("--probe") && !command.contains("--lease")
+        command.starts_with(program) && !command.contains("--probe") && !command.contains("--worker")
     };
     kill(node::processes(&pod).into_iter().find(is_it)).await?;
     let restarts = |pod: &Value| {

@@ -34,7 +34,7 @@ async fn when_the_broker_or_the_cloner_dies_so_does_every_copy_and_no_pod_is_use
             let victim = processes.iter().find(|process| {
                 process.command().starts_with(program)
                     && !process.command().contains("--probe")
-                    && !process.command().contains("--lease")
+                    && !process.command().contains("--worker")
             });
             run("kill", &["-KILL", &victim.context(program)?.field("status", "Pid")], "").await
         };

@@ -1,6 +1,6 @@
-"""Notes the random values that a server draws before its checkpoint, and finds those that it still holds.
+"""Records the random values that a server draws before its checkpoint, and finds those that it still holds.
 
-Such a value is a pool, a seed or an id of the process, and would be the same in every copy.
+A value that is still held, such as a pool, a seed or a process id, would be the same in every copy.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Renews the libraries whose state is known: NumPy's generators, MongoDB's ObjectId and `uuid1`."""
+"""Renews the random state of known libraries: NumPy's generators, MongoDB's ObjectId and `uuid1`."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Renews the generators of `random` and `_random`.
 
-Germline changes the last byte of `_MARK` in the checkpoint. A generator that was seeded by the system or the clock is
-then seeded again before its next number. One that the server seeded with a constant stays as deterministic as it was.
+The cloner changes the last byte of `_MARK` in the checkpoint. A generator that was seeded by the system or the clock
+sees that, and reseeds itself before its next number. A generator with a constant seed stays deterministic.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-// Renews Node's own generators.
+// Renews Node's built-in generators.
 //
-// Germline has OpenSSL seed itself anew in each copy. This removes the stocks of numbers that Node keeps in front of
-// OpenSSL, and gives Math.random one that is dropped when Germline changes the last byte of the mark in the checkpoint.
+// The cloner makes OpenSSL reseed itself in each copy. This file bypasses the caches of random bytes that Node keeps in
+// front of OpenSSL. It also gives Math.random a cache that is discarded when the cloner changes the last byte of `mark`.
 "use strict";
 
 const crypto = require("crypto");

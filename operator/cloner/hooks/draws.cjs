@@ -1,7 +1,7 @@
-// Notes the random values that a server draws before its checkpoint, and finds those that it still holds.
+// Records the random values that a server draws before its checkpoint, and finds those that it still holds.
 //
-// A buffer that is still held, such as a pool of ids or the five bytes of an ObjectId, is filled again in each copy. A
-// value that is held in another form would be the same in every copy, and is reported.
+// A buffer that is still held, such as a pool of ids or the five bytes of an ObjectId, is refilled in each copy. A value
+// that is held in any other form would be the same in every copy, so it is reported.
 "use strict";
 
 const crypto = require("crypto");

@@ -1,4 +1,4 @@
-// Searches the live objects of the heap. Each search takes up to seconds, and is made only before the checkpoint.
+// Searches the live objects on the heap. A search can take seconds, so it runs only before the checkpoint.
 "use strict";
 
 const fs = require("fs");

@@ -1,7 +1,7 @@
-"""Makes each restored or forked copy of a Python server draw random numbers of its own.
+"""Gives each restored or forked copy of a Python server its own random numbers.
 
-Germline writes a request into `_MAILBOX` and sends a signal: before the checkpoint, to learn what cannot be renewed,
-and in each new copy, if there is something to renew. `renew/hook.rs` in the cloner is the other side.
+The cloner writes a request into `_MAILBOX` and sends a signal. Before the checkpoint, it asks what cannot be renewed.
+In each new copy, it asks for the renewal, if one is needed. The cloner's side is in `src/random/hook.rs`.
 """
 
 from __future__ import annotations

@@ -1,8 +1,15 @@
-//! The pause process: the one process of a server's pod. It waits for SIGTERM, and then exits once the cloner has no
-//! copy in the pod, so that an eviction ends no call. The cloner holds a shared lock on the pod's volume until then.
+//! The pause process: the only process that the kubelet starts in a server's pod. It keeps the pod running, so that the
+//! cloner can place copies in it.
 //!
-//! It travels in a ConfigMap and starts without a loader or libc, so it is five system calls in assembly. Process 1
-//! never receives a signal whose action is the default, so it blocks SIGTERM and then waits for it.
+//! On SIGTERM it waits until the cloner has no copy in the pod, so that an eviction interrupts no call. The cloner holds
+//! a shared lock on the pod's volume until then. A PodDisruptionBudget could do the same, but would block the cluster
+//! autoscaler.
+//!
+//! The binary is delivered in a ConfigMap and must start without a loader or libc, so it is five system calls in
+//! assembly. PID 1 never receives a signal that has its default action, so it blocks SIGTERM and then waits for it.
+//!
+//! The cloner compares each pod's binary with its own, byte for byte. Any change to the program, even to the section's
+//! name, makes it refuse the pods of another release.
 
 #![no_main]
 #![allow(unsafe_code)]

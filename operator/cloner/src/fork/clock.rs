@@ -1,10 +1,13 @@
-//! A fork's monotonic clocks, which go on from the freeze. Otherwise every timer that has come due since would fire in
-//! every copy.
+//! A fork's monotonic clocks, which continue from the moment that the zygote was made. Otherwise every timer that has
+//! expired since would fire at once in every copy.
 
+use std::fs;
+use std::io;
 use std::time::Instant;
-use std::{fs, io};
 
 use rustix::process::Pid;
+
+use crate::linux::parse;
 
 const NANOSECONDS: i64 = 1_000_000_000;
 
@@ -16,7 +19,7 @@ pub struct Clocks {
 
 impl Clocks {
     pub fn stop(process: Pid) -> io::Result<Self> {
-        let offsets = crate::texts::clock_offsets(&fs::read_to_string(format!("/proc/{process}/timens_offsets"))?);
+        let offsets = parse::clock_offsets(&fs::read_to_string(format!("/proc/{process}/timens_offsets"))?);
         Ok(Self { stopped: Instant::now(), offsets })
     }
 

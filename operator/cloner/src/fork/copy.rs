@@ -1,4 +1,4 @@
-//! Answers the broker's requests about one fork, in a thread of its own.
+//! Answers the broker's requests about one forked copy, on a thread of its own.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -10,89 +10,101 @@ use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 
 use super::memory::Mappings;
-use super::raise::Fork;
-use super::{News, stat};
-use crate::cgroup::Cgroups;
-use crate::error::{Error, Result};
-use crate::mounts::unshare;
-use crate::place::{self, Answer, POD_CHECK, Place, readable};
+use super::process::stat;
+use super::script::InjectedCall;
+use super::setup::ForkedChild;
+use crate::error::{ClonerError, ClonerResult};
+use crate::linux::fd::readable;
+use crate::linux::namespaces::unshare;
+use crate::pod::attached::{AttachedPod, POD_CHECK_INTERVAL};
+use crate::reply::{BrokerAnswer, exit_of, reply};
+use crate::sandbox::cgroup::Cgroups;
+
+/// What a copy's thread tells the worker's main thread.
+pub enum ForkEvent {
+    /// The calls that pre-fault the pages that the first fork used.
+    Prefault(Vec<InjectedCall>),
+    /// The copy and all it started are dead, and its cgroups are empty.
+    Ended { child: u64, cgroups: Cgroups },
+}
 
 /// Dropping it kills the copy.
-pub struct Copy<'a> {
-    pub place: &'a Place,
-    pub fork: Fork,
+pub struct ForkedCopy<'a> {
+    pub attached: &'a AttachedPod,
+    pub fork: ForkedChild,
     /// Present until it has been stopped.
     pub cgroups: Option<Cgroups>,
     pub oom_kills_before: Option<u64>,
-    pub teaches: Option<&'a Mappings>,
-    pub tell: mpsc::Sender<News>,
+    pub prefault_mappings: Option<&'a Mappings>,
+    pub event_sender: mpsc::Sender<ForkEvent>,
 }
 
-impl Copy<'_> {
+impl ForkedCopy<'_> {
     pub fn serve(mut self, broker: &UnixStream) {
         let Some(cgroups) = &self.cgroups else { return };
-        let (network, _supervisor) = match self.fork.raise(self.place, cgroups) {
-            Ok(raised) => raised,
+        let (network, _supervisor) = match self.fork.set_up(self.attached, cgroups) {
+            Ok(ready) => ready,
             Err(error) => {
-                place::reply(broker, Err(error));
+                reply(broker, Err(error));
                 return;
             }
         };
         let mut answer = Ok((ClonerReply::Descriptors, vec![]));
-        while place::reply(broker, answer)
+        while reply(broker, answer)
             && let Ok((request, _)) = germline_ipc::receive(broker)
         {
             answer = self.answer(request, &network);
         }
     }
 
-    fn answer(&mut self, request: ClonerRequest, network: &OwnedFd) -> Answer {
-        // Any other request may lead to something that is not public.
-        let teaches = self.teaches.take_if(|_| {
+    fn answer(&mut self, request: ClonerRequest, network: &OwnedFd) -> BrokerAnswer {
+        // Later copies pre-fault the pages that this one used. After any other request, those could depend on private data.
+        let prefault_mappings = self.prefault_mappings.take_if(|_| {
             !matches!(
                 request,
                 ClonerRequest::Listen { .. } | ClonerRequest::Freezer | ClonerRequest::Activity | ClonerRequest::Renew
             )
         });
-        let process = self.cgroups.as_ref().map(|_| self.fork.pid).ok_or(Error::Order("no process runs"));
+        let process = self.cgroups.as_ref().map(|_| self.fork.pid).ok_or(ClonerError::Order("no process runs"));
         match request {
             ClonerRequest::Stop { grace_ms } => {
                 Ok((ClonerReply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]))
             }
             ClonerRequest::Renew => {
-                self.fork.steps.renewal.run_hook(process?).map(|()| (ClonerReply::Descriptors, vec![]))
+                self.fork.plan.renewal.run_hook(process?).map(|()| (ClonerReply::Descriptors, vec![]))
             }
             ClonerRequest::Teach => {
-                let mappings = teaches.ok_or(Error::Order("only the first fork teaches, before all else"))?;
-                let _ = self.tell.send(News::Lesson(mappings.learn(process?)?));
+                let mappings = prefault_mappings.ok_or(ClonerError::Order(
+                    "only the first fork can report pages to pre-fault, and only before other requests",
+                ))?;
+                let _ = self.event_sender.send(ForkEvent::Prefault(mappings.prefault_calls(process?)?));
                 Ok((ClonerReply::Descriptors, vec![]))
             }
             other => {
                 if let ClonerRequest::Show(_) = other {
-                    // What it stages is then gone with this thread.
+                    // The mounts that this request stages then vanish with this thread.
                     unshare(UnshareFlags::FS | UnshareFlags::NEWNS)?;
                 }
-                let cgroups = self.cgroups.as_ref().ok_or(Error::Order("no process runs"))?;
-                self.place.answer(other, process, cgroups, network)
+                let cgroups = self.cgroups.as_ref().ok_or(ClonerError::Order("no process runs"))?;
+                self.attached.answer(other, process, cgroups, network)
             }
         }
     }
 
-    /// The copy is the first of its PID namespace, so once it has ended, all that it started has too.
-    fn stop(&mut self, grace: Duration) -> Result<Exit> {
-        let cgroups = self.cgroups.take().ok_or(Error::Order("no process runs"))?;
-        let by_itself = readable(&self.fork.handle, grace);
-        let _ = rustix::process::pidfd_send_signal(&self.fork.handle, Signal::KILL);
-        while !readable(&self.fork.handle, POD_CHECK)? {}
+    /// The copy is PID 1 of its PID namespace, so once it has ended, all its descendants have too.
+    fn stop(&mut self, grace: Duration) -> ClonerResult<Exit> {
+        let cgroups = self.cgroups.take().ok_or(ClonerError::Order("no process runs"))?;
+        let by_itself = readable(&self.fork.pidfd, grace);
+        let _ = rustix::process::pidfd_send_signal(&self.fork.pidfd, Signal::KILL);
+        while !readable(&self.fork.pidfd, POD_CHECK_INTERVAL)? {}
         let status = stat(self.fork.pid).ok().and_then(|fields| fields.get(52 - 3)?.parse().ok());
-        let exit =
-            place::exit(status.unwrap_or(libc::SIGKILL), by_itself?, cgroups.oom_kills() > self.oom_kills_before);
-        let _ = self.tell.send(News::Ended { child: self.fork.child, cgroups });
+        let exit = exit_of(status.unwrap_or(libc::SIGKILL), by_itself?, cgroups.oom_kills() > self.oom_kills_before);
+        let _ = self.event_sender.send(ForkEvent::Ended { child: self.fork.child, cgroups });
         Ok(exit)
     }
 }
 
-impl Drop for Copy<'_> {
+impl Drop for ForkedCopy<'_> {
     fn drop(&mut self) {
         let _ = self.stop(Duration::ZERO);
     }

@@ -1,6 +1,6 @@
-//! A process's open files. A fork would share them all, so each copy makes its own, at the same numbers.
+//! A process's open files. Forks would share them all, so each copy reopens its own at the same descriptor numbers.
 //!
-//! The survey reads from pipes and writes to sockets, which is harmless since their process never runs again.
+//! The survey reads from pipes and writes to sockets. That is harmless, because the surveyed process never runs again.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,9 +13,10 @@ use rustix::fs::FileType;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrAny, sockopt};
 use rustix::process::Pid;
 
-use super::refuse;
-use super::script::{Call, Script, call};
-use crate::error::{Result, Step};
+use super::process::{open_pidfd, path_of, refuse, take};
+use super::script::{CallScript, InjectedCall, call};
+use crate::error::{ClonerResult, StepContext};
+use crate::linux::parse;
 
 const MAX_DESCRIPTORS: usize = 256;
 /// What a new pipe takes without blocking.
@@ -23,7 +24,7 @@ const MAX_UNREAD: u64 = 4096;
 const KCMP_FILE: c_int = 0;
 
 /// One open file, with the numbers that name it.
-struct Open {
+struct OpenFile {
     /// Each with whether it is closed on `execve`.
     numbers: Vec<(c_int, bool)>,
     flags: c_int,
@@ -33,24 +34,24 @@ struct Open {
     file: OwnedFd,
 }
 
-pub struct Descriptors(Vec<Open>);
+pub struct Descriptors(Vec<OpenFile>);
 
-impl Open {
+impl OpenFile {
     fn number(&self) -> c_int {
         self.numbers[0].0
     }
 
     fn field(&self, name: &str, radix: u32) -> Option<u64> {
-        let value = crate::texts::field(&self.info, &format!("{name}:"))?;
+        let value = parse::field(&self.info, &format!("{name}:"))?;
         u64::from_str_radix(value.trim(), radix).ok()
     }
 
-    fn unknown<T>(&self) -> Result<T> {
-        refuse(format!("has a descriptor that cannot be made again: {}, {:?}", self.number(), self.link))
+    fn unknown<T>(&self) -> ClonerResult<T> {
+        refuse(format!("has a descriptor that cannot be reopened in a fork: {}, {:?}", self.number(), self.link))
     }
 
     /// Takes what has been written to it and not yet read.
-    fn drain(&self) -> Result<Vec<u8>> {
+    fn drain(&self) -> ClonerResult<Vec<u8>> {
         let length = rustix::io::ioctl_fionread(&self.file).step("inspect a pipe or socket")?;
         if length > MAX_UNREAD {
             return self.unknown();
@@ -77,7 +78,7 @@ impl Open {
     }
 
     /// The calls that put the descriptor `from` at its numbers.
-    fn install(&self, from: c_int) -> impl Iterator<Item = Call> {
+    fn install(&self, from: c_int) -> impl Iterator<Item = InjectedCall> {
         let copies = self
             .numbers
             .iter()
@@ -85,10 +86,11 @@ impl Open {
         copies.chain((self.flags & O_NONBLOCK != 0).then(|| call!(SYS_fcntl, from, F_SETFL, self.flags & !O_ASYNC)))
     }
 
-    /// The calls that add what this epoll set watches. At a number that the server has closed, a copy may have the hatch.
-    fn watches(&self, all: &Descriptors, script: &mut Script) -> Result<Vec<Call>> {
+    /// The calls that add this epoll set's watches again. A watch on a closed descriptor is refused, because a copy may
+    /// have the zygote's socket at that number.
+    fn watches(&self, all: &Descriptors, script: &mut CallScript) -> ClonerResult<Vec<InjectedCall>> {
         let mut watch = |line: &str| {
-            let (watched, events, data) = crate::texts::watch(line)?;
+            let (watched, events, data) = parse::watch(line)?;
             let event = script.bytes(&[&events.to_ne_bytes()[..], &data.to_ne_bytes()].concat());
             Some(call!(
                 SYS_epoll_ctl,
@@ -108,15 +110,15 @@ impl Open {
 
 impl Descriptors {
     /// The process must be stopped.
-    pub fn survey(process: Pid) -> Result<Self> {
+    pub fn survey(process: Pid) -> ClonerResult<Self> {
         let names = fs::read_dir(format!("/proc/{process}/fd")).step("list the server's descriptors")?.flatten();
         let numbers: Vec<c_int> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
         if numbers.len() > MAX_DESCRIPTORS {
             return refuse(format!("has more than {MAX_DESCRIPTORS} descriptors"));
         }
-        let handle = super::open(process)?;
-        let inspect = |number, link, file| -> io::Result<Open> {
-            Ok(Open {
+        let pidfd = open_pidfd(process)?;
+        let inspect = |number, link, file| -> io::Result<OpenFile> {
+            Ok(OpenFile {
                 numbers: Vec::new(),
                 flags: 0,
                 link,
@@ -124,18 +126,17 @@ impl Descriptors {
                 file,
             })
         };
-        let (mut all, id) = (Vec::<Open>::new(), process.as_raw_pid());
+        let (mut all, id) = (Vec::<OpenFile>::new(), process.as_raw_pid());
         for number in numbers {
-            let open =
-                inspect(number, super::path_of(process, &format!("fd/{number}"))?, super::take(&handle, number)?)
-                    .step("inspect the server's descriptors")?;
+            let open = inspect(number, path_of(process, &format!("fd/{number}"))?, take(&pidfd, number)?)
+                .step("inspect the server's descriptors")?;
             let flags = open.field("flags", 8).unwrap_or_default() as c_int;
             let name = (number, flags & O_CLOEXEC != 0);
             // SAFETY: the call takes only numbers.
-            let is_same = |other: &&mut Open| unsafe { syscall(SYS_kcmp, id, id, KCMP_FILE, other.number() as c_long, number as c_long) } == 0;
+            let is_same = |other: &&mut OpenFile| unsafe { syscall(SYS_kcmp, id, id, KCMP_FILE, other.number() as c_long, number as c_long) } == 0;
             match all.iter_mut().find(is_same) {
                 Some(same) => same.numbers.push(name),
-                None => all.push(Open { numbers: vec![name], flags: flags & !O_CLOEXEC, ..open }),
+                None => all.push(OpenFile { numbers: vec![name], flags: flags & !O_CLOEXEC, ..open }),
             }
         }
         Ok(Self(all))
@@ -149,7 +150,12 @@ impl Descriptors {
     ///
     /// `stdio` has the names of the three pipes to the broker, each with the number of its replacement. The next two
     /// descriptors that the copy opens must get the numbers `next`.
-    pub fn remake(&self, script: &mut Script, stdio: &[(&String, c_int)], next: [c_int; 2]) -> Result<Vec<Call>> {
+    pub fn reopen_calls(
+        &self,
+        script: &mut CallScript,
+        stdio: &[(&String, c_int)],
+        next: [c_int; 2],
+    ) -> ClonerResult<Vec<InjectedCall>> {
         let (mut calls, mut watches) = (Vec::new(), Vec::new());
         let (mut pipes, mut sockets) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for open in &self.0 {
@@ -206,10 +212,10 @@ impl Descriptors {
         while let Some((one, for_one)) = sockets.pop() {
             // Its peer is the one at which a byte comes out.
             let _ = rustix::net::send(&one.file, b"?", SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
-            let hears = |(other, _): &(&Open, _)| {
+            let receives = |(other, _): &(&OpenFile, _)| {
                 rustix::net::recv(&other.file, &mut [0], RecvFlags::DONTWAIT).is_ok_and(|(length, _)| length == 1)
             };
-            let Some((other, for_other)) = sockets.iter().position(hears).map(|index| sockets.remove(index)) else {
+            let Some((other, for_other)) = sockets.iter().position(receives).map(|index| sockets.remove(index)) else {
                 return one.unknown();
             };
             calls.push(call!(SYS_socketpair, AF_UNIX, SOCK_STREAM, 0, unused));

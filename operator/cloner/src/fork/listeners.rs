@@ -1,5 +1,5 @@
-//! Gives the processes of a checkpoint that has just been restored new listeners for their supervisor. CRIU brings back a
-//! seccomp filter, but not its listener.
+//! Gives a restored process a new seccomp listener for its supervisor. CRIU restores a seccomp filter, but not its
+//! listener.
 
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
@@ -9,42 +9,48 @@ use std::time::{Duration, Instant};
 use libc::*;
 use rustix::process::Pid;
 
-use super::memory::{self, PAGE};
-use super::script::{Call, call};
-use super::trace::{self, State, Tracer};
-use super::{open, refuse, take, threads};
-use crate::error::{Result, Step};
-use crate::{seccomp, texts};
+use super::process::{open_pidfd, refuse, take};
+use super::script::{InjectedCall, call};
+use super::trace::{self, ThreadState, Tracer};
+use super::{memory, threads};
+use crate::error::{ClonerResult, StepContext};
+use crate::linux::pages::PAGE;
+use crate::linux::parse;
+use crate::sandbox::seccomp;
 
-/// The filter of [`seccomp::supervised`] as bytes, which a `struct sock_fprog` counts in eights.
+/// The filter of [`seccomp::supervised`] as bytes. Each instruction takes eight.
 pub fn filter() -> Vec<u8> {
     let encode =
         |one: seccompiler::sock_filter| [&one.code.to_ne_bytes()[..], &[one.jt, one.jf], &one.k.to_ne_bytes()].concat();
     seccomp::supervised().into_iter().flat_map(encode).collect()
 }
 
-/// The call that adds the `struct sock_fprog` at this address to all threads, and gives its listener.
-pub fn install(program: u64) -> Call {
+/// The call that adds the `struct sock_fprog` at this address to all threads, and returns its listener.
+pub fn install(program: u64) -> InjectedCall {
     let flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
     call!(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, program)
 }
 
-/// The process must have been sent SIGSTOP, and stays stopped. If the server spoils this, it only loses the calls
-/// that its supervisor would have answered.
-pub fn listener(process: Pid) -> Result<OwnedFd> {
+/// Installs the filter and returns its listener. The process must have been sent SIGSTOP, and stays stopped. A server
+/// that sabotages this only loses the calls that its supervisor would have answered.
+pub fn listener(process: Pid) -> ClonerResult<OwnedFd> {
     let mut tracer = Tracer::default();
     if !has_stopped(process) || !tracer.stop(process).step("stop a restored process")? {
         return refuse("has a process that cannot be traced");
     }
-    let mut state = State::take(process).step("read a restored thread")?;
+    let mut state = ThreadState::save(process).step("read a restored thread")?;
     let listener = inject(&mut tracer, process).inspect_err(|_| trace::kill(process))?;
     threads::rewind(&mut state.registers);
-    state.give(process).and_then(|()| trace::release(process)).step("let go of a restored process").map(|()| listener)
+    state
+        .restore(process)
+        .and_then(|()| trace::release(process))
+        .step("detach from a restored process")
+        .map(|()| listener)
 }
 
 /// A tracer that came before the signal took effect would intercept it, and the other threads would run.
 fn has_stopped(process: Pid) -> bool {
-    let is_stopped = |status: String| texts::field(&status, "State:\t").is_some_and(|state| state.starts_with('T'));
+    let is_stopped = |status: String| parse::field(&status, "State:\t").is_some_and(|state| state.starts_with('T'));
     let deadline = Instant::now() + Duration::from_secs(30);
     while Instant::now() < deadline {
         match fs::read(format!("/proc/{process}/status")).map(|text| is_stopped(String::from_utf8_lossy(&text).into()))
@@ -56,7 +62,7 @@ fn has_stopped(process: Pid) -> bool {
     false
 }
 
-fn inject(tracer: &mut Tracer, process: Pid) -> Result<OwnedFd> {
+fn inject(tracer: &mut Tracer, process: Pid) -> ClonerResult<OwnedFd> {
     let (memory, filter) = (memory::open(process)?, filter());
     let instruction = instruction(process, &memory)?;
     let mut make = |call| tracer.call(process, instruction, call);
@@ -64,15 +70,15 @@ fn inject(tracer: &mut Tracer, process: Pid) -> Result<OwnedFd> {
     let program = [filter.len() as u64 / 8, page + 16].map(u64::to_ne_bytes).concat();
     memory.write_all_at(&[program, filter].concat(), page).step("write a filter to a restored process")?;
     let number = make(install(page))?;
-    let listener = take(&open(process)?, number as i32)?;
+    let listener = take(&open_pidfd(process)?, number as i32)?;
     make(call!(SYS_close, number))?;
     make(call!(SYS_munmap, page, PAGE)).map(|_| listener)
 }
 
 /// The address of a `syscall` instruction in the vDSO.
-fn instruction(process: Pid, memory: &File) -> Result<u64> {
+fn instruction(process: Pid, memory: &File) -> ClonerResult<u64> {
     let maps = fs::read(format!("/proc/{process}/maps")).step("list the server's mappings")?;
-    let start = texts::vdso(&String::from_utf8_lossy(&maps)).unwrap_or_default();
+    let start = parse::vdso(&String::from_utf8_lossy(&maps)).unwrap_or_default();
     let mut code = [0; 2 * PAGE as usize];
     let length = memory.read_at(&mut code, start).unwrap_or_default();
     memchr::memmem::find(&code[..length], &threads::SYSCALL).map_or(refuse("has no vDSO"), |at| Ok(start + at as u64))

@@ -1,4 +1,4 @@
-//! A process's mappings: which of them a fork would share, and which pages a call will touch.
+//! A process's memory mappings: which ones forks would share, and which pages to pre-fault.
 
 use std::fs::{self, File};
 use std::ops::Range;
@@ -6,32 +6,31 @@ use std::ops::Range;
 use libc::*;
 use rustix::process::Pid;
 
-use super::script::{Call, call};
-use super::{DELETED, refuse};
-use crate::error::{Result, Step};
-pub use crate::pages::PAGE;
-use crate::pages::{EXCLUSIVE, FILE, MAX_MAPPED, PRESENT, page_map};
-use crate::texts::{self, Mapping};
+use super::process::{DELETED, refuse};
+use super::script::{InjectedCall, call};
+use crate::error::{ClonerResult, StepContext};
+use crate::linux::pages::{EXCLUSIVE, FILE, MAX_MAPPED, PRESENT, page_map};
+use crate::linux::parse::{self, Mapping};
 
-/// How much a waiting copy may have of its own, and in how many pieces it is faulted in.
-const MAX_AHEAD: u64 = 32 << 20;
-const MAX_PIECES: usize = 8192;
+/// How much private memory is pre-faulted for a waiting copy, and in how many `madvise` calls.
+const MAX_PREFAULT_BYTES: u64 = 32 << 20;
+const MAX_PREFAULT_CALLS: usize = 8192;
 
 pub struct Mappings(pub Vec<Mapping>);
 
-pub fn open(process: Pid) -> Result<File> {
+pub fn open(process: Pid) -> ClonerResult<File> {
     File::options().read(true).write(true).open(format!("/proc/{process}/mem")).step("open the server's memory")
 }
 
-pub fn map(length: u64, protection: c_int) -> Call {
+pub fn map(length: u64, protection: c_int) -> InjectedCall {
     call!(SYS_mmap, 0, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, u64::MAX, 0)
 }
 
 impl Mappings {
     /// Refuses a process whose forks would have memory in common.
-    pub fn survey(process: Pid) -> Result<Self> {
+    pub fn survey(process: Pid) -> ClonerResult<Self> {
         let smaps = fs::read(format!("/proc/{process}/smaps")).step("list the server's mappings")?;
-        let all = Self(texts::mappings(&String::from_utf8_lossy(&smaps)));
+        let all = Self(parse::mappings(&String::from_utf8_lossy(&smaps)));
         let is_scanned = |mapping: &&Mapping| mapping.protection != PROT_NONE || mapping.name.starts_with('/');
         if let Some(shared) = all.0.iter().find(|mapping| mapping.is_shared) {
             refuse(format!("has shared writable memory ({:?})", shared.name))
@@ -52,18 +51,18 @@ impl Mappings {
         self.0.iter().filter(move |mapping| mapping.protection & any_of != 0 && !mapping.name.starts_with("[v"))
     }
 
-    /// The calls after which a fork inherits everything. V8 marks its heap as not to be.
-    pub fn include(&self) -> impl Iterator<Item = Call> {
+    /// The calls that undo `MADV_DONTFORK`, which V8 sets on its heap.
+    pub fn inherit_calls(&self) -> impl Iterator<Item = InjectedCall> {
         self.0.iter().filter(|mapping| mapping.is_left_out_of_forks).map(|mapping| advise(&mapping.range, MADV_DOFORK))
     }
 
     /// The calls that fault in the pages which this fork has written, and the pages of files which it has read.
-    pub fn learn(&self, fork: Pid) -> Result<Vec<Call>> {
+    pub fn prefault_calls(&self, fork: Pid) -> ClonerResult<Vec<InjectedCall>> {
         let (map, mut calls, mut own) = (page_map(fork)?, Vec::new(), 0);
         for mapping in self.with(PROT_WRITE) {
             for run in mapping.pages(&map, |entry| entry & (PRESENT | EXCLUSIVE | FILE) == PRESENT | EXCLUSIVE)? {
                 own += run.end - run.start;
-                calls.extend((own <= MAX_AHEAD).then(|| advise(&run, MADV_POPULATE_WRITE)));
+                calls.extend((own <= MAX_PREFAULT_BYTES).then(|| advise(&run, MADV_POPULATE_WRITE)));
             }
         }
         for mapping in self.with(PROT_READ).filter(|mapping| mapping.name.starts_with('/')) {
@@ -71,10 +70,10 @@ impl Mappings {
             calls.extend(runs.iter().map(|run| advise(run, MADV_POPULATE_READ)));
         }
         // Linux before 5.14 lacks this advice, and the fork may have changed its mappings.
-        Ok(calls.into_iter().take(MAX_PIECES).map(|call| Call { may_fail: true, ..call }).collect())
+        Ok(calls.into_iter().take(MAX_PREFAULT_CALLS).map(|call| InjectedCall { may_fail: true, ..call }).collect())
     }
 }
 
-fn advise(range: &Range<u64>, advice: c_int) -> Call {
+fn advise(range: &Range<u64>, advice: c_int) -> InjectedCall {
     call!(SYS_madvise, range.start, range.end - range.start, advice)
 }

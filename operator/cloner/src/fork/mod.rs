@@ -1,115 +1,98 @@
-//! Copy-on-write copies of a process that has threads, and that knows nothing of it.
+//! Makes copy-on-write copies of a multi-threaded process, without its cooperation.
 //!
-//! A restored process is frozen, and made to fork once. That child joins a user namespace and is the *stem*: it has the
-//! server's memory, one thread, and the capabilities to make namespaces, and it runs only tables of system calls that
-//! the lease wrote. Each copy is a child of the stem. It gives up all that it would share with its siblings, gets the
-//! server's threads back, drops its capabilities, and only then runs the server's code.
+//! `fork` alone would lose all threads but one, and would share descriptors and namespaces between copies. So:
+//!
+//! 1. The worker stops every thread of a restored process with ptrace, saves its registers, and checks for anything
+//!    that forks would share.
+//! 2. It makes the process fork once. That child is the *zygote*: it has the server's memory, one thread, and a user
+//!    namespace in which it may create namespaces. It runs only tables of system calls that the worker wrote.
+//! 3. Each copy is a child of the zygote. It joins its cgroups, creates its namespaces, gets its own overlays, reopens
+//!    its descriptors at the old numbers, and pre-faults the pages that a first fork used for the warm-up calls.
+//! 4. Its threads are recreated with their old ids, and drop their capabilities. Only then does the server's code run.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | this one, `copy` | answer the broker: the lease's first thread forks, and each copy has a thread for the rest |
-//! | `users`, `stem`, `raise` | the steps that are taken once, and those for each copy |
-//! | `trace`, `script` | have a process make system calls |
-//! | `threads`, `memory`, `descriptors`, `root`, `clock`, `listeners` | what a fork would lose or share, and its replacement |
+//! | this one, `copy` | Answer the broker. The worker's main thread forks, and each copy gets a thread for later requests |
+//! | `zygote`, `user_namespace` | Steps 1 and 2, which run once |
+//! | `setup` | Steps 3 and 4, which run for each copy |
+//! | `trace`, `script`, `process` | Inspect a process, and make it run system calls |
+//! | `threads`, `memory`, `descriptors`, `root`, `clock`, `listeners` | Replace what a fork would lose or share |
 
 mod clock;
 mod copy;
 mod descriptors;
 mod listeners;
 mod memory;
-mod raise;
+mod process;
 mod root;
 mod script;
-mod stem;
+mod setup;
 mod threads;
 mod trace;
-mod users;
+mod user_namespace;
+mod zygote;
 
-use std::io;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use germline_protocol::cloner::{ClonerReply, ClonerRequest};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit};
+use rustix::process::{Pid, Resource, Rlimit};
 
-use self::copy::Copy;
+use self::copy::{ForkEvent, ForkedCopy};
 pub use self::listeners::listener;
 use self::memory::Mappings;
-use self::script::Call;
-use self::stem::Stem;
-use crate::cgroup::Cgroups;
-use crate::error::{Error, Result, Step};
-use crate::place::{self, Answer, POD_CHECK, Place, readable};
-use crate::stdio::Stdio;
+use self::zygote::Zygote;
+use crate::error::{ClonerError, ClonerResult, StepContext};
+use crate::linux::fd::readable;
+use crate::pod::attached::{AttachedPod, POD_CHECK_INTERVAL};
+use crate::reply::{BrokerAnswer, reply};
+use crate::sandbox::cgroup::Cgroups;
+use crate::sandbox::stdio::StdioPipes;
 use crate::supervisor::Supervisor;
 
-/// How long a process may hold up its freezing, in seconds.
-const PATIENCE: u32 = 30;
-/// How long after the last fork a few empty cgroups are kept, so that calls that come now and then remove none.
+/// How long stopping a process and making its zygote may take, in seconds.
+const ZYGOTE_TIMEOUT: u32 = 30;
+/// How long a few empty cgroups are kept after the last fork, so that occasional calls can reuse them.
 const SPARE_FOR: Duration = Duration::from_secs(20);
-/// What the kernel adds to the name of a file that no longer has it.
-const DELETED: &str = " (deleted)";
 
-/// What a copy's thread tells the first one.
-enum News {
-    Lesson(Vec<Call>),
-    /// The copy and all it started are dead, and its cgroups are empty.
-    Ended {
-        child: u64,
-        cgroups: Cgroups,
-    },
-}
-
-fn refuse<T>(why: impl Into<String>) -> Result<T> {
-    Err(Error::Unforkable(why.into()))
-}
-
-/// Where one of a frozen process's links in `/proc` leads. The name of a deleted file could by now be anything's.
-fn path_of(process: Pid, link: &str) -> Result<PathBuf> {
-    let path = std::fs::read_link(format!("/proc/{process}/{link}")).step("read the server's links")?;
-    if path.to_string_lossy().ends_with(DELETED) { refuse(format!("uses the deleted file {path:?}")) } else { Ok(path) }
-}
-
-fn open(process: Pid) -> Result<OwnedFd> {
-    rustix::process::pidfd_open(process, PidfdFlags::empty()).step("open the server's process")
-}
-
-/// A duplicate of one of a process's descriptors.
-fn take(process: &OwnedFd, number: i32) -> Result<OwnedFd> {
-    rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).step("take the server's descriptor")
-}
-
-/// The fields of a thread's `stat`, from the third on.
-fn stat(thread: Pid) -> io::Result<Vec<String>> {
-    let text = String::from_utf8_lossy(&std::fs::read(format!("/proc/{thread}/stat"))?).into_owned();
-    crate::texts::stat(&text).ok_or(io::ErrorKind::InvalidData.into())
-}
-
-/// Freezes the lease's process, and serves forks of it until the broker or the pod has gone. It is dead afterwards.
-pub fn serve(place: &Place, process: Pid, pipes: &[String], supervisor: Supervisor, broker: &UnixStream) -> Result<()> {
-    let shares = place.attach.shares.ok_or(Error::Order("only a pod with shares has forks"))?;
+/// Makes a zygote from the worker's process, and serves forks until the broker or the pod is gone. The process is dead
+/// afterwards.
+pub fn serve(
+    attached: &AttachedPod,
+    process: Pid,
+    pipes: &[String],
+    supervisor: Supervisor,
+    broker: &UnixStream,
+) -> ClonerResult<()> {
+    let shares = attached.attach.shares.ok_or(ClonerError::Order("only a pod with shares has forks"))?;
     let limit = rustix::process::getrlimit(Resource::Nofile);
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
         .step("allow more descriptors")?;
-    let (stem, mappings) = match impatiently(|| Stem::new(place, process, pipes)) {
+    let (zygote, mappings) = match with_timeout(|| Zygote::new(attached, process, pipes)) {
         Ok(made) => made,
         Err(error) => {
             trace::kill(process);
-            place::reply(broker, Err(error));
+            reply(broker, Err(error));
             return Ok(());
         }
     };
     // A fork can have a listener only once the one that it inherits is closed.
     drop(supervisor);
-    let (tell, news) = mpsc::channel();
-    let mut nursery = Nursery { place, stem, shares, spare: Vec::new(), teaches: Some(&mappings), tell, news: &news };
+    let (event_sender, events) = mpsc::channel();
+    let mut service = ForkService {
+        attached,
+        zygote,
+        shares,
+        spare: Vec::new(),
+        prefault_mappings: Some(&mappings),
+        event_sender,
+        events: &events,
+    };
     std::thread::scope(|scope| {
-        let served = nursery.serve(scope, broker);
+        let served = service.serve(scope, broker);
         let _ = broker.shutdown(Shutdown::Both);
         // Every copy lives in its PID namespace.
         trace::kill(process);
@@ -117,8 +100,8 @@ pub fn serve(place: &Place, process: Pid, pipes: &[String], supervisor: Supervis
     })
 }
 
-/// Interrupts any wait of `work` that goes on for too long.
-fn impatiently<T>(work: impl FnOnce() -> T) -> T {
+/// Runs `work`, and interrupts its blocking system calls once [`ZYGOTE_TIMEOUT`] has passed.
+fn with_timeout<T>(work: impl FnOnce() -> T) -> T {
     extern "C" fn again(_: libc::c_int) {
         // SAFETY: `alarm` is async-signal-safe.
         unsafe { libc::alarm(1) };
@@ -127,7 +110,7 @@ fn impatiently<T>(work: impl FnOnce() -> T) -> T {
     unsafe {
         let action = libc::sigaction { sa_sigaction: again as *const () as usize, ..std::mem::zeroed() };
         libc::sigaction(libc::SIGALRM, &action, std::ptr::null_mut());
-        libc::alarm(PATIENCE);
+        libc::alarm(ZYGOTE_TIMEOUT);
     }
     let result = work();
     // SAFETY: it takes only a number.
@@ -135,47 +118,49 @@ fn impatiently<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-struct Nursery<'a> {
-    place: &'a Place,
-    stem: Stem,
+/// Answers the broker's fork requests, on the worker's main thread.
+struct ForkService<'a> {
+    attached: &'a AttachedPod,
+    zygote: Zygote,
     shares: u32,
-    /// Empty cgroups. The kernel is slow to free a removed one, and a copy can read nothing of its own.
+    /// Empty cgroups, which are reused because the kernel is slow to free a removed one. A copy cannot read its
+    /// cgroup's counters, so reuse leaks nothing.
     spare: Vec<Cgroups>,
-    /// Present until the first fork has been made.
-    teaches: Option<&'a Mappings>,
-    tell: mpsc::Sender<News>,
-    news: &'a mpsc::Receiver<News>,
+    /// Handed to the first fork, which finds the pages to pre-fault.
+    prefault_mappings: Option<&'a Mappings>,
+    event_sender: mpsc::Sender<ForkEvent>,
+    events: &'a mpsc::Receiver<ForkEvent>,
 }
 
-impl<'a> Nursery<'a> {
-    fn serve<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>, broker: &UnixStream) -> Result<()> {
+impl<'a> ForkService<'a> {
+    fn serve<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>, broker: &UnixStream) -> ClonerResult<()> {
         let mut answer = Ok((ClonerReply::Descriptors, vec![]));
-        while place::reply(broker, answer) {
+        while reply(broker, answer) {
             let idle_since = Instant::now();
-            while !readable(broker, POD_CHECK)? {
-                if !self.place.pod.is_alive() {
+            while !readable(broker, POD_CHECK_INTERVAL)? {
+                if !self.attached.pod.is_alive() {
                     return Ok(());
                 }
-                self.hear()?;
+                self.handle_events()?;
                 let kept = if idle_since.elapsed() < SPARE_FOR { (self.spare.len() * 3).div_ceil(4) } else { 0 };
                 self.spare.truncate(kept);
             }
             let Ok((request, _)) = germline_ipc::receive(broker) else { break };
-            self.hear()?;
+            self.handle_events()?;
             answer = match request {
                 ClonerRequest::Fork => self.fork(scope),
-                _ => Err(Error::Order("a stem only forks")),
+                _ => Err(ClonerError::Order("a zygote only forks")),
             };
         }
         Ok(())
     }
 
-    fn hear(&mut self) -> Result<()> {
-        for news in self.news.try_iter() {
-            match news {
-                News::Lesson(calls) => self.stem.learn(&calls)?,
-                News::Ended { child, cgroups } => {
-                    self.stem.reap(child);
+    fn handle_events(&mut self) -> ClonerResult<()> {
+        for event in self.events.try_iter() {
+            match event {
+                ForkEvent::Prefault(calls) => self.zygote.set_prefault(&calls)?,
+                ForkEvent::Ended { child, cgroups } => {
+                    self.zygote.reap(child);
                     self.spare.push(cgroups);
                 }
             }
@@ -183,14 +168,17 @@ impl<'a> Nursery<'a> {
         Ok(())
     }
 
-    fn fork<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>) -> Answer {
-        let cgroups = self.spare.pop().map_or_else(|| self.place.pod.cgroups.share(self.shares), Ok)?;
-        let (stdio, (here, there)) = (Stdio::new(&self.place.pod.user)?, UnixStream::pair().step("make a connection")?);
+    fn fork<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>) -> BrokerAnswer {
+        let cgroups = self.spare.pop().map_or_else(|| self.attached.pod.cgroups.share(self.shares), Ok)?;
+        let (stdio, (here, there)) =
+            (StdioPipes::new(&self.attached.pod.user)?, UnixStream::pair().step("make a connection")?);
         let oom_kills_before = cgroups.oom_kills();
         cgroups.freeze(false)?;
-        let fork = self.stem.fork(&cgroups.doors(self.place.pod.user.uid.as_raw())?, &stdio)?;
-        let (place, teaches, tell) = (self.place, self.teaches.take(), self.tell.clone());
-        let copy = Copy { place, fork, cgroups: Some(cgroups), oom_kills_before, teaches, tell };
+        let fork = self.zygote.fork(&cgroups.join_files(self.attached.pod.user.uid.as_raw())?, &stdio)?;
+        let (attached, prefault_mappings, event_sender) =
+            (self.attached, self.prefault_mappings.take(), self.event_sender.clone());
+        let copy =
+            ForkedCopy { attached, fork, cgroups: Some(cgroups), oom_kills_before, prefault_mappings, event_sender };
         std::thread::Builder::new()
             .stack_size(256 << 10)
             .spawn_scoped(scope, move || copy.serve(&here))

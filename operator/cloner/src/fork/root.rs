@@ -1,4 +1,4 @@
-//! A fork's files: the same tree as any copy's, on overlays, so that it has no inode in common with another.
+//! A fork's filesystem tree. It is the same as any copy's, but on overlays, so that no two forks share an inode.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -7,22 +7,23 @@ use rustix::fs::SeekFrom;
 use rustix::mount::MountFlags;
 use rustix::process::Pid;
 
-use super::refuse;
-use crate::error::{Result, Step};
-use crate::mounts::{self, LAYERS, ROOT};
-use crate::place::Place;
-use crate::pod::{clone_mount, within};
-use crate::scratch;
+use super::process::refuse;
+use crate::error::{ClonerResult, StepContext};
+use crate::linux::fd::clone_mount;
+use crate::linux::namespaces::within;
+use crate::pod::attached::AttachedPod;
+use crate::sandbox::mounts::{self, LAYERS, ROOT};
+use crate::sandbox::scratch;
 
 /// Where a fork's changes to its scratch go.
 const CHANGES: &str = "/tmp/changes";
 
-fn namespace(process: Pid) -> Result<File> {
+fn namespace(process: Pid) -> ClonerResult<File> {
     File::open(format!("/proc/{process}/ns/mnt")).step("open a fork's mount namespace")
 }
 
-/// Refuses a scratch that has a file with a hole. Reading one through a mapping fills it, for all later forks to see.
-pub fn survey(folder: &Path, depth: usize) -> Result<()> {
+/// Refuses a scratch that has a sparse file. Reading a hole through a mapping fills it, which later forks could detect.
+pub fn survey(folder: &Path, depth: usize) -> ClonerResult<()> {
     if depth > scratch::MAX_DEPTH + 1 {
         return refuse(format!("has folders that are nested more than {} deep", scratch::MAX_DEPTH));
     }
@@ -40,27 +41,27 @@ pub fn survey(folder: &Path, depth: usize) -> Result<()> {
     Ok(())
 }
 
-/// Leaves in the stem's mount namespace only the lower layers, where a lease stages them.
-pub fn stage(stem: Pid) -> Result<()> {
-    let layers = LAYERS.into_iter().chain([scratch::PATH]).map(|place| Ok((clone_mount(place)?, place)));
-    let layers = layers.collect::<Result<Vec<_>>>()?;
-    within("mnt", &namespace(stem)?, || {
+/// Reduces the zygote's mount namespace to the read-only lower layers, at the paths where a worker stages them.
+pub fn stage(zygote: Pid) -> ClonerResult<()> {
+    let layers = LAYERS.into_iter().chain([scratch::PATH]).map(|path| Ok((clone_mount(path)?, path)));
+    let layers = layers.collect::<ClonerResult<Vec<_>>>()?;
+    within("mnt", &namespace(zygote)?, || {
         rustix::mount::mount("stage", "/tmp", "tmpfs", MountFlags::empty(), c"mode=755")
-            .step("mount the stem's root")?;
+            .step("mount the zygote's root")?;
         mounts::pivot("/tmp")?;
         [ROOT, scratch::PATH, CHANGES]
             .into_iter()
             .chain(LAYERS)
             .try_for_each(fs::create_dir_all)
             .step("make the staging folders")?;
-        layers.iter().try_for_each(|(layer, place)| {
-            mounts::attach(layer, place).and_then(|()| mounts::remount(place, MountFlags::RDONLY | MountFlags::NODEV))
+        layers.iter().try_for_each(|(layer, path)| {
+            mounts::attach(layer, path).and_then(|()| mounts::remount(path, MountFlags::RDONLY | MountFlags::NODEV))
         })
     })
 }
 
 /// Builds a fork's tree on top of its root, where `/..` reaches it.
-pub fn build(place: &Place, fork: Pid) -> Result<()> {
+pub fn build(attached: &AttachedPod, fork: Pid) -> ClonerResult<()> {
     within("mnt", &namespace(fork)?, || {
         mounts::mount_root()?;
         scratch::mount(CHANGES)?;
@@ -69,7 +70,7 @@ pub fn build(place: &Place, fork: Pid) -> Result<()> {
         // Without `redirect_dir`, a folder that the germline made could not be renamed.
         let layers = format!("lowerdir={},upperdir={upper},workdir={work},redirect_dir=on", scratch::PATH);
         mounts::mount_overlay(scratch::PATH, &layers, MountFlags::empty())?;
-        place.mounts.assemble()?;
-        rustix::mount::mount_move(ROOT, "/").step("cover the stem's root")
+        attached.mounts.assemble()?;
+        rustix::mount::mount_move(ROOT, "/").step("cover the zygote's root")
     })
 }

@@ -1,4 +1,4 @@
-//! A process's threads, which a fork leaves behind: stopped and saved once, and made again in each copy.
+//! A process's threads, which `fork` does not copy. They are stopped and saved once, and recreated in each copy.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,21 +8,24 @@ use std::time::Duration;
 use libc::*;
 use rustix::process::Pid;
 
-use super::script::{Call, Script, call};
-use super::trace::{self, State, Tracer};
-use super::{memory, refuse};
-use crate::cgroup::Cgroups;
-use crate::error::{Result, Step};
+use super::memory;
+use super::process::{refuse, stat};
+use super::script::{CallScript, InjectedCall, call};
+use super::trace::{self, ThreadState, Tracer};
+use crate::error::{ClonerResult, StepContext};
+use crate::linux::pages::PAGE;
+use crate::linux::parse;
+use crate::sandbox::cgroup::Cgroups;
 
 const MAX_THREADS: usize = 256;
 pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
-/// What the kernel leaves in an interrupted call that it will make again: ERESTARTSYS and its kin.
+/// The results of an interrupted call that the kernel will restart: ERESTARTSYS and its variants.
 const RESTARTS: [i64; 4] = [-512, -513, -514, -516];
 const RSEQ_UNREGISTER: u64 = 1;
 const CAPABILITY_VERSION_3: u64 = 0x2008_0522;
 
-pub struct Thread {
-    pub state: State,
+pub struct SavedThread {
+    pub state: ThreadState,
     /// In the process's own PID namespace.
     id: u64,
     name: String,
@@ -32,11 +35,14 @@ pub struct Thread {
     signal_stack: [u64; 3],
 }
 
-/// Stops the process for good. Gives its threads, the first one first, and the address of a `syscall` instruction.
-pub fn freeze(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> Result<(Vec<Thread>, u64)> {
+/// Stops the process for good. Returns its threads, main thread first, and the address of a `syscall` instruction.
+pub fn freeze(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> ClonerResult<(Vec<SavedThread>, u64)> {
     let ids = stop_all(tracer, process, cgroups)?;
-    let states =
-        ids.iter().map(|id| State::take(*id)).collect::<io::Result<Vec<_>>>().step("read the server's threads")?;
+    let states = ids
+        .iter()
+        .map(|id| ThreadState::save(*id))
+        .collect::<io::Result<Vec<_>>>()
+        .step("read the server's threads")?;
     let memory = memory::open(process)?;
     let mut waiting =
         states.iter().filter(|state| state.registers.orig_rax as i64 >= 0).map(|state| state.registers.rip - 2);
@@ -45,7 +51,7 @@ pub fn freeze(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> Result<(V
         return refuse("never waits in a system call");
     };
 
-    let page = tracer.call(process, instruction, memory::map(memory::PAGE, PROT_READ | PROT_WRITE))?;
+    let page = tracer.call(process, instruction, memory::map(PAGE, PROT_READ | PROT_WRITE))?;
     let mut ask = |id, call| {
         tracer.call(id, instruction, call)?;
         let bytes: [u8; 32] = read(&memory, page).step("read the server's memory")?;
@@ -64,12 +70,12 @@ pub fn freeze(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> Result<(V
         let signal_stack = [start, u64::from(flags as u32 & !(SS_ONSTACK as u32)), size];
         let status = fs::read(format!("/proc/{id}/status")).step("read a thread's status")?;
         let status = String::from_utf8_lossy(&status);
-        let field = |name| crate::texts::field(&status, name)?.rsplit('\t').next();
+        let field = |name| parse::field(&status, name)?.rsplit('\t').next();
         let Some((name, id)) = field("Name:").zip(field("NSpid:").and_then(|id| id.parse().ok())) else {
             return refuse("has a thread with no name or id");
         };
         rewind(&mut state.registers);
-        threads.push(Thread { state, id, name: name.into(), rseq, robust_list, cleared_at_exit, signal_stack });
+        threads.push(SavedThread { state, id, name: name.into(), rseq, robust_list, cleared_at_exit, signal_stack });
     }
     let mut has_timer = !fs::read(format!("/proc/{process}/timers")).step("list the server's timers")?.is_empty();
     for timer in [ITIMER_REAL, ITIMER_VIRTUAL, ITIMER_PROF] {
@@ -83,17 +89,17 @@ fn read<const N: usize>(memory: &File, address: u64) -> io::Result<[u8; N]> {
     memory.read_exact_at(&mut bytes, address).map(|()| bytes)
 }
 
-fn stop_all(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> Result<Vec<Pid>> {
+fn stop_all(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> ClonerResult<Vec<Pid>> {
     let list = || -> Vec<_> {
         let entries = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
         entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
     };
-    // Work that is under way would be finished by every copy.
-    let runs = |id| super::stat(id).is_ok_and(|fields| fields[0] == "R");
-    let mut calm = 0;
+    // Wait for the process to be idle. Otherwise every copy would finish the work in progress.
+    let runs = |id| stat(id).is_ok_and(|fields| fields[0] == "R");
+    let mut idle_checks = 0;
     for _ in 0..200 {
-        calm = if list().into_iter().any(runs) { 0 } else { calm + 1 };
-        if calm == 3 {
+        idle_checks = if list().into_iter().any(runs) { 0 } else { idle_checks + 1 };
+        if idle_checks == 3 {
             break;
         }
         std::thread::sleep(Duration::from_millis(10));
@@ -109,7 +115,7 @@ fn stop_all(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> Result<Vec<
         if stopped.len() > MAX_THREADS {
             return refuse(format!("has more than {MAX_THREADS} threads"));
         } else if stopped.first() != Some(&process) {
-            return refuse("has ended its first thread, or cannot be traced");
+            return refuse("has ended its main thread, or cannot be traced");
         } else if cgroups.tasks()? == stopped.len() {
             // A list can miss a process that keeps forking. This count cannot, so nothing of the server runs now.
             return Ok(stopped);
@@ -129,9 +135,9 @@ pub fn rewind(registers: &mut user_regs_struct) {
     registers.orig_rax = u64::MAX;
 }
 
-impl Thread {
+impl SavedThread {
     /// The call with which a copy's first thread makes this one.
-    pub fn spawn(&self, script: &mut Script) -> Call {
+    pub fn spawn(&self, script: &mut CallScript) -> InjectedCall {
         let flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
         // struct clone_args, up to `set_tid` and its length.
         let arguments = [flags as u64, 0, 0, 0, 0, 0, 0, 0, script.words(&[self.id]), 1];
@@ -139,7 +145,7 @@ impl Thread {
     }
 
     /// The last calls of this thread in a copy. They leave it with no capability.
-    pub fn finish(&self, script: &mut Script) -> Vec<Call> {
+    pub fn finish(&self, script: &mut CallScript) -> Vec<InjectedCall> {
         vec![
             call!(SYS_capset, script.words(&[CAPABILITY_VERSION_3]), script.words(&[0; 3])),
             call!(SYS_set_tid_address, self.cleared_at_exit),
@@ -149,8 +155,9 @@ impl Thread {
         ]
     }
 
-    /// The call after which the thread could be diverted, so that only [`Tracer::call`] may make it.
-    pub fn rseq(&self) -> Option<Call> {
+    /// The call that registers the `rseq` area again. The thread could be diverted after it, so only [`Tracer::call`]
+    /// may make it.
+    pub fn rseq(&self) -> Option<InjectedCall> {
         let area = &self.rseq;
         (area.rseq_abi_pointer != 0)
             .then(|| call!(SYS_rseq, area.rseq_abi_pointer, area.rseq_abi_size, 0, area.signature))

@@ -1,8 +1,9 @@
-//! Has a stopped thread make system calls, through ptrace.
+//! Makes a stopped thread run system calls, through ptrace.
 //!
-//! Seccomp is suspended for a traced thread, so it must never run the server's code. [`Tracer::call`] checks each call
-//! as it enters the kernel, and is safe whatever state the server left. [`Tracer::run`] checks nothing, and is only for a
-//! stem and its children, which have no `rseq` area, signal or other thread that could divert them.
+//! Seccomp is suspended for a traced thread, so the thread must never run the server's code. The server could divert it
+//! there, for example through `rseq`. [`Tracer::call`] therefore checks each call as it enters the kernel, and is safe
+//! whatever state the server left. [`Tracer::run`] checks nothing. It is only for a zygote and its children, which have
+//! no `rseq` area, signal or other thread that could divert them.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,8 +13,8 @@ use libc::{c_int, c_uint, user_regs_struct};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::script::{Call, Table};
-use crate::error::{Error, Result, Step};
+use super::script::{CallTable, InjectedCall};
+use crate::error::{ClonerError, ClonerResult, StepContext};
 
 const NT_X86_XSTATE: usize = 0x202;
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
@@ -27,7 +28,7 @@ const ALL_BUT_SIGTRAP: u64 = !(1 << (libc::SIGTRAP - 1));
 
 /// All that ptrace can read and write of a thread.
 #[derive(Clone)]
-pub struct State {
+pub struct ThreadState {
     pub registers: user_regs_struct,
     extended: Vec<u8>,
     blocked: u64,
@@ -35,7 +36,7 @@ pub struct State {
 
 #[derive(Default)]
 pub struct Tracer {
-    /// What happened to threads while another was waited for.
+    /// Wait statuses that arrived while waiting for another thread.
     early: HashMap<Pid, c_int>,
     /// The thread or process that was cloned last.
     cloned: Option<Pid>,
@@ -59,7 +60,7 @@ fn write<T>(request: c_uint, thread: Pid, value: &T) -> io::Result<()> {
     ptrace(request, thread, size_of::<T>(), std::ptr::from_ref(value) as usize)
 }
 
-/// Registers that owe nothing to the server.
+/// Clean registers for running at `address`. None of their values come from the server.
 fn at(address: u64) -> user_regs_struct {
     // SAFETY: it is a structure of plain numbers.
     user_regs_struct { rip: address, cs: 0x33, ss: 0x2b, eflags: 0x202, orig_rax: u64::MAX, ..unsafe { zeroed() } }
@@ -76,18 +77,18 @@ fn diverted() -> io::Error {
     io::Error::other("the process was killed or diverted (is the memory limit too low?)")
 }
 
-impl State {
+impl ThreadState {
     /// Reads a stopped thread's state, and prepares the thread for [`Tracer::call`].
-    pub fn take(thread: Pid) -> io::Result<Self> {
+    pub fn save(thread: Pid) -> io::Result<Self> {
         let mut extended = vec![0_u8; 16 << 10];
         let mut part = libc::iovec { iov_base: extended.as_mut_ptr().cast(), iov_len: extended.len() };
         ptrace(libc::PTRACE_GETREGSET, thread, NT_X86_XSTATE, &raw mut part as usize)?;
         extended.truncate(part.iov_len);
         let (registers, blocked) = (read(libc::PTRACE_GETREGS, thread)?, read(libc::PTRACE_GETSIGMASK, thread)?);
-        master(thread).map(|()| Self { registers, extended, blocked })
+        prepare_injection(thread).map(|()| Self { registers, extended, blocked })
     }
 
-    pub fn give(&self, thread: Pid) -> io::Result<()> {
+    pub fn restore(&self, thread: Pid) -> io::Result<()> {
         let part = libc::iovec { iov_base: self.extended.as_ptr().cast_mut().cast(), iov_len: self.extended.len() };
         ptrace(libc::PTRACE_SETREGSET, thread, NT_X86_XSTATE, &raw const part as usize)?;
         write(libc::PTRACE_SETREGS, thread, &self.registers)?;
@@ -95,8 +96,8 @@ impl State {
     }
 }
 
-/// Prepares a stopped thread for calls.
-pub fn master(thread: Pid) -> io::Result<()> {
+/// Prepares a stopped thread for injected calls: blocks its signals and suspends seccomp.
+pub fn prepare_injection(thread: Pid) -> io::Result<()> {
     write(libc::PTRACE_SETSIGMASK, thread, &ALL_BUT_SIGTRAP)?;
     let options = libc::PTRACE_O_EXITKILL
         | libc::PTRACE_O_SUSPEND_SECCOMP
@@ -105,8 +106,8 @@ pub fn master(thread: Pid) -> io::Result<()> {
     ptrace(libc::PTRACE_SETOPTIONS, thread, 0, options as usize)
 }
 
-/// Lets go of a stem's child, so that another of the lease's threads can trace it. It pauses in a loop at this
-/// instruction, with every signal blocked.
+/// Detaches from a zygote's child, so that another thread of the worker can trace it. Meanwhile it loops on `pause` at
+/// this instruction, with every signal blocked.
 pub fn park(thread: Pid, instruction: u64) -> io::Result<()> {
     write(libc::PTRACE_SETSIGMASK, thread, &u64::MAX)?;
     write(libc::PTRACE_SETREGS, thread, &user_regs_struct { rax: libc::SYS_pause as u64, ..at(instruction) })?;
@@ -128,7 +129,7 @@ fn any() -> rustix::io::Result<(Pid, c_int)> {
     Ok((thread, status.as_raw()))
 }
 
-/// Kills a child or a traced process, and waits until it is neither.
+/// Kills a child or a traced process, and reaps it.
 pub fn kill(process: Pid) {
     let _ = rustix::process::kill_process(process, Signal::KILL);
     let is_ours = || {
@@ -142,7 +143,7 @@ pub fn kill(process: Pid) {
 }
 
 impl Tracer {
-    /// Stops a running thread. Says whether it still existed.
+    /// Stops a running thread. Returns whether it still existed.
     pub fn stop(&mut self, thread: Pid) -> io::Result<bool> {
         if ptrace(libc::PTRACE_SEIZE, thread, 0, libc::PTRACE_O_EXITKILL as usize).is_err() {
             return Ok(false);
@@ -166,8 +167,8 @@ impl Tracer {
         }
     }
 
-    /// What the latest call or table has cloned.
-    pub fn new_one(&mut self) -> Result<Pid> {
+    /// The thread or process that the latest call or table created.
+    pub fn take_cloned(&mut self) -> ClonerResult<Pid> {
         self.cloned.take().ok_or_else(diverted).step("find a new thread or process")
     }
 
@@ -192,7 +193,7 @@ impl Tracer {
     }
 
     /// Makes one call, with the `syscall` instruction at this address.
-    pub fn call(&mut self, thread: Pid, instruction: u64, call: Call) -> Result<u64> {
+    pub fn call(&mut self, thread: Pid, instruction: u64, call: InjectedCall) -> ClonerResult<u64> {
         let mut attempt = || {
             let [rdi, rsi, rdx, r10, r8, r9] = call.arguments;
             let registers = user_regs_struct { rax: call.number, rdi, rsi, rdx, r10, r8, r9, ..at(instruction) };
@@ -218,8 +219,8 @@ impl Tracer {
         outcome.map_err(|error| failed(call.name, error))
     }
 
-    /// Runs a table to its end or its first failure, and gives the last result.
-    pub fn run(&mut self, thread: Pid, table: &Table) -> Result<u64> {
+    /// Runs a table to its end or its first failure, and returns the last result.
+    pub fn run(&mut self, thread: Pid, table: &CallTable) -> ClonerResult<u64> {
         let registers: user_regs_struct =
             write(libc::PTRACE_SETREGS, thread, &user_regs_struct { rbx: table.address, ..at(table.runner) })
                 .and_then(|()| self.resume(libc::PTRACE_CONT, thread, libc::SIGTRAP))
@@ -232,6 +233,6 @@ impl Tracer {
     }
 }
 
-fn failed(name: &str, source: io::Error) -> Error {
-    Error::System { step: format!("have the server call {}", name.trim_start_matches("SYS_")), source }
+fn failed(name: &str, source: io::Error) -> ClonerError {
+    ClonerError::System { step: format!("make the server call {}", name.trim_start_matches("SYS_")), source }
 }

@@ -1,8 +1,8 @@
 //! Futex waits that are not `FUTEX_PRIVATE`.
 //!
-//! The kernel queues such a wait by the page's file, and all copies map the same image. So the wait is kept here, where only
-//! the same copy can end it. A futex may always wake for no reason, so any wake ends all waits. The kernel's own wakes,
-//! as at a thread's end, are noticed by the changed word.
+//! The kernel queues such a wait by the file behind the page. All copies map the same image, so one could wake another.
+//! The wait is therefore kept here, where only the same copy can end it. Spurious wake-ups are allowed, so any wake
+//! ends all waits. The kernel's own wakes, such as at a thread's exit, are detected by polling the futex word.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -11,35 +11,35 @@ use libc::*;
 use rustix::io::{Errno, Result};
 use rustix::time::ClockId;
 
-use super::syscall::{Answer, Syscall};
-use crate::texts;
+use super::syscall::{PendingSyscall, SyscallReply};
+use crate::linux::parse;
 
 /// A word is read again after a quarter of the time that it has been waited for, within these bounds.
 const POLL: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(10)];
 
 /// By thread.
 #[derive(Default)]
-pub struct Waiters(HashMap<pid_t, Waiter>);
+pub struct FutexWaiters(HashMap<pid_t, FutexWaiter>);
 
-struct Waiter {
-    call: Syscall,
+struct FutexWaiter {
+    call: PendingSyscall,
     since: Instant,
     deadline: Option<Instant>,
     /// A signal or a freeze has ended the call. If it is made again, its time limit goes on.
     is_interrupted: bool,
 }
 
-fn has_changed(call: &Syscall) -> bool {
+fn has_changed(call: &PendingSyscall) -> bool {
     call.read(call.arguments[0], 4) != (call.arguments[2] as u32).to_ne_bytes()
 }
 
-impl Waiters {
-    pub fn answer(&mut self, call: &Syscall) -> Result<Answer> {
+impl FutexWaiters {
+    pub fn answer(&mut self, call: &PendingSyscall) -> Result<SyscallReply> {
         let operation = call.arguments[1] as c_int & !FUTEX_CLOCK_REALTIME;
         if [FUTEX_WAKE, FUTEX_WAKE_BITSET].contains(&operation) {
             let woken: Vec<_> = self.0.drain().map(|(_, waiter)| waiter).filter(|one| !one.is_interrupted).collect();
-            woken.iter().for_each(|waiter| _ = waiter.call.answer(Ok(Answer::Value(0))));
-            return Ok(Answer::Value(woken.len().min(call.arguments[2] as u32 as usize) as i64));
+            woken.iter().for_each(|waiter| _ = waiter.call.answer(Ok(SyscallReply::Value(0))));
+            return Ok(SyscallReply::Value(woken.len().min(call.arguments[2] as u32 as usize) as i64));
         }
         let earlier = self.0.remove(&call.thread).filter(|earlier| earlier.call.arguments == call.arguments);
         if has_changed(call) {
@@ -49,12 +49,14 @@ impl Waiters {
             Some(earlier) => earlier.deadline,
             None => deadline(call, operation)?,
         };
-        self.0
-            .insert(call.thread, Waiter { call: call.clone(), since: Instant::now(), deadline, is_interrupted: false });
-        Ok(Answer::Held)
+        self.0.insert(
+            call.thread,
+            FutexWaiter { call: call.clone(), since: Instant::now(), deadline, is_interrupted: false },
+        );
+        Ok(SyscallReply::Deferred)
     }
 
-    /// Ends the waits that are over, and says when to look again.
+    /// Ends the waits that are over, and returns when to look again.
     pub fn poll(&mut self) -> Option<Duration> {
         let (now, mut pause) = (Instant::now(), None::<Duration>);
         self.0.retain(|_, waiter| {
@@ -62,7 +64,7 @@ impl Waiters {
             waiter.is_interrupted = waiter.is_interrupted || !waiter.call.is_waiting();
             let answer = match () {
                 () if waiter.is_interrupted => return waiter.deadline.is_some(),
-                () if has_changed(&waiter.call) => Ok(Answer::Value(0)),
+                () if has_changed(&waiter.call) => Ok(SyscallReply::Value(0)),
                 () if left.is_zero() => Err(Errno::TIMEDOUT),
                 () => {
                     let next = ((now - waiter.since) / 4).clamp(POLL[0], POLL[1]).min(left);
@@ -78,7 +80,7 @@ impl Waiters {
 }
 
 /// `FUTEX_WAIT` takes a duration, and `FUTEX_WAIT_BITSET` a time on one of the copy's clocks.
-fn deadline(call: &Syscall, operation: c_int) -> Result<Option<Instant>> {
+fn deadline(call: &PendingSyscall, operation: c_int) -> Result<Option<Instant>> {
     if call.arguments[3] == 0 {
         return Ok(None);
     }
@@ -91,7 +93,7 @@ fn deadline(call: &Syscall, operation: c_int) -> Result<Option<Instant>> {
         _ if call.arguments[1] as c_int & FUTEX_CLOCK_REALTIME != 0 => now(ClockId::Realtime),
         _ => {
             let offsets = std::fs::read_to_string(format!("/proc/{}/timens_offsets", call.thread)).unwrap_or_default();
-            let offset = texts::clock_offsets(&offsets).into_iter().find(|(clock, _)| clock == "monotonic");
+            let offset = parse::clock_offsets(&offsets).into_iter().find(|(clock, _)| clock == "monotonic");
             now(ClockId::Monotonic) + offset.map_or(0, |(_, offset)| offset.into())
         }
     };

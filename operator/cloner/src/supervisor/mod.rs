@@ -1,14 +1,15 @@
-//! Answers the system calls of one copy that would otherwise show it what other copies have done. `seccomp` lists them.
+//! Answers the system calls that would otherwise show a copy what other copies have done. `sandbox::seccomp` chooses
+//! these calls, and the kernel sends them here as seccomp notifications.
 //!
-//! A call is let through to the kernel only where that is safe whatever its arguments are, since another thread of the copy
-//! can change them after they were read here.
+//! A call is passed on to the kernel only if that is safe with any arguments, because another thread of the copy can
+//! change them after they were read here.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `syscall` | one call that waits for its answer: its arguments, its memory and its descriptors |
-//! | `procfs` | the copy's `/proc` |
-//! | `futex` | waits on memory that may be shared |
-//! | `send` | messages that can pass descriptors |
+//! | `syscall` | A call that waits for its answer: its arguments, memory and descriptors |
+//! | `procfs` | The copy's `/proc` |
+//! | `futex` | Waits on memory that may be shared |
+//! | `send` | Messages that can pass descriptors |
 //! | `status` | `fstat`, `statfs` and `sysinfo` |
 
 mod futex;
@@ -28,29 +29,30 @@ use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Uid};
 
-use self::futex::Waiters;
+use self::futex::FutexWaiters;
 use self::procfs::Procfs;
-use self::send::Sender;
-use self::syscall::{Answer, Syscall};
-use crate::error::{Result, Step};
+use self::send::MessageSender;
+use self::syscall::{PendingSyscall, SyscallReply};
+use crate::error::{ClonerResult, StepContext};
 
 /// How many pipes, watchers and files of `/proc` a copy may open in its life. Their memory counts as the cloner's.
 const MAX_DESCRIPTORS: u32 = 65_536;
 /// How many real-time signals a copy may send. The kernel queues a limited number for all of a user's processes.
 const MAX_SIGNALS: u32 = 256;
-/// The kernel counts pipe buffers and descriptors in flight by real user. This one's counts are nobody's limit.
+/// The supervisor's real user id. The kernel counts pipe buffers and descriptors in flight per real user, and no copy
+/// is limited by this user's counts.
 const REAL_USER: u32 = 65_533;
 
-/// Dropping it ends the thread. The calls that it answered then fail with ENOSYS.
+/// The thread that supervises one copy. After it is dropped, supervised calls fail with ENOSYS.
 pub struct Supervisor {
     stop: Arc<OwnedFd>,
     thread: Option<JoinHandle<()>>,
 }
 
-struct State {
+struct SupervisorState {
     procfs: Procfs,
-    waiters: Waiters,
-    sender: Sender,
+    waiters: FutexWaiters,
+    sender: MessageSender,
     /// Scrambles inode numbers.
     key: RandomState,
     descriptors: u32,
@@ -60,13 +62,13 @@ struct State {
 
 impl Supervisor {
     /// `first` is the copy's first process.
-    pub fn start(listeners: Vec<OwnedFd>, first: Pid) -> Result<Self> {
+    pub fn start(listeners: Vec<OwnedFd>, first: Pid) -> ClonerResult<Self> {
         let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC).step("make an eventfd")?);
-        let (waiters, key, stopped) = (Waiters::default(), RandomState::new(), stop.clone());
-        let state = State {
+        let (waiters, key, stopped) = (FutexWaiters::default(), RandomState::new(), stop.clone());
+        let state = SupervisorState {
             procfs: Procfs::new(first),
             waiters,
-            sender: Sender::default(),
+            sender: MessageSender::default(),
             key,
             descriptors: 0,
             signals: 0,
@@ -89,7 +91,7 @@ impl Drop for Supervisor {
     }
 }
 
-impl State {
+impl SupervisorState {
     fn serve(mut self, listeners: Vec<OwnedFd>, stop: &OwnedFd) -> rustix::io::Result<()> {
         rustix::thread::set_thread_res_uid(Uid::from_raw(REAL_USER), None, None)?;
         let mut listeners: Vec<_> = listeners.into_iter().inspect(syscall::wake_on_this_cpu).map(Arc::new).collect();
@@ -104,10 +106,11 @@ impl State {
             }
             listeners.retain(|listener| {
                 let events = events.next().unwrap_or(PollFlags::empty());
-                if let Some(call) = events.contains(PollFlags::IN).then(|| Syscall::receive(listener)).flatten() {
+                if let Some(call) = events.contains(PollFlags::IN).then(|| PendingSyscall::receive(listener)).flatten()
+                {
                     let answer = self.answer(&call);
-                    let is_heard = call.answer(answer);
-                    self.sender.answered(is_heard);
+                    let was_delivered = call.answer(answer);
+                    self.sender.answered(was_delivered);
                 }
                 !events.contains(PollFlags::HUP)
             });
@@ -115,7 +118,7 @@ impl State {
     }
 
     #[allow(non_upper_case_globals)]
-    fn answer(&mut self, call: &Syscall) -> rustix::io::Result<Answer> {
+    fn answer(&mut self, call: &PendingSyscall) -> rustix::io::Result<SyscallReply> {
         let [first, second, third, fourth, fifth, _] = call.arguments;
         match call.number {
             SYS_openat => self.open(call, second, third),
@@ -130,13 +133,13 @@ impl State {
             SYS_sendmmsg => self.sender.many(call, first, second, third, fourth),
             SYS_rt_sigaction => Ok(restart_after_children(call, second)),
             SYS_pipe2 => self.pipe(call, first, second),
-            SYS_inotify_init1 => self.watcher(call, first),
+            SYS_inotify_init1 => self.inotify(call, first),
             SYS_inotify_add_watch => {
                 self.watches += 1;
-                Ok(Answer::Value(self.watches))
+                Ok(SyscallReply::Value(self.watches))
             }
             SYS_kill | SYS_tkill | SYS_tgkill => {
-                spend(&mut self.signals, MAX_SIGNALS, Errno::AGAIN).map(|()| Answer::Continue)
+                spend(&mut self.signals, MAX_SIGNALS, Errno::AGAIN).map(|()| SyscallReply::Continue)
             }
             #[cfg(target_arch = "x86_64")]
             SYS_open => self.open(call, first, second),
@@ -145,44 +148,44 @@ impl State {
             #[cfg(target_arch = "x86_64")]
             SYS_pipe => self.pipe(call, first, 0),
             #[cfg(target_arch = "x86_64")]
-            SYS_inotify_init => self.watcher(call, 0),
+            SYS_inotify_init => self.inotify(call, 0),
             _ => Err(Errno::NOSYS),
         }
     }
 
-    fn give(&mut self, call: &Syscall, descriptor: impl AsFd, flags: u64) -> rustix::io::Result<c_int> {
+    fn give(&mut self, call: &PendingSyscall, descriptor: impl AsFd, flags: u64) -> rustix::io::Result<c_int> {
         spend(&mut self.descriptors, MAX_DESCRIPTORS, Errno::NFILE)?;
         call.give(descriptor.as_fd(), flags as c_int & O_CLOEXEC)
     }
 
-    fn open(&mut self, call: &Syscall, path: u64, flags: u64) -> rustix::io::Result<Answer> {
+    fn open(&mut self, call: &PendingSyscall, path: u64, flags: u64) -> rustix::io::Result<SyscallReply> {
         match self.procfs.open(call, path, flags as c_int)? {
-            Some(file) => Ok(Answer::Value(self.give(call, file, flags)?.into())),
-            None => Ok(Answer::Continue),
+            Some(file) => Ok(SyscallReply::Value(self.give(call, file, flags)?.into())),
+            None => Ok(SyscallReply::Continue),
         }
     }
 
-    fn pipe(&mut self, call: &Syscall, place: u64, flags: u64) -> rustix::io::Result<Answer> {
+    fn pipe(&mut self, call: &PendingSyscall, address: u64, flags: u64) -> rustix::io::Result<SyscallReply> {
         let (read, write) = rustix::pipe::pipe_with(PipeFlags::from_bits_retain(flags as u32) | PipeFlags::CLOEXEC)?;
-        call.write(place, &[self.give(call, read, flags)?, self.give(call, write, flags)?])
+        call.write(address, &[self.give(call, read, flags)?, self.give(call, write, flags)?])
     }
 
-    /// A descriptor that never becomes readable.
-    fn watcher(&mut self, call: &Syscall, flags: u64) -> rustix::io::Result<Answer> {
+    /// Answers `inotify_init` with a descriptor that never becomes readable.
+    fn inotify(&mut self, call: &PendingSyscall, flags: u64) -> rustix::io::Result<SyscallReply> {
         let mode = EventfdFlags::from_bits_truncate(flags as u32 & IN_NONBLOCK as u32) | EventfdFlags::CLOEXEC;
-        Ok(Answer::Value(self.give(call, rustix::event::eventfd(0, mode)?, flags)?.into()))
+        Ok(SyscallReply::Value(self.give(call, rustix::event::eventfd(0, mode)?, flags)?.into()))
     }
 }
 
 /// A signal interrupts any call that waits for the supervisor, even one such as `pipe`, which programs never repeat. A
 /// shell gets SIGCHLD all the time, so its handler is given `SA_RESTART`.
-fn restart_after_children(call: &Syscall, action: u64) -> Answer {
+fn restart_after_children(call: &PendingSyscall, action: u64) -> SyscallReply {
     if let Ok(&[handler, flags]) = call.words(action, 2).as_deref()
         && handler > SIG_IGN as u64
     {
         let _ = call.write(action + 8, &(flags | SA_RESTART as u64));
     }
-    Answer::Continue
+    SyscallReply::Continue
 }
 
 fn spend(used: &mut u32, limit: u32, error: Errno) -> rustix::io::Result<()> {

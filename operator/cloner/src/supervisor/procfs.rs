@@ -1,7 +1,8 @@
 //! A copy's `/proc`.
 //!
-//! The kernel's would show the node's counters, down to the inode number of each of its entries. So a copy has a small
-//! fixed tree there, and the supervisor answers `open` and `readlink` for the paths that runtimes use to look at themselves.
+//! The kernel's `/proc` shows node-wide counters, even in the inode numbers of its entries. So a copy gets a small
+//! fixed tree instead, and the supervisor answers `open` and `readlink` for the paths that runtimes use to inspect
+//! themselves.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -15,15 +16,15 @@ use rustix::fs::{MemfdFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
-use super::syscall::{Answer, Syscall, errno, process_of, take};
-use crate::pod::open_under;
-use crate::texts;
+use super::syscall::{PendingSyscall, SyscallReply, errno, process_of, take};
+use crate::linux::fd::open_under;
+use crate::linux::parse;
 
 const FILES: [&str; 9] = ["auxv", "cmdline", "comm", "environ", "limits", "maps", "stat", "statm", "status"];
 const LINKS: [&str; 3] = ["cwd", "exe", "root"];
 /// The name that stands for whichever process asks, even after `realpath`.
 const OWN: &str = "thread-self";
-/// How much of a file is given, and how many are kept. Older ones that are still open become empty.
+/// The size limit of a snapshot, and how many snapshots are kept. Older ones that are still open become empty.
 const MAX_BYTES: u64 = 2 << 20;
 const MAX_KEPT: usize = 16;
 
@@ -50,7 +51,7 @@ pub fn fill(proc: &Path) -> io::Result<()> {
     node_files().iter().try_for_each(|(name, text)| fs::write(proc.join(name), text))
 }
 
-/// A node that has its real size, and on which nothing ever happens.
+/// The files of an idle node with this node's memory and number of CPUs.
 fn node_files() -> [(&'static str, String); 6] {
     let (node, processors) =
         (rustix::system::sysinfo(), rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count()));
@@ -72,7 +73,7 @@ fn node_files() -> [(&'static str, String); 6] {
 /// CRIU has each thread of a germline read its own `cgroup`. Threads that start meanwhile take the next ids.
 pub fn add_threads(proc: &Path, threads: &[Pid]) -> io::Result<()> {
     let id =
-        |thread: &Pid| texts::innermost(&read_text(thread.as_raw_pid(), "status").ok()?, "NSpid:").parse::<u32>().ok();
+        |thread: &Pid| parse::innermost(&read_text(thread.as_raw_pid(), "status").ok()?, "NSpid:").parse::<u32>().ok();
     let (ids, tasks) = (Vec::from_iter(threads.iter().filter_map(id)), proc.join(OWN).join("task"));
     let next = ids.iter().max().map_or(1, |last| last + 1);
     fs::create_dir(&tasks)?;
@@ -80,7 +81,7 @@ pub fn add_threads(proc: &Path, threads: &[Pid]) -> io::Result<()> {
 }
 
 /// The path at this address, if it is short enough to be one of those that are answered here.
-fn path_at(call: &Syscall, address: u64) -> Option<String> {
+fn path_at(call: &PendingSyscall, address: u64) -> Option<String> {
     let bytes = call.read(address, 48);
     Some(std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?.into())
 }
@@ -101,7 +102,7 @@ impl Procfs {
     }
 
     /// The thread and the entry that a path names. A process may look at itself and at the copy's first one.
-    fn find(&self, call: &Syscall, path: &str) -> Option<(pid_t, String)> {
+    fn find(&self, call: &PendingSyscall, path: &str) -> Option<(pid_t, String)> {
         let own = |entry: String| Some((call.thread, entry));
         if let Some(number) = ["/dev/stdin", "/dev/stdout", "/dev/stderr"].iter().position(|name| *name == path) {
             return own(format!("fd/{number}"));
@@ -113,13 +114,13 @@ impl Procfs {
             ("1", entry) => Some((self.first.as_raw_pid(), entry.into())),
             (id, entry) => {
                 let status = read_text(call.thread, "status").ok()?;
-                own(entry.into()).filter(|_| texts::innermost(&status, "NStgid:") == id)
+                own(entry.into()).filter(|_| parse::innermost(&status, "NStgid:") == id)
             }
         }
     }
 
-    /// Gives nothing for a path that is the kernel's to open.
-    pub fn open(&mut self, call: &Syscall, path: u64, flags: c_int) -> Result<Option<OwnedFd>> {
+    /// Returns `None` for a path that the kernel should open.
+    pub fn open(&mut self, call: &PendingSyscall, path: u64, flags: c_int) -> Result<Option<OwnedFd>> {
         let Some((thread, entry)) = path_at(call, path).and_then(|path| self.find(call, &path)) else {
             return Ok(None);
         };
@@ -143,14 +144,14 @@ impl Procfs {
         }
     }
 
-    pub fn read_link(&self, call: &Syscall, path: u64, place: u64, room: u64) -> Result<Answer> {
+    pub fn read_link(&self, call: &PendingSyscall, path: u64, address: u64, room: u64) -> Result<SyscallReply> {
         let path = path_at(call, path).unwrap_or_default();
         let mut target = match self.find(call, &path).filter(|_| !path.starts_with("/dev/std")) {
             _ if path == "/proc/self" => OWN.into(),
             Some((thread, entry)) if LINKS.contains(&&*entry) || descriptor(&entry).is_some() => {
                 rustix::fs::readlink(format!("/proc/{thread}/{entry}"), Vec::new())?.into_bytes()
             }
-            _ => return Ok(Answer::Continue),
+            _ => return Ok(SyscallReply::Continue),
         };
         if let Some(kind) = ["pipe:", "socket:"].into_iter().find(|kind| target.starts_with(kind.as_bytes())) {
             target = format!("{kind}[0]").into();
@@ -158,7 +159,7 @@ impl Procfs {
             target = "/proc/self/comm".into();
         }
         target.truncate(usize::try_from(room as c_int).map_err(|_| Errno::INVAL)?);
-        call.write(place, &target[..]).map(|_| Answer::Value(target.len() as i64))
+        call.write(address, &target[..]).map(|_| SyscallReply::Value(target.len() as i64))
     }
 
     fn content(&self, thread: pid_t, name: &str) -> Result<Vec<u8>> {
@@ -166,19 +167,19 @@ impl Procfs {
         let id = process.as_raw_pid();
         let ids = || {
             let status = read_text(id, "status")?;
-            let parent = texts::field(&status, "PPid:").and_then(|id| id.trim().parse().ok());
+            let parent = parse::field(&status, "PPid:").and_then(|id| id.trim().parse().ok());
             let parent = parent.filter(|_| process != self.first).map(|id| read_text(id, "status")).transpose()?;
             Ok::<_, Errno>((
                 status,
-                parent.map_or("0".into(), |status| texts::innermost(&status, "NStgid:").to_owned()),
+                parent.map_or("0".into(), |status| parse::innermost(&status, "NStgid:").to_owned()),
             ))
         };
         Ok(match name {
-            "maps" => texts::own_maps(&read_text(id, name)?).into(),
-            "status" => ids().map(|(status, parent)| texts::own_status(&status, &parent))?.into(),
+            "maps" => parse::own_maps(&read_text(id, name)?).into(),
+            "status" => ids().map(|(status, parent)| parse::own_status(&status, &parent))?.into(),
             "stat" => {
                 let (status, parent) = ids()?;
-                texts::own_stat(&read_text(id, name)?, &status, &parent).ok_or(Errno::IO)?.into()
+                parse::own_stat(&read_text(id, name)?, &status, &parent).ok_or(Errno::IO)?.into()
             }
             _ => read(id, name)?,
         })
@@ -226,7 +227,7 @@ fn path_of(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-/// By its path in the copy's own root, since the inode that the kernel has for a fork is that of all forks.
+/// Opens the program by its path in the copy's own root, because the inode behind `exe` is shared by all forks.
 fn program(thread: pid_t) -> Result<OwnedFd> {
     let path = fs::read_link(format!("/proc/{thread}/exe")).map_err(errno)?;
     let root = File::open(format!("/proc/{thread}/root")).map_err(errno)?.into();

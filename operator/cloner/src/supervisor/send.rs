@@ -15,7 +15,7 @@ use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrAny, sockopt};
 
-use super::syscall::{Answer, Syscall};
+use super::syscall::{PendingSyscall, SyscallReply};
 
 /// The most that one call sends. It is more than a datagram holds.
 const MAX_BYTES: usize = 256 << 10;
@@ -27,27 +27,35 @@ const MAX_UNIX_BYTES: usize = 256 << 20;
 const OVERHEAD: usize = 1024;
 
 #[derive(Default)]
-pub struct Sender {
+pub struct MessageSender {
     unix_bytes: usize,
     key: RandomState,
     /// What was sent for the call that is being answered, as a digest and a length for each message.
     sent: Vec<(u64, usize)>,
-    /// The same for calls that were interrupted meanwhile. When one is repeated, its messages must not be.
-    unheard: VecDeque<(u64, usize)>,
+    /// The same for calls that were interrupted before their answer. When such a call is repeated, its messages must
+    /// not be sent again.
+    interrupted: VecDeque<(u64, usize)>,
 }
 
-impl Sender {
-    /// Ends each call of the copy.
-    pub fn answered(&mut self, is_heard: bool) {
-        self.unheard.extend(self.sent.drain(..).filter(|_| !is_heard));
-        self.unheard.drain(..self.unheard.len().saturating_sub(MAX_PARTS as usize));
+impl MessageSender {
+    /// Must be called after each answer. `was_delivered` is false if the call had been interrupted.
+    pub fn answered(&mut self, was_delivered: bool) {
+        self.interrupted.extend(self.sent.drain(..).filter(|_| !was_delivered));
+        self.interrupted.drain(..self.interrupted.len().saturating_sub(MAX_PARTS as usize));
     }
 
-    pub fn one(&mut self, call: &Syscall, socket: u64, header: u64, flags: u64) -> Result<Answer> {
-        self.send(call, &call.descriptor(socket as c_int)?, header, flags).map(|sent| Answer::Value(sent as i64))
+    pub fn one(&mut self, call: &PendingSyscall, socket: u64, header: u64, flags: u64) -> Result<SyscallReply> {
+        self.send(call, &call.descriptor(socket as c_int)?, header, flags).map(|sent| SyscallReply::Value(sent as i64))
     }
 
-    pub fn many(&mut self, call: &Syscall, socket: u64, headers: u64, count: u64, flags: u64) -> Result<Answer> {
+    pub fn many(
+        &mut self,
+        call: &PendingSyscall,
+        socket: u64,
+        headers: u64,
+        count: u64,
+        flags: u64,
+    ) -> Result<SyscallReply> {
         const HEADER: u64 = size_of::<msghdr>() as u64;
         let (socket, count) = (call.descriptor(socket as c_int)?, u64::from(count as u32).min(MAX_PARTS));
         for index in 0..count {
@@ -55,13 +63,13 @@ impl Sender {
             match self.send(call, &socket, header, flags) {
                 Ok(sent) => _ = call.write(header.wrapping_add(HEADER), &(sent as u32))?,
                 Err(error) if index == 0 => return Err(error),
-                Err(_) => return Ok(Answer::Value(index as i64)),
+                Err(_) => return Ok(SyscallReply::Value(index as i64)),
             }
         }
-        Ok(Answer::Value(count as i64))
+        Ok(SyscallReply::Value(count as i64))
     }
 
-    fn send(&mut self, call: &Syscall, socket: &OwnedFd, header: u64, flags: u64) -> Result<usize> {
+    fn send(&mut self, call: &PendingSyscall, socket: &OwnedFd, header: u64, flags: u64) -> Result<usize> {
         let [name, name_length, parts, count, control, control_length] = call.words(header, 6)?[..] else {
             return Err(Errno::FAULT);
         };
@@ -72,8 +80,8 @@ impl Sender {
             data.extend(call.read_exact(part[0], (part[1] as usize).min(MAX_BYTES - data.len()))?);
         }
         let digest = self.key.hash_one((call.thread, rustix::fs::fstat(socket)?.st_ino, &data));
-        if let Some(earlier) = self.unheard.iter().position(|(other, _)| *other == digest) {
-            self.sent.extend(self.unheard.remove(earlier));
+        if let Some(earlier) = self.interrupted.iter().position(|(other, _)| *other == digest) {
+            self.sent.extend(self.interrupted.remove(earlier));
             return self.sent.last().map(|(_, length)| *length).ok_or(Errno::INTR);
         }
         let (is_unix, has_name) =
@@ -120,7 +128,7 @@ impl Sender {
     }
 }
 
-fn address(call: &Syscall, name: u64, length: u32) -> Result<SocketAddrAny> {
+fn address(call: &PendingSyscall, name: u64, length: u32) -> Result<SocketAddrAny> {
     let length =
         (size_of::<sa_family_t>()..=size_of::<sockaddr_storage>()).contains(&(length as usize)).then_some(length);
     let bytes = call.read_exact(name, length.ok_or(Errno::INVAL)? as usize)?;
@@ -129,7 +137,7 @@ fn address(call: &Syscall, name: u64, length: u32) -> Result<SocketAddrAny> {
 }
 
 /// The descriptors in a control buffer, which may hold one message of `SCM_RIGHTS`.
-fn passed(call: &Syscall, control: u64, length: u64) -> Result<Vec<OwnedFd>> {
+fn passed(call: &PendingSyscall, control: u64, length: u64) -> Result<Vec<OwnedFd>> {
     const HEADER: u64 = size_of::<cmsghdr>() as u64;
     if length < HEADER {
         return Ok(Vec::new());

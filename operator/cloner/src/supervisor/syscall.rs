@@ -8,22 +8,24 @@ use libc::*;
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
+use crate::linux::parse;
+
 #[derive(Clone)]
-pub struct Syscall {
+pub struct PendingSyscall {
     listener: Arc<OwnedFd>,
     id: u64,
-    /// In the lease's PID namespace.
+    /// In the worker's PID namespace.
     pub thread: pid_t,
     pub number: c_long,
     pub arguments: [u64; 6],
 }
 
-pub enum Answer {
+pub enum SyscallReply {
     Value(i64),
     /// The kernel makes the call.
     Continue,
     /// It is answered later.
-    Held,
+    Deferred,
 }
 
 /// The result of a libc function that sets `errno`.
@@ -41,7 +43,7 @@ pub fn errno(error: std::io::Error) -> Errno {
 /// The id of a thread's process.
 pub fn process_of(thread: pid_t) -> Result<Pid> {
     let status = std::fs::read(format!("/proc/{thread}/status")).map_err(errno)?;
-    let id = crate::texts::field(&String::from_utf8_lossy(&status), "Tgid:").and_then(|id| id.trim().parse().ok());
+    let id = parse::field(&String::from_utf8_lossy(&status), "Tgid:").and_then(|id| id.trim().parse().ok());
     id.and_then(Pid::from_raw).ok_or(Errno::SRCH)
 }
 
@@ -62,8 +64,8 @@ pub fn wake_on_this_cpu(listener: &OwnedFd) {
     unsafe { ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_SET_FLAGS, 1_u64) };
 }
 
-impl Syscall {
-    /// Gives nothing if a signal has interrupted the call.
+impl PendingSyscall {
+    /// Receives the next call. Returns `None` if a signal has interrupted it.
     pub fn receive(listener: &Arc<OwnedFd>) -> Option<Self> {
         // SAFETY: it is a structure of plain numbers.
         let mut notice: seccomp_notif = unsafe { zeroed() };
@@ -72,24 +74,25 @@ impl Syscall {
         Some(Self { listener, id: notice.id, thread, number: notice.data.nr.into(), arguments: notice.data.args })
     }
 
-    /// Says whether the thread still waited. A signal or a freeze makes it give up the call, and usually repeat it.
-    pub fn answer(&self, answer: Result<Answer>) -> bool {
+    /// Answers the call, and returns whether the thread was still waiting. A signal or a freeze makes it abandon the
+    /// call, and usually repeat it.
+    pub fn answer(&self, answer: Result<SyscallReply>) -> bool {
         let (val, error, flags) = match answer {
-            Ok(Answer::Held) => return true,
-            Ok(Answer::Value(value)) => (value, 0, 0),
-            Ok(Answer::Continue) => (0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Ok(SyscallReply::Deferred) => return true,
+            Ok(SyscallReply::Value(value)) => (value, 0, 0),
+            Ok(SyscallReply::Continue) => (0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Err(error) => (0, -error.raw_os_error(), 0),
         };
         let mut response = seccomp_notif_resp { id: self.id, val, error, flags };
         control(&self.listener, SECCOMP_IOCTL_NOTIF_SEND, &mut response).is_ok()
     }
 
-    /// Whether the thread still waits in this call, so that its id has not come to name another.
+    /// Whether the thread still waits in this call. If so, its id has not been reused.
     pub fn is_waiting(&self) -> bool {
         control(&self.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { self.id }).is_ok()
     }
 
-    /// Gives the copy a duplicate of a descriptor, and says at which number.
+    /// Installs a duplicate of a descriptor in the copy, and returns its number there.
     pub fn give(&self, descriptor: BorrowedFd<'_>, flags: c_int) -> Result<c_int> {
         let (srcfd, newfd_flags) = (descriptor.as_raw_fd() as u32, flags as u32);
         let mut request = seccomp_notif_addfd { id: self.id, flags: 0, srcfd, newfd: 0, newfd_flags };
@@ -120,13 +123,13 @@ impl Syscall {
     }
 
     /// Stores the call's result where the copy could have written it itself. `value` must have no uninitialised padding.
-    pub fn write<T: ?Sized>(&self, address: u64, value: &T) -> Result<Answer> {
+    pub fn write<T: ?Sized>(&self, address: u64, value: &T) -> Result<SyscallReply> {
         let iov_len = size_of_val(value);
         let here = iovec { iov_base: std::ptr::from_ref(value).cast_mut().cast(), iov_len };
         let there = iovec { iov_base: address as *mut c_void, iov_len };
         // SAFETY: the only memory of this process that it touches is `value`, which it reads.
         let is_written =
             self.is_waiting() && unsafe { process_vm_writev(self.thread, &here, 1, &there, 1, 0) } == iov_len as isize;
-        is_written.then_some(Answer::Value(0)).ok_or(Errno::FAULT)
+        is_written.then_some(SyscallReply::Value(0)).ok_or(Errno::FAULT)
     }
 }

@@ -14,7 +14,7 @@ use super::state::CallNetwork;
 /// A copy that used its network this recently may be about to make a request.
 const QUIET_PERIOD: Duration = Duration::from_millis(50);
 
-/// Observes the traffic of one call. It stays valid after the [`Egress`] is dropped.
+/// Observes the traffic of one call. It stays valid after the [`crate::Egress`] is dropped.
 #[derive(Clone)]
 pub struct TrafficMonitor(pub(crate) Arc<CallNetwork>);
 
@@ -40,7 +40,7 @@ impl TrafficMonitor {
         !is_open && self.record().last_active.is_none_or(|last_active| last_active.elapsed() >= QUIET_PERIOD)
     }
 
-    /// The call's record. Its request count is final once the [`Egress`] is dropped.
+    /// The call's record. Its request count is final once the [`crate::Egress`] is dropped.
     pub fn record(&self) -> MutexGuard<'_, TrafficRecord> {
         self.0.record.lock()
     }

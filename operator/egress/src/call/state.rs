@@ -25,7 +25,7 @@ pub(crate) struct CallNetwork {
 }
 
 impl CallNetwork {
-    /// Changes the record and returns true, unless the [`Egress`] has been dropped.
+    /// Changes the record and returns true, unless the [`crate::Egress`] has been dropped.
     pub fn update_record(&self, change: impl FnOnce(&mut TrafficRecord)) -> bool {
         let mut record = self.record.lock();
         (!self.stop.is_cancelled()).then(|| change(&mut record)).is_some()

@@ -1,0 +1,6 @@
+//! Small helpers around Linux's interfaces. Nothing here knows about pods or copies.
+
+pub mod fd;
+pub mod namespaces;
+pub mod pages;
+pub mod parse;
