@@ -15,8 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::caller::CallerLink;
 use crate::germline::startup::EXIT_GRACE;
-use crate::mcp::exchange::{self, Failure};
-use crate::mcp::process::{self, Process};
+use crate::mcp::{ExchangeError, ServerProcess, TransportError, run_call};
 use crate::metrics::METRICS;
 use crate::pool::copy::{Copy, Live};
 use crate::pool::shutdown::{self as ending, Ending, GRACE, MAX_GRACE, SAVING};
@@ -94,7 +93,7 @@ impl Copy {
         self.save(process, Instant::now() + timeout).await
     }
 
-    async fn save(&self, process: Process, deadline: Instant) -> Ending {
+    async fn save(&self, process: ServerProcess, deadline: Instant) -> Ending {
         let exits = *self.recipe.germline.exits.get().expect("a trial came before the first copy with a volume");
         ending::save(&self.schedule, &self.lease, process, exits, deadline).await
     }
@@ -122,7 +121,7 @@ impl Life {
                 .await;
             let began = Instant::now();
             deadline = began + task.timeout;
-            let call = exchange::call(
+            let call = run_call(
                 &mut live.process,
                 &germline.catalog().offer,
                 &task.subject,
@@ -153,18 +152,18 @@ impl Life {
         let (saves, is_cancelled) = (self.is_real && self.copy.recipe.saves(), ended.is_none());
         let answer = match ended {
             Some(Ok(response)) => Some(answer(response)),
-            Some(Err(Failure::Unaskable(error))) => Some((Outcome::Failed, AnswerBody::Error(error.to_string()))),
+            Some(Err(ExchangeError::Unaskable(error))) => Some((Outcome::Failed, AnswerBody::Error(error.to_string()))),
             Some(Err(failure)) => {
                 let Live { process, egress, .. } = live;
                 drop(egress);
                 self.close();
-                if saves && matches!(failure, Failure::Timeout) {
+                if saves && matches!(failure, ExchangeError::Timeout) {
                     ending::interrupt(&schedule, &self.copy.lease).await;
                 }
                 let _ = tell.send(explain(&self.copy, process, failure, task.timeout).await);
                 return;
             }
-            None => (live.process.cancel(), None).1,
+            None => (live.process.cancel().await, None).1,
         };
         let has_result = answer.as_ref().is_some_and(|(outcome, _)| *outcome != Outcome::Failed);
         if let Some(answer) = answer {
@@ -193,7 +192,7 @@ impl Life {
             ending = tokio::select! {
                 ending = self.last_requests(saves, deadline) => ending,
                 () = task.cancelled.cancelled() => Ending::Finished,
-                never = process.ignore() => match never {},
+                never = process.discard_output() => match never {},
             };
         } else {
             self.close();
@@ -268,15 +267,20 @@ fn answer(response: InputResponse) -> (Outcome, AnswerBody) {
 }
 
 /// Stops a copy that gave no answer, and says why it gave none.
-async fn explain(copy: &Copy, process: Process, failure: Failure, timeout: Duration) -> (Outcome, AnswerBody) {
-    let closed = matches!(failure, Failure::Process(process::Error::Closed));
+async fn explain(
+    copy: &Copy,
+    process: ServerProcess,
+    failure: ExchangeError,
+    timeout: Duration,
+) -> (Outcome, AnswerBody) {
+    let closed = matches!(failure, ExchangeError::Transport(TransportError::Closed));
     let exit = copy.schedule.during(copy.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO })).await;
     copy.schedule.pause();
     let (outcome, what) = match (failure, exit) {
         (_, Ok(exit)) if closed => (Outcome::Failed, format!("{exit} before it answered")),
-        (late @ Failure::Timeout, _) => (Outcome::Timeout, format!("{late} within {timeout:?} (spec.timeout)")),
-        (late @ Failure::Unanswered, _) => (Outcome::Timeout, late.to_string()),
+        (late @ ExchangeError::Timeout, _) => (Outcome::Timeout, format!("{late} within {timeout:?} (spec.timeout)")),
+        (late @ ExchangeError::Unanswered, _) => (Outcome::Timeout, late.to_string()),
         (other, _) => (Outcome::Failed, other.to_string()),
     };
-    (outcome, AnswerBody::Failure(format!("the server {what}{}", process.last_words().await.suffix())))
+    (outcome, AnswerBody::Failure(format!("the server {what}{}", process.final_stderr().await.suffix())))
 }

@@ -139,7 +139,7 @@ impl Germline {
             tokio::time::sleep(SETTLE).await;
         }
 
-        let (began, memory) = (Instant::now(), start.process.memory());
+        let (began, memory) = (Instant::now(), start.process.saved_session());
         let method = if spec.needs_sink { Some(CopyMethod::Restart) } else { spec.method };
         let checkpoint = lease.checkpoint(method).await.map_err(|error| Fault::new(Reason::CheckpointFailed, error))?;
         let saved = Saved { checkpoint, memory, spec: spec.clone(), authority: authority.clone(), public };

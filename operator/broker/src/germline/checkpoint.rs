@@ -11,8 +11,7 @@ use germline_protocol::node;
 
 use crate::cloner::PodLease;
 use crate::germline::startup as start;
-use crate::mcp::handshake as mcp;
-use crate::mcp::process::{Memory, Process};
+use crate::mcp::{SavedSession, ServerProcess};
 use crate::scheduler::CopySchedule;
 
 /// How long a restored or forked process may take over its first answers.
@@ -20,7 +19,7 @@ const WAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Saved {
     pub checkpoint: Checkpoint,
-    pub memory: Memory,
+    pub memory: SavedSession,
     pub spec: node::ProcessSpec,
     pub authority: Arc<EgressCa>,
     /// The view of the public calls.
@@ -29,9 +28,9 @@ pub struct Saved {
 
 impl Saved {
     /// Makes a data-free process like the germline, with a network from which nothing leaves yet. It is frozen.
-    pub async fn wake(&self, lease: &PodLease, schedule: &CopySchedule) -> io::Result<(Process, Egress)> {
+    pub async fn wake(&self, lease: &PodLease, schedule: &CopySchedule) -> io::Result<(ServerProcess, Egress)> {
         let stdio = lease.restore(&self.checkpoint).await?;
-        let mut process = Process::new(stdio, lease, self.spec.http.as_ref(), self.memory.clone())?;
+        let mut process = ServerProcess::new(stdio, lease, self.spec.http.as_ref(), self.memory.clone())?;
         let egress = self.prepare(lease, schedule, &mut process, "restored", true).await?;
         Ok((process, egress))
     }
@@ -43,7 +42,7 @@ impl Saved {
         &self,
         lease: &PodLease,
         schedule: &CopySchedule,
-        process: &mut Process,
+        process: &mut ServerProcess,
         made: &str,
         must_answer: bool,
     ) -> io::Result<Egress> {
@@ -67,8 +66,8 @@ impl Saved {
     }
 
     /// Shows that a process which was made in this way works, and brings the pages of a call into its memory.
-    pub async fn rehearse(&self, process: &mut Process, made: &str) -> io::Result<()> {
-        let what = match tokio::time::timeout(WAKE_TIMEOUT, mcp::exercise(process, &self.spec.warm_up)).await {
+    pub async fn rehearse(&self, process: &mut ServerProcess, made: &str) -> io::Result<()> {
+        let what = match tokio::time::timeout(WAKE_TIMEOUT, process.warm_up(&self.spec.warm_up)).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("did not answer within {WAKE_TIMEOUT:?}"),

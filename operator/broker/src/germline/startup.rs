@@ -18,8 +18,7 @@ use germline_protocol::node::{self, NetworkAccess};
 use tokio::sync::watch;
 
 use crate::cloner::PodLease;
-use crate::mcp::handshake as mcp;
-use crate::mcp::process::{self, Process};
+use crate::mcp::{CatalogError, ServerProcess, TransportError, read_catalog};
 
 /// How long a start may be silent before the status says so.
 const SLOW: Duration = Duration::from_secs(5);
@@ -80,13 +79,13 @@ pub fn connect(
 pub struct Start<'a> {
     lease: &'a PodLease,
     spec: &'a node::ProcessSpec,
-    pub process: Process,
+    pub process: ServerProcess,
     /// The record of its network, if that is open.
     watch: Option<TrafficMonitor>,
 }
 
 /// Why a process did not list its tools. With none, it took too long.
-pub type Failure = Option<mcp::Error>;
+pub type Failure = Option<CatalogError>;
 
 impl<'a> Start<'a> {
     pub async fn new(
@@ -95,7 +94,8 @@ impl<'a> Start<'a> {
         launch: &Launch,
         watch: Option<TrafficMonitor>,
     ) -> Result<Self, Fault> {
-        let started = async { Process::new(lease.start(launch).await?, lease, spec.http.as_ref(), Default::default()) };
+        let started =
+            async { ServerProcess::new(lease.start(launch).await?, lease, spec.http.as_ref(), Default::default()) };
         Ok(Self {
             lease,
             spec,
@@ -112,7 +112,7 @@ impl<'a> Start<'a> {
             tokio::time::sleep(timeout.saturating_sub(SLOW)).await;
         };
         tokio::select! {
-            opened = mcp::open(&mut self.process, input) => opened.map_err(Some),
+            opened = read_catalog(&mut self.process, input) => opened.map_err(Some),
             () = silence => Err(None),
         }
     }
@@ -128,9 +128,9 @@ impl<'a> Start<'a> {
         let rounds = async {
             let began = Instant::now();
             for _ in (0..WARM_UP_ROUNDS).take_while(|_| began.elapsed() < WARM_UP_TIME) {
-                mcp::exercise(&mut self.process, calls).await?;
+                self.process.warm_up(calls).await?;
             }
-            Ok::<_, process::Error>(())
+            Ok::<_, TransportError>(())
         };
         let what = match tokio::time::timeout(timeout, rounds).await {
             Ok(Ok(())) => return Ok(()),
@@ -142,7 +142,7 @@ impl<'a> Start<'a> {
 
     /// Stops the process. If it `had_data`, only callers are told what it said.
     pub async fn explain(self, failure: Failure, had_data: bool) -> Fault {
-        let closed = matches!(failure, Some(mcp::Error::Process(process::Error::Closed)));
+        let closed = matches!(failure, Some(CatalogError::Transport(TransportError::Closed)));
         let exit = self.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO }).await;
         let (reason, what, detail) = match (failure, exit) {
             (Some(_), Ok(exit)) if closed => {
@@ -163,7 +163,7 @@ impl<'a> Start<'a> {
                 )
             }
         };
-        let said = format!("{detail}{}{}", refused(self.watch.as_ref()), self.process.last_words().await.suffix());
+        let said = format!("{detail}{}{}", refused(self.watch.as_ref()), self.process.final_stderr().await.suffix());
         match had_data {
             true => {
                 Fault { private: said, ..Fault::new(reason, format!("a copy {what} (a call gives its own words)")) }

@@ -1,29 +1,34 @@
-//! One call to one process, with its notifications and its rounds of questions, in either era of the protocol.
+//! One call to one server process: sends it, passes on its notifications, and puts its questions to the caller.
+//!
+//! A server with a handshake asks a question by sending its own request during the call. A stateless server responds with
+//! `input_required`, and gets the call again with the answers. rmcp's `call_tool` runs such rounds too, but only
+//! with typed questions and results, which drop unknown fields.
 
 use std::collections::VecDeque;
-use tokio::time::Instant;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use germline_egress::TrafficMonitor;
 use germline_flow::{CatalogKind, View};
-use germline_protocol::call::{InputResponse, Subject};
+use germline_mcp::client::{RpcResponse, ServerEvent, ServerQuestion, capabilities};
+use germline_protocol::call::Subject;
 use germline_protocol::catalog::{Catalog, CatalogList};
-
 use serde_json::{Map, Value, json};
+use tokio::time::Instant;
 
-use crate::caller::{Answers, CallerLink, INPUT_TIMEOUT, InputError, MAX_ROUNDS};
-use crate::mcp::handshake;
-use crate::mcp::process::{self, Heard, Process};
+use super::message::TransportError;
+use super::process::ServerProcess;
+use crate::caller::{CallerLink, INPUT_TIMEOUT, InputError, MAX_MESSAGE_BYTES, MAX_ROUNDS};
 use crate::scheduler::CopySchedule;
 
-/// How many questions of a server may wait for their turn.
-const MAX_WAITING: usize = 16;
+/// How many of a server's questions may be open at once. The caller gets them one at a time.
+const MAX_OPEN_QUESTIONS: usize = 16;
 
+/// Why a call has no response. Each text continues a sentence that begins "the server".
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum ExchangeError {
     #[error(transparent)]
-    Process(#[from] process::Error),
+    Transport(#[from] TransportError),
     #[error("timed out: it did not answer")]
     Timeout,
     #[error("asked the caller a question that was not answered within {} s", INPUT_TIMEOUT.as_secs())]
@@ -32,12 +37,12 @@ pub enum Failure {
     Refused(String),
     #[error("asked for more than {MAX_ROUNDS} rounds of input")]
     Rounds,
-    /// With the JSON-RPC error for the caller.
+    /// The policy or the caller's capabilities rule the question out. Holds the JSON-RPC error for the caller.
     #[error("asked a question that cannot be put to the caller")]
     Unaskable(Value),
 }
 
-impl From<InputError> for Failure {
+impl From<InputError> for ExchangeError {
     fn from(error: InputError) -> Self {
         match error {
             InputError::Unanswered => Self::Unanswered,
@@ -46,46 +51,50 @@ impl From<InputError> for Failure {
     }
 }
 
-/// The copy's clock stands still while it waits for the caller or for a narrower copy, so this moves `deadline`.
-pub async fn call(
-    process: &mut Process,
+/// Runs a call. Time spent waiting for the caller, or frozen while another copy of the call runs, does not count against
+/// the timeout, so this moves `deadline` later by that time.
+pub async fn run_call(
+    process: &mut ServerProcess,
     catalog: &Catalog,
     subject: &Subject,
-    watch: &TrafficMonitor,
+    traffic: &TrafficMonitor,
     caller: &CallerLink,
     schedule: &CopySchedule,
     deadline: &mut Instant,
-) -> Result<InputResponse, Failure> {
-    let view = watch.view();
+) -> Result<RpcResponse, ExchangeError> {
+    let view = traffic.view();
     match rounds(process, catalog, subject, view, caller, schedule, deadline).await {
-        // The SDKs end a session that has been idle, as that of a waiting copy is. The request was not run.
-        Err(Failure::Process(process::Error::SessionEnded)) if watch.record().requests == 0 => {
-            let greeted = tokio::time::timeout_at(*deadline, handshake::handshake(process, caller.allowed())).await;
-            greeted.map_err(|_| Failure::Timeout)??.map_err(|_| process::Error::SessionEnded)?;
+        // The SDKs expire idle HTTP sessions, such as that of a copy that waited in its pool. The server did not run the
+        // request and has sent nothing out, so it is safe to send the request again.
+        Err(ExchangeError::Transport(TransportError::SessionEnded)) if traffic.record().requests == 0 => {
+            let handshake = process.client.initialize(capabilities(caller.allowed().iter().map(|kind| kind.name())));
+            let greeted = tokio::time::timeout_at(*deadline, handshake).await;
+            greeted.map_err(|_| ExchangeError::Timeout)??.map_err(|_| TransportError::SessionEnded)?;
             rounds(process, catalog, subject, view, caller, schedule, deadline).await
         }
         ended => ended,
     }
 }
 
+/// Sends the call, and sends it again with the caller's answers each time the result is `input_required`.
 async fn rounds(
-    process: &mut Process,
+    process: &mut ServerProcess,
     catalog: &Catalog,
     subject: &Subject,
     view: &View,
     caller: &CallerLink,
     schedule: &CopySchedule,
     deadline: &mut Instant,
-) -> Result<InputResponse, Failure> {
+) -> Result<RpcResponse, ExchangeError> {
     let tool = catalog.find(CatalogList::Tools, &subject.name).filter(|_| subject.kind == CatalogKind::Tool);
     let (schema, mut retry) = (tool.map_or(&Value::Null, |tool| &tool["inputSchema"]), Map::new());
-    process.listen().await;
+    process.open_event_stream().await;
     for _ in 0..=MAX_ROUNDS {
-        let (meta, token) = (handshake::call_meta(process, caller.capabilities()), process.next_id());
-        let params = params(subject, view).into_iter().chain(retry).chain([("_meta".into(), meta.into())]).collect();
-        process.begin(subject.method(), Value::Object(params), schema);
+        let declared = capabilities(caller.capabilities().iter().map(|kind| kind.name()));
+        let params = params(subject, view).into_iter().chain(retry).collect();
+        process.client.begin_call(subject.method(), Value::Object(params), declared, schema).await;
 
-        let mut result = match response(process, token, caller, schedule, deadline).await? {
+        let mut result = match response(process, caller, schedule, deadline).await? {
             Ok(Value::Object(result))
                 if result.get("resultType").is_some_and(|kind| kind == "input_required") && !subject.completes =>
             {
@@ -97,21 +106,21 @@ async fn rounds(
         if let Some(Value::Object(requests)) = result.remove("inputRequests").filter(|requests| *requests != json!({}))
         {
             if let Some(error) = requests.values().find_map(|request| caller.refusal(request)) {
-                return Err(Failure::Unaskable(error));
+                return Err(ExchangeError::Unaskable(error));
             }
             let began = Instant::now();
             let answers = caller.ask(requests).await?.into_iter().map(|(key, answer)| match answer {
                 Ok(answer) => Ok((key, answer)),
-                Err(error) => Err(Failure::Refused(error["message"].as_str().unwrap_or_default().into())),
+                Err(error) => Err(ExchangeError::Refused(error["message"].as_str().unwrap_or_default().into())),
             });
             retry.insert("inputResponses".into(), answers.collect::<Result<Value, _>>()?);
             *deadline += began.elapsed();
         }
     }
-    Err(Failure::Rounds)
+    Err(ExchangeError::Rounds)
 }
 
-/// All that comes from the call here comes from the view.
+/// The request's `params`. The arguments come only from the view, so a copy gets nothing that its sink may not receive.
 fn params(subject: &Subject, view: &View) -> Map<String, Value> {
     let (name, mut arguments) = (Value::from(&*subject.name), view.arguments().clone());
     match subject.kind {
@@ -127,63 +136,63 @@ fn params(subject: &Subject, view: &View) -> Map<String, Value> {
     arguments
 }
 
-/// Waits for the response to the latest request. A server with a handshake asks its questions in the meantime.
+/// Waits for the call's response, and meanwhile handles the server's notifications and questions.
 async fn response(
-    process: &mut Process,
-    token: u64,
+    process: &mut ServerProcess,
     caller: &CallerLink,
     schedule: &CopySchedule,
     deadline: &mut Instant,
-) -> Result<InputResponse, Failure> {
-    let mut waiting = VecDeque::<(Value, Value)>::new();
-    let (mut asking, mut since) = (None::<BoxFuture<'_, Result<Answers, InputError>>>, Instant::now());
+) -> Result<RpcResponse, ExchangeError> {
+    let mut waiting = VecDeque::<ServerQuestion>::new();
+    let (mut asking, mut since) = (None::<BoxFuture<'_, Result<(), InputError>>>, Instant::now());
     loop {
-        if let (None, Some((_, request))) = (&asking, waiting.front()) {
-            (asking, since) = (Some(caller.ask_one(request.clone()).boxed()), Instant::now());
+        if asking.is_none()
+            && let Some(question) = waiting.pop_front()
+        {
+            (asking, since) = (Some(ask(caller, question).boxed()), Instant::now());
         }
         let limit = if asking.is_some() { since + INPUT_TIMEOUT * 2 } else { *deadline };
-        let heard = tokio::select! {
+        let event = tokio::select! {
             biased;
             () = tokio::time::sleep_until(limit) => match schedule.take_delay() {
-                delay if delay.is_zero() || asking.is_some() => return Err(Failure::Timeout),
+                delay if delay.is_zero() || asking.is_some() => return Err(ExchangeError::Timeout),
                 delay => {
                     *deadline += delay;
                     continue;
                 }
             },
-            Some(answers) = OptionFuture::from(asking.as_mut()) => {
-                if let Some(((id, _), (_, answer))) = waiting.pop_front().zip(answers?.pop_first()) {
-                    process.respond(id, answer);
-                }
+            Some(asked) = OptionFuture::from(asking.as_mut()) => {
+                asked?;
                 (asking, *deadline) = (None, *deadline + since.elapsed());
                 continue;
             }
-            heard = process.hear() => heard?,
+            event = process.client.next_event() => event?,
         };
-        match heard {
-            Heard::Response(response) => return Ok(response),
-            Heard::Request { id, method, params } => {
-                let request = json!({"method": method, "params": if params.is_null() { json!({}) } else { params }});
-                match caller.refusal(&request) {
-                    None if waiting.len() < MAX_WAITING
-                        && request.to_string().len() <= crate::caller::MAX_MESSAGE_BYTES =>
-                    {
-                        waiting.push_back((id, request))
+        match event {
+            ServerEvent::Response(response) => return Ok(response),
+            ServerEvent::Question(question) => {
+                waiting.retain(|question| !question.withdrawn.is_cancelled());
+                let has_room = waiting.len() + usize::from(asking.is_some()) < MAX_OPEN_QUESTIONS;
+                match caller.refusal(&question.request) {
+                    None if has_room && question.request.to_string().len() <= MAX_MESSAGE_BYTES => {
+                        waiting.push_back(question);
                     }
-                    _ => process.decline(id, &method),
+                    _ => question.decline(),
                 }
             }
-            Heard::Notification { method, params } if method == "notifications/cancelled" => {
-                if waiting.front().is_some_and(|(id, _)| *id == params["requestId"]) {
-                    (asking, *deadline) = (None, *deadline + since.elapsed());
-                }
-                waiting.retain(|(id, _)| *id != params["requestId"]);
-            }
-            Heard::Notification { method, params }
-                if method == "notifications/progress" && params["progressToken"] != token => {}
-            Heard::Notification { method, params } => {
-                tokio::time::timeout_at(limit, caller.notify(&method, params)).await.map_err(|_| Failure::Timeout)?;
+            ServerEvent::Notification { method, params } => {
+                let notified = tokio::time::timeout_at(limit, caller.notify(&method, params)).await;
+                notified.map_err(|_| ExchangeError::Timeout)?;
             }
         }
     }
+}
+
+/// Puts a question to the caller and passes the answer on, unless the server withdraws the question first.
+async fn ask(caller: &CallerLink, question: ServerQuestion) -> Result<(), InputError> {
+    let answers = question.withdrawn.run_until_cancelled(caller.ask_one(question.request.clone())).await;
+    if let Some((_, answer)) = answers.transpose()?.and_then(|mut answers| answers.pop_first()) {
+        question.answer(answer);
+    }
+    Ok(())
 }

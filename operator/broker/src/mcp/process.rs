@@ -1,332 +1,194 @@
-//! JSON-RPC with a confined process.
+//! A sandboxed server process as the broker sees it: an MCP session over one of the two transports, and its stderr.
 
-use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use germline_mcp::VERSION_HEADER;
-use germline_protocol::call::{InputResponse, MAX_RESULT_BYTES, MAX_VALUES, count_values};
-use germline_protocol::node::HttpListener;
-use parking_lot::Mutex;
+use futures::future::BoxFuture;
+use germline_egress::SocketFactory;
+use germline_mcp::client::{ClientCapabilities, JsonMessage, McpClient, MessageTransport, SessionPosition};
+use germline_protocol::node::{HttpListener, WarmUpCall};
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
+use tokio::net::TcpSocket;
 use tokio::net::unix::pipe;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::cloner::PodLease;
-use crate::mcp::http_transport::Web;
-use crate::mcp::stdio::Stdio;
+use super::http_transport::StreamableHttpTransport;
+use super::message::{TransportError, is_request};
+use super::stderr::StderrTail;
+use super::stdio::StdioTransport;
+use crate::cloner::{ClonerConnection, PodLease};
 
-/// How much of the end of stderr is kept.
-const STDERR_BYTES: usize = 4096;
-/// The most that a process may write to stdout or in HTTP replies, and again to stderr, between two requests to it.
-pub const MAX_OUTPUT: usize = 256 << 20;
-
-pub type Message = serde_json::Map<String, Value>;
-
-pub struct Process {
-    transport: Transport,
-    stderr: Stderr,
+pub struct ServerProcess {
+    pub(super) client: McpClient<ProcessIo>,
+    /// Reads stderr, and also stdout if the server speaks HTTP.
     draining: AbortOnDropHandle<()>,
-    last_id: u64,
-    /// The revision of its handshake, if it had one.
-    pub revision: Option<String>,
 }
 
-enum Transport {
-    Stdio(Stdio),
-    /// With its stdin, which stays open because some servers end with it.
-    Web {
-        web: Web,
+/// The state of the session at a checkpoint or a fork. A copy's session continues from there, with no handshake.
+#[derive(Clone, Default)]
+pub struct SavedSession {
+    position: SessionPosition,
+    http_session_id: Option<http::HeaderValue>,
+}
+
+pub(super) struct ProcessIo {
+    transport: ServerTransport,
+    stderr: StderrTail,
+}
+
+enum ServerTransport {
+    Stdio(StdioTransport),
+    /// stdin stays open, because some servers exit when it closes.
+    Http {
+        http: StreamableHttpTransport,
         _stdin: OwnedFd,
-        is_listening: bool,
     },
 }
 
-/// Where the conversation with a germline stood, so that a restored copy can go on from there.
-#[derive(Clone, Default)]
-pub struct Memory {
-    last_id: u64,
-    revision: Option<String>,
-    session: Option<http::HeaderValue>,
-}
+impl MessageTransport for ProcessIo {
+    type Error = TransportError;
 
-/// What a process says.
-pub enum Heard {
-    /// To the latest request.
-    Response(InputResponse),
-    Request {
-        id: Value,
-        method: String,
-        params: Value,
-    },
-    Notification {
-        method: String,
-        params: Value,
-    },
-}
-
-/// The end of what a process wrote to stderr. A copy's holds data once it has a call.
-#[derive(Clone, Default)]
-pub struct Stderr(Arc<Mutex<VecDeque<u8>>>, Arc<AtomicUsize>);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("closed its stdin, stdout or connection")]
-    Closed,
-    #[error("wrote a message of more than {} MiB", MAX_RESULT_BYTES >> 20)]
-    TooLarge,
-    #[error("wrote more than {limit} MiB {0}", limit = MAX_OUTPUT >> 20)]
-    TooMuch(&'static str),
-    #[error("wrote a message that is nested more than 128 deep")]
-    TooDeep,
-    #[error("wrote a message of more than {MAX_VALUES} JSON values")]
-    TooMany,
-    #[error("ended its HTTP session")]
-    SessionEnded,
-    #[error("sent HTTP {0} with no MCP response (see spec.transport.http)")]
-    NoResponse(http::StatusCode),
-}
-
-impl Stderr {
-    async fn drain(self, mut pipe: pipe::Receiver) {
-        let mut chunk = [0; STDERR_BYTES];
-        while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
-            let mut tail = self.0.lock();
-            let excess = (tail.len() + length).saturating_sub(STDERR_BYTES);
-            tail.drain(..excess);
-            tail.extend(&chunk[..length]);
-            if self.1.fetch_add(length, Relaxed) > MAX_OUTPUT {
-                *tail = format!("Germline closed it after {} MiB", MAX_OUTPUT >> 20).into_bytes().into();
-                return;
-            }
+    fn send(&mut self, message: Value, headers: Vec<(String, String)>) {
+        if is_request(&message) {
+            self.stderr.reset_limit();
+        }
+        match &mut self.transport {
+            ServerTransport::Stdio(stdio) => stdio.send(message, headers),
+            ServerTransport::Http { http, .. } => http.send(message, headers),
         }
     }
 
-    pub fn text(&self) -> String {
-        String::from_utf8_lossy(self.0.lock().make_contiguous()).trim().into()
+    async fn receive(&mut self) -> Result<JsonMessage, TransportError> {
+        match &mut self.transport {
+            ServerTransport::Stdio(stdio) => stdio.receive().await,
+            ServerTransport::Http { http, .. } => http.receive().await,
+        }
     }
 
-    /// The text as the end of a message.
-    pub fn suffix(&self) -> String {
-        Some(self.text())
-            .filter(|text| !text.is_empty())
-            .map(|text| format!("; its stderr:\n{text}"))
-            .unwrap_or_default()
+    async fn flush(&mut self) {
+        if let ServerTransport::Http { http, .. } = &mut self.transport {
+            http.flush().await;
+        }
     }
 }
 
-impl Process {
+/// Makes sockets in the network namespace of the process, which is separate from that of its pod.
+struct SandboxSockets(ClonerConnection);
+
+impl SocketFactory for SandboxSockets {
+    fn socket(&self, ipv6: bool) -> BoxFuture<'_, io::Result<TcpSocket>> {
+        Box::pin(self.0.tcp_socket(ipv6, true))
+    }
+}
+
+impl ServerProcess {
+    /// `http` is set if the server speaks Streamable HTTP. For a newly started server, pass the default `session`.
     pub fn new(
         [stdin, stdout, stderr]: [OwnedFd; 3],
         lease: &PodLease,
         http: Option<&HttpListener>,
-        memory: Memory,
+        session: SavedSession,
     ) -> io::Result<Self> {
-        let (mut logs, tail) = (vec![pipe::Receiver::from_owned_fd(stderr)?], Stderr::default());
+        let (mut logs, stderr) = (vec![pipe::Receiver::from_owned_fd(stderr)?], StderrTail::default());
         let transport = match http {
-            None => Transport::Stdio(Stdio::new(stdin, stdout)?),
+            None => ServerTransport::Stdio(StdioTransport::new(stdin, stdout)?),
             Some(http) => {
                 logs.push(pipe::Receiver::from_owned_fd(stdout)?);
-                Transport::Web {
-                    web: Web::new(lease.channel(), http.clone(), memory.session),
-                    _stdin: stdin,
-                    is_listening: false,
-                }
+                let sockets = Box::new(SandboxSockets(lease.channel()));
+                let http = StreamableHttpTransport::new(sockets, http.clone(), session.http_session_id);
+                ServerTransport::Http { http, _stdin: stdin }
             }
         };
-        let drains = futures::future::join_all(logs.into_iter().map(|pipe| tail.clone().drain(pipe)));
+        let drains = futures::future::join_all(logs.into_iter().map(|pipe| stderr.clone().drain(pipe)));
         let draining = AbortOnDropHandle::new(tokio::spawn(async move { drop(drains.await) }));
-        Ok(Self { transport, stderr: tail, draining, last_id: memory.last_id, revision: memory.revision })
+        Ok(Self { client: McpClient::new(ProcessIo { transport, stderr }, session.position), draining })
     }
 
-    pub fn memory(&self) -> Memory {
-        let session = if let Transport::Web { web, .. } = &self.transport { web.session() } else { None };
-        Memory { last_id: self.last_id, revision: self.revision.clone(), session }
+    fn http(&self) -> Option<&StreamableHttpTransport> {
+        if let ServerTransport::Http { http, .. } = &self.client.transport.transport { Some(http) } else { None }
     }
 
-    pub fn stderr(&self) -> Stderr {
-        self.stderr.clone()
+    pub fn saved_session(&self) -> SavedSession {
+        let http_session_id = self.http().and_then(StreamableHttpTransport::session_id);
+        SavedSession { position: self.client.position().clone(), http_session_id }
     }
 
-    /// All of stderr's end, once the process has been stopped.
-    pub async fn last_words(mut self) -> Stderr {
+    pub fn stderr(&self) -> StderrTail {
+        self.client.transport.stderr.clone()
+    }
+
+    /// The end of stderr, including what was still in the pipe. Call it after the process has been stopped.
+    pub async fn final_stderr(mut self) -> StderrTail {
         let _ = tokio::time::timeout(Duration::from_millis(100), &mut self.draining).await;
-        self.stderr
+        self.stderr()
     }
 
-    /// Closes its stdin. What it still writes is read for as long as the result lives, or it would block or get SIGPIPE.
+    /// Closes stdin. Output is drained for as long as the result lives, so the process neither blocks nor gets SIGPIPE.
     pub fn close_input(self) -> impl Send {
-        let stdout = if let Transport::Stdio(stdio) = self.transport { Some(stdio.close_input()) } else { None };
-        (self.draining, stdout.map(|stdout| AbortOnDropHandle::new(tokio::spawn(Stderr::default().drain(stdout)))))
+        let stdout = match self.client.transport.transport {
+            ServerTransport::Stdio(stdio) => Some(stdio.close_input()),
+            ServerTransport::Http { .. } => None,
+        };
+        (self.draining, stdout.map(|stdout| AbortOnDropHandle::new(tokio::spawn(StderrTail::default().drain(stdout)))))
     }
 
-    /// Reads and drops what it says after its answer.
-    pub async fn ignore(&mut self) -> std::convert::Infallible {
-        while self.hear().await.is_ok() {}
+    /// Reads and drops the messages that follow a call's response, so that the process does not block on writing them.
+    pub async fn discard_output(&mut self) -> Infallible {
+        while self.client.next_event().await.is_ok() {}
         std::future::pending().await
     }
 
     pub fn is_alive(&self) -> bool {
-        match &self.transport {
-            Transport::Stdio(stdio) => stdio.is_alive(),
-            Transport::Web { .. } => !self.draining.is_finished(),
+        match &self.client.transport.transport {
+            ServerTransport::Stdio(stdio) => stdio.is_alive(),
+            ServerTransport::Http { .. } => !self.draining.is_finished(),
         }
     }
 
-    /// Waits until a process that has just started can be sent a message.
-    pub async fn reachable(&self) -> Result<(), Error> {
-        while let Transport::Web { web, .. } = &self.transport
-            && !web.is_listening().await
+    /// Asks the server to abandon the current call.
+    pub async fn cancel(&mut self) {
+        self.client.cancel().await;
+    }
+
+    /// Makes the warm-up calls in the same way as real ones. If there are none, lists the tools. An error response is
+    /// fine: many calls fail without a network.
+    pub async fn warm_up(&mut self, calls: &[WarmUpCall]) -> Result<(), TransportError> {
+        let all = async {
+            if calls.is_empty() {
+                let _ = self.client.request("tools/list", json!({})).await?;
+            }
+            for WarmUpCall { tool, arguments } in calls {
+                let params = json!({"name": tool, "arguments": arguments});
+                self.client.begin_call("tools/call", params, ClientCapabilities::default(), &Value::Null).await;
+                let _ = self.client.response().await?;
+            }
+            Ok(())
+        };
+        match all.await {
+            // The real call will begin a new session.
+            Err(TransportError::SessionEnded) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Waits until a newly started HTTP server accepts connections.
+    pub(super) async fn wait_until_listening(&self) -> Result<(), TransportError> {
+        while let Some(http) = self.http()
+            && !http.accepts_connections().await
         {
-            self.is_alive().then_some(()).ok_or(Error::Closed)?;
+            self.is_alive().then_some(()).ok_or(TransportError::Closed)?;
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
     }
 
-    /// From now on, also hears what the process ties to no request.
-    pub async fn listen(&mut self) {
-        let headers = self.headers(&Value::Null, &Value::Null);
-        if let Transport::Web { web, is_listening: is_listening @ false, .. } = &mut self.transport {
-            web.listen(headers).await;
-            *is_listening = true;
+    /// From now on, also receives the messages that an HTTP server ties to no request.
+    pub(super) async fn open_event_stream(&mut self) {
+        let revision = self.client.position().revision.clone();
+        if let ServerTransport::Http { http, .. } = &mut self.client.transport.transport {
+            http.open_event_stream(revision).await;
         }
     }
-
-    fn headers(&self, message: &Value, schema: &Value) -> Vec<(String, String)> {
-        match &self.revision {
-            Some(revision) => vec![(VERSION_HEADER.into(), revision.clone())],
-            None if message["method"] == "initialize" => Vec::new(),
-            None => germline_mcp::headers(message, schema),
-        }
-    }
-
-    fn send(&mut self, message: &Value, schema: &Value) {
-        let headers = matches!(self.transport, Transport::Web { .. }).then(|| self.headers(message, schema));
-        match &mut self.transport {
-            Transport::Stdio(stdio) => stdio.send(message),
-            Transport::Web { web, .. } => web.send(message, headers.unwrap_or_default()),
-        }
-    }
-
-    /// Ends the handshake.
-    pub async fn initialized(&mut self) {
-        self.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}), &Value::Null);
-        if let Transport::Web { web, is_listening, .. } = &mut self.transport {
-            web.flush().await;
-            *is_listening = false;
-        }
-    }
-
-    /// Asks the process to give up the latest request.
-    pub fn cancel(&mut self) {
-        if let Transport::Web { web, .. } = &mut self.transport {
-            web.abandon();
-        }
-        let params = json!({"requestId": self.last_id});
-        self.send(&json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}), &Value::Null);
-    }
-
-    pub fn next_id(&self) -> u64 {
-        self.last_id + 1
-    }
-
-    /// Sends a request. `schema` is that of the tool which it calls.
-    pub fn begin(&mut self, method: &str, params: Value, schema: &Value) {
-        self.last_id += 1;
-        self.stderr.1.store(0, Relaxed);
-        if let Transport::Stdio(stdio) = &mut self.transport {
-            stdio.heard = 0;
-        }
-        let fields =
-            [("jsonrpc", "2.0".into()), ("id", self.last_id.into()), ("method", method.into()), ("params", params)];
-        self.send(&Value::from_iter(fields), schema);
-    }
-
-    pub fn respond(&mut self, id: Value, response: InputResponse) {
-        let outcome = response.map_or_else(|error| ("error", error), |result| ("result", result));
-        self.send(&Value::from_iter([("jsonrpc", "2.0".into()), ("id", id), outcome]), &Value::Null);
-    }
-
-    /// Refuses a request of the process, unless it is a ping.
-    pub fn decline(&mut self, id: Value, method: &str) {
-        let refusal =
-            json!({"code": -32601, "message": "Method not found: see spec.input and the caller's capabilities"});
-        self.respond(id, if method == "ping" { Ok(json!({})) } else { Err(refusal) });
-    }
-
-    /// Cancel safe.
-    pub async fn hear(&mut self) -> Result<Heard, Error> {
-        loop {
-            let mut message = match &mut self.transport {
-                Transport::Stdio(stdio) => stdio.receive().await?,
-                Transport::Web { web, .. } => web.receive().await?,
-            };
-            // A line of a JSON log may have an id too.
-            let is_response = message.contains_key("result") || message.contains_key("jsonrpc");
-            let mut take = |key| message.remove(key).unwrap_or_default();
-            return Ok(match (take("method"), take("id")) {
-                (Value::String(method), Value::Null) => Heard::Notification { method, params: take("params") },
-                // The response repeats the id, and may wait for long.
-                (Value::String(method), id)
-                    if id.as_number().map(|id| id.as_str()).or(id.as_str()).is_some_and(|id| id.len() <= 256) =>
-                {
-                    Heard::Request { id, method, params: take("params") }
-                }
-                (Value::Null, id) if is_response && id == self.last_id => Heard::Response(match take("error") {
-                    Value::Null => Ok(take("result")),
-                    error => Err(error),
-                }),
-                _ => continue,
-            });
-        }
-    }
-
-    /// A request during which the process can ask and tell nothing.
-    pub async fn request(&mut self, method: &str, params: Value) -> Result<InputResponse, Error> {
-        self.begin(method, params, &Value::Null);
-        loop {
-            match self.hear().await? {
-                Heard::Response(response) => return Ok(response),
-                Heard::Request { id, method, .. } => self.decline(id, &method),
-                Heard::Notification { .. } => {}
-            }
-        }
-    }
-}
-
-/// Gives nothing if the text is no JSON object.
-pub fn parse(text: &[u8]) -> Result<Option<Message>, Error> {
-    if count_values(text) > MAX_VALUES {
-        return Err(Error::TooMany);
-    }
-    match germline_protocol::json::parse_object(text).map_err(|error| error.to_string()) {
-        Ok(message) => Ok(Some(message)),
-        Err(error) if error.starts_with("recursion limit") => Err(Error::TooDeep),
-        Err(error) if ["surrogate", "hex escape", "unicode"].iter().any(|cause| error.contains(cause)) => {
-            Ok(germline_protocol::json::parse_object(mend(&String::from_utf8_lossy(text))).ok())
-        }
-        Err(_) => Ok(None),
-    }
-}
-
-/// Replaces escapes of lone surrogates, which JavaScript writes when it cuts a string inside a character.
-fn mend(json: &str) -> String {
-    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let (mut output, mut rest) = (String::new(), json);
-    while let Some(at) = rest.find('\\') {
-        let escape = &rest[at..];
-        let (length, is_lone) = match (unit(escape), escape.get(6..).and_then(unit)) {
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
-            (Some(0xd800..0xe000), _) => (6, true),
-            _ => (escape.ceil_char_boundary(2), false),
-        };
-        output.extend([&rest[..at], if is_lone { "\u{fffd}" } else { &escape[..length] }]);
-        rest = &escape[length..];
-    }
-    output + rest
 }

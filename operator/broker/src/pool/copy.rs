@@ -21,7 +21,7 @@ use crate::germline::catalog::IndexedCatalog;
 use crate::germline::launch;
 use crate::germline::secrets::{self as materials, Plain};
 use crate::germline::startup::{self as start, Start, unusable};
-use crate::mcp::process::Process;
+use crate::mcp::ServerProcess;
 use crate::metrics::METRICS;
 use crate::pool::shared_pod::Site;
 use crate::pool::shutdown as ending;
@@ -51,7 +51,7 @@ pub struct Copy {
 }
 
 pub struct Live {
-    pub process: Process,
+    pub process: ServerProcess,
     pub egress: Egress,
     /// The secrets that it started with.
     plain: Plain,
@@ -105,7 +105,7 @@ impl Recipe {
     }
 
     /// Gives a restored or forked process its files.
-    async fn furnish(&self, lease: &PodLease, (process, egress): (Process, Egress)) -> Result<Live, Fault> {
+    async fn furnish(&self, lease: &PodLease, (process, egress): (ServerProcess, Egress)) -> Result<Live, Fault> {
         if !self.policy.files_of(self.sink()).is_empty() {
             show(lease, DataMounts { files: true, ..DataMounts::default() }).await?;
         }

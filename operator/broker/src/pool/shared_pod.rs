@@ -13,7 +13,7 @@ use germline_protocol::node::PodRef;
 
 use crate::cloner::PodLease;
 use crate::germline::checkpoint::Saved;
-use crate::mcp::process::{Memory, Process};
+use crate::mcp::{SavedSession, ServerProcess};
 use crate::pool::copy::Recipe;
 use crate::scheduler::{CopySchedule, Scheduler};
 
@@ -26,7 +26,7 @@ pub struct Site {
 /// Dropping it kills all its forks.
 pub struct Stem {
     lease: PodLease,
-    memory: Memory,
+    memory: SavedSession,
 }
 
 impl Site {
@@ -48,7 +48,7 @@ impl Stem {
         drop(egress);
         schedule.during(lease.make_stem()).await?;
         schedule.leave();
-        let stem = Self { lease, memory: process.memory() };
+        let stem = Self { lease, memory: process.saved_session() };
         let (lease, schedule, (mut first, egress)) = stem.fork(saved, turns, rank).await?;
         // Without public calls its network would hold every request.
         let _kept = Some(egress).filter(|_| !saved.spec.warm_up.is_empty());
@@ -64,10 +64,10 @@ impl Stem {
         saved: &Saved,
         turns: &Arc<Scheduler>,
         rank: &Rank,
-    ) -> io::Result<(PodLease, CopySchedule, (Process, Egress))> {
+    ) -> io::Result<(PodLease, CopySchedule, (ServerProcess, Egress))> {
         let (lease, stdio) = self.lease.fork().await?;
         let schedule = turns.seat(rank.clone(), lease.freezer().await?);
-        let mut process = Process::new(stdio, &lease, saved.spec.http.as_ref(), self.memory.clone())?;
+        let mut process = ServerProcess::new(stdio, &lease, saved.spec.http.as_ref(), self.memory.clone())?;
         let egress = saved.prepare(&lease, &schedule, &mut process, "forked", false).await?;
         Ok((lease, schedule, (process, egress)))
     }

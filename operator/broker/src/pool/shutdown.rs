@@ -7,7 +7,7 @@ use germline_protocol::cloner::Activity;
 use tokio::time::Instant;
 
 use crate::cloner::PodLease;
-use crate::mcp::process::Process;
+use crate::mcp::ServerProcess;
 use crate::scheduler::{CopySchedule, PERIOD};
 
 /// How long a copy may make requests after its answer: this long, and then while it is at work, up to the second.
@@ -99,7 +99,7 @@ async fn wait(schedule: &CopySchedule, idle_from: Instant, mut limit: Instant) -
 pub async fn save(
     schedule: &CopySchedule,
     lease: &PodLease,
-    process: Process,
+    process: ServerProcess,
     exits: Exits,
     deadline: Instant,
 ) -> Ending {
@@ -118,7 +118,7 @@ pub async fn save(
 }
 
 /// Finds out what ends a copy that has had no call.
-pub async fn trial(schedule: &CopySchedule, lease: &PodLease, process: Process) -> Exits {
+pub async fn trial(schedule: &CopySchedule, lease: &PodLease, process: ServerProcess) -> Exits {
     let _output = process.close_input();
     let ends = async || wait(schedule, Instant::now() + TRIAL, Instant::now() + TRIAL * 2).await == Activity::Ended;
     if ends().await {

@@ -1,0 +1,101 @@
+//! Parses a server's message, within the limits that both transports enforce.
+
+use germline_mcp::client::JsonMessage;
+use germline_protocol::call::{MAX_RESULT_BYTES, MAX_VALUES, count_values};
+use germline_protocol::json::parse_object;
+use serde::de::IgnoredAny;
+
+/// The most that a server may write between two requests to it. Its messages and its stderr are counted separately.
+pub const MAX_OUTPUT: usize = 256 << 20;
+
+/// Why no message could be read. Each text continues a sentence that begins "the server".
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum TransportError {
+    #[error("closed its stdin, stdout or connection")]
+    Closed,
+    #[error("wrote a message of more than {} MiB", MAX_RESULT_BYTES >> 20)]
+    TooLarge,
+    #[error("wrote more than {} MiB to stdout", MAX_OUTPUT >> 20)]
+    StdoutFlood,
+    #[error("wrote more than {} MiB in HTTP replies", MAX_OUTPUT >> 20)]
+    HttpFlood,
+    #[error("wrote a message that is nested more than 128 deep")]
+    TooDeep,
+    #[error("wrote a message of more than {MAX_VALUES} JSON values")]
+    TooManyValues,
+    #[error("ended its HTTP session")]
+    SessionEnded,
+    #[error("sent HTTP {0} with no MCP response (see spec.transport.http)")]
+    NoResponse(http::StatusCode),
+}
+
+/// Gives `None` if the text is not a JSON object. A broken character in a string becomes U+FFFD.
+pub fn parse(text: &[u8]) -> Result<Option<JsonMessage>, TransportError> {
+    if count_values(text) > MAX_VALUES {
+        return Err(TransportError::TooManyValues);
+    }
+    // Skipping over JSON checks its grammar, but neither the characters in its strings nor its depth.
+    let is_grammatical = || !serde_json::from_slice::<IgnoredAny>(text).is_err_and(|error| error.is_syntax());
+    match parse_object(text) {
+        Err(error) if error.is_syntax() && is_grammatical() => {
+            match parse_object(replace_lone_surrogates(&String::from_utf8_lossy(text))) {
+                Err(error) if error.is_syntax() => Err(TransportError::TooDeep),
+                parsed => Ok(parsed.ok()),
+            }
+        }
+        parsed => Ok(parsed.ok()),
+    }
+}
+
+/// JavaScript writes an escape such as `\ud83d` when it cuts a string inside a character. serde_json rejects it.
+fn replace_lone_surrogates(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut output, mut rest) = (String::new(), json);
+    while let Some(at) = rest.find('\\') {
+        let escape = &rest[at..];
+        let (length, is_lone) = match (unit(escape), escape.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
+            (Some(0xd800..0xe000), _) => (6, true),
+            _ => (escape.ceil_char_boundary(2), false),
+        };
+        output.extend([&rest[..at], if is_lone { "\u{fffd}" } else { &escape[..length] }]);
+        rest = &escape[length..];
+    }
+    output + rest
+}
+
+/// Whether a message to the server needs a response.
+pub fn is_request(message: &serde_json::Value) -> bool {
+    message.get("method").is_some() && message.get("id").is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn broken_characters_are_replaced() {
+        let text = |json: &[u8]| parse(json).unwrap().unwrap()["a"].clone();
+        assert_eq!(text(br#"{"a": "\ud83d \ud83d\ude00 \\ud83d \ude00"}"#), "\u{fffd} \u{1f600} \\ud83d \u{fffd}");
+        assert_eq!(text(b"{\"a\": \"\xff\"}"), "\u{fffd}");
+    }
+
+    #[test]
+    fn text_that_is_not_a_json_object_is_no_message() {
+        let braces = "{".repeat(200);
+        for text in ["", "[1]", "{'a': 1}", r#"{"a": 1,}"#, r#"{"a": 1} x"#, r#"{"a": "\ud83d"#, r#"{"a": -"#, &braces]
+        {
+            assert_eq!(parse(text.as_bytes()), Ok(None), "{text}");
+        }
+    }
+
+    #[test]
+    fn depth_and_the_number_of_values_are_limited() {
+        let nested = |depth| format!("{}1{}", r#"{"a":"#.repeat(depth), "}".repeat(depth));
+        assert!(parse(nested(127).as_bytes()).unwrap().is_some());
+        assert_eq!(parse(nested(128).as_bytes()), Err(TransportError::TooDeep));
+        assert_eq!(parse(r#"{"a":"#.repeat(200).as_bytes()), Err(TransportError::TooDeep));
+        let wide = format!(r#"{{"a":[{}0]}}"#, "0,".repeat(MAX_VALUES));
+        assert_eq!(parse(wide.as_bytes()), Err(TransportError::TooManyValues));
+    }
+}
