@@ -50,7 +50,7 @@ enum Command {
         namespaces: Vec<String>,
     },
     /// Reconcile GermlineTools into pods, NetworkPolicies and status.
-    Controller(Role<germline_controller::Options>),
+    Controller(Role<germline_controller::ControllerOptions>),
     /// Serve the MCP endpoint.
     Gateway(Role<germline_gateway::Options>),
     /// Keep a node's copies ready, and run calls on them.

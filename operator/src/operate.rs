@@ -41,10 +41,13 @@ impl Operation {
             .with(tracing_subscriber::fmt::layer().json().flatten_event(true))
             .with(own)
             .init();
-        // A task that has panicked leaves state that nothing should trust.
+        // A task that has panicked leaves state that nothing should trust. The exception is the controller's work
+        // for one server, whose state is discarded and rebuilt.
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!(at = panic.location().map(ToString::to_string), "panicked");
-            std::process::exit(101);
+            if !germline_controller::is_panic_contained() {
+                std::process::exit(101);
+            }
         }));
 
         // Some runtimes start a container with a soft limit of 1,024, and a ready copy takes six.

@@ -86,7 +86,7 @@ rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [germline-receipt-key], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [germline-receipt-keys], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [germline-controller], verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [germline-controller], verbs: [get, patch, update]}
   # The owner of the Secrets and the Lease.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [germline-controller], verbs: [get]}
 ---

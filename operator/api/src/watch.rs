@@ -11,8 +11,9 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-/// A cache of the objects that match `selector`, and the events that fill it. An event comes after the cache has it.
-/// The stream logs errors and retries, so it never ends.
+/// Watches the objects that match `selector`. Returns a cache of them, and the stream of events that fills it. The
+/// stream must be polled. It yields each event after the cache has been updated, and it logs errors and retries, so it
+/// never ends.
 pub fn cache<K>(api: Api<K>, selector: &str) -> (Store<K>, impl Stream<Item = watcher::Event<K>> + Send + use<K>)
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
@@ -29,13 +30,13 @@ where
     (store, events)
 }
 
-/// The address of each node's broker, whenever that may have changed.
+/// Yields the address of each node's broker, by node name, whenever that may have changed.
 pub fn brokers(client: Client, namespace: &str) -> impl Stream<Item = BTreeMap<String, IpAddr>> + Send + use<> {
     let selector = "app.kubernetes.io/name=germline,app.kubernetes.io/component=node";
     let (store, events) = cache(Api::<Pod>::namespaced(client, namespace), selector);
     events.map(move |_| {
         let mut pods = store.state();
-        // Of two pods on a node, the later entry wins.
+        // If a node has two pods, prefer the one that is not being deleted, and then the newer. The last entry wins.
         pods.sort_by_key(|pod| (pod.metadata.deletion_timestamp.is_none(), pod.metadata.creation_timestamp.clone()));
         let address = |pod: &Pod| {
             Some((pod.spec.as_ref()?.node_name.clone()?, pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?))

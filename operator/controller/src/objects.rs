@@ -1,9 +1,9 @@
-//! One server's pods, NetworkPolicies and ConfigMaps in the API.
+//! Creates, applies and deletes one server's pods, NetworkPolicies and ConfigMaps.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::StreamExt;
 use germline_api::GermlineTool;
@@ -15,21 +15,25 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
-use crate::resolve::Resolved;
-use crate::{Context, Error, MANAGER, network, pods};
+use crate::context::ReconcileContext;
+use crate::desired::network_policies::network_policies;
+use crate::endpoints::resolved::ResolvedEndpoints;
+use crate::pod_info::pause_config_map;
+use crate::runtime::FIELD_MANAGER;
 
-/// How long a write is believed over a cache that does not show it.
+/// How long to trust our own write while the cache does not show it yet.
 const CACHE_LAG: Duration = Duration::from_secs(10);
 const PARALLEL_WRITES: usize = 8;
 
 /// A kind of object that the controller makes for servers.
-pub trait Owned:
+pub trait OwnedKind:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned + 'static
 {
 }
 
-impl<K> Owned for K where
+impl<K> OwnedKind for K where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
         + Clone
         + Debug
@@ -39,31 +43,32 @@ impl<K> Owned for K where
 {
 }
 
-pub struct Objects {
-    context: Arc<Context>,
+pub struct OwnedObjects {
+    context: Arc<ReconcileContext>,
     id: ServerId,
     created: Vec<(Arc<Pod>, Instant)>,
     deleted: BTreeMap<String, Instant>,
 }
 
-impl Objects {
-    pub fn new(context: Arc<Context>, id: ServerId) -> Self {
+impl OwnedObjects {
+    pub fn new(context: Arc<ReconcileContext>, id: ServerId) -> Self {
         Self { context, id, created: Vec::new(), deleted: BTreeMap::new() }
     }
 
-    pub async fn remove(&mut self) -> Result<(), Error> {
+    pub async fn delete_all(&mut self) -> kube::Result<()> {
         for pod in self.pods() {
             self.delete(&*pod).await?;
         }
-        self.sync(self.context.policies.of(&self.id), Vec::new(), |_, _| true).await?;
+        self.sync(self.context.network_policies.of(&self.id), Vec::new(), |_, _| true).await?;
         self.sync(self.context.config_maps.of(&self.id), Vec::new(), |_, _| true).await
     }
 
-    pub fn api<K: Owned>(&self) -> Api<K> {
+    pub fn api<K: OwnedKind>(&self) -> Api<K> {
         Api::namespaced(self.context.client.clone(), &self.id.namespace)
     }
 
-    /// The server's pods that are not being deleted, as they are after this task's own writes, sorted by name.
+    /// The server's pods that are not being deleted, sorted by name. This includes our own recent writes, so that a
+    /// lagging cache does not cause a pod to be created twice.
     pub fn pods(&mut self) -> Vec<Arc<Pod>> {
         let mut pods = self.context.pods.of(&self.id);
         self.created.retain(|(new, when)| {
@@ -78,37 +83,38 @@ impl Objects {
         pods
     }
 
-    /// The NetworkPolicies and the placeholder's ConfigMap.
-    pub async fn prepare(
+    /// Applies what must exist before a pod does: the NetworkPolicies and the ConfigMap with the pause binary.
+    pub async fn apply_prerequisites(
         &self,
         server: &GermlineTool,
-        policy: Option<&Policy>,
-        resolved: &Resolved,
+        policy: &Policy,
+        resolved: &ResolvedEndpoints,
         pods: &[Arc<Pod>],
-    ) -> Result<(), Error> {
-        let policies = network::policies(server, policy.unwrap_or(&Policy::default()), resolved);
-        self.sync(self.context.policies.of(&self.id), policies, |a, b| a.spec == b.spec).await?;
-        // The placeholder of an earlier release stays for as long as a pod has it.
-        let (hold, mut found) = (self.context.hold.config_map(server), self.context.config_maps.of(&self.id));
-        let is_used = |name: Option<&str>| pods.iter().any(|pod| pods::hold_of(pod) == name);
-        found.retain(|map| map.metadata.name == hold.metadata.name || !is_used(map.metadata.name.as_deref()));
-        self.sync(found, vec![hold], |a, b| a.binary_data == b.binary_data).await
+    ) -> kube::Result<()> {
+        let policies = network_policies(server, policy, resolved);
+        self.sync(self.context.network_policies.of(&self.id), policies, |a, b| a.spec == b.spec).await?;
+        // After an upgrade, the previous pause binary stays for as long as a pod mounts it.
+        let (pause, mut found) =
+            (self.context.pod_factory.pause_config_map(server), self.context.config_maps.of(&self.id));
+        let is_used = |name: Option<&str>| pods.iter().any(|pod| pause_config_map(pod) == name);
+        found.retain(|map| map.metadata.name == pause.metadata.name || !is_used(map.metadata.name.as_deref()));
+        self.sync(found, vec![pause], |a, b| a.binary_data == b.binary_data).await
     }
 
     /// Replaces `found` with `wanted`, and writes nothing if they are the same.
-    async fn sync<K: Owned>(
+    async fn sync<K: OwnedKind>(
         &self,
         found: Vec<Arc<K>>,
         wanted: Vec<K>,
         same: impl Fn(&K, &K) -> bool,
-    ) -> Result<(), Error> {
+    ) -> kube::Result<()> {
         for object in &wanted {
             let is_it = |other: &Arc<K>| {
                 other.meta().name == object.meta().name && other.owner_references() == object.owner_references()
             };
             if !found.iter().any(|other| is_it(other) && same(other, object)) {
                 self.api::<K>()
-                    .patch(&object.name_any(), &PatchParams::apply(MANAGER).force(), &Patch::Apply(object))
+                    .patch(&object.name_any(), &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(object))
                     .await?;
             }
         }
@@ -119,7 +125,7 @@ impl Objects {
         Ok(())
     }
 
-    pub async fn create(&mut self, pods: Vec<Pod>) -> Result<(), Error> {
+    pub async fn create_pods(&mut self, pods: Vec<Pod>) -> kube::Result<()> {
         let (api, params) = (self.api::<Pod>(), Default::default());
         for batch in pods.chunks(PARALLEL_WRITES) {
             let mut result = Ok(());
@@ -131,7 +137,7 @@ impl Objects {
         Ok(())
     }
 
-    pub async fn delete_pods(&mut self, pods: Vec<&Pod>) -> Result<(), Error> {
+    pub async fn delete_pods(&mut self, pods: Vec<&Pod>) -> kube::Result<()> {
         let deletions: Vec<_> = pods.iter().map(|pod| self.delete(*pod)).collect();
         let results: Vec<_> = futures::stream::iter(deletions).buffered(PARALLEL_WRITES).collect().await;
         for (pod, result) in pods.into_iter().zip(results) {
@@ -141,14 +147,14 @@ impl Objects {
         Ok(())
     }
 
-    /// A pod holds only the placeholder by now, so it needs no grace.
-    async fn delete<K: Owned>(&self, object: &K) -> Result<(), Error> {
+    /// No grace period is needed, because only the pause process is left in a pod that we delete.
+    async fn delete<K: OwnedKind>(&self, object: &K) -> kube::Result<()> {
         let params = DeleteParams::default()
             .grace_period(0)
             .preconditions(Preconditions { uid: object.uid(), resource_version: None });
         match self.api::<K>().delete(&object.name_any(), &params).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
-            other => Ok(other.map(drop)?),
+            other => other.map(drop),
         }
     }
 }

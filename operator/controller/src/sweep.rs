@@ -1,4 +1,5 @@
-//! Removes what was made for servers, once Germline has been uninstalled or no longer watches their namespace. The GermlineTools stay.
+//! Removes the objects of servers that no controller runs any more, after an uninstall or when a namespace is no longer
+//! watched. The GermlineTools themselves stay. The chart's hooks run this.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -16,14 +17,16 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::pods::MANAGED_BY;
-use crate::{Error, server_of};
+use crate::desired::metadata::MANAGED_BY;
+use crate::error::ControllerError;
+use crate::pod_info::server_of;
 
-/// How long it waits for pods. One on a node that cannot be reached does not go.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long to wait for pods to end. A pod on an unreachable node never does.
+const POD_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// While the controller's `deployment` exists, it leaves the `watched` namespaces alone, or all if none is named.
-pub async fn sweep(deployment: &str, watched: &[String]) -> Result<(), Error> {
+/// While the controller's `deployment` exists, the `watched` namespaces are left alone. An empty list means all of
+/// them.
+pub async fn sweep(deployment: &str, watched: &[String]) -> Result<(), ControllerError> {
     let (client, began) = (Client::try_default().await?, Instant::now());
     let controller = Api::<Deployment>::default_namespaced(client.clone()).get_opt(deployment).await?;
     let is_installed = controller.is_some_and(|controller| controller.metadata.deletion_timestamp.is_none());
@@ -31,17 +34,17 @@ pub async fn sweep(deployment: &str, watched: &[String]) -> Result<(), Error> {
         println!("Germline is installed, so nothing was removed");
         return Ok(());
     }
-    let is_over = |server: &ServerId| !is_installed || !watched.contains(&server.namespace);
+    let is_orphaned = |server: &ServerId| !is_installed || !watched.contains(&server.namespace);
 
     // A pod ends once its calls have. Its server keeps its NetworkPolicies until then.
-    let mut left = remove::<Pod>(&client, is_over).await?;
-    while !left.is_empty() && began.elapsed() < PATIENCE {
+    let mut left = remove::<Pod>(&client, is_orphaned).await?;
+    while !left.is_empty() && began.elapsed() < POD_TIMEOUT {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        left = remove::<Pod>(&client, is_over).await?;
+        left = remove::<Pod>(&client, is_orphaned).await?;
     }
     left.iter().for_each(|server| println!("{server} still has pods, and keeps its NetworkPolicies"));
-    remove::<NetworkPolicy>(&client, |server| is_over(server) && !left.contains(server)).await?;
-    remove::<ConfigMap>(&client, is_over).await?;
+    remove::<NetworkPolicy>(&client, |server| is_orphaned(server) && !left.contains(server)).await?;
+    remove::<ConfigMap>(&client, is_orphaned).await?;
 
     let (reason, message) = match is_installed {
         true => ("NotWatched", "this namespace is not in the chart's watchNamespaces"),
@@ -55,7 +58,7 @@ pub async fn sweep(deployment: &str, watched: &[String]) -> Result<(), Error> {
         Patch::Merge(json!({"status": {"conditions": [unready], "replicas": 0, "readyCopies": 0, "pools": null}}));
     for server in Api::<GermlineTool>::all(client.clone()).list_metadata(&ListParams::default()).await? {
         let id = ServerId { namespace: server.namespace().unwrap_or_default(), name: server.name_any() };
-        if is_over(&id) {
+        if is_orphaned(&id) {
             let servers = Api::<GermlineTool>::namespaced(client.clone(), &id.namespace);
             unless_gone(servers.patch_status(&id.name, &Default::default(), &patch).await)?;
         }
@@ -63,8 +66,8 @@ pub async fn sweep(deployment: &str, watched: &[String]) -> Result<(), Error> {
     Ok(())
 }
 
-/// Deletes the objects of this kind that belong to a server that `is_over`. Gives the servers that had any.
-async fn remove<K>(client: &Client, is_over: impl Fn(&ServerId) -> bool) -> kube::Result<BTreeSet<ServerId>>
+/// Deletes the objects of this kind that belong to orphaned servers. Returns the servers that had any.
+async fn remove<K>(client: &Client, is_orphaned: impl Fn(&ServerId) -> bool) -> kube::Result<BTreeSet<ServerId>>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
 {
@@ -73,7 +76,7 @@ where
         object.labels().get(MANAGED_BY.0).is_some_and(|manager| manager == MANAGED_BY.1)
     };
     let mut servers = BTreeSet::new();
-    for object in found.iter().filter(is_ours).filter(|object| is_over(&server_of(*object))) {
+    for object in found.iter().filter(is_ours).filter(|object| is_orphaned(&server_of(*object))) {
         servers.insert(server_of(object));
         if object.metadata.deletion_timestamp.is_none() {
             let api = Api::<K>::namespaced(client.clone(), &object.namespace().unwrap_or_default());

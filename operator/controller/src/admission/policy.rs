@@ -1,0 +1,264 @@
+//! Checks a spec against the GermlinePolicies of its namespace. A policy can only deny, and a server must satisfy all
+//! that apply to it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use germline_api::{GermlinePolicy, GermlinePolicySpec, GermlineToolSpec, ImageSigner};
+use germline_flow::{Filter, Host, Policy, Sink};
+use germline_protocol::fault::{Fault, Reason};
+use germline_protocol::node::PolicyRanges;
+use ipnet::IpNet;
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+
+use crate::admission::image_reference::ImageReference;
+
+/// The policies that apply, sorted by name.
+#[derive(Default)]
+pub struct NamespacePolicies(Vec<Arc<GermlinePolicy>>);
+
+/// The spec's `replicas`, `pool.warm` and `pool.max`, after the policies have lowered them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ServerSizes {
+    pub replicas: u32,
+    pub warm: u32,
+    pub max: u32,
+}
+
+impl NamespacePolicies {
+    /// Selects the policies that apply. To fail closed, a selector matches if it is malformed or if the namespace's
+    /// `labels` are not known.
+    pub fn of(
+        mut policies: Vec<Arc<GermlinePolicy>>,
+        namespace: &str,
+        labels: Option<&BTreeMap<String, String>>,
+    ) -> Self {
+        policies.retain(|policy| {
+            let selector =
+                policy.spec.namespace_selector.clone().and_then(|selector| Selector::try_from(selector).ok());
+            Filter::new(policy.spec.namespaces.clone(), Vec::new()).allows(namespace)
+                && selector.zip(labels).is_none_or(|(selector, labels)| selector.matches(labels))
+        });
+        policies.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        Self(policies)
+    }
+
+    /// Why the spec may not run. Signatures are checked elsewhere. `policy` is the spec's own sinks and tools.
+    pub fn denial(&self, spec: &GermlineToolSpec, policy: &Policy) -> Option<Fault> {
+        let denial = |object: &Arc<GermlinePolicy>| {
+            let denied = denied(&object.spec, spec, policy)
+                .unwrap_or_else(|problem| vec![format!("any server, since {problem}")]);
+            (!denied.is_empty())
+                .then(|| format!("the GermlinePolicy {} does not allow {}", object.name_any(), denied.join(", or ")))
+        };
+        let denials: Vec<_> = self.0.iter().filter_map(denial).collect();
+        (!denials.is_empty()).then(|| Fault::new(Reason::PolicyDenied, denials.join("; ")))
+    }
+
+    /// Also returns a message for each size that was lowered.
+    pub fn sizes(&self, spec: &GermlineToolSpec) -> (ServerSizes, Vec<String>) {
+        let mut notes = Vec::new();
+        let mut lower = |field, asked: u32, limit: fn(&GermlinePolicySpec) -> Option<u32>| {
+            let limits = self.0.iter().filter_map(|policy| Some((limit(&policy.spec)?, policy.name_any())));
+            let Some((limit, name)) = limits.min().filter(|(limit, _)| *limit < asked) else { return asked };
+            notes.push(format!("the GermlinePolicy {name} lowers {field} from {asked} to {limit}"));
+            limit
+        };
+        let replicas = lower("replicas", spec.replicas, |policy| policy.replicas);
+        let warm = lower("pool.warm", spec.pool.warm, |policy| policy.pool.as_ref()?.warm);
+        let max = lower("pool.max", spec.pool.max, |policy| policy.pool.as_ref()?.max);
+        (ServerSizes { replicas, warm: warm.min(max), max }, notes)
+    }
+
+    /// The address ranges of each policy that has any. A malformed policy allows no address.
+    pub fn ranges(&self) -> Vec<PolicyRanges> {
+        let limiting =
+            self.0.iter().filter(|policy| policy.spec.cidrs.is_some() || !policy.spec.exclude_cidrs.is_empty());
+        let none = || PolicyRanges { only: Some(Vec::new()), ..PolicyRanges::default() };
+        limiting
+            .map(|policy| PolicyRanges { policy: policy.name_any(), ..ranges(&policy.spec).unwrap_or_else(|_| none()) })
+            .collect()
+    }
+
+    /// For each policy with `signers`: how messages name the policy, and the keys of which one must have signed.
+    pub fn signers(&self) -> impl Iterator<Item = (String, &[ImageSigner])> {
+        self.0.iter().filter_map(|policy| {
+            Some((format!("the GermlinePolicy {}", policy.name_any()), policy.spec.signers.as_deref()?))
+        })
+    }
+}
+
+fn ranges(limits: &GermlinePolicySpec) -> Result<PolicyRanges, String> {
+    let parse = |list: &Vec<String>| {
+        list.iter()
+            .map(|text| text.parse().map_err(|_| format!("its {text:?} is not a CIDR")))
+            .collect::<Result<Vec<IpNet>, _>>()
+    };
+    Ok(PolicyRanges {
+        policy: String::new(),
+        only: limits.cidrs.as_ref().map(parse).transpose()?,
+        except: parse(&limits.exclude_cidrs)?,
+    })
+}
+
+/// The parts of a spec that one policy denies. An error means that the policy itself is malformed.
+fn denied(limits: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy) -> Result<Vec<String>, String> {
+    let mut denied = Vec::new();
+    let lacks = |list: &Option<Vec<String>>, value: &str| {
+        list.as_ref().is_some_and(|list| !list.iter().any(|one| one == value))
+    };
+    let is_allowed = |patterns: &Vec<String>| {
+        ImageReference::parse(&spec.image).is_ok_and(|image| patterns.iter().any(|pattern| image.matches(pattern)))
+    };
+    if !limits.images.as_ref().is_none_or(is_allowed) {
+        denied.push(format!("the image {}", spec.image));
+    }
+    let isolation = spec.isolation.unwrap_or_default();
+    denied.extend(
+        limits
+            .isolations
+            .as_ref()
+            .is_some_and(|allowed| !allowed.contains(&isolation))
+            .then(|| format!("isolation: {isolation}")),
+    );
+    for credential in spec.sinks.iter().flat_map(|sink| &sink.credentials) {
+        let delivery = credential.delivery.as_deref().unwrap_or("Placeholder");
+        denied.extend(
+            lacks(&limits.deliveries, delivery).then(|| format!("delivery: {delivery} of {}", credential.name())),
+        );
+    }
+
+    let host = |text: &String| {
+        let address = text.parse().map(|address: std::net::IpAddr| Host::Address(address.to_canonical()));
+        address.or_else(|_| Host::pattern(text)).map_err(|_| format!("its {text:?} is not a host"))
+    };
+    let hosts = limits.hosts.as_ref().filter(|_| lacks(&limits.hosts, "*"));
+    let hosts = hosts.map(|hosts| hosts.iter().map(host).collect::<Result<Vec<_>, _>>()).transpose()?;
+    let ranges = ranges(limits)?;
+    for sink in policy.destinations() {
+        denied.extend(
+            denied_destinations(sink, hosts.as_deref(), &ranges)
+                .into_iter()
+                .map(|what| format!("{what} in the sink {}", sink.name)),
+        );
+    }
+    denied.dedup();
+    Ok(denied)
+}
+
+/// The sink's destinations that are outside these hosts and ranges. A name's addresses are checked later, when it is
+/// resolved.
+fn denied_destinations(sink: &Sink, hosts: Option<&[Host]>, ranges: &PolicyRanges) -> Vec<String> {
+    let is_denied = |host: &&Host| {
+        hosts.is_some_and(|hosts| !hosts.iter().any(|allowed| allowed.covers(host)))
+            || matches!(host, Host::Address(address) if !ranges.admits(*address))
+    };
+    let named = sink.endpoints.iter().map(|endpoint| &endpoint.origin.host).filter(is_denied);
+    let is_wider = |cidr: &&IpNet| {
+        let within = |list: &Vec<IpNet>| IpNet::aggregate(list).iter().any(|range| range.contains(*cidr));
+        !ranges.only.as_ref().is_none_or(within) || within(&ranges.except)
+    };
+    let cidrs = sink.terms().flat_map(|options| &options.cidrs).filter(is_wider);
+    let open = [
+        ("fromArgument", !sink.from_arguments.is_empty()),
+        ("redirects: Follow", sink.terms().any(|options| options.follow)),
+    ];
+    (named.map(|host| format!("the host {host}")))
+        .chain(cidrs.map(|cidr| format!("the CIDR {cidr}")))
+        .chain(open.into_iter().filter(|(_, has)| *has && hosts.is_some()).map(|(field, _)| field.into()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn policies(specs: &[Value]) -> Vec<Arc<GermlinePolicy>> {
+        let policy = |(index, spec): (usize, &Value)| {
+            GermlinePolicy::new(&format!("p{index}"), serde_json::from_value(spec.clone()).unwrap())
+        };
+        specs.iter().enumerate().map(policy).map(Arc::new).collect()
+    }
+
+    fn denial(specs: &[Value], endpoint: Value) -> String {
+        let spec =
+            json!({"image": "a.example/x", "sinks": [{"name": "s", "receives": ["all"], "endpoints": [endpoint]}]});
+        let spec: GermlineToolSpec = serde_json::from_value(spec).unwrap();
+        let denial = NamespacePolicies::of(policies(specs), "n", None).denial(&spec, &spec.policy("").unwrap());
+        denial.map(|fault| fault.message).unwrap_or_default()
+    }
+
+    #[test]
+    fn no_kind_of_endpoint_gets_past_a_list_of_hosts_and_no_policy_lifts_another() {
+        let specs = [json!({"hosts": ["*"]}), json!({"hosts": ["API.example.", "*.corp.example", "2001:db8::1"]})];
+        for url in
+            ["https://api.example/v1", "https://*.a.corp.example", "tcp://db.corp.example:1", "http://[2001:db8::1]"]
+        {
+            assert_eq!(denial(&specs, json!({"url": url})), "", "{url}");
+        }
+        for (endpoint, what) in [
+            (json!({"url": "https://*.example"}), "the host *.example"),
+            (json!({"url": "https://evilcorp.example"}), "the host evilcorp.example"),
+            (json!({"url": "https://203.0.113.1"}), "the host 203.0.113.1"),
+            (json!({"fromArgument": "url"}), "fromArgument"),
+            (json!({"url": "https://api.example", "redirects": "Follow"}), "redirects: Follow"),
+        ] {
+            assert_eq!(denial(&specs[..1], endpoint.clone()), "");
+            assert_eq!(denial(&specs, endpoint), format!("the GermlinePolicy p1 does not allow {what} in the sink s"));
+        }
+    }
+
+    #[test]
+    fn addresses_must_lie_within_the_cidrs_and_a_malformed_policy_allows_nothing() {
+        let limits = [json!({"cidrs": ["10.0.0.0/9", "10.128.0.0/9"], "excludeCIDRs": ["10.1.0.0/16"]})];
+        let open = |cidr| json!({"fromArgument": "url", "cidrs": [cidr]});
+        assert_eq!(denial(&limits, open("10.0.0.0/8")), "");
+        for endpoint in [open("10.0.0.0/7"), open("10.1.2.0/24"), json!({"url": "http://[::ffff:10.1.0.1]"})] {
+            assert!(denial(&limits, endpoint).contains("does not allow the"));
+        }
+        let malformed = [json!({"excludeCIDRs": ["10.0.0/8"]})];
+        assert!(denial(&malformed, open("10.0.0.0/8")).ends_with(r#"any server, since its "10.0.0/8" is not a CIDR"#));
+        assert!(!NamespacePolicies::of(policies(&malformed), "n", None).ranges()[0].admits([203, 0, 113, 1].into()));
+    }
+
+    #[test]
+    fn each_limit_denies_a_spec_that_exceeds_it() {
+        let mut sink = crate::testing::sink("api");
+        sink["credentials"] = json!([{"secretKeyRef": {"name": "s", "key": "k"}, "env": "T", "delivery": "Plain"}]);
+        let spec = crate::testing::spec(json!({"image": "a.example/x", "isolation": "Process", "sinks": [sink]}));
+        let reason = |limits| {
+            let policies = NamespacePolicies::of(policies(&[limits]), "n", None);
+            policies.denial(&spec, &spec.policy("").unwrap()).map(|fault| fault.reason)
+        };
+        for (field, fitting, tighter) in [
+            ("images", "a.example/*", "b.example/*"),
+            ("hosts", "api.example", "*.corp.example"),
+            ("isolations", "Process", "Pod"),
+            ("deliveries", "Plain", "Placeholder"),
+        ] {
+            let reasons = [json!({field: [fitting]}), json!({field: [tighter]}), json!({field: []})].map(reason);
+            assert_eq!(reasons, [None, Some(Reason::PolicyDenied), Some(Reason::PolicyDenied)], "{field}");
+        }
+    }
+
+    #[test]
+    fn the_smallest_size_of_any_policy_applies() {
+        let spec = crate::testing::spec(json!({"replicas": 3, "pool": {"warm": 4, "max": 8}}));
+        let all = policies(&[json!({"replicas": 5, "pool": {"max": 6}}), json!({"replicas": 2, "pool": {"max": 3}})]);
+        let (sizes, lowered) = NamespacePolicies::of(all, "n", None).sizes(&spec);
+        assert_eq!((sizes, lowered.len()), (ServerSizes { replicas: 2, warm: 3, max: 3 }, 2));
+    }
+
+    #[test]
+    fn a_policy_applies_by_name_and_labels_and_when_in_doubt() {
+        let selecting =
+            |operator| json!({"namespaceSelector": {"matchExpressions": [{"key": "tier", "operator": operator}]}});
+        let all = policies(&[json!({}), json!({"namespaces": ["team-*"]}), selecting("Exists"), selecting("Misspelt")]);
+        let count = |namespace, labels| NamespacePolicies::of(all.clone(), namespace, labels).0.len();
+        let (none, some) = (BTreeMap::new(), BTreeMap::from([("tier".into(), "a".into())]));
+        assert_eq!([count("other", Some(&none)), count("team-a", Some(&some)), count("other", None)], [2, 4, 3]);
+    }
+}

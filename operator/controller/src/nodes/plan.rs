@@ -1,0 +1,273 @@
+//! Decides which germlines serve during a rollout, and which pods to create and delete.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use germline_api::{duration, labels};
+use germline_flow::Policy;
+use germline_protocol::node::DesiredState;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use crate::admission::image::AdmissionVerdict;
+use crate::admission::policy::ServerSizes;
+use crate::desired::pods::PodFactory;
+use crate::nodes::leader::LeaderNode;
+use crate::nodes::observed::{ObservedGermline, ObservedServer, parent_has_calls};
+use crate::nodes::refill::Refill;
+use crate::pod_info::{annotation, has_ended, label, uid};
+
+/// A pod that has ended or is denied is kept until it is this old. Otherwise a pod that fails at once would be replaced
+/// in a tight loop.
+const MIN_POD_AGE: Duration = Duration::from_secs(10);
+
+pub struct ServerPlan<'a> {
+    /// The revision of the current spec.
+    pub revision: String,
+    pub sizes: ServerSizes,
+    /// The germlines that stay, of any revision. The ready ones come first.
+    pub germlines: Vec<ObservedGermline<'a>>,
+    pub create: Vec<Pod>,
+    pub delete: Vec<&'a Pod>,
+    /// Its pods have been moved to `create`.
+    pub refill: Refill,
+    /// Every destination that the NetworkPolicies must allow. A sink appears twice while calls from before an edit run.
+    pub reachable: Policy,
+    /// The node that runs the calls of sinks with `maxConcurrent`.
+    pub leader_node: Option<&'a str>,
+    /// Some revision of the server has served calls.
+    pub has_served: bool,
+}
+
+impl<'a> ServerPlan<'a> {
+    pub fn decide(observed: &ObservedServer<'a>, pod_factory: &PodFactory, leader: &mut LeaderNode) -> Self {
+        let (server, revision) = (observed.server, pod_factory.revision(&observed.server.spec));
+        let replicas = if observed.policy.is_some() { observed.sizes.replicas as usize } else { 0 };
+        let mut germlines: Vec<_> = (observed.pods.iter())
+            .filter(|pod| label(pod, labels::ROLE) == labels::GERMLINE && !is_finished(observed, pod))
+            .filter_map(|pod| ObservedGermline::new(observed, pod, &revision))
+            .collect();
+        germlines.sort_by_key(|germline| {
+            (Reverse(germline.is_ready()), germline.pod.creation_timestamp(), uid(germline.pod))
+        });
+        roll_out(&mut germlines, &revision, observed.served_revision, replicas);
+
+        let existing = germlines.iter().filter(|germline| germline.revision == revision).count();
+        let startup = observed.policy.and_then(|policy| policy.startup.as_ref());
+        let image = observed.admission.image.as_deref();
+        let wanted = match (&observed.admission.verdict, image) {
+            (AdmissionVerdict::Admitted, Some(_)) => replicas,
+            // The first pod resolves the tag, so that all replicas run the same image.
+            (AdmissionVerdict::Admitted, None) => replicas.min(1),
+            (AdmissionVerdict::Pending | AdmissionVerdict::Refused(_), _) => 0,
+        };
+        let mut create: Vec<_> =
+            (existing..wanted).map(|_| pod_factory.germline_pod(server, startup, image, observed.memory)).collect();
+        let mut refill = Refill::decide(observed, &germlines);
+        create.append(&mut refill.create);
+
+        germlines.retain(|germline| {
+            germline.desired_state != DesiredState::Retire
+                || (germline.is_denied && is_young(observed, germline.pod))
+                || germline.report.is_some_and(|report| !report.drained)
+        });
+        Self {
+            revision,
+            sizes: observed.sizes,
+            create,
+            delete: observed.pods.iter().map(Arc::as_ref).filter(|pod| !is_kept(observed, &germlines, pod)).collect(),
+            refill,
+            reachable: reachable(observed, &germlines),
+            leader_node: leader.choose(&germlines, observed.reports, duration(&server.spec.timeout)),
+            has_served: observed.served_revision.is_some(),
+            germlines,
+        }
+    }
+
+    pub fn serving(&self) -> impl Iterator<Item = &ObservedGermline<'a>> {
+        self.germlines.iter().filter(|germline| germline.desired_state == DesiredState::Serve)
+    }
+
+    /// The germlines of the current revision that serve or prepare to.
+    pub fn current(&self) -> impl Iterator<Item = &ObservedGermline<'a>> {
+        let active = self.germlines.iter().filter(|germline| germline.desired_state != DesiredState::Retire);
+        active.filter(|germline| germline.revision == self.revision)
+    }
+}
+
+/// Sets each germline's desired state. The revision that last served goes on serving until the current revision has
+/// as many ready germlines.
+fn roll_out(germlines: &mut [ObservedGermline<'_>], current: &str, served: Option<&str>, replicas: usize) {
+    let of = |revision| germlines.iter().filter(move |germline| germline.revision == revision);
+    let ready = |revision| of(revision).filter(|germline| germline.is_ready()).count();
+    let previous = served
+        .filter(|served| *served != current && of(*served).any(|germline| !germline.is_denied))
+        .filter(|served| ready(current) < ready(*served).min(replicas).max(1));
+    let current_state = if previous.is_some() { DesiredState::Prepare } else { DesiredState::Serve };
+    for (revision, state) in [(Some(current), current_state), (previous, DesiredState::Serve)] {
+        let admitted =
+            germlines.iter_mut().filter(|germline| Some(germline.revision) == revision && !germline.is_denied);
+        admitted.take(replicas).for_each(|germline| germline.desired_state = state);
+    }
+}
+
+fn is_kept(observed: &ObservedServer<'_>, germlines: &[ObservedGermline<'_>], pod: &Pod) -> bool {
+    let parent = annotation(pod, labels::PARENT);
+    let find = |pod_uid: &str| germlines.iter().find(|germline| uid(germline.pod) == pod_uid);
+    let is_in_use = match find(parent) {
+        Some(germline) => !germline.is_spent(pod) && !is_finished(observed, pod),
+        // It is a germline's pod, or a copy whose germline's pod has gone. A call outlives its germline's pod.
+        None => find(uid(pod)).is_some() || parent_has_calls(pod, observed.reports),
+    };
+    is_in_use && !observed.admission.overdue.contains(parent)
+}
+
+fn reachable(observed: &ObservedServer<'_>, germlines: &[ObservedGermline<'_>]) -> Policy {
+    // A spec that is refused opens nothing, not even in a NetworkPolicy.
+    let in_force = match observed.admission.refusal() {
+        Some(_) => germlines.iter().find(|one| one.desired_state == DesiredState::Serve).map(|one| &one.policy),
+        None => observed.policy,
+    };
+    let mut reachable = in_force.cloned().unwrap_or_default();
+    let of_running_calls = germlines.iter().filter_map(|germline| germline.policy_before_edit.as_ref());
+    reachable.sinks.extend(of_running_calls.flat_map(|policy| policy.sinks.clone()));
+    reachable
+}
+
+fn is_young(observed: &ObservedServer<'_>, pod: &Pod) -> bool {
+    pod.creation_timestamp().is_some_and(|created| created.0 + MIN_POD_AGE >= observed.now)
+}
+
+fn is_finished(observed: &ObservedServer<'_>, pod: &Pod) -> bool {
+    has_ended(pod) && !is_young(observed, pod)
+}
+
+#[cfg(test)]
+mod tests {
+    use germline_protocol::node::DesiredState::{Prepare, Retire, Serve};
+    use germline_protocol::node::policy_digest;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::simulation::Simulation;
+    use crate::testing::{sink, spec};
+
+    fn reachable_sinks(cluster: &Simulation) -> Vec<&str> {
+        cluster.reachable.sinks.iter().map(|sink| &*sink.name).collect()
+    }
+
+    #[test]
+    fn copies_wait_for_the_germline_and_follow_demand_up_to_the_maximum() {
+        let mut cluster = Simulation::new(json!({"pool": {"max": 5}}));
+        assert_eq!((cluster.step().1, cluster.step().1), (1, 0));
+        cluster.germline(0);
+        assert_eq!((cluster.step().1, cluster.step().1), (2, 0));
+        assert_eq!(cluster.pods[1].spec.as_ref().unwrap().containers[0].image.as_deref(), Some("sha256:1"));
+        (cluster.pool(0).busy, cluster.pool(0).queued) = (2, 40);
+        assert_eq!(cluster.step(), (vec![Serve], 3, 0));
+        let spent = uid(&cluster.pods[1]).into();
+        cluster.germline(0).spent.insert(spent);
+        assert_eq!(cluster.step(), (vec![Serve], 1, 1));
+    }
+
+    #[test]
+    fn the_old_germline_serves_until_the_new_one_is_ready_and_goes_once_it_is_drained() {
+        let mut cluster = Simulation::serving(json!({}));
+        cluster.server.spec.image = "two".into();
+        cluster.step();
+        cluster.germline(3);
+        assert_eq!(cluster.step(), (vec![Serve, Prepare], 2, 0));
+        cluster.pool(3).proven = true;
+        assert_eq!(cluster.step(), (vec![Retire, Serve], 0, 0));
+        cluster.germline(0).drained = true;
+        assert_eq!(cluster.step(), (vec![Serve], 0, 3));
+    }
+
+    #[test]
+    fn the_first_pod_resolves_the_tag_for_the_other_replicas() {
+        let mut cluster = Simulation::new(json!({"replicas": 3}));
+        assert_eq!((cluster.step().1, cluster.step().1), (1, 2));
+        let images: Vec<_> = cluster.pods.iter().map(|pod| json!(pod.spec)["containers"][0]["image"].clone()).collect();
+        assert_eq!(images, ["one", "sha256:1", "sha256:1"]);
+    }
+
+    #[test]
+    fn resizing_makes_no_new_revision() {
+        let mut cluster = Simulation::serving(json!({}));
+        cluster.server.spec = spec(json!({"pool": {"warm": 3}, "timeout": "5m"}));
+        assert_eq!(cluster.step(), (vec![Serve], 1, 0));
+    }
+
+    #[test]
+    fn an_edit_narrows_the_old_germline_at_once_but_its_running_calls_keep_their_network() {
+        let mut cluster = Simulation::serving(json!({"sinks": [sink("kept"), sink("removed")]}));
+        let before = policy_digest(&cluster.assignment.germlines[0].policy);
+        cluster.germline(0).policies.insert(before);
+        cluster.server.spec = spec(json!({"sinks": [sink("kept"), sink("added")]}));
+        cluster.step();
+        let hosts = json!(cluster.assignment.germlines[0].policy).to_string();
+        assert_eq!(
+            ["kept", "removed", "added"].map(|name| hosts.contains(&format!("{name}.example"))),
+            [true, false, false]
+        );
+        assert_eq!(reachable_sinks(&cluster), ["kept", "added", "kept", "removed"]);
+
+        cluster.germline(0).policies.clear();
+        cluster.step();
+        assert_eq!(reachable_sinks(&cluster), ["kept", "added"]);
+    }
+
+    #[test]
+    fn a_denied_edit_gets_no_pod_and_no_network_and_the_old_germline_serves() {
+        let mut cluster = Simulation::serving(json!({"sinks": [sink("kept")]}));
+        cluster.set_policy(json!({"hosts": ["kept.example"]}));
+        cluster.server.spec = spec(json!({"sinks": [sink("kept"), sink("added")]}));
+        assert_eq!(cluster.step(), (vec![Serve], 0, 0));
+        assert_eq!(reachable_sinks(&cluster), ["kept"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_denied_germline_retires_and_its_calls_are_cut_off_after_a_grace_period() {
+        let mut cluster = Simulation::serving(json!({}));
+        cluster.set_policy(json!({"images": ["registry.example/*"]}));
+        assert_eq!(cluster.step(), (vec![Retire], 0, 0));
+        tokio::time::advance(Duration::from_secs(21)).await;
+        assert_eq!(cluster.step(), (vec![Retire], 0, 2));
+    }
+
+    #[test]
+    fn an_invalid_edit_stops_the_old_germline() {
+        let mut cluster = Simulation::serving(json!({}));
+        let invalid = json!({"name": "a", "receives": ["all"], "endpoints": [{"url": "https://a.example:99999"}]});
+        cluster.server.spec = spec(json!({"sinks": [invalid]}));
+        assert_eq!(cluster.step(), (vec![Retire], 0, 0));
+    }
+
+    #[test]
+    fn copy_pods_outlive_their_germlines_pod_until_their_calls_end() {
+        let mut cluster = Simulation::serving(json!({}));
+        let evicted = cluster.pods.remove(0);
+        assert_eq!(cluster.step(), (vec![], 1, 0));
+        cluster.report.germlines.get_mut(uid(&evicted)).unwrap().drained = true;
+        assert_eq!(cluster.step(), (vec![Serve], 0, 2));
+    }
+
+    #[test]
+    fn a_failed_pod_is_replaced_only_after_a_pause() {
+        let mut cluster = Simulation::new(json!({}));
+        cluster.step();
+        cluster.set_pod_status(0, json!({"phase": "Failed"}));
+        assert_eq!(cluster.step(), (vec![Serve], 0, 0));
+        cluster.now += MIN_POD_AGE;
+        assert_eq!(cluster.step(), (vec![], 1, 1));
+    }
+
+    #[test]
+    fn a_germline_with_another_catalog_than_the_pinned_one_gets_no_copy_pods() {
+        let mut cluster = Simulation::new(json!({"catalogDigest": "sha256:other"}));
+        cluster.step();
+        cluster.germline(0);
+        assert_eq!(cluster.step(), (vec![Serve], 0, 0));
+    }
+}
