@@ -94,8 +94,8 @@ impl MessageTransport for StdioTransport {
 
 /// The message at the end of a line. It may follow a print that had no newline.
 pub fn find_message(line: &[u8]) -> Result<Option<JsonMessage>, TransportError> {
-    let starts = line.iter().enumerate().filter(|(_, byte)| **byte == b'{').take(MAX_STARTS);
-    starts.map(|(start, _)| parse(&line[start..])).find_map(Result::transpose).transpose()
+    let starts = memchr::memchr_iter(b'{', line).take(MAX_STARTS);
+    starts.map(|start| parse(&line[start..])).find_map(Result::transpose).transpose()
 }
 
 #[cfg(test)]
