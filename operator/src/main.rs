@@ -52,7 +52,7 @@ enum Command {
     /// Reconcile GermlineTools into pods, NetworkPolicies and status.
     Controller(Role<germline_controller::ControllerOptions>),
     /// Serve the MCP endpoint.
-    Gateway(Role<germline_gateway::Options>),
+    Gateway(Role<germline_gateway::GatewayOptions>),
     /// Keep a node's copies ready, and run calls on them.
     Broker(Role<germline_broker::Options>),
     /// Print a CustomResourceDefinition.

@@ -1,0 +1,20 @@
+//! The HTTP endpoint. It authenticates and authorizes each request before reading its body, then hands it to `mcp`.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `gateway` | What all connections share |
+//! | `oauth` | Tells OAuth clients where to get a token |
+//! | `access` | Checks a request's origin, token, `Germline-User` and permissions |
+//! | `routes` | Takes one request through those checks and the limits on its body |
+//! | `tls`, `connection` | Serve one connection |
+
+mod access;
+mod connection;
+mod gateway;
+mod oauth;
+pub mod routes;
+pub mod tls;
+
+pub use self::connection::serve_tcp;
+pub use self::gateway::Gateway;
+pub use self::oauth::OAuthMetadata;

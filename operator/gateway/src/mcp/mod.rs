@@ -1,0 +1,27 @@
+//! The MCP server that callers see.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `error`, `message`, `session` | A caller's messages, and the IDs that let any gateway take any request |
+//! | `reply` | Writes a reply as JSON or as server-sent events |
+//! | `catalog` | The lists of tools, prompts and resources behind a route |
+//! | `warnings`, `result` | Turn a broker's answer into the caller's result |
+//! | `context` | What is known about a request once its caller is authorized |
+//! | `call` | Runs a call on a broker, and relays its progress, logs and input requests |
+//! | `handler` | Routes each message by its method |
+
+mod call;
+mod catalog;
+mod context;
+mod error;
+mod handler;
+pub mod message;
+pub mod reply;
+mod result;
+pub mod session;
+mod warnings;
+
+pub use self::catalog::RouteServers;
+pub use self::context::{CallRateLimit, McpContext, McpServices};
+pub use self::error::McpError;
+pub use self::handler::{handle, reject};
