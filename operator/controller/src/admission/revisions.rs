@@ -121,7 +121,7 @@ impl RevisionChecker {
             let pin = germline.spec.pin().or(germline.first_catalog.clone().filter(|_| spec.catalog_digest.is_some()));
             admission.pinned_catalogs.extend(pin.map(|pin| (uid.clone(), pin)));
         }
-        Admission { verdict: verdicts.remove(&current).expect("it was judged"), ..admission }
+        Admission { verdict: verdicts.remove(&current).expect("the current spec was checked"), ..admission }
     }
 }
 

@@ -16,7 +16,8 @@ use crate::desired::memory::{self, MemoryDefaults};
 use crate::desired::metadata::{metadata, selector};
 use crate::desired::volumes::{self, item, projections};
 
-/// The key of the pause binary in its ConfigMap.
+/// The key of the pause binary in its ConfigMap. Running pods refer to this key and to the ConfigMap's name, so both
+/// keep the word `hold`.
 const PAUSE_KEY: &str = "hold";
 /// The time that a copy gets to shut down, on top of `spec.timeout`.
 const TEARDOWN_SECONDS: i64 = 5;

@@ -125,7 +125,7 @@ async fn a_server_that_was_deleted_while_no_controller_ran_leaves_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_invalid_or_unreadable_server_disturbs_no_other() {
+async fn an_invalid_server_or_an_unreadable_watch_event_disturbs_no_other_server() {
     let cluster = Installation::new().await;
     cluster.api.put::<GermlineTool>("n", "unreadable", json!({"spec": {"image": 1}}));
     cluster.api.delete::<GermlineTool>("n", "unreadable");

@@ -4,13 +4,16 @@ pub mod api_server;
 pub mod simulation;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use germline_api::{GermlineTool, GermlineToolSpec};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
+use crate::admission::image::registry::RegistrySettings;
 use crate::desired::memory::MemoryDefaults;
 use crate::desired::pods::{ParentGermline, PodFactory, copy_pod};
+use crate::endpoints::forbidden::ForbiddenAddresses;
 
 /// A spec with these fields. The image is `one` unless they name another.
 pub fn spec(mut fields: Value) -> GermlineToolSpec {
@@ -38,4 +41,9 @@ pub fn copy_pod_of(server: &GermlineTool, sink: Option<&str>) -> Pod {
     let parent =
         ParentGermline { spec, policy, uid: "", node: "node", image: "sha256:1", start_id: "", pause_config_map: "" };
     copy_pod(server, &parent, sink.map(|name| policy.sink(name).unwrap()), &MemoryDefaults::default())
+}
+
+pub fn registry_settings() -> Arc<RegistrySettings> {
+    let forbidden = Arc::new(ForbiddenAddresses::reserved_only());
+    Arc::new(RegistrySettings { forbidden, proxy: None, plain_http: Vec::new(), credentials: None })
 }

@@ -19,11 +19,9 @@ use serde_json::{Value, json};
 
 use crate::admission::claim_sharing::ClaimRegistry;
 use crate::admission::image::ImageVerifier;
-use crate::admission::image::registry::RegistrySettings;
 use crate::admission::policy::NamespacePolicies;
 use crate::admission::revisions::RevisionChecker;
 use crate::desired::memory::MemoryDefaults;
-use crate::endpoints::forbidden::ForbiddenAddresses;
 use crate::nodes::brokers;
 use crate::nodes::budget::PodBudget;
 use crate::nodes::leader::LeaderNode;
@@ -33,7 +31,7 @@ use crate::pod_info::uid;
 use crate::runtime::queue::ReconcileQueue;
 use crate::status::events;
 use crate::status::fields::{self, StatusInputs};
-use crate::testing::{pod_factory, server};
+use crate::testing::{pod_factory, registry_settings, server};
 
 pub struct Simulation {
     pub server: GermlineTool,
@@ -55,9 +53,8 @@ pub struct Simulation {
 
 impl Simulation {
     pub fn new(spec: Value) -> Self {
-        let (server, forbidden) = (server(spec), Arc::new(ForbiddenAddresses::reserved_only()));
-        let settings = RegistrySettings { forbidden, proxy: None, plain_http: Vec::new(), credentials: None };
-        let images = ImageVerifier::new(Arc::new(settings), ReconcileQueue::new().waker(), server.id(), &[]);
+        let server = server(spec);
+        let images = ImageVerifier::new(registry_settings(), ReconcileQueue::new().waker(), server.id(), &[]);
         Self {
             server,
             pods: Vec::new(),

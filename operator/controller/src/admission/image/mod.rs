@@ -50,7 +50,7 @@ pub struct ImageVerifier {
 
 #[derive(Default)]
 struct SignatureCheck {
-    running: Option<oneshot::Receiver<RegistryAnswer>>,
+    running: Option<RegistryQuery>,
     /// The ids of the keys that have been looked for.
     tried: BTreeSet<String>,
     /// What the last query found wrong, and when the next may start.
@@ -60,9 +60,9 @@ struct SignatureCheck {
     found: Option<ImageStatus>,
 }
 
-struct RegistryAnswer {
-    keys: Vec<String>,
-    found: io::Result<ImageStatus>,
+struct RegistryQuery {
+    key_ids: Vec<String>,
+    answer: oneshot::Receiver<io::Result<ImageStatus>>,
 }
 
 impl ImageVerifier {
@@ -119,12 +119,11 @@ impl ImageVerifier {
             (unmet.iter().find(|(_, keys)| was_tried(keys)), unmet.iter().any(|(_, keys)| !was_tried(keys)));
         if check.running.is_none() && (is_new || check.failure.as_ref().is_none_or(|(_, next)| *next <= Instant::now()))
         {
-            let (resolved, keys) = (
-                resolved.map(|resolved| resolved.image.clone()),
-                requirements.iter().flat_map(|(_, keys)| keys.clone()),
-            );
-            let query = query_registry(self.settings.clone(), spec.image.clone(), id, resolved, keys.collect());
-            check.running = Some(self.waker.spawn(&self.server, query));
+            let keys: Vec<_> = requirements.iter().flat_map(|(_, keys)| keys.clone()).collect();
+            let key_ids = keys.iter().map(|key| key.id.clone()).collect();
+            let resolved = resolved.map(|resolved| resolved.image.clone());
+            let query = query_registry(self.settings.clone(), spec.image.clone(), id, resolved, keys);
+            check.running = Some(RegistryQuery { key_ids, answer: self.waker.spawn(&self.server, query) });
         }
         failed.map_or(AdmissionVerdict::Pending, |(who, _)| {
             let why = check.failure.as_ref().map_or("", |(why, _)| why);
@@ -139,9 +138,12 @@ impl ImageVerifier {
 impl SignatureCheck {
     /// Records the answer to the running query, if it has come.
     fn take_answer(&mut self, resolved: Option<&mut ImageStatus>) {
-        let Some(ended) = self.running.as_mut().and_then(FutureExt::now_or_never) else { return };
+        let Some(query) = &mut self.running else { return };
+        let Some(answer) = (&mut query.answer).now_or_never() else { return };
+        let key_ids = std::mem::take(&mut query.key_ids);
         self.running = None;
-        let Ok(RegistryAnswer { keys, found }) = ended else { return };
+        // A panic counts as a failure. Otherwise a running server would stay pending, and go on without a signature.
+        let found = answer.unwrap_or_else(|_| Err(io::Error::other("the query panicked (see the controller's log)")));
         let why = match (found, resolved) {
             // Meanwhile a pod has resolved the tag to another digest.
             (Ok(found), Some(resolved)) if digest_of(&found.image) != digest_of(&resolved.image) => return,
@@ -155,7 +157,7 @@ impl SignatureCheck {
             }
             (Err(error), _) => format!("the registry cannot be read: {}", germline_protocol::causes(&error)),
         };
-        self.tried.extend(keys);
+        self.tried.extend(key_ids);
         self.failure = Some((why, Instant::now() + RETRY * (1 << self.failures.min(5))));
         self.failures += 1;
     }
@@ -194,7 +196,7 @@ async fn query_registry(
     spec_digest: String,
     resolved: Option<String>,
     keys: Vec<CosignKey>,
-) -> RegistryAnswer {
+) -> io::Result<ImageStatus> {
     let (deadline, mut found) = (Instant::now() + TIMEOUT, Err(io::ErrorKind::TimedOut.into()));
     while let Ok(ended) =
         tokio::time::timeout_at(deadline.into(), read_signers(&settings, &image, resolved.as_deref(), &keys)).await
@@ -206,7 +208,7 @@ async fn query_registry(
         }
         tokio::time::sleep(RETRY).await;
     }
-    RegistryAnswer { keys: keys.into_iter().map(|key| key.id).collect(), found }
+    found
 }
 
 /// Returns the image by its digest, and the IDs of the keys that have signed it. Signatures are read from the spec's
@@ -228,4 +230,58 @@ async fn read_signers(
         repository.get(RegistryRoute::Manifests, image.version(), MAX_MANIFEST_BYTES).await?.ok_or_else(missing)?;
     let digest = format!("sha256:{}", germline_protocol::sha256(manifest));
     Ok((image.at(&digest), cosign::signers(&mut repository, &digest, keys).await?.into_iter().collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::runtime::queue::ReconcileQueue;
+    use crate::testing::{registry_settings, spec};
+
+    fn public_key() -> String {
+        rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().public_key_pem()
+    }
+
+    /// The image is not a valid reference, so no query reaches a registry.
+    fn signed_by(key: &str) -> GermlineToolSpec {
+        spec(json!({"image": "not a reference", "signers": [{"publicKey": key}]}))
+    }
+
+    fn verifier(known: &[ImageStatus]) -> ImageVerifier {
+        ImageVerifier::new(registry_settings(), ReconcileQueue::new().waker(), ServerId::default(), known)
+    }
+
+    /// `Ok` says whether the image is admitted or still pending.
+    fn verify(verifier: &mut ImageVerifier, spec: &GermlineToolSpec) -> Result<bool, Reason> {
+        match verifier.verify(spec, &NamespacePolicies::default()) {
+            AdmissionVerdict::Refused(fault) => Err(fault.reason),
+            verdict => Ok(matches!(verdict, AdmissionVerdict::Admitted)),
+        }
+    }
+
+    #[test]
+    fn a_signature_in_the_status_needs_no_query_however_the_key_was_saved() {
+        let key = public_key();
+        let spec = signed_by(&format!("\u{feff}{}", key.replace('\n', "\r\n  ")));
+        let signers = vec![CosignKey::from_pem(&key).unwrap().id];
+        let known = ImageStatus { spec: spec.digest(), image: "one@sha256:1".into(), signers };
+        assert_eq!(verify(&mut verifier(&[known]), &spec), Ok(true));
+        assert_eq!(verify(&mut verifier(&[]), &signed_by("not a key")), Err(Reason::ImageUnsigned));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_query_that_fails_or_panics_refuses_the_image() {
+        for panics in [false, true] {
+            let (spec, mut verifier) = (signed_by(&public_key()), verifier(&[]));
+            assert_eq!(verify(&mut verifier, &spec), Ok(false));
+            if panics {
+                let query = verifier.checks.get_mut(&spec.digest()).unwrap().running.as_mut().unwrap();
+                query.answer = verifier.waker.spawn(&verifier.server, async { panic!("a bug") });
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            assert_eq!(verify(&mut verifier, &spec), Err(Reason::ImageUnsigned));
+        }
+    }
 }
