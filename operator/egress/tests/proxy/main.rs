@@ -1,0 +1,8 @@
+//! Runs an [`germline_egress::Egress`] between a client, which plays the copy, and a sink. All traffic is on loopback.
+
+mod credentials;
+mod fake_sink;
+mod harness;
+mod replay;
+mod requests;
+mod streams;
