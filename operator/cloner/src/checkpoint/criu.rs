@@ -40,8 +40,8 @@ pub fn run(
     prepare: impl Fn() -> io::Result<()>,
 ) -> ClonerResult<()> {
     let _ = fs::remove_file(LOG);
-    // SAFETY: the worker's only other thread is a supervisor, which holds no lock but the allocator's, and `fork` releases
-    // that. The child never returns from this block.
+    // SAFETY: the worker's only other thread is a supervisor, which holds no lock but the allocator's, and `fork`
+    // releases that. The child never returns from this block.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()).step("fork"),
         0 => {

@@ -58,7 +58,8 @@ impl ForkedCopy<'_> {
     }
 
     fn answer(&mut self, request: ClonerRequest, network: &OwnedFd) -> BrokerAnswer {
-        // Later copies pre-fault the pages that this one used. After any other request, those could depend on private data.
+        // Later copies pre-fault the pages that this one used. After any other request, those could depend on private
+        // data.
         let prefault_mappings = self.prefault_mappings.take_if(|_| {
             !matches!(
                 request,

@@ -1,7 +1,7 @@
 //! Tables of system calls, and the few instructions that run them inside a zygote or its child.
 //!
-//! A trip through ptrace for each call would double the cost of a fork. The tables are written to the zygote once, so all
-//! copies inherit the same bytes, which say nothing of any other copy.
+//! A trip through ptrace for each call would double the cost of a fork. The tables are written to the zygote once, so
+//! all copies inherit the same bytes, which say nothing of any other copy.
 
 use std::ffi::OsStr;
 use std::fs::File;

@@ -20,7 +20,8 @@ const NT_X86_XSTATE: usize = 0x202;
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const OWN: c_int = libc::__WALL | libc::__WNOTHREAD;
 const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
-/// `clone` gives this if the thread is interrupted, as by a freeze. Only a tracer sees it, and must then repeat the call.
+/// `clone` gives this if the thread is interrupted, as by a freeze. Only a tracer sees it, and must then repeat the
+/// call.
 const ERESTARTNOINTR: i32 = 513;
 const MAX_RESTARTS: u32 = 8;
 /// A forced signal that is blocked loses its handler, and a table ends with SIGTRAP.
@@ -123,7 +124,8 @@ pub fn release(thread: Pid) -> io::Result<()> {
     ptrace(libc::PTRACE_DETACH, thread, 0, 0)
 }
 
-/// Waits for anything that the calling thread has started or traces. A process's first thread is reported dead only after the others were.
+/// Waits for anything that the calling thread has started or traces. A process's first thread is reported dead only
+/// after the others were.
 fn any() -> rustix::io::Result<(Pid, c_int)> {
     let (thread, status) = rustix::process::wait(WaitOptions::from_bits_retain(OWN as u32))?.ok_or(Errno::CHILD)?;
     Ok((thread, status.as_raw()))

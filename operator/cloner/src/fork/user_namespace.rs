@@ -20,8 +20,8 @@ use crate::sandbox::user::PodUser;
 /// mapped, so those capabilities give no access to anyone else's files or processes.
 pub fn create(user: &PodUser) -> ClonerResult<File> {
     let (mut ours, mut theirs) = UnixStream::pair().step("make a socket pair")?;
-    // SAFETY: until it has a zygote, a worker has no other thread than a supervisor, which holds no lock but the allocator's, and
-    // `fork` releases that. The child never returns from this block.
+    // SAFETY: until it has a zygote, a worker has no other thread than a supervisor, which holds no lock but the
+    // allocator's, and `fork` releases that. The child never returns from this block.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()).step("fork"),
         0 => {

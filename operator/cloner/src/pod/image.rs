@@ -103,7 +103,8 @@ struct ImageEntry {
     bytes: u64,
 }
 
-/// The files, folders and links under `root`, each after its folder. Nothing can change them: the pod's root is read-only.
+/// The files, folders and links under `root`, each after its folder. Nothing can change them: the pod's root is
+/// read-only.
 fn list(root: &Path, room: u64) -> ClonerResult<Vec<ImageEntry>> {
     let (mut entries, mut linked, mut left, mut unseen) = (Vec::new(), HashMap::new(), room, vec![PathBuf::new()]);
     while let Some(path) = unseen.pop() {

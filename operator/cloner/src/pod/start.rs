@@ -40,7 +40,8 @@ pub fn start(context: &StartContext<'_>, launch: &Launch) -> ClonerResult<(Pid, 
     let here = File::open("/proc/self/ns/pid").step("open the worker's PID namespace")?;
     let child = within("pid", &here, || {
         unshare(UnshareFlags::NEWPID)?;
-        // SAFETY: a worker with no process has one thread, so the child may do anything; it never returns from this block.
+        // SAFETY: a worker with no process has one thread, so the child may do anything; it never returns from this
+        // block.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()).step("fork"),
             0 => {

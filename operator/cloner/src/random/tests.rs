@@ -37,20 +37,32 @@ fn examine(name: &str, parts: &[Range<u64>], draw: fn() -> u64) -> (Option<SeedO
     (renewal.generators.first().map(|generator| generator.seed), repeats)
 }
 
+/// The mappings with libc's variables. The heap is left out, because each search of this process leaves images of the
+/// generators in its buffers, and a later search would find those too.
+fn libc_data() -> Vec<Range<u64>> {
+    // SAFETY: it reads three numbers, and returns a pointer into libc's own generator.
+    let variable = unsafe { libc::seed48([0; 3].as_mut_ptr()) } as u64;
+    let mappings = crate::linux::parse::mappings(&fs::read_to_string("/proc/self/smaps").unwrap());
+    // That variable is in `.bss`, and `.data` is the same mapping or the one before it.
+    let bss = mappings.iter().position(|mapping| mapping.range.contains(&variable)).unwrap();
+    vec![mappings[bss - 1].range.clone(), mappings[bss].range.start..variable + 48]
+}
+
 #[test]
 fn cs_generators_are_renewed_unless_their_seed_is_a_constant() {
     // SAFETY: these functions take only numbers, and no other test uses them.
     let (rand, drand48) = (|| unsafe { libc::rand() } as u64, || unsafe { libc::lrand48() } as u64);
+    let data = libc_data();
     for (seed, expected) in [
         (now(), (Some(SeedOrigin::Fresh), false)),
         (42, (None, true)),
-        (987_654_321, (Some(SeedOrigin::Unknown), false)),
+        // `drand48` has other candidate seeds too. For this one, none of them is a time after 2020.
+        (987_654_332, (Some(SeedOrigin::Unknown), false)),
     ] {
         // SAFETY: as above.
         unsafe { (libc::srand(seed as u32), libc::srand48(seed)) };
         (0..1000).for_each(|_| _ = (rand(), drand48()));
-        let written = this().written().unwrap();
-        assert_eq!([examine("C's rand", &written, rand), examine("drand48", &written, drand48)], [expected; 2]);
+        assert_eq!([examine("C's rand", &data, rand), examine("drand48", &data, drand48)], [expected; 2]);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The system calls that a server may make, and why none of them lets one copy signal another.
 //!
-//! A call is allowed, answered by the `supervisor`, or refused. Whatever is not listed fails with ENOSYS, which runtimes
-//! take as an older kernel. A channel needs state that one copy changes and another reads:
+//! A call is allowed, answered by the `supervisor`, or refused. Whatever is not listed fails with ENOSYS, which
+//! runtimes take as an older kernel. A channel needs state that one copy changes and another reads:
 //!
 //! | State | Read or changed through | Closed by |
 //! |---|---|---|
@@ -24,9 +24,9 @@
 //! Left open: the processor's caches, the page cache of data files and volumes, and limits that take much memory to use
 //! up, such as a user's epoll watches. See docs/concepts/side-channels.md.
 //!
-//! Also left out: tracing, mounts and namespaces, keyrings, BPF, `io_uring` (CRIU cannot checkpoint it), protection keys
-//! (CRIU does not restore them, and V8 then aborts at its first WebAssembly, as in Node's `fetch`), and `clone3` (its
-//! flags cannot be filtered).
+//! Also left out: tracing, mounts and namespaces, keyrings, BPF, `io_uring` (CRIU cannot checkpoint it), protection
+//! keys (CRIU does not restore them, and V8 then aborts at its first WebAssembly, as in Node's `fetch`), and `clone3`
+//! (its flags cannot be filtered).
 
 use std::collections::BTreeMap;
 use std::io;

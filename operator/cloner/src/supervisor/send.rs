@@ -1,7 +1,7 @@
 //! `sendmsg` and `sendmmsg`, which can pass descriptors.
 //!
-//! The kernel counts the descriptors that a user has in flight, and refuses more above a limit, so any copy could read that
-//! count. Here the supervisor sends each message itself, and no limit applies to it.
+//! The kernel counts the descriptors that a user has in flight, and refuses more above a limit, so any copy could read
+//! that count. Here the supervisor sends each message itself, and no limit applies to it.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};

@@ -13,7 +13,8 @@ use super::syscall::{PendingSyscall, SyscallReply, checked};
 /// The size and the free space of every filesystem, in blocks of 4 KiB: 1 TiB.
 const BLOCKS: u64 = 1 << 28;
 
-/// A path to one of the copy's descriptors. The C libraries pass no other `path` than the empty one with `AT_EMPTY_PATH`.
+/// A path to one of the copy's descriptors. The C libraries pass no other `path` than the empty one with
+/// `AT_EMPTY_PATH`.
 fn path_of(call: &PendingSyscall, descriptor: u64, path: u64) -> Result<CString> {
     if path != 0 && call.read(path, 1) != [0] {
         return Err(Errno::INVAL);
@@ -70,7 +71,8 @@ pub fn statx(
 
 pub fn statfs(call: &PendingSyscall, address: u64) -> Result<SyscallReply> {
     const FLAGS_ARE_VALID: u64 = 0x20;
-    // struct statfs: type, block size, three counts of blocks, two of files, id, longest name, fragment size, flags, spare.
+    // struct statfs: type, block size, three counts of blocks, two of files, id, longest name, fragment size, flags,
+    // spare.
     let [kind, count] = [TMPFS_MAGIC as u64, BLOCKS];
     call.write(address, &[kind, 4096, count, count, count, count, count, 0, 255, 4096, FLAGS_ARE_VALID, 0, 0, 0, 0])
 }
@@ -79,6 +81,7 @@ pub fn statfs(call: &PendingSyscall, address: u64) -> Result<SyscallReply> {
 pub fn sysinfo(call: &PendingSyscall, address: u64) -> Result<SyscallReply> {
     let node = rustix::system::sysinfo();
     let (memory, unit) = (node.totalram, node.mem_unit.into());
-    // struct sysinfo: uptime, three loads, total, free, shared and buffers, two of swap, tasks, two of high memory, unit.
+    // struct sysinfo: uptime, three loads, total, free, shared and buffers, two of swap, tasks, two of high memory,
+    // unit.
     call.write::<[u64; 14]>(address, &[1, 0, 0, 0, memory, memory, 0, 0, 0, 0, 1, 0, 0, unit])
 }

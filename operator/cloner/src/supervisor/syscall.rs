@@ -122,7 +122,8 @@ impl PendingSyscall {
         take(self.thread, number)
     }
 
-    /// Stores the call's result where the copy could have written it itself. `value` must have no uninitialised padding.
+    /// Stores the call's result where the copy could have written it itself. `value` must have no uninitialised
+    /// padding.
     pub fn write<T: ?Sized>(&self, address: u64, value: &T) -> Result<SyscallReply> {
         let iov_len = size_of_val(value);
         let here = iovec { iov_base: std::ptr::from_ref(value).cast_mut().cast(), iov_len };

@@ -130,7 +130,8 @@ impl Scrubber {
         self.is_wide |= CharWidth::of(&input).bytes > 1;
         let decided = input.len() - if last { 0 } else { self.undecided(&input) };
 
-        // Matches that overlap are all replaced. Otherwise a token that the copy chose could uncover the rest of another.
+        // Matches that overlap are all replaced. Otherwise a token that the copy chose could uncover the rest of
+        // another.
         let mut done = self.covered;
         for (span, which) in self.find(&input).into_iter().filter(|(span, _)| span.start < decided) {
             if span.end > done {
