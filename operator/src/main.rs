@@ -54,7 +54,7 @@ enum Command {
     /// Serve the MCP endpoint.
     Gateway(Role<germline_gateway::GatewayOptions>),
     /// Keep a node's copies ready, and run calls on them.
-    Broker(Role<germline_broker::Options>),
+    Broker(Role<germline_broker::BrokerOptions>),
     /// Print a CustomResourceDefinition.
     Crd {
         #[arg(default_value = "GermlineTool", value_parser = ["GermlineTool", "GermlinePolicy"], ignore_case = true)]

@@ -19,6 +19,7 @@ pub mod grant;
 pub mod json;
 pub mod node;
 pub mod pod;
+pub mod pool_size;
 pub mod proxy;
 pub mod replay;
 
