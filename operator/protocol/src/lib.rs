@@ -7,7 +7,9 @@
 //! | [`call`], [`grant`], [`replay`], [`evidence`] | Gateway and broker | A call, its authorization, its answer, and the facts for its receipt |
 //! | [`cloner`] | Broker and cloner | Requests to start, checkpoint, fork and stop processes |
 //!
-//! [`copying`] and [`fault`] have the enums that also appear in the custom resources. [`pod`] has the paths inside a server's pod, and [`json`] parses users' JSON without changing its numbers.
+//! [`copying`] and [`fault`] have the enums that also appear in the custom resources.
+//! [`pool_size`] decides how many copies a pool should have. [`pod`] has the paths inside a server's pod, and
+//! [`json`] parses users' JSON without changing its numbers.
 
 pub mod call;
 pub mod catalog;
