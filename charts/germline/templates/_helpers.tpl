@@ -1,6 +1,16 @@
 {{/* Names are fixed: the CRD and the admission policies allow one installation in a cluster. */}}
 
-{{/* `helm upgrade --reuse-values` leaves unset the values that the earlier chart lacked, so the templates allow for that. */}}
+{{/* The version of the messages between components. It equals germline_protocol::VERSION. */}}
+{{- define "germline.protocol" }}2{{ end }}
+
+{{/* Not empty while node pods with another protocol version are running. See cutover.yaml. */}}
+{{- define "germline.cutover" -}}
+{{- range (lookup "v1" "Pod" .Release.Namespace "").items }}
+{{- $labels := .metadata.labels | default dict }}
+{{- $isNode := and (eq (get $labels "app.kubernetes.io/name") "germline") (eq (get $labels "app.kubernetes.io/component") "node") }}
+{{- if and $isNode (ne (get $labels "germline-protocol") (include "germline.protocol" $)) }}yes{{ end }}
+{{- end }}
+{{- end }}
 
 {{/* These take a list of the root context and the component's name. */}}
 {{- define "germline.selector" -}}
@@ -25,6 +35,7 @@ labels:
 {{- define "germline.podMetadata" -}}
 labels:
   {{- include "germline.labels" . | nindent 2 }}
+  germline-protocol: {{ include "germline.protocol" . | quote }}
 {{- $own := ternary (dict "kubectl.kubernetes.io/default-container" "broker") dict (eq (last .) "node") }}
 {{- with merge $own ((index (first .).Values (last .)).podAnnotations | default dict) }}
 annotations: {{- toYaml . | nindent 2 }}

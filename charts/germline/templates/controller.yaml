@@ -3,7 +3,10 @@ kind: Deployment
 metadata:
   {{- include "germline.metadata" (list . "controller") | nindent 2 }}
 spec:
-  replicas: {{ .Values.controller.replicas | default 1 }}
+  replicas: {{ .Values.controller.replicas }}
+  {{- if include "germline.cutover" . }}
+  paused: true
+  {{- end }}
   # An old controller acts until a new one stands by, so an image that cannot be pulled stops nothing.
   strategy:
     type: RollingUpdate
@@ -25,15 +28,9 @@ spec:
             - controller
             - --deployment=germline-controller
             - --elect-as=$(POD_NAME)
-            {{- with .Values.node.podBudget }}
-            - --pod-budget={{ int . }}
-            {{- end }}
-            {{- with .Values.egress.maxSentMiB }}
-            - --max-sent-mib={{ int . }}
-            {{- end }}
-            {{- with .Values.egress.maxReceivedMiB }}
-            - --max-received-mib={{ int . }}
-            {{- end }}
+            - --pod-budget={{ int .Values.node.podBudget }}
+            - --max-sent-mib={{ int .Values.egress.maxSentMiB }}
+            - --max-received-mib={{ int .Values.egress.maxReceivedMiB }}
             {{- range include "germline.watched" . | fromJsonArray }}
             - --watch-namespace={{ . }}
             {{- end }}
@@ -47,11 +44,10 @@ spec:
             - {{ printf "--allow-cidr=%s" . | quote }}
             {{- end }}
             {{- with include "germline.proxyArgs" . }}{{ trim . | nindent 12 }}{{ end }}
-            {{- $registries := .Values.registries | default dict }}
-            {{- range $registries.plainHTTP }}
+            {{- range .Values.registries.plainHTTP }}
             - {{ printf "--plain-http-registry=%s" . | quote }}
             {{- end }}
-            {{- if $registries.credentialsSecretName }}
+            {{- if .Values.registries.credentialsSecretName }}
             - --registry-credentials=/etc/germline/registries/.dockerconfigjson
             {{- end }}
           env:
@@ -61,14 +57,14 @@ spec:
           ports:
             - {name: metrics, containerPort: 9090}
           resources: {{- toYaml .Values.controller.resources | nindent 12 }}
-          {{- if or $registries.credentialsSecretName .Values.egress.caBundle.configMapName }}
+          {{- if or .Values.registries.credentialsSecretName .Values.egress.caBundle.configMapName }}
           volumeMounts:
-            {{- if $registries.credentialsSecretName }}
+            {{- if .Values.registries.credentialsSecretName }}
             - {name: registries, mountPath: /etc/germline/registries, readOnly: true}
             {{- end }}
             {{- with include "germline.caMount" . }}{{ trim . | nindent 12 }}{{ end }}
       volumes:
-        {{- with $registries.credentialsSecretName }}
+        {{- with .Values.registries.credentialsSecretName }}
         - name: registries
           secret: {secretName: {{ quote . }}}
         {{- end }}

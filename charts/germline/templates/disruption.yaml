@@ -1,5 +1,5 @@
 {{- range $component := list "controller" "gateway" }}
-{{- if and (dig "enabled" true ($.Values.podDisruptionBudget | default dict)) (gt (int (index $.Values $component).replicas) 1) }}
+{{- if and $.Values.podDisruptionBudget.enabled (gt (int (index $.Values $component).replicas) 1) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

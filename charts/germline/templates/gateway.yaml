@@ -14,19 +14,17 @@ spec:
       {{- include "germline.pod" . | nindent 6 }}
       {{- with include "germline.scheduling" (list . "gateway") }}{{ trim . | nindent 6 }}{{ end }}
       serviceAccountName: germline-gateway
-      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds | default 100 }}
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       containers:
         - name: gateway
           {{- include "germline.container" . | nindent 10 }}
           args:
             - gateway
             - --log-level={{ .Values.logLevel }}
-            {{- with .Values.gateway.callsPerSecond }}
-            - --calls-per-second={{ int . }}
-            {{- end }}
-            {{- with (.Values.gateway.tracing).endpoint }}
+            - --calls-per-second={{ int .Values.gateway.callsPerSecond }}
+            {{- with .Values.gateway.tracing.endpoint }}
             - {{ printf "--otlp-endpoint=%s" . | quote }}
-            - --trace-ratio={{ dig "ratio" 1 $.Values.gateway.tracing }}
+            - --trace-ratio={{ $.Values.gateway.tracing.ratio }}
             {{- end }}
             {{- if not .Values.gateway.requireAudience }}
             - --allow-api-server-tokens

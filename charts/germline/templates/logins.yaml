@@ -100,7 +100,7 @@ metadata:
   {{- include "germline.metadata" (list . "login") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: germline-login}
 subjects:
-  {{- range dig "loginGroups" (list "system:authenticated") (.Values.rbac | default dict) }}
+  {{- range .Values.rbac.loginGroups }}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
   {{- end }}
   # `helm test` creates this account.

@@ -16,7 +16,7 @@ spec:
       # Keeps the `namespace` label, which names the server's namespace and not Germline's.
       honorLabels: true
 {{- end }}
-{{- if (.Values.prometheusRule).enabled }}
+{{- if .Values.prometheusRule.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -27,13 +27,13 @@ metadata:
     {{- end }}
 spec: {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
 {{- end }}
-{{- if (.Values.dashboard).enabled }}
+{{- if .Values.dashboard.enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "germline.metadata" (list . "dashboard") | nindent 2 }}
-    {{- with dig "labels" (dict "grafana_dashboard" "1") .Values.dashboard }}
+    {{- with .Values.dashboard.labels }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
 data:

@@ -15,6 +15,9 @@ kind: DaemonSet
 metadata:
   {{- include "germline.metadata" (list . "node") | nindent 2 }}
 spec:
+  {{- if include "germline.cutover" . }}
+  updateStrategy: {type: OnDelete}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "germline.selector" (list . "node") | nindent 6 }}
@@ -29,20 +32,16 @@ spec:
       {{- end }}
       # Neither container talks to the API server.
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds | default 100 }}
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       containers:
         - name: broker
           {{- include "germline.container" . | nindent 10 }}
           args:
             - broker
             - --queue-length={{ .Values.node.broker.queueLength }}
-            {{- with .Values.node.broker.namespaceQueueLength }}
-            - --namespace-queue-length={{ max . $.Values.node.broker.queueLength }}
-            {{- end }}
+            - --namespace-queue-length={{ max .Values.node.broker.namespaceQueueLength $.Values.node.broker.queueLength }}
             - --queue-timeout={{ .Values.node.broker.queueTimeoutSeconds }}
-            {{- with .Values.node.warmUpSeconds }}
-            - --warm-up={{ int . }}
-            {{- end }}
+            - --warm-up={{ int .Values.node.warmUpSeconds }}
             - --log-level={{ .Values.logLevel }}
           {{- with include "germline.egressEnv" . }}
           env: {{- trim . | nindent 12 }}

@@ -26,7 +26,7 @@ metadata:
   name: germline-{{ $role }}
   labels:
     {{- include "germline.labels" (list $ "roles") | nindent 4 }}
-    {{- if dig "aggregate" true ($.Values.rbac | default dict) }}
+    {{- if $.Values.rbac.aggregate }}
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
     {{- end }}
 rules:

@@ -49,8 +49,16 @@ pub struct Call {
     pub arguments: Map<String, Value>,
     pub asker: CallerInfo,
     /// If set, one copy runs, no request of it leaves, and the result is a [`crate::replay::Transcript`].
+    #[serde(deserialize_with = "Option::deserialize")]
     pub replay: Option<Staging>,
     pub grant: Grant,
+}
+
+impl Grant {
+    /// A digest that ties a grant to the call's server, tool and caller, and to the questions that the caller can answer.
+    pub fn subject_of(call: &Call) -> String {
+        crate::digest(&(&call.server, &call.subject, &call.asker.identity, &call.asker.capabilities, &call.replay))
+    }
 }
 
 /// The entry of the catalog that a call is about.
@@ -88,14 +96,18 @@ pub struct CallerInfo {
     pub capabilities: BTreeSet<Input>,
     pub wants_progress: bool,
     /// The least severity of log messages, as an index of [`LEVELS`]. None are wanted if this is not set.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub level: Option<usize>,
     /// A digest of the caller's session, whose [`Control::Level`] replaces `level`.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub session: Option<String>,
     /// The key by which [`Control::Cancel`] finds the call.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub request: Option<String>,
     /// A question ends the stream, and the caller comes back with `resume`. Otherwise it sends a [`Control::Answer`].
     pub retries: bool,
     /// The handle of the question that `answers` are for.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub resume: Option<String>,
     #[serde(deserialize_with = "crate::json::object")]
     pub answers: Map<String, Value>,

@@ -12,6 +12,7 @@ pub const MAX_NAME: usize = 128;
 pub struct Catalog {
     #[serde(deserialize_with = "crate::json::value")]
     pub server_info: Value,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub instructions: Option<String>,
     /// Those of `tools`, `prompts`, `resources`, `completions` and `logging` that the server has.
     pub capabilities: Vec<String>,

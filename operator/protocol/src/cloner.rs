@@ -57,6 +57,7 @@ pub struct Attach {
     /// It is a germline's pod, which mounts the configuration.
     pub germline: bool,
     /// The pod holds up to this many processes at once, and each has an equal part of its limits.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub shares: Option<u32>,
     /// The files and volumes that this pod mounts.
     pub files: Vec<File>,
@@ -133,6 +134,7 @@ pub struct Launch {
     /// The contents of the layout's credential files.
     pub credentials: Vec<String>,
     /// For a copy, the checkpoint that has the configuration.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub checkpoint: Option<u64>,
     /// It also starts with the files that the germline wrote.
     pub inherits: bool,

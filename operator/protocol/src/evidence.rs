@@ -22,6 +22,7 @@ pub struct CallStarted {
     pub salt: String,
     pub arguments: String,
     pub revision: Revision,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub checkpoint: Option<String>,
     pub copies: Vec<CopyRecord>,
     /// How long the call was on the node before this.

@@ -1,13 +1,11 @@
-//! A gateway's leave for one broker to run one call, once, under one policy.
+//! A single-use token with which a gateway authorizes one call on one broker.
 //!
-//! It travels with the call, over mutual TLS, and is not signed: a broker's certificate opens no connection, so no
-//! broker can pass a grant on or make one.
+//! It travels with the call over mutual TLS. It needs no signature, because a broker's certificate cannot open
+//! connections: no broker can forward a grant or forge one.
 
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-
-use crate::call::Call;
 
 /// How long a grant may take to reach its broker. It is also how far the two nodes' clocks may differ.
 pub const LIFE: Duration = Duration::from_secs(30);
@@ -30,13 +28,6 @@ pub struct Grant {
     pub arguments: String,
     /// The [`Grant::subject_of`] the call.
     pub subject: String,
-}
-
-impl Grant {
-    /// A digest of who asks which server for what, and of what the copies may ask in turn.
-    pub fn subject_of(call: &Call) -> String {
-        crate::digest(&(&call.server, &call.subject, &call.asker.identity, &call.asker.capabilities, &call.replay))
-    }
 }
 
 /// Seconds since 1970.

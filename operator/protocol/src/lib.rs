@@ -7,9 +7,10 @@
 //! | [`call`], [`grant`], [`replay`], [`evidence`] | Gateway and broker | A call, its authorization, its answer, and the facts for its receipt |
 //! | [`cloner`] | Broker and cloner | Requests to start, checkpoint, fork and stop processes |
 //!
-//! [`copying`] and [`fault`] have the enums that also appear in the custom resources.
-//! [`pool_size`] decides how many copies a pool should have. [`pod`] has the paths inside a server's pod, and
-//! [`json`] parses users' JSON without changing its numbers.
+//! A missing field is an error. serde would read a missing `Option` as `None`, which for a limit means no limit, so
+//! such fields have `deserialize_with = "Option::deserialize"`.
+//!
+//! [`copying`] and [`fault`] have the enums that also appear in the custom resources. [`pod`] has the paths inside a server's pod, and [`json`] parses users' JSON without changing its numbers.
 
 pub mod call;
 pub mod catalog;
@@ -21,12 +22,15 @@ pub mod grant;
 pub mod json;
 pub mod node;
 pub mod pod;
-pub mod pool_size;
 pub mod proxy;
 pub mod replay;
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+
+/// The version of the messages between pods. Components with different versions do not talk to each other, so no message
+/// needs a default for a missing field. If you change a released message, raise this and the chart's `germline.protocol`.
+pub const VERSION: u32 = 2;
 
 /// The SHA-256 of some bytes, in hex.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {

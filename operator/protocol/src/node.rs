@@ -39,8 +39,10 @@ pub struct Assignment {
     pub timeout: Duration,
     pub warm: u32,
     /// How many copies a pool may have now, which a GermlinePolicy can make fewer than its pod has room for.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub max: Option<u32>,
     /// Why the pools can have no pod on this node, so that no call should wait for one.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub no_room: Option<String>,
     /// The server has one replica, so no rollout waits for it.
     pub is_alone: bool,
@@ -52,6 +54,7 @@ pub struct Assignment {
     /// This node alone runs the calls of sinks with `maxConcurrent`.
     pub leads: bool,
     /// The least time between searches for a witness, if the server wants them.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub search_interval: Option<Duration>,
     pub germlines: Vec<GermlineAssignment>,
 }
@@ -67,10 +70,13 @@ pub struct NetworkAccess {
     /// For hosts that the spec does not name, which the broker resolves itself.
     pub barred: BlockedAddresses,
     /// The administrator's proxy, with its addresses.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub proxy: Option<(Proxy, Vec<IpAddr>)>,
     /// How many bytes a copy may send in one call.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub max_sent: Option<u64>,
     /// How many it may get from its sink.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub max_received: Option<u64>,
 }
 
@@ -94,6 +100,7 @@ pub struct BlockedAddresses {
 pub struct PolicyRanges {
     pub policy: String,
     /// All, if this is not set.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub only: Option<Vec<IpNet>>,
     pub except: Vec<IpNet>,
 }
@@ -153,12 +160,15 @@ pub struct ProcessSpec {
     pub args: Vec<String>,
     /// In order, with `$(NAME)` not yet expanded. The placeholders come first.
     pub env: Vec<(String, String)>,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub working_dir: Option<String>,
     /// The path and the placeholder of each credential that is a file.
     pub files: Vec<(String, String)>,
     pub layout: Layout,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub http: Option<HttpListener>,
     /// The method that the spec forces.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub method: Option<CopyMethod>,
     pub startup_timeout: Duration,
     /// It cannot start without its one sink.
@@ -168,6 +178,7 @@ pub struct ProcessSpec {
     pub max_copies: u32,
     pub warm_up: Vec<WarmUpCall>,
     /// The digest of the only catalog with which it may serve.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub pin: Option<String>,
 }
 
@@ -220,6 +231,7 @@ pub struct Report {
     /// How many copies have been killed while they were still at work after their answer.
     pub killed: u64,
     /// The revision that takes calls.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub serving: Option<Revision>,
 }
 
@@ -233,6 +245,7 @@ pub struct GermlineReport {
     pub stage: GermlinePhase,
     pub review: PolicyReview,
     /// What a search for a witness has proved, in words that hold no data.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub witness: Option<String>,
     pub pools: BTreeMap<PoolName, PoolReport>,
     /// The UIDs of copy pods that are to be deleted.
@@ -282,8 +295,10 @@ pub struct ReadyGermline {
     pub id: String,
     pub method: CopyMethod,
     pub method_reason: MethodReason,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub checkpoint_digest: Option<String>,
     /// Not yet known if only a copy can list the tools.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub catalog_digest: Option<String>,
 }
 
@@ -297,7 +312,15 @@ pub struct PoolReport {
     /// Only prompts and resources need it, and none has been asked for, so it keeps no copy ready.
     pub dormant: bool,
     /// Why the latest copy did not become ready.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub fault: Option<Fault>,
+}
+
+impl PoolReport {
+    /// Whether a copy must be made even with `warm: 0`. A pool with a fault takes no call, so only this can mend it.
+    pub fn needs_proof(&self) -> bool {
+        !self.proven || self.fault.is_some()
+    }
 }
 
 #[cfg(test)]

@@ -38,19 +38,20 @@ use germline_protocol::catalog::Catalog;
 use germline_protocol::node::{Assignment, Report, ServerId};
 
 pub const PORT: u16 = 8443;
-pub const ASSIGN: &str = "/v1/assign";
-pub const WELCOME: &str = "/v1/welcome";
-pub const CATALOG: &str = "/v1/catalog";
-pub const REPORTS: &str = "/v1/reports";
-pub const OFFERS: &str = "/v1/offers";
-pub const CALL: &str = "/v1/call";
-pub const CONTROL: &str = "/v1/control";
+// Each route has the protocol version, so a broker with another version answers 404 and acts on nothing.
+pub const ASSIGN: &str = "/v2/assign";
+pub const WELCOME: &str = "/v2/welcome";
+pub const CATALOG: &str = "/v2/catalog";
+pub const REPORTS: &str = "/v2/reports";
+pub const OFFERS: &str = "/v2/offers";
+pub const CALL: &str = "/v2/call";
+pub const CONTROL: &str = "/v2/control";
 
 /// A peer is pinged this often, and given up after twice as long.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
 const RECONNECT: Duration = Duration::from_millis(500);
 
-type Sender = http2::SendRequest<Full<Bytes>>;
+type Http2Sender = http2::SendRequest<Full<Bytes>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RpcError {
@@ -61,37 +62,38 @@ pub enum RpcError {
     Lost(String),
 }
 
-/// Every node's broker.
+/// A connection to every node's broker, kept up to date with their reports.
 pub struct BrokerClients {
     role: Component,
     identity: TlsIdentity,
-    links: Mutex<BTreeMap<String, Link>>,
+    links: Mutex<BTreeMap<String, BrokerEntry>>,
     changed: Box<dyn Fn(&ServerId) + Send + Sync>,
 }
 
-struct Link {
+struct BrokerEntry {
     address: IpAddr,
     broker: Arc<BrokerClient>,
     _task: AbortOnDropHandle<()>,
 }
 
+/// The connection to one broker, and the last state that it reported.
 pub struct BrokerClient {
     pub node: String,
-    state: Mutex<State>,
+    state: Mutex<ConnectionState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ConnectionState {
     /// Set from the first report on.
-    sender: Option<Sender>,
+    sender: Option<Http2Sender>,
     is_welcomed: bool,
     reports: Rows<Report>,
     offers: Rows<Catalog>,
 }
 
 impl BrokerClients {
-    /// `changed` is called when what a broker says of a server changes. When a broker connects, it is also called with
-    /// the default id, since that concerns servers of which the broker says nothing.
+    /// Calls `changed` with a server's id whenever a broker's report on it changes. When a broker connects, it is also
+    /// called with the default id, because servers that are not on that node yet may be waiting for it.
     pub fn new(
         role: Component,
         identity: TlsIdentity,
@@ -110,7 +112,7 @@ impl BrokerClients {
                 links.entry(node.clone()).or_insert_with(|| {
                     let broker = Arc::new(BrokerClient { node, state: Mutex::default() });
                     let task = tokio::spawn(self.clone().stay_connected(broker.clone(), address));
-                    Link { address, broker, _task: AbortOnDropHandle::new(task) }
+                    BrokerEntry { address, broker, _task: AbortOnDropHandle::new(task) }
                 });
             }
             drop(links);
@@ -193,9 +195,9 @@ impl BrokerClients {
     async fn subscribe<V: DeserializeOwned>(
         &self,
         broker: &BrokerClient,
-        sender: &Sender,
+        sender: &Http2Sender,
         route: &str,
-        rows: impl Fn(&mut State) -> &mut Rows<V>,
+        rows: impl Fn(&mut ConnectionState) -> &mut Rows<V>,
     ) -> io::Result<()> {
         let body = post(sender.clone(), route, &()).await.map_err(io::Error::other)?;
         let mut lines = StreamReader::new(body.into_data_stream().map_err(io::Error::other)).lines();
@@ -236,12 +238,12 @@ impl BrokerClient {
         assigned.unwrap_or_else(|_| Err(RpcError::Lost("no answer".into())))
     }
 
-    /// On this connection.
+    /// Whether [`Self::mark_synced`] has been called on this connection.
     pub fn is_welcomed(&self) -> bool {
         self.state.lock().is_welcomed
     }
 
-    /// A broker of an earlier release refuses this, and does not wait for it.
+    /// Tells the broker that it has been assigned all its replicated servers, so that it may become ready.
     pub fn welcome(self: Arc<Self>) -> impl Future<Output = ()> {
         let mut state = self.state.lock();
         state.is_welcomed = state.sender.is_some();
@@ -282,7 +284,7 @@ impl CallEvents {
     }
 }
 
-async fn post(mut sender: Sender, route: &str, message: &impl Serialize) -> Result<Incoming, RpcError> {
+async fn post(mut sender: Http2Sender, route: &str, message: &impl Serialize) -> Result<Incoming, RpcError> {
     let body = serde_json::to_vec(message).expect("messages have only string keys");
     let request = http::Request::post(format!("https://broker{route}")).body(body.into()).expect("routes are valid");
     match sender.try_send_request(request).await {
@@ -290,5 +292,17 @@ async fn post(mut sender: Sender, route: &str, message: &impl Serialize) -> Resu
         Ok(response) => Err(RpcError::Lost(format!("it answered {}", response.status()))),
         Err(error) if error.message().is_some() => Err(RpcError::NotSent),
         Err(error) => Err(RpcError::Lost(germline_protocol::causes(error.error()))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_route_has_the_protocol_version() {
+        for route in [ASSIGN, WELCOME, CATALOG, REPORTS, OFFERS, CALL, CONTROL] {
+            assert_eq!(route.split('/').nth(1), Some(&*format!("v{}", germline_protocol::VERSION)));
+        }
     }
 }

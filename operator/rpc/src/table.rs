@@ -1,6 +1,7 @@
-//! A map of servers that a broker publishes and others mirror, as lines of JSON.
+//! Streams a broker's state to the controller and the gateways, as a table with one row for each server.
 //!
-//! The first line holds the whole map and each later one what changed. A slow reader skips states; it never lags.
+//! The stream is lines of JSON. The first line has the whole table, and each later line has the rows that changed.
+//! A slow reader skips intermediate states, so no backlog builds up.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
