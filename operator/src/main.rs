@@ -1,6 +1,7 @@
-//! The `germline` binary: Germline's unprivileged components, and its command line.
+//! The `germline` binary: the command line, and the controller, gateway and broker as subcommands.
 
 mod cli;
+mod cutover;
 mod operate;
 
 use std::process::ExitCode;
@@ -8,7 +9,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::cli::Format;
-use crate::operate::Operation;
+use crate::operate::RuntimeOptions;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -19,42 +20,45 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Print which copies a call gets, and what each sink can and cannot learn.
-    Plan(cli::plan::Options),
-    /// Call a tool, and show its copies, refusals and divergences.
+    /// Show what each sink of a GermlineTool can and cannot learn. Needs no cluster.
+    Plan(cli::plan::PlanOptions),
+    /// Call a tool, and show its result, the copies that ran and any requests that were denied.
     Call(cli::call::CallOptions),
-    /// Serve a server or a namespace on stdin and stdout, for a desktop client.
+    /// Connect a desktop MCP client to a server, or to all servers of a namespace, over stdin and stdout.
     Connect(cli::connect::ConnectOptions),
-    /// Turn the mcpServers of a client's JSON file into GermlineTools.
-    Import(cli::import::Options),
-    /// Find or verify proof that a server would leak a withheld source.
+    /// Convert an MCP client's JSON configuration to GermlineTools.
+    Import(cli::import::ImportOptions),
+    /// Find or verify proof that a server tries to send a sink data that the sink may not receive.
     #[command(subcommand)]
-    Witness(cli::witness::Command),
+    Witness(cli::witness::WitnessCommand),
     /// Print the keys that sign receipts, or verify a receipt.
     #[command(subcommand)]
-    Receipt(cli::receipt::Command),
+    Receipt(cli::receipt::ReceiptCommand),
     /// Check a cluster and its nodes, and say what to fix.
-    Doctor(cli::doctor::Options),
-    /// Print the script that completes this command in a shell.
+    Doctor(cli::doctor::DoctorOptions),
+    /// Print a shell completion script.
     Completions {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
     #[command(subcommand, hide = true)]
-    Trial(cli::trial::Command),
+    Trial(cli::trial::TrialCommand),
     /// Remove the pods, NetworkPolicies and ConfigMaps of servers that no controller runs. The chart's hooks use it.
     #[command(hide = true)]
     Sweep {
-        /// As for the controller.
+        /// A namespace that the controller still watches (repeatable).
         #[arg(long = "watch-namespace")]
         namespaces: Vec<String>,
     },
-    /// Reconcile GermlineTools into pods, NetworkPolicies and status.
-    Controller(Role<germline_controller::ControllerOptions>),
-    /// Serve the MCP endpoint.
-    Gateway(Role<germline_gateway::GatewayOptions>),
-    /// Keep a node's copies ready, and run calls on them.
-    Broker(Role<germline_broker::BrokerOptions>),
+    /// Replace the controller and all node pods once the gateways have a new protocol version. The chart uses it.
+    #[command(hide = true)]
+    Cutover,
+    /// Run the controller, which creates each GermlineTool's pods and NetworkPolicies.
+    Controller(ComponentArgs<germline_controller::ControllerOptions>),
+    /// Run the gateway, which serves the MCP endpoint.
+    Gateway(ComponentArgs<germline_gateway::GatewayOptions>),
+    /// Run a node's broker, which keeps copies ready and runs calls on them.
+    Broker(ComponentArgs<germline_broker::Options>),
     /// Print a CustomResourceDefinition.
     Crd {
         #[arg(default_value = "GermlineTool", value_parser = ["GermlineTool", "GermlinePolicy"], ignore_case = true)]
@@ -68,11 +72,11 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Role<O: clap::Args> {
+struct ComponentArgs<O: clap::Args> {
     #[command(flatten)]
     options: O,
     #[command(flatten)]
-    operation: Operation,
+    operation: RuntimeOptions,
 }
 
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
@@ -106,6 +110,7 @@ fn main() -> ExitCode {
         Command::Doctor(options) => cli::block_on(cli::doctor::run(options)),
         Command::Completions { shell } => completions(shell).map(done),
         Command::Trial(command) => cli::trial::run(command),
+        Command::Cutover => cli::block_on(cutover::run()).map(done),
         Command::Sweep { namespaces } => {
             cli::block_on(async { Ok(germline_controller::sweep("germline-controller", &namespaces).await?) }).map(done)
         }

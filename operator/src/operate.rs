@@ -1,4 +1,4 @@
-//! What every long-running component has: JSON logs, metrics, probes and a graceful end.
+//! Runs a long-lived component with JSON logs, a metrics endpoint, health probes and graceful shutdown.
 
 use std::convert::Infallible;
 
@@ -15,7 +15,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 #[derive(clap::Args)]
-pub struct Operation {
+pub struct RuntimeOptions {
     /// The port of /metrics, /healthz and /readyz.
     #[arg(long, default_value_t = 9090)]
     metrics_port: u16,
@@ -24,7 +24,7 @@ pub struct Operation {
     log_level: Level,
 }
 
-impl Operation {
+impl RuntimeOptions {
     /// Runs a component, which takes its options, a token to cancel once it is ready, and one that tells it to end.
     pub fn run<O, E>(
         self,

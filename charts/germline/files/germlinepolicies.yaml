@@ -17,14 +17,14 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A ceiling for the GermlineTools of some namespaces. It can only deny, and a
-          server is held to every one that selects it.
+          Limits the GermlineTools in some namespaces. A server must satisfy every policy
+          that selects it.
         properties:
           spec:
-            description: A field that is not set limits nothing, and an empty list allows nothing.
+            description: The limits. An unset field imposes no limit, and an empty list allows nothing.
             properties:
               cidrs:
-                description: The only addresses that servers may reach, by whatever name.
+                description: The IP ranges that servers may reach, whatever host name they use.
                 items:
                   maxLength: 64
                   pattern: ^[0-9a-fA-F.:]+/[0-9]{1,3}$
@@ -34,8 +34,8 @@ spec:
                 type: array
               deliveries:
                 description: >-
-                  The values of a credential's `delivery` that they may have. `[Placeholder]`
-                  forbids `Plain`.
+                  The allowed values of a credential's `delivery`. Set `[Placeholder]` to forbid
+                  giving servers real secrets.
                 items:
                   enum:
                   - Placeholder
@@ -45,7 +45,7 @@ spec:
                 nullable: true
                 type: array
               excludeCIDRs:
-                description: Addresses that they may not reach, even within `cidrs`.
+                description: IP ranges that servers may not reach, even within `cidrs`.
                 items:
                   maxLength: 64
                   pattern: ^[0-9a-fA-F.:]+/[0-9]{1,3}$
@@ -53,7 +53,7 @@ spec:
                 maxItems: 256
                 type: array
               hosts:
-                description: "The hosts that endpoints may name, also in `startup`: a name, `*.NAME`, or an address. Only `*` allows `fromArgument` and `redirects: Follow`."
+                description: "The hosts that endpoints may name, including startup endpoints. Each is a DNS name, `*.NAME` or an IP address. `fromArgument` and `redirects: Follow` are allowed only if the list has `*`."
                 items:
                   maxLength: 255
                   pattern: ^(\*|(\*\.)?[^*/ ]+)$
@@ -63,8 +63,8 @@ spec:
                 type: array
               images:
                 description: >-
-                  The images that servers may have, as `HOST/PATH`, with `:TAG` or `@DIGEST` to
-                  allow only that. `*` and `?` are wildcards within the host, the path or the tag.
+                  The allowed images, as `HOST/PATH`. Add `:TAG` or `@DIGEST` to allow only that
+                  version. `*` and `?` are wildcards within the host, the path or the tag.
                 items:
                   maxLength: 512
                   pattern: ^[-A-Za-z0-9._:/@*?\[\]]+$
@@ -73,7 +73,7 @@ spec:
                 nullable: true
                 type: array
               isolations:
-                description: The values of `isolation` that servers may have.
+                description: The allowed values of `isolation`.
                 items:
                   enum:
                   - Pod
@@ -84,7 +84,7 @@ spec:
                 nullable: true
                 type: array
               namespaceSelector:
-                description: It applies only to those of them with these labels.
+                description: Restricts this policy to namespaces with matching labels.
                 nullable: true
                 properties:
                   matchExpressions:
@@ -129,8 +129,8 @@ spec:
                 type: object
               namespaces:
                 description: >-
-                  The namespaces that it applies to; `*` and `?` are wildcards. All of them if
-                  this is not set.
+                  The namespaces that this policy applies to. `*` and `?` are wildcards. Defaults
+                  to all namespaces.
                 items:
                   maxLength: 63
                   pattern: ^[-a-z0-9*?]+$
@@ -140,18 +140,18 @@ spec:
                 nullable: true
                 type: array
               pool:
-                description: The largest pools. A server that asks for more gets these.
+                description: The maximum pool sizes. A server that asks for more gets the maximum.
                 nullable: true
                 properties:
                   max:
-                    description: The largest `pool.max`.
+                    description: The maximum for a server's `pool.max`.
                     format: int32
                     maximum: 256.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   warm:
-                    description: The largest `pool.warm`.
+                    description: The maximum for a server's `pool.warm`.
                     format: int32
                     maximum: 256.0
                     minimum: 0.0
@@ -159,18 +159,18 @@ spec:
                     type: integer
                 type: object
               replicas:
-                description: The most `replicas`. A server that asks for more gets this many.
+                description: The maximum number of replicas. A server that asks for more gets the maximum.
                 format: int32
                 maximum: 64.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               signers:
-                description: A server's image must have a cosign signature by one of these.
+                description: Requires each server's image to have a cosign signature from one of these keys.
                 items:
                   properties:
                     publicKey:
-                      description: "The text of a `cosign.pub`: an ECDSA P-256 or RSA key in PEM."
+                      description: "The contents of a `cosign.pub` file: an ECDSA P-256 or RSA public key in PEM format."
                       maxLength: 4096
                       pattern: -----BEGIN PUBLIC KEY-----
                       type: string

@@ -40,14 +40,16 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          An untrusted MCP server. Each call to it runs in a confined copy that is used
-          once.
+          An untrusted MCP server. It starts once with no data, as the germline. Calls
+          run in single-use copies.
         properties:
           spec:
             description: How to run the server, and what it may reach.
             properties:
               affinity:
-                description: As in a pod, for the germline's pod.
+                description: >-
+                  Affinity rules for the germline's pod. Copies run on the same node as their
+                  germline.
                 nullable: true
                 properties:
                   nodeAffinity:
@@ -885,35 +887,38 @@ spec:
                     type: object
                 type: object
               args:
-                description: Replaces the image's CMD, as in a pod. `$(NAME)` expands as in `command`.
+                description: Overrides the image's CMD, as in a container. `$(NAME)` expands as in `command`.
                 items:
                   type: string
                 type: array
               catalogDigest:
                 description: >-
-                  If set, a germline serves only if its catalog has this digest, which
-                  `status.catalogDigest` shows.
+                  Pins the server's tools, prompts, resources and instructions. A version of the
+                  server with a different digest serves no calls. Copy the value from
+                  `status.catalogDigest`.
                 nullable: true
                 pattern: ^sha256:[0-9a-fA-F]{64}$
                 type: string
               command:
                 description: >-
-                  Replaces the image's ENTRYPOINT, as in a pod. `$(NAME)` expands to a variable
-                  of `env` or a placeholder.
+                  Overrides the image's ENTRYPOINT, as in a container. `$(NAME)` expands to a
+                  variable from `env` or from a credential.
                 items:
                   type: string
                 type: array
               config:
-                description: Public folders, which the germline and every copy see.
+                description: >-
+                  Configuration files. Every copy sees them, so put private data in `files`
+                  instead.
                 items:
                   properties:
                     configMap:
                       description: >-
-                        A ConfigMap in the server's namespace, with a file for each key. It is read
-                        when the germline starts.
+                        A ConfigMap in the same namespace. Each key becomes a file. It is read when the
+                        germline starts.
                       properties:
                         name:
-                          description: Its name.
+                          description: The name of the ConfigMap.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
@@ -921,7 +926,7 @@ spec:
                       - name
                       type: object
                     mountPath:
-                      description: The folder in which the server finds it, read-only.
+                      description: Where the files are mounted, read-only.
                       maxLength: 256
                       type: string
                       x-kubernetes-validations:
@@ -936,7 +941,7 @@ spec:
                 maxItems: 8
                 type: array
               copyMethod:
-                description: "How copies are made. `Auto`, the default, takes the first of `Fork` (with `isolation: Process`), `Restore` and `Restart` that is safe. `Fork` and `Restore`, if set, are used even if the runtime's random numbers would repeat."
+                description: "How copies are made. `Fork` clones a running process and needs `isolation: Process`. `Restore` restores a checkpoint. `Restart` starts the server afresh. `Auto` (the default) uses the first of these that is safe. If you force `Fork` or `Restore`, it is used even if the copies would repeat the same random numbers."
                 enum:
                 - Auto
                 - Fork
@@ -946,8 +951,8 @@ spec:
                 type: string
               env:
                 description: >-
-                  Public variables, which the germline and every copy see. Put secrets in a
-                  sink's `credentials`.
+                  Environment variables. Every copy sees them, so put secrets in a sink's
+                  `credentials` instead.
                 items:
                   properties:
                     name:
@@ -957,8 +962,8 @@ spec:
                       type: string
                     value:
                       description: >-
-                        Its value. `$(NAME)` expands to an earlier variable or a placeholder; `$$` is a
-                        `$`.
+                        The variable's value. `$(NAME)` expands to an earlier variable or to a
+                        credential's variable. Write `$$` for a literal `$`.
                       type: string
                   required:
                   - name
@@ -976,16 +981,16 @@ spec:
                 type: array
               files:
                 description: >-
-                  Data that copies may read. A sink's copies have only the files that it
-                  receives, and the germline has none.
+                  Private data files. A copy sees only the entries that its sink `receives`, and
+                  the germline sees none.
                 items:
                   properties:
                     configMap:
-                      description: A ConfigMap in the server's namespace, with a file for each key.
+                      description: A ConfigMap in the same namespace. Each key becomes a file.
                       nullable: true
                       properties:
                         name:
-                          description: Its name.
+                          description: The name of the ConfigMap.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
@@ -994,8 +999,8 @@ spec:
                       type: object
                     mountPath:
                       description: >-
-                        The folder in which copies that receive it find it, read-only. For the others
-                        the folder is empty.
+                        Where the files are mounted, read-only. The directory is empty in copies whose
+                        sink does not receive them.
                       maxLength: 256
                       type: string
                       x-kubernetes-validations:
@@ -1004,16 +1009,18 @@ spec:
                       - message: must not be in /proc, /dev, /tmp, /home/germline or /.germline
                         rule: "!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')"
                     name:
-                      description: The NAME of the source `files/NAME`.
+                      description: >-
+                        The name of this entry. A sink gets the files by listing `files/NAME` in
+                        `receives`.
                       maxLength: 40
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     persistentVolumeClaim:
-                      description: A claim in the server's namespace.
+                      description: A PersistentVolumeClaim in the same namespace.
                       nullable: true
                       properties:
                         claimName:
-                          description: Its name.
+                          description: The name of the PersistentVolumeClaim.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
@@ -1022,12 +1029,12 @@ spec:
                       type: object
                     secret:
                       description: >-
-                        A Secret in the server's namespace, with a file for each key. The server sees
-                        its values.
+                        A Secret in the same namespace. Each key becomes a file, and the server sees
+                        the real values.
                       nullable: true
                       properties:
                         secretName:
-                          description: Its name.
+                          description: The name of the Secret.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
@@ -1047,7 +1054,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               idleTimeout:
-                description: "With `isolation: Caller`, how long a caller's copy is kept after its last call. `10m` if this is not set."
+                description: "With `isolation: Caller`, how long a caller's copy is kept after its last call. Defaults to `10m`."
                 maxLength: 32
                 nullable: true
                 type: string
@@ -1058,8 +1065,8 @@ spec:
                     duration('100ms') && duration(self) <= duration('24h')
               image:
                 description: >-
-                  The server's image, unmodified. A tag is resolved once for each revision of the
-                  spec.
+                  The container image of the MCP server. A tag is resolved to a digest once for
+                  each revision of the spec.
                 maxLength: 512
                 type: string
                 x-kubernetes-validations:
@@ -1067,8 +1074,8 @@ spec:
                   rule: self.matches('^[^ \\t\\r\\n]+$')
               imagePullPolicy:
                 description: >-
-                  As in a pod, for the first germline's pod of a revision. All other pods run
-                  exactly the image that it got.
+                  The pull policy for the first pod of each revision. All later pods run exactly
+                  the image that this pod got.
                 enum:
                 - Always
                 - IfNotPresent
@@ -1076,7 +1083,7 @@ spec:
                 nullable: true
                 type: string
               imagePullSecrets:
-                description: As in a pod.
+                description: Secrets for pulling the image, as in a pod.
                 items:
                   description: >-
                     LocalObjectReference contains enough information to let you locate the
@@ -1090,7 +1097,7 @@ spec:
                   type: object
                 type: array
               input:
-                description: "What the server may ask the caller: `elicitation`, `sampling` or `roots`."
+                description: "The kinds of input that the server may request from the caller: `elicitation`, `sampling` or `roots`."
                 items:
                   enum:
                   - elicitation
@@ -1101,10 +1108,10 @@ spec:
                 type: array
               isolation:
                 description: >-
-                  With `Pod`, the default, each call gets copies of its own, each in a pod of its
-                  own. With `Process` it gets them in its sinks' long-lived pods, which is much
-                  faster. With `Caller`, each caller keeps one copy from call to call, for servers
-                  that hold state in memory.
+                  Where copies run. With `Pod` (the default), each copy has its own pod, which is
+                  deleted after the call. With `Process`, copies are confined processes in one
+                  long-lived pod for each sink, which allows far more calls a second. With `Caller`,
+                  each caller keeps one copy across calls, for servers that hold state in memory.
                 enum:
                 - Pod
                 - Process
@@ -1114,10 +1121,12 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: As in a pod, for the germline's pod. Copies run on their germline's node.
+                description: >-
+                  A node selector for the germline's pod. Copies run on the same node as their
+                  germline.
                 type: object
               podMetadata:
-                description: Labels and annotations for all the server's pods.
+                description: Extra labels and annotations for all of the server's pods.
                 nullable: true
                 properties:
                   annotations:
@@ -1143,13 +1152,11 @@ spec:
                 default:
                   warm: 2
                   max: 16
-                description: The size of each germline's pool of copies for each sink.
+                description: The number of copies that each replica keeps for each sink.
                 properties:
                   max:
                     default: 16
-                    description: >-
-                      How many copies may be ready or in a call at once. Further calls wait in a
-                      queue. One account may use all but an eighth of them, or all but one.
+                    description: "The maximum number of copies that are ready or serving a call. Further calls wait in a queue. One account cannot use them all: an eighth, and at least one, is kept for other accounts."
                     format: int32
                     maximum: 256.0
                     minimum: 1.0
@@ -1157,8 +1164,8 @@ spec:
                   warm:
                     default: 2
                     description: >-
-                      How many copies are kept ready for calls. More are made while calls wait, and
-                      go after 30 idle seconds.
+                      The number of copies to keep ready. Extra copies are made while calls are
+                      waiting, and are removed after 30 idle seconds.
                     format: int32
                     maximum: 256.0
                     minimum: 0.0
@@ -1168,34 +1175,34 @@ spec:
                 - message: pool.warm must not be more than pool.max
                   rule: self.warm <= self.max
               priorityClassName:
-                description: As in a pod.
+                description: The PriorityClass of the server's pods.
                 nullable: true
                 type: string
               replicas:
                 default: 1
                 description: >-
-                  How many germlines to run, each with its own pool. They are spread over nodes
-                  where possible.
+                  The number of germlines to run. Each has its own pools of copies. They are
+                  spread over nodes where possible.
                 format: int32
                 maximum: 64.0
                 minimum: 0.0
                 type: integer
               resources:
-                description: "Requests and limits of each of the server's pods. The limits bind the process that runs in it. With no memory limit here or from a LimitRange, the limit is 1 GiB or the memory request, whichever is larger, and reserves nothing. With `isolation: Process` each copy has the memory limit, and a pod's copies share the CPU limit."
+                description: "Resource requests and limits for each of the server's pods. If neither this field nor a LimitRange sets a memory limit, the limit is 1 GiB or the memory request, whichever is larger. That default reserves no memory. With `isolation: Process`, the memory limit applies to each copy, and the copies in a pod share the CPU limit."
                 nullable: true
                 properties:
                   limits:
                     additionalProperties:
                       description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors. The serialization format is: ``` <quantity> ::= <signedNumber><suffix> (Note that <suffix> may be empty, from the \"\" case in <decimalSI>.) <digit> ::= 0 | 1 | ... | 9 <digits> ::= <digit> | <digit><digits> <number> ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign> ::= \"+\" | \"-\" <signedNumber> ::= <number> | <sign><number> <suffix> ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI> ::= Ki | Mi | Gi | Ti | Pi | Ei (International System of units; See: http://physics.nist.gov/cuu/Units/binary.html) <decimalSI> ::= m | \"\" | k | M | G | T | P | E (Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.) <decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ``` No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities. When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized. Before serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that: - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible. The sign will be omitted unless the number is negative. Examples: - 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\" Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise. Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.) This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                       x-kubernetes-int-or-string: true
-                    description: As in a container.
+                    description: Resource limits, as in a container.
                     nullable: true
                     type: object
                   requests:
                     additionalProperties:
                       description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors. The serialization format is: ``` <quantity> ::= <signedNumber><suffix> (Note that <suffix> may be empty, from the \"\" case in <decimalSI>.) <digit> ::= 0 | 1 | ... | 9 <digits> ::= <digit> | <digit><digits> <number> ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign> ::= \"+\" | \"-\" <signedNumber> ::= <number> | <sign><number> <suffix> ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI> ::= Ki | Mi | Gi | Ti | Pi | Ei (International System of units; See: http://physics.nist.gov/cuu/Units/binary.html) <decimalSI> ::= m | \"\" | k | M | G | T | P | E (Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.) <decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ``` No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities. When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized. Before serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that: - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible. The sign will be omitted unless the number is negative. Examples: - 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\" Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise. Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.) This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                       x-kubernetes-int-or-string: true
-                    description: As in a container.
+                    description: Resource requests, as in a container.
                     nullable: true
                     type: object
                 type: object
@@ -1203,10 +1210,10 @@ spec:
                 default:
                   runAsUser: 65532
                   runAsGroup: 65532
-                description: The user that the server runs as. The image's USER is not used.
+                description: The user and groups that the server runs as. The image's USER is ignored.
                 properties:
                   fsGroup:
-                    description: A supplementary group's id.
+                    description: A supplementary group id, as in a pod.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 0.0
@@ -1214,14 +1221,14 @@ spec:
                     type: integer
                   runAsGroup:
                     default: 65532
-                    description: The primary group's id.
+                    description: The primary group id.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 0.0
                     type: integer
                   runAsUser:
                     default: 65532
-                    description: The user's id. It cannot be root.
+                    description: The user id. It cannot be 0.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 0.0
@@ -1231,11 +1238,11 @@ spec:
                       rule: self != 0
                 type: object
               signers:
-                description: If set, the image runs only with a cosign signature by one of these.
+                description: Requires the image to have a cosign signature from one of these keys.
                 items:
                   properties:
                     publicKey:
-                      description: "The text of a `cosign.pub`: an ECDSA P-256 or RSA key in PEM."
+                      description: "The contents of a `cosign.pub` file: an ECDSA P-256 or RSA public key in PEM format."
                       maxLength: 4096
                       pattern: -----BEGIN PUBLIC KEY-----
                       type: string
@@ -1246,37 +1253,39 @@ spec:
                 type: array
               sinks:
                 description: >-
-                  The destinations that copies may reach. A call runs one copy for each that
-                  serves its tool.
+                  The destinations that the server may reach. A call runs one copy of the server
+                  for each sink that serves the tool, and each copy gets only the data that its
+                  sink `receives`. With no sinks, the server has no network.
                 items:
                   properties:
                     allowStandIns:
                       description: >-
-                        Accepts that the sink may get writes that were made with stand-ins for withheld
-                        arguments.
+                        Allows arguments to be withheld from a sink that accepts writes. The server may
+                        then write dummy values (stand-ins) to the sink in place of those arguments.
                       type: boolean
                     credentials:
-                      description: Secrets for these endpoints.
+                      description: The secrets that the server needs for this sink.
                       items:
                         properties:
                           delivery:
                             description: >-
-                              With `Placeholder`, the default, the server never sees the secret. `Plain`
-                              gives the sink's copies the real value, for databases and request signing; they are
-                              then made by `Restart`.
+                              With `Placeholder` (the default), the server gets a fake value, and Germline
+                              inserts the real secret into its requests. With `Plain`, this sink's copies get the
+                              real secret and use the copy method `Restart`. Use `Plain` for databases and
+                              request signing.
                             enum:
                             - Placeholder
                             - Plain
                             nullable: true
                             type: string
                           env:
-                            description: The variable in which the server finds it.
+                            description: The environment variable that gives the server this credential.
                             maxLength: 128
                             nullable: true
                             pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                             type: string
                           file:
-                            description: The file in which the server finds it.
+                            description: The path of a file that gives the server this credential.
                             maxLength: 256
                             nullable: true
                             type: string
@@ -1287,8 +1296,8 @@ spec:
                               rule: "!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')"
                           hosts:
                             description: >-
-                              The hosts, among the sink's endpoints, that get the secret. All of them if this
-                              is not set.
+                              The hosts that may get the secret. Each must be the host of one of this sink's
+                              endpoints. Defaults to all of them.
                             items:
                               maxLength: 253
                               type: string
@@ -1298,21 +1307,22 @@ spec:
                             type: array
                           inject:
                             description: >-
-                              The only place in a request where the placeholder is swapped for the secret. A
-                              request with anything else there is refused. The `Authorization` header if this
-                              is not set.
+                              Where in a request Germline replaces the placeholder with the secret. A request
+                              with any other value there is refused. Defaults to the `Authorization` header.
                             nullable: true
                             properties:
                               form:
-                                description: A field of an `application/x-www-form-urlencoded` body, such as `client_secret`.
+                                description: >-
+                                  The name of a field in an `application/x-www-form-urlencoded` body, such as
+                                  `client_secret`.
                                 maxLength: 64
                                 nullable: true
                                 pattern: ^[A-Za-z0-9_.-]+$
                                 type: string
                               header:
                                 description: >-
-                                  A request header. It may hold the placeholder after a scheme such as `Bearer`,
-                                  or inside `Basic`.
+                                  The name of a request header. The placeholder can follow a scheme such as
+                                  `Bearer`, or be part of `Basic` credentials.
                                 maxLength: 64
                                 nullable: true
                                 pattern: ^[A-Za-z0-9_-]+$
@@ -1321,7 +1331,7 @@ spec:
                                 - message: this header controls the connection and cannot carry a credential
                                   rule: "!(self.lowerAscii() in ['host', 'connection', 'content-length', 'transfer-encoding', 'te', 'upgrade', 'keep-alive', 'trailer', 'expect', 'accept-encoding', 'proxy-authorization', 'proxy-connection'])"
                               query:
-                                description: A parameter of the URL's query.
+                                description: The name of a query parameter.
                                 maxLength: 64
                                 nullable: true
                                 pattern: ^[A-Za-z0-9_.-]+$
@@ -1331,22 +1341,22 @@ spec:
                             - message: inject takes only one of header, query and form
                               rule: "[has(self.header), has(self.query), has(self.form)].filter(set, set).size() <= 1"
                           placeholderPrefix:
-                            description: Text that the placeholder starts with, for servers that check a token's form.
+                            description: >-
+                              A prefix for the placeholder, such as `ntn_`, for servers that check the format
+                              of their token.
                             maxLength: 32
                             pattern: ^[A-Za-z0-9_.-]*$
                             type: string
                           secretKeyRef:
-                            description: >-
-                              A key of a Secret in the server's namespace. White space around its value is
-                              ignored, except in a `Plain` file.
+                            description: "The key of a Secret in the same namespace. Whitespace around the value is ignored, except in a `file` with `delivery: Plain`."
                             properties:
                               key:
-                                description: The key in it.
+                                description: The key within that object.
                                 maxLength: 253
                                 pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                                 type: string
                               name:
-                                description: The object's name.
+                                description: The name of the Secret or ConfigMap.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
@@ -1368,25 +1378,26 @@ spec:
                       type: array
                     endpoints:
                       default: []
-                      description: The URLs that the sink's copies may request.
+                      description: The URLs that this sink's copies may reach.
                       items:
                         properties:
                           caBundle:
                             description: >-
-                              The CAs that sign this endpoint's certificate, in PEM. They replace the public
-                              CAs, except for hosts from an argument or a redirect, where they add to them.
+                              The CA certificates to trust for this endpoint, in PEM format. They replace the
+                              public CAs. For hosts from an argument or a redirect, they are added to the
+                              public CAs.
                             nullable: true
                             properties:
                               configMapKeyRef:
-                                description: A key of a ConfigMap in the server's namespace.
+                                description: The key of a ConfigMap in the same namespace.
                                 properties:
                                   key:
-                                    description: The key in it.
+                                    description: The key within that object.
                                     maxLength: 253
                                     pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                                     type: string
                                   name:
-                                    description: The object's name.
+                                    description: The name of the Secret or ConfigMap.
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
@@ -1398,7 +1409,9 @@ spec:
                             - configMapKeyRef
                             type: object
                           cidrs:
-                            description: Where hosts that the spec does not name may be, besides at public addresses.
+                            description: >-
+                              Private IP ranges to allow for hosts that come from a wildcard, an argument or
+                              a redirect. Without this, such hosts must have public addresses.
                             items:
                               maxLength: 64
                               pattern: ^[0-9a-fA-F.:]+/[0-9]{1,3}$
@@ -1407,14 +1420,14 @@ spec:
                             type: array
                           fromArgument:
                             description: >-
-                              The argument that holds a URL, or a list of up to 16. The call may reach their
-                              hosts, at any path.
+                              The name of a tool argument that holds a URL, or a list of up to 16 URLs. Each
+                              call may reach any path on the hosts in its own argument.
                             maxLength: 100
                             minLength: 1
                             nullable: true
                             type: string
                           methods:
-                            description: The HTTP methods that are allowed. All of them if this is not set.
+                            description: The allowed HTTP methods. Defaults to all methods.
                             items:
                               maxLength: 20
                               pattern: ^[A-Za-z-]+$
@@ -1425,8 +1438,8 @@ spec:
                             type: array
                           redirects:
                             description: >-
-                              With `Follow`, Germline follows a redirect to a host outside the sink, with no
-                              credentials. `Refuse` if this is not set.
+                              With `Follow`, Germline follows redirects to hosts outside this sink, and sends
+                              them no credentials. Defaults to `Refuse`.
                             enum:
                             - Follow
                             - Refuse
@@ -1434,9 +1447,10 @@ spec:
                             type: string
                           url:
                             description: >-
-                              An `https://` or `http://` URL, which also admits WebSockets, or
-                              `tcp://HOST:PORT`. A path is a prefix of whole segments. The host may be a DNS name, `*.NAME`,
-                              an address, or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
+                              An `https://` or `http://` URL, which also allows WebSockets, or
+                              `tcp://HOST:PORT`. Requests must start with the URL's path, in whole segments. The host can be
+                              a DNS name, `*.NAME`, an IP address, or a Service written as `NAME`,
+                              `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
                             maxLength: 320
                             nullable: true
                             type: string
@@ -1458,7 +1472,7 @@ spec:
                       maxItems: 32
                       type: array
                     excludeTools:
-                      description: Tools whose calls it does not serve, even if `tools` matches them.
+                      description: Tools that may not use this sink, even if `tools` matches them.
                       items:
                         maxLength: 256
                         minLength: 1
@@ -1466,14 +1480,17 @@ spec:
                       maxItems: 512
                       type: array
                     maxConcurrent:
-                      description: "How many calls the sink serves at once, over all replicas. If this is not set: 1 with a writable volume, and otherwise as many as the pools allow."
+                      description: >-
+                        The maximum number of calls that use this sink at once, across all replicas.
+                        Defaults to 1 if the sink has a writable volume, and otherwise to as many as the
+                        pools allow.
                       format: int32
                       maximum: 256.0
                       minimum: 1.0
                       nullable: true
                       type: integer
                     name:
-                      description: The sink's name in labels, metrics and results.
+                      description: The sink's name. It appears in labels, metrics and results.
                       maxLength: 40
                       type: string
                       x-kubernetes-validations:
@@ -1481,11 +1498,11 @@ spec:
                         rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                     oneWay:
                       description: >-
-                        The server does not need its replies, as with telemetry. Other copies get an
-                        empty success from it.
+                        Set this if the server does not need this sink's replies, as with telemetry.
+                        Requests to it from other sinks' copies then get an empty success response.
                       type: boolean
                     prompts:
-                      description: The prompts whose calls it serves, as patterns. None if this is not set.
+                      description: The prompts that may use this sink. `*` and `?` are wildcards. Defaults to none.
                       items:
                         maxLength: 256
                         minLength: 1
@@ -1494,7 +1511,7 @@ spec:
                       nullable: true
                       type: array
                     receives:
-                      description: "What the sink may learn besides its own replies: `all`, `arguments`, `arguments/NAME`, `files/NAME` or `sinks/NAME`. It may be empty. Only `all` includes the caller's `input`."
+                      description: "The data that this sink may learn: `all`, `arguments`, `arguments/NAME`, `files/NAME`, or `sinks/NAME` for another sink's replies. With an empty list, it learns only which tool was called. Only `all` includes the caller's answers to input requests."
                       items:
                         maxLength: 128
                         type: string
@@ -1511,9 +1528,9 @@ spec:
                         rule: "!('input' in self) || 'all' in self"
                     resources:
                       description: >-
-                        The resources whose reads it serves, as patterns for the URIs and templates
-                        that the server lists. `*` also covers URIs that it does not list. None if this is
-                        not set.
+                        The resources that may use this sink, as patterns for the URIs and templates
+                        that the server lists. `*` also matches URIs that it does not list. Defaults to
+                        none.
                       items:
                         maxLength: 256
                         minLength: 1
@@ -1523,8 +1540,8 @@ spec:
                       type: array
                     tools:
                       description: >-
-                        The tools whose calls the sink serves; `*` and `?` are wildcards. All of them
-                        if this is not set.
+                        The tools that may use this sink. `*` and `?` are wildcards. Defaults to all
+                        tools.
                       items:
                         maxLength: 256
                         minLength: 1
@@ -1533,13 +1550,13 @@ spec:
                       nullable: true
                       type: array
                     volumes:
-                      description: Folders that last between calls, and that all callers share.
+                      description: Storage that persists between calls. All callers share it.
                       items:
                         properties:
                           mountPath:
                             description: >-
-                              The folder in which the sink's copies find it. For the germline and other
-                              copies the folder is empty.
+                              Where the volume is mounted in this sink's copies. The directory is empty in
+                              the germline and in other copies.
                             maxLength: 256
                             type: string
                             x-kubernetes-validations:
@@ -1549,12 +1566,12 @@ spec:
                               rule: "!self.matches('^/(proc|dev|tmp|home/germline|[.]germline[^/]*)(/|$)')"
                           persistentVolumeClaim:
                             description: >-
-                              A claim in the server's namespace. If it is writable, no other sink or file of
-                              the spec may use it, and another GermlineTool only with a `subPath` that does not
-                              overlap.
+                              A PersistentVolumeClaim in the same namespace. If the volume is writable, no
+                              other sink or `files` entry may use the claim, and another GermlineTool may use it
+                              only with a `subPath` that does not overlap.
                             properties:
                               claimName:
-                                description: Its name.
+                                description: The name of the PersistentVolumeClaim.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
@@ -1562,10 +1579,10 @@ spec:
                             - claimName
                             type: object
                           readOnly:
-                            description: Copies cannot write to it.
+                            description: Mounts the volume read-only.
                             type: boolean
                           subPath:
-                            description: A folder of the claim, in place of its root.
+                            description: A directory within the volume to mount in place of its root.
                             maxLength: 256
                             nullable: true
                             type: string
@@ -1635,23 +1652,23 @@ spec:
                     has(e.methods) || x.endpoints.all(f, !has(f.url) || f.url != e.url))))
               startup:
                 default: {}
-                description: How the germline starts.
+                description: Settings for the server's start, before it serves any call.
                 properties:
                   calls:
                     description: >-
-                      Public calls that warm the server up before its checkpoint, with no data. The
-                      requests that they make before they answer fail unsent; one that a copy puts off
-                      until it has a real call is sent. They are made many times, and what they change
-                      in memory or in scratch is in every copy. Copies that are made by `Restart` get
-                      none.
+                      Warm-up calls, which make real calls faster. Germline repeats them many times
+                      before the checkpoint, and whatever they leave in memory or temporary files is in
+                      every copy. So use made-up arguments and tools that only read. Their requests to
+                      sinks fail without being sent, but a request that they postpone can be sent
+                      during a real call. They are not used with the copy method `Restart`.
                     items:
                       properties:
                         arguments:
-                          description: Its arguments.
+                          description: The arguments of the call.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         tool:
-                          description: The tool's name.
+                          description: The name of the tool to call.
                           maxLength: 256
                           minLength: 1
                           type: string
@@ -1662,26 +1679,27 @@ spec:
                     type: array
                   endpoints:
                     description: >-
-                      What the germline may reach while it starts, such as the package registry of
-                      `npx` or `uvx`. They are closed before the checkpoint, and no copy reaches them.
+                      URLs that the server may reach only while the germline starts, such as the
+                      package registry for `npx` or `uvx`. Copies cannot reach them.
                     items:
                       properties:
                         caBundle:
                           description: >-
-                            The CAs that sign this endpoint's certificate, in PEM. They replace the public
-                            CAs, except for hosts from an argument or a redirect, where they add to them.
+                            The CA certificates to trust for this endpoint, in PEM format. They replace the
+                            public CAs. For hosts from an argument or a redirect, they are added to the
+                            public CAs.
                           nullable: true
                           properties:
                             configMapKeyRef:
-                              description: A key of a ConfigMap in the server's namespace.
+                              description: The key of a ConfigMap in the same namespace.
                               properties:
                                 key:
-                                  description: The key in it.
+                                  description: The key within that object.
                                   maxLength: 253
                                   pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                                   type: string
                                 name:
-                                  description: The object's name.
+                                  description: The name of the Secret or ConfigMap.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
@@ -1693,7 +1711,9 @@ spec:
                           - configMapKeyRef
                           type: object
                         cidrs:
-                          description: Where hosts that the spec does not name may be, besides at public addresses.
+                          description: >-
+                            Private IP ranges to allow for hosts that come from a wildcard, an argument or
+                            a redirect. Without this, such hosts must have public addresses.
                           items:
                             maxLength: 64
                             pattern: ^[0-9a-fA-F.:]+/[0-9]{1,3}$
@@ -1702,14 +1722,14 @@ spec:
                           type: array
                         fromArgument:
                           description: >-
-                            The argument that holds a URL, or a list of up to 16. The call may reach their
-                            hosts, at any path.
+                            The name of a tool argument that holds a URL, or a list of up to 16 URLs. Each
+                            call may reach any path on the hosts in its own argument.
                           maxLength: 100
                           minLength: 1
                           nullable: true
                           type: string
                         methods:
-                          description: The HTTP methods that are allowed. All of them if this is not set.
+                          description: The allowed HTTP methods. Defaults to all methods.
                           items:
                             maxLength: 20
                             pattern: ^[A-Za-z-]+$
@@ -1720,8 +1740,8 @@ spec:
                           type: array
                         redirects:
                           description: >-
-                            With `Follow`, Germline follows a redirect to a host outside the sink, with no
-                            credentials. `Refuse` if this is not set.
+                            With `Follow`, Germline follows redirects to hosts outside this sink, and sends
+                            them no credentials. Defaults to `Refuse`.
                           enum:
                           - Follow
                           - Refuse
@@ -1729,9 +1749,10 @@ spec:
                           type: string
                         url:
                           description: >-
-                            An `https://` or `http://` URL, which also admits WebSockets, or
-                            `tcp://HOST:PORT`. A path is a prefix of whole segments. The host may be a DNS name, `*.NAME`,
-                            an address, or a Service as `NAME`, `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
+                            An `https://` or `http://` URL, which also allows WebSockets, or
+                            `tcp://HOST:PORT`. Requests must start with the URL's path, in whole segments. The host can be
+                            a DNS name, `*.NAME`, an IP address, or a Service written as `NAME`,
+                            `NAME.NAMESPACE` or `NAME.NAMESPACE.svc`.
                           maxLength: 320
                           nullable: true
                           type: string
@@ -1757,13 +1778,16 @@ spec:
                       rule: self.all(e, has(e.url))
                   sink:
                     description: >-
-                      The sink that the server needs in order to start. It must be the only one, and
-                      receive `all`. Copies are then made by `Restart`.
+                      The name of a sink that the server must reach in order to start, such as its
+                      database. It must be the only sink, and must receive `all`. Copies then use the
+                      copy method `Restart`.
                     maxLength: 40
                     nullable: true
                     type: string
                   timeout:
-                    description: "How long the server may take to start and list its tools. If this is not set: `60s`, or `5m` with `endpoints`."
+                    description: >-
+                      How long the server may take to start and list its tools. Defaults to `60s`, or
+                      to `5m` if `startup.endpoints` is set.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -1779,8 +1803,8 @@ spec:
               timeout:
                 default: 60s
                 description: >-
-                  How long a copy may take over a call, such as `30s` or `5m`. Time in the queue,
-                  or waiting for the caller's input, does not count.
+                  How long a copy may take to answer a call, such as `30s` or `5m`. Time in the
+                  queue and time spent waiting for the caller's input do not count.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -1789,7 +1813,7 @@ spec:
                     self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                     duration('100ms') && duration(self) <= duration('24h')
               tolerations:
-                description: As in a pod.
+                description: Tolerations for the server's pods.
                 items:
                   description: >-
                     The pod this Toleration is attached to tolerates any taint that matches the
@@ -1829,8 +1853,8 @@ spec:
                 type: array
               tools:
                 description: >-
-                  The tools that callers may list and call; `*` and `?` are wildcards. All of
-                  them if this is not set.
+                  The tools that callers may list and call. `*` and `?` are wildcards. Defaults
+                  to all tools.
                 items:
                   maxLength: 256
                   minLength: 1
@@ -1839,21 +1863,23 @@ spec:
                 nullable: true
                 type: array
               transport:
-                description: How the server speaks MCP. On stdin and stdout if this is not set.
+                description: How the server speaks MCP. Defaults to stdio.
                 nullable: true
                 properties:
                   http:
-                    description: The server speaks Streamable HTTP, and not on stdin and stdout.
+                    description: Set this if the server speaks Streamable HTTP and not stdio.
                     nullable: true
                     properties:
                       path:
                         default: /mcp
-                        description: The path of its MCP endpoint.
+                        description: The path of the server's MCP endpoint.
                         maxLength: 256
                         pattern: ^/[-A-Za-z0-9._~/%?=&]*$
                         type: string
                       port:
-                        description: The port on which it listens, at loopback or at every address.
+                        description: >-
+                          The port that the server listens on. It can listen on loopback or on all
+                          addresses.
                         format: int32
                         maximum: 65535.0
                         minimum: 1024.0
@@ -1863,12 +1889,14 @@ spec:
                     type: object
                 type: object
               witness:
-                description: Whether to look for proof of a leak after a divergence.
+                description: >-
+                  Settings for the automatic search for a witness, which is proof that the server
+                  tries to leak withheld data.
                 nullable: true
                 properties:
                   interval:
                     default: 10m
-                    description: The least time between two searches on a node.
+                    description: The minimum time between two searches on one node.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1879,12 +1907,13 @@ spec:
                   search:
                     default: false
                     description: >-
-                      Replays a call that diverged, in copies that reach no sink. A proof sets the
-                      condition `LeakProven`.
+                      If true, Germline searches for a witness when a sink's requests seem to depend
+                      on withheld data. It replays the call in copies that reach no sink. A proof sets
+                      the condition `LeakProven`.
                     type: boolean
                 type: object
               workingDir:
-                description: Replaces the image's working folder.
+                description: Overrides the image's working directory.
                 maxLength: 4096
                 nullable: true
                 type: string
@@ -1920,11 +1949,13 @@ spec:
                 catalogDigest
               rule: "!has(self.catalogDigest) || !has(self.startup) || !has(self.startup.sink)"
           status:
-            description: What the controller last saw.
+            description: The observed state of the server.
             nullable: true
             properties:
               catalogDigest:
-                description: A digest of the tools, prompts, resources and instructions that the server gave.
+                description: >-
+                  A digest of the server's tools, prompts, resources and instructions. Copy it to
+                  `spec.catalogDigest` to pin them.
                 nullable: true
                 type: string
               checkpointDigest:
@@ -1932,7 +1963,9 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: "`Ready`, `Reconciling`, `Stalled` and `Degraded`; and `LeakProven` once a search has found a witness."
+                description: >-
+                  The conditions `Ready`, `Reconciling`, `Stalled` and `Degraded`. `LeakProven`
+                  is added if a witness search proves that the server tries to leak.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1983,33 +2016,39 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               copyMethod:
-                description: "How copies are made: `Fork` of a frozen process, `Restore` from a checkpoint, or `Restart` if those of any sink are fresh starts."
+                description: "How copies are made: `Fork`, `Restore` or `Restart`. It shows `Restart` if any sink's copies use that method."
+                enum:
+                - Fork
+                - Restore
+                - Restart
                 nullable: true
                 type: string
               copyMethodReason:
-                description: Why that method is used.
+                description: Why this copy method is used.
                 nullable: true
                 type: string
               imageID:
-                description: The image that the germline and its copies run.
+                description: The image that the server is running.
                 nullable: true
                 type: string
               images:
                 description: >-
-                  What the image of the present spec was resolved to, and that of an earlier one
-                  that still runs.
+                  The resolved image for the current spec, and for an earlier spec if that is
+                  still running.
                 items:
                   properties:
                     image:
-                      description: What that spec's pods run.
+                      description: The image that this spec's pods run.
                       type: string
                     signers:
-                      description: The digests of the keys whose signatures of it have been verified.
+                      description: The digests of the keys whose signatures on this image have been verified.
                       items:
                         type: string
                       type: array
                     spec:
-                      description: A digest of the spec. Unlike `revision`, it outlasts an upgrade of Germline.
+                      description: >-
+                        A digest of the spec. Unlike `revision`, it does not change when Germline is
+                        upgraded.
                       type: string
                   required:
                   - image
@@ -2022,30 +2061,32 @@ spec:
                 nullable: true
                 type: integer
               policyDigest:
-                description: A digest of the policy under which it serves, as receipts name it.
+                description: A digest of the rules that apply to calls. Receipts contain the same digest.
                 nullable: true
                 type: string
               pools:
-                description: The pools, summed over the germlines. The counts are up to a second old.
+                description: >-
+                  The state of each pool of copies, summed over the replicas. The counts can be
+                  up to a second old.
                 items:
                   properties:
                     busy:
-                      description: Copies that serve a call, or are kept for a caller.
+                      description: The number of copies that are serving a call or are kept for a caller.
                       format: int32
                       minimum: 0.0
                       type: integer
                     queued:
-                      description: Calls that wait for a copy.
+                      description: The number of calls that are waiting for a copy.
                       format: int32
                       minimum: 0.0
                       type: integer
                     ready:
-                      description: Copies that wait for a call.
+                      description: The number of copies that are ready for a call.
                       format: int32
                       minimum: 0.0
                       type: integer
                     sink:
-                      description: The pool's sink. It is not set for copies with no sink.
+                      description: The pool's sink. It is unset for the pool of copies that have no sink.
                       nullable: true
                       type: string
                   required:
@@ -2055,35 +2096,37 @@ spec:
                   type: object
                 type: array
               readyCopies:
-                description: How many copies are ready in all pools.
+                description: The number of ready copies in all pools.
                 format: int32
                 minimum: 0.0
                 nullable: true
                 type: integer
               replicas:
-                description: How many germlines serve calls.
+                description: The number of replicas that are serving calls.
                 format: int32
                 minimum: 0.0
                 nullable: true
                 type: integer
               revision:
                 description: >-
-                  The revision of the spec that serves calls. The fields that describe a germline
-                  describe this one.
+                  The revision of the spec that is serving calls. The image, digests and copy
+                  method in this status describe that revision.
                 nullable: true
                 type: string
               selector:
-                description: The label selector of the germlines' pods.
+                description: The label selector for the germline pods.
                 nullable: true
                 type: string
               tools:
-                description: How many tools callers can use.
+                description: The number of tools that callers can use.
                 format: int32
                 minimum: 0.0
                 nullable: true
                 type: integer
               url:
-                description: "Where MCP clients reach the server: at the chart's `gateway.externalURL`, or else in the cluster."
+                description: >-
+                  The server's URL for MCP clients. It is based on the Helm value
+                  `gateway.externalURL` if that is set, and on the gateway's Service otherwise.
                 nullable: true
                 type: string
             type: object

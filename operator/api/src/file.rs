@@ -82,3 +82,13 @@ pub struct ClaimRef {
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub claim_name: String,
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct KeySelector {
+    /// The name of the Secret or ConfigMap.
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
+    pub name: String,
+    /// The key within that object.
+    #[schemars(length(max = 253), pattern(r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$"))]
+    pub key: String,
+}

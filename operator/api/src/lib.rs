@@ -2,9 +2,9 @@
 //!
 //! The doc comments of the spec and status types are the CRD's field descriptions, and so are written for users.
 
-mod ceiling;
 mod credential;
 mod file;
+mod germline_policy;
 pub mod labels;
 mod login;
 mod policy;
@@ -17,9 +17,9 @@ mod start;
 mod status;
 pub mod watch;
 
-pub use ceiling::*;
 pub use credential::*;
 pub use file::*;
+pub use germline_policy::*;
 pub use login::*;
 pub use reference::{reference, reference_of};
 pub use schema::{crd, policy_crd};

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema::{CIDR, OBJECT_NAME, rules};
-use crate::{CredentialSpec, VolumeSpec};
+use crate::schema::{CIDR, rules};
+use crate::{CredentialSpec, KeySelector, VolumeSpec};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -152,14 +152,4 @@ pub struct EndpointSpec {
 pub struct CaBundle {
     /// The key of a ConfigMap in the same namespace.
     pub config_map_key_ref: KeySelector,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct KeySelector {
-    /// The name of the Secret or ConfigMap.
-    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
-    pub name: String,
-    /// The key within that object.
-    #[schemars(length(max = 253), pattern(r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$"))]
-    pub key: String,
 }

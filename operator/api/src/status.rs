@@ -50,7 +50,7 @@ pub struct GermlineToolStatus {
     pub checkpoint_digest: Option<String>,
     /// How copies are made: `Fork`, `Restore` or `Restart`. It shows `Restart` if any sink's copies use that method.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<String>", extend("enum" = ["Fork", "Restore", "Restart"]))]
     pub copy_method: Option<CopyMethod>,
     /// Why this copy method is used.
     #[serde(skip_serializing_if = "Option::is_none")]

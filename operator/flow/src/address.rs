@@ -1,4 +1,4 @@
-//! Kinds of addresses.
+//! Tells public IP addresses from private, loopback, link-local and cloud metadata addresses.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;

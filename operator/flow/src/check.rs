@@ -1,4 +1,4 @@
-//! Policies that are refused, each with its fix.
+//! Rejects policies that could leak or give a wrong result. Each error says how to fix the spec.
 
 use crate::{CatalogKind, Delivery, Policy, Scheme, Sink, Source, Tool, UrlError, Volume};
 

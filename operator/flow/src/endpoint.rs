@@ -1,4 +1,4 @@
-//! Endpoints, and which requests they admit.
+//! Parses a sink's endpoints, and decides whether a request's host, path and method match one.
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! Which tools a list of patterns allows.
+//! Matches tool names against the spec's allow and exclude patterns.
 
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;

@@ -1,18 +1,21 @@
-//! A server's policy, and what it means for a call. No I/O and no Kubernetes types.
+//! Decides what each copy of a server gets for a call. This crate does no I/O and has no Kubernetes types.
 //!
-//! A [`Policy`] names the tools that may be called and the [`Sink`]s that copies may reach. A sink is a set of
-//! [`Endpoint`]s that trust each other, with the [`Credential`]s meant for them and the [`Source`]s that it
-//! [`Receives`].
+//! - A [`Policy`] is a GermlineTool's security settings: the tools that may be called, and the sinks.
+//! - A [`Sink`] is one destination, such as an API. It has [`Endpoint`]s, [`Credential`]s, and a list of the data
+//!   that it [`Receives`].
+//! - A [`Source`] is one piece of data: an argument, a file, or another sink's replies.
+//! - A [`View`] is everything that one copy gets. A source that its sink does not receive is left out, or replaced
+//!   by a stand-in. Only this crate can build a view.
+//! - [`Policy::plan`] turns a [`Tool`] and a call's arguments into a [`Plan`]: the views, and which copy answers.
 //!
-//! [`Policy::plan`] turns a [`Tool`] of the catalog and a call's arguments into a [`Plan`]: one [`View`] for each copy,
-//! and which of them answers. A view is everything that a copy gets beyond the germline, and only this crate can build
-//! one. So noninterference comes down to one property, which `tests/noninterference.rs` checks: two calls that agree
-//! on what a sink receives give its copy equal views.
+//! The guarantee is that two calls which agree on what a sink receives give that sink's copy equal views.
+//! `tests/noninterference.rs` checks this property.
 
 pub mod address;
 mod check;
 mod endpoint;
 mod filter;
+mod key_ref;
 mod narrow;
 mod plan;
 mod policy;
@@ -25,11 +28,10 @@ mod view;
 pub use check::{PolicyError, PolicyRefusal};
 pub use endpoint::{Endpoint, EndpointOptions, Host, Origin, Scheme, UrlError};
 pub use filter::Filter;
+pub use key_ref::KeyRef;
 pub use plan::Plan;
-pub use policy::{Credential, Delivery, File, FromArgument, KeyRef, Policy, Sink, Store, Volume};
+pub use policy::{Credential, Delivery, File, FromArgument, Policy, Sink, Store, Volume};
 pub use rank::{Rank, Slot};
 pub use source::{Input, Receives, Source};
-pub use tool::{CatalogKind, Tool};
+pub use tool::{Arguments, CatalogKind, Tool};
 pub use view::{Match, Miss, Treatment, View};
-
-pub type Arguments = serde_json::Map<String, serde_json::Value>;

@@ -1,10 +1,10 @@
-//! What an outdated germline may still do.
+//! Restricts an old revision's policy while it still serves during a rollout.
 
 use crate::{Credential, Filter, FromArgument, Policy, Sink};
 
 impl Policy {
-    /// Only what both this policy and the newer one allow. An edit that replaces the code and grants it more must not
-    /// grant that to the code it replaces.
+    /// Keeps only what both this policy and the newer one allow. If one edit changes the image and adds a sink, the old
+    /// image must not get that sink.
     pub fn narrowed_to(&self, newer: &Self) -> Self {
         Self {
             tools: self.tools.and(&newer.tools),

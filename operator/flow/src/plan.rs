@@ -1,4 +1,4 @@
-//! From a policy, a tool and a call to the call's copies.
+//! Works out which copies a call needs, and which of them answers the caller.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ pub struct Plan {
     pub views: Vec<View>,
     /// The index of the view that has every source, and whose copy answers the caller.
     pub answering: usize,
-    /// The call's sources. Of its arguments only those that the schema names, since a caller chose the others' names.
+    /// The call's sources. Arguments that the schema does not declare are left out, because their names are user data.
     pub sources: BTreeSet<Source>,
 }
 
@@ -18,8 +18,8 @@ impl Policy {
         self.sinks.iter().filter(|sink| sink.serves(tool)).collect()
     }
 
-    /// The pools of a call's copies, by sink or as the empty string, and which of them answers. This is the shape of
-    /// its plan, at a cost that does not grow with the arguments.
+    /// The pools from which a call needs a copy, and the index of the one that answers. A pool has its sink's name, or
+    /// the empty string if it has no sink. Unlike [`Self::plan`], this does not copy the arguments.
     pub fn needs(&self, tool: &Tool, arguments: &Arguments) -> Result<(Vec<&str>, usize), PolicyRefusal> {
         self.check_tool(tool)?;
         let sinks = self.sinks_of(tool);

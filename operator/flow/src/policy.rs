@@ -1,10 +1,10 @@
-//! A server's policy.
+//! The policy's data types. Their JSON is hashed into the policy digest, which receipts and the status show.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CatalogKind, Endpoint, EndpointOptions, Filter, Host, Input, Receives, Scheme, Source, Tool};
+use crate::{CatalogKind, Endpoint, EndpointOptions, Filter, Host, Input, KeyRef, Receives, Scheme, Source, Tool};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -14,7 +14,8 @@ pub struct Policy {
     pub input: BTreeSet<Input>,
     /// What the germline may reach while it starts. It is public, and serves no call.
     pub startup: Option<Sink>,
-    /// The field that makes one copy do all the work, since it outlives a call or needs its sink to start.
+    /// Set if every call must run in a single copy, to the spec's field that requires it: `isolation: Caller` or
+    /// `startup.sink`. Error messages quote it.
     pub sole: Option<String>,
 }
 
@@ -26,7 +27,7 @@ pub struct Sink {
     pub prompts: Option<Filter>,
     pub resources: Option<Filter>,
     pub receives: Receives,
-    /// Its replies are no source: other copies get an empty success from it.
+    /// Its replies are never shown to other copies. Their requests to it get an empty success.
     pub one_way: bool,
     pub allow_stand_ins: bool,
     pub endpoints: Vec<Endpoint>,
@@ -56,7 +57,7 @@ pub struct FromArgument {
 /// Where a secret comes from and where it may go. It holds no secret itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Credential {
-    /// With none, the place is only guarded: every request that has it is refused.
+    /// If this is `None`, every request that uses the credential's header or parameter is refused.
     pub secret: Option<KeyRef>,
     /// The variable or the file in which the server finds the placeholder.
     pub name: String,
@@ -74,13 +75,6 @@ pub enum Delivery {
     Form(String),
     /// In the sink's copies themselves.
     Plain,
-}
-
-/// One key of a Secret or ConfigMap in the server's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct KeyRef {
-    pub name: String,
-    pub key: String,
 }
 
 /// A read-only folder of data.
@@ -151,7 +145,7 @@ impl Sink {
         self.endpoints.iter().any(|endpoint| endpoint.origin.scheme == Scheme::Tcp)
     }
 
-    /// What it has that other copies cannot be given a replay of.
+    /// The feature, if any, whose effect cannot be replayed to other copies. The text is for error messages.
     pub fn unreplayable(&self) -> Option<&'static str> {
         match () {
             () if self.has_tcp() => Some("a tcp:// endpoint"),
@@ -177,7 +171,8 @@ impl Sink {
         !self.one_way && (self.has_writable_volume() || self.takes_writes())
     }
 
-    /// The terms of its endpoints that lead to hosts which the spec does not name, each with its port if it has one.
+    /// The endpoints that can lead to hosts not named in the spec (wildcards, redirects, arguments), each with its port
+    /// if that is fixed.
     pub fn open_terms(&self) -> impl Iterator<Item = (&EndpointOptions, Option<u16>)> {
         let open = self.endpoints.iter().filter(|endpoint| endpoint.terms.follow || endpoint.origin.host.is_wildcard());
         let open = open.map(|endpoint| (&endpoint.terms, (!endpoint.terms.follow).then_some(endpoint.origin.port)));

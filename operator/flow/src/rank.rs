@@ -1,4 +1,6 @@
-//! The order in which the copies of one server may run, so that none can sense one that knows more.
+//! Orders a server's copies so that one with less data never runs at the same time as one with more.
+//!
+//! If they ran together, the copy with more data could signal it to the other through CPU load.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +9,7 @@ use crate::{Policy, Sink, Source};
 /// What a pool's copies may not learn. The default is the rank of a copy that has everything.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rank {
-    lacks: BTreeSet<Lack>,
+    withheld: BTreeSet<Withheld>,
     /// Set if another pool's view is neither narrower nor wider. Neither may then wait for the other, so each has a fixed
     /// share of the time.
     pub slot: Option<Slot>,
@@ -21,7 +23,7 @@ pub struct Slot {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Lack {
+enum Withheld {
     /// An argument that no sink names.
     OtherArguments,
     Source(Source),
@@ -32,20 +34,20 @@ enum Lack {
 impl Rank {
     /// Whether some copy may know what this one may not.
     pub fn is_narrow(&self) -> bool {
-        !self.lacks.is_empty()
+        !self.withheld.is_empty()
     }
 
     pub fn is_narrower_than(&self, other: &Self) -> bool {
-        self.lacks.len() > other.lacks.len() && self.lacks.is_superset(&other.lacks)
+        self.withheld.len() > other.withheld.len() && self.withheld.is_superset(&other.withheld)
     }
 
     /// Whether `other` must be frozen while this runs. Of any two different views, one goes before the other.
     pub fn goes_before(&self, other: &Self) -> bool {
-        (self.lacks.len(), &self.lacks) > (other.lacks.len(), &other.lacks)
+        (self.withheld.len(), &self.withheld) > (other.withheld.len(), &other.withheld)
     }
 
     fn is_comparable(&self, other: &Self) -> bool {
-        self.lacks.is_subset(&other.lacks) || self.lacks.is_superset(&other.lacks)
+        self.withheld.is_subset(&other.withheld) || self.withheld.is_superset(&other.withheld)
     }
 }
 
@@ -53,7 +55,7 @@ impl Policy {
     /// The rank of a sink's pool, or of the one with no sink. It depends on the spec alone.
     pub fn rank(&self, pool: &str) -> Rank {
         let pools = self.sinks.iter().map(Some).chain([None]);
-        let ranks: Vec<_> = pools.map(|sink| Rank { lacks: self.lacks(sink), slot: None }).collect();
+        let ranks: Vec<_> = pools.map(|sink| Rank { withheld: self.withheld(sink), slot: None }).collect();
         let own = self.sinks.iter().position(|sink| sink.name == pool).unwrap_or(self.sinks.len());
         // Each pool takes the first slot in which it is comparable to all others.
         let (mut slots, mut index) = (Vec::<Vec<&Rank>>::new(), None);
@@ -68,19 +70,20 @@ impl Policy {
         Rank { slot: index.map(|index| Slot { index, of: slots.len() as u32 }), ..ranks[own].clone() }
     }
 
-    fn lacks(&self, sink: Option<&Sink>) -> BTreeSet<Lack> {
+    fn withheld(&self, sink: Option<&Sink>) -> BTreeSet<Withheld> {
         let named = self.sinks.iter().flat_map(|sink| &sink.receives.sources);
         let sources = (named.filter(|source| matches!(source, Source::Argument(_))).cloned())
             .chain(self.files.iter().map(|file| file.source()))
             .chain((!self.input.is_empty()).then_some(Source::Input))
             .chain(self.sinks.iter().filter(|sink| !sink.one_way).map(Sink::source));
-        let withheld = sources.filter(|source| sink.is_some_and(|sink| !sink.receives.has(source))).map(Lack::Source);
+        let withheld =
+            sources.filter(|source| sink.is_some_and(|sink| !sink.receives.has(source))).map(Withheld::Source);
         let is_others =
             |other: &&Sink| other.unreplayable().is_some() && sink.is_none_or(|sink| sink.name != other.name);
-        let others = self.sinks.iter().filter(is_others).map(|other| Lack::Own(other.name.clone()));
+        let others = self.sinks.iter().filter(is_others).map(|other| Withheld::Own(other.name.clone()));
         withheld
             .chain(others)
-            .chain(sink.filter(|sink| !sink.receives.all_arguments).map(|_| Lack::OtherArguments))
+            .chain(sink.filter(|sink| !sink.receives.all_arguments).map(|_| Withheld::OtherArguments))
             .collect()
     }
 }

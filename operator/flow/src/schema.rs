@@ -1,4 +1,6 @@
-//! Reads JSON Schemas, and makes values that fit them. A server wrote the schema, so all work here is bounded.
+//! Reads a tool's JSON Schema, and makes up values that fit it, such as stand-ins for withheld arguments.
+//!
+//! An untrusted server wrote the schema, so all work here has a limit.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +24,7 @@ pub struct Property {
 /// An object's properties: all that any branch of a union declares, required as in the branch that is chosen.
 pub fn properties(root: &Value) -> BTreeMap<String, Property> {
     let mut properties = BTreeMap::<String, Property>::new();
-    let mut walk = Walk::new(root);
+    let mut walk = SchemaWalker::new(root);
     let (chosen, all) = (walk.flatten(&[root], false), walk.flatten(&[root], true));
     for name in all.iter().filter_map(|part| part["properties"].as_object()).flat_map(Map::keys) {
         properties.entry(name.clone()).or_default();
@@ -38,7 +40,7 @@ pub fn properties(root: &Value) -> BTreeMap<String, Property> {
     properties
 }
 
-pub struct Walk<'a> {
+pub struct SchemaWalker<'a> {
     root: &'a Value,
     steps: usize,
     /// The steps that were left when the present value was begun.
@@ -71,7 +73,7 @@ fn property_schemas<'a>(parts: &[&'a Value], name: &str) -> Vec<&'a Value> {
     parts.iter().filter_map(|part| part["properties"].get(name)).collect()
 }
 
-impl<'a> Walk<'a> {
+impl<'a> SchemaWalker<'a> {
     pub fn new(root: &'a Value) -> Self {
         Self { root, steps: MAX_STEPS, begun: MAX_STEPS }
     }
@@ -266,7 +268,7 @@ mod tests {
     use super::*;
 
     fn stand_in(schema: Value) -> Value {
-        Walk::new(&schema).example(std::slice::from_ref(&schema), 0)
+        SchemaWalker::new(&schema).example(std::slice::from_ref(&schema), 0)
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Sources of data, and which of them a sink receives.
+//! The pieces of data that a policy can give to a sink or withhold from it.
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -1,12 +1,14 @@
-//! What a caller can ask of a server.
+//! A tool, prompt or resource from a server's catalog, with the arguments that its schema declares.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Arguments;
-use crate::schema::{self, Property, Walk};
+use crate::schema::{self, Property, SchemaWalker};
+
+/// A call's arguments, by name.
+pub type Arguments = serde_json::Map<String, Value>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CatalogKind {
@@ -65,12 +67,12 @@ impl Tool {
     /// them.
     pub fn example(&self, argument: &str, variant: u32) -> Value {
         let schemas = self.properties.get(argument).map_or(&[][..], |property| &property.schemas);
-        Walk::new(&self.schema).example(schemas, variant)
+        SchemaWalker::new(&self.schema).example(schemas, variant)
     }
 
     /// The stand-ins for these declared arguments, from one budget.
     pub(crate) fn stand_ins<'a>(&self, names: impl Iterator<Item = &'a str>) -> Arguments {
-        let mut walk = Walk::new(&self.schema);
+        let mut walk = SchemaWalker::new(&self.schema);
         names.map(|name| (name.into(), walk.example(&self.properties[name].schemas, 0))).collect()
     }
 

@@ -1,4 +1,4 @@
-//! What one copy gets.
+//! The arguments, files and network that one copy gets for one call.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ use crate::{Arguments, Endpoint, File, Host, Origin, Policy, Scheme, Sink, Sourc
 /// How many URLs of a list argument become endpoints.
 const MAX_URLS: usize = 16;
 
-/// Everything that a copy can learn beyond the germline, apart from the replies of the sinks that it receives.
+/// All the data that a copy gets for a call, except for the replies of sinks, which arrive while it runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
     sink: Option<Sink>,
@@ -32,7 +32,7 @@ struct Route {
 /// What becomes of a copy's requests to a sink.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Treatment {
-    /// They are real.
+    /// They are sent to the sink.
     Send,
     /// They get the replies that the sink's own copy got.
     Replay,
@@ -94,7 +94,7 @@ impl View {
         }
     }
 
-    /// The view of a process that starts, and has no call yet. It reaches this sink's fixed endpoints.
+    /// The view of a process that is still starting. It has no data, and may reach this sink's fixed endpoints.
     pub fn at_start(sink: &Sink) -> Self {
         let route = Route {
             sink: sink.name.clone(),
@@ -106,7 +106,7 @@ impl View {
         Self { sink: Some(sink.clone()), arguments, files, routes: vec![route], foreign, lingers: false }
     }
 
-    /// The view of a public call. The fixed endpoints of all sinks exist in it, and every request to one fails.
+    /// The view of a warm-up call. The fixed endpoints of all sinks resolve, but every request to them fails.
     pub fn public(policy: &Policy) -> Self {
         let route = |sink: &Sink| Route {
             sink: sink.name.clone(),
@@ -139,7 +139,7 @@ impl View {
         self.sink.as_ref().is_none_or(|sink| sink.receives.has(source))
     }
 
-    /// Whether the copy gets a grace after its result, for requests that it did not wait for.
+    /// Whether the copy keeps running briefly after its result, to finish background requests such as telemetry.
     pub fn lingers(&self) -> bool {
         self.lingers
     }
@@ -159,7 +159,7 @@ impl View {
         self.foreign.iter().any(|other| other.covers(host))
     }
 
-    /// A host that a fixed endpoint has, even of a sink that does not serve the tool, is never reached through an argument.
+    /// Finds the endpoint for a request. An argument can never lead to a host that any sink has as a fixed endpoint.
     pub fn route(&self, origin: &Origin, method: &str, path: &str) -> Result<Match<'_>, Miss> {
         let chosen =
             !self.routes.iter().flat_map(|route| &route.fixed).any(|fixed| fixed.origin.host.covers(&origin.host));

@@ -9,37 +9,39 @@ use germline_protocol::node::ServerId;
 pub const SECONDS: &[f64] =
     &[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0];
 
-pub struct Family<T: MetricVecBuilder> {
+pub struct MetricFamily<T: MetricVecBuilder> {
     series: MetricVec<T>,
     labels: Vec<&'static str>,
 }
 
 /// The builders behind `prometheus`'s vectors have no public names.
-pub trait Vector {
+pub trait MetricVector {
     type Builder: MetricVecBuilder;
 }
 
-impl<T: MetricVecBuilder> Vector for MetricVec<T> {
+impl<T: MetricVecBuilder> MetricVector for MetricVec<T> {
     type Builder = T;
 }
 
-pub type Counters = Family<<IntCounterVec as Vector>::Builder>;
-pub type Gauges = Family<<IntGaugeVec as Vector>::Builder>;
-pub type Histograms = Family<<HistogramVec as Vector>::Builder>;
+pub type Counters = MetricFamily<<IntCounterVec as MetricVector>::Builder>;
+pub type Gauges = MetricFamily<<IntGaugeVec as MetricVector>::Builder>;
+pub type Histograms = MetricFamily<<HistogramVec as MetricVector>::Builder>;
 
 pub fn counters(name: &str, help: &str, labels: &[&'static str]) -> Counters {
-    Family::register(labels, |labels| IntCounterVec::new(Opts::new(name, help), labels))
+    MetricFamily::register(labels, |labels| IntCounterVec::new(Opts::new(name, help), labels))
 }
 
 pub fn gauges(name: &str, help: &str, labels: &[&'static str]) -> Gauges {
-    Family::register(labels, |labels| IntGaugeVec::new(Opts::new(name, help), labels))
+    MetricFamily::register(labels, |labels| IntGaugeVec::new(Opts::new(name, help), labels))
 }
 
 pub fn histograms(name: &str, help: &str, labels: &[&'static str], buckets: &[f64]) -> Histograms {
-    Family::register(labels, |labels| HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.into()), labels))
+    MetricFamily::register(labels, |labels| {
+        HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.into()), labels)
+    })
 }
 
-impl<T: MetricVecBuilder + 'static> Family<T> {
+impl<T: MetricVecBuilder + 'static> MetricFamily<T> {
     fn register(more: &[&'static str], make: impl FnOnce(&[&str]) -> prometheus::Result<MetricVec<T>>) -> Self {
         let labels = [&["namespace", "server"], more].concat();
         let series = make(&labels).expect("the family is well formed");

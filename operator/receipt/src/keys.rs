@@ -21,7 +21,7 @@ pub enum KeyError {
 
 /// Why a receipt does not verify.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Flaw {
+pub enum ReceiptError {
     #[error("it is not a receipt: one is a JWS of the type {TYPE}")]
     Form,
     #[error("it names the key {0:?}, which is not among these")]
@@ -84,17 +84,19 @@ impl Keys {
     }
 
     /// Gives the whole payload, with any field that a later release has added.
-    pub fn verify(&self, receipt: &str) -> Result<Value, Flaw> {
+    pub fn verify(&self, receipt: &str) -> Result<Value, ReceiptError> {
         let header = jsonwebtoken::decode_header(receipt).ok().filter(|header| header.typ.as_deref() == Some(TYPE));
-        let id = header.and_then(|header| header.kid).ok_or(Flaw::Form)?;
-        let key = self.0.find(&id).and_then(|key| DecodingKey::from_jwk(key).ok()).ok_or(Flaw::UnknownKey(id))?;
+        let id = header.and_then(|header| header.kid).ok_or(ReceiptError::Form)?;
+        let key =
+            self.0.find(&id).and_then(|key| DecodingKey::from_jwk(key).ok()).ok_or(ReceiptError::UnknownKey(id))?;
         let mut validation = Validation::new(Algorithm::EdDSA);
         // A receipt does not expire.
         validation.required_spec_claims.clear();
-        let payload: Value = jsonwebtoken::decode(receipt, &key, &validation).map_err(|_| Flaw::Signature)?.claims;
+        let payload: Value =
+            jsonwebtoken::decode(receipt, &key, &validation).map_err(|_| ReceiptError::Signature)?.claims;
         match &payload["version"] {
             version if *version == VERSION => Ok(payload),
-            other => Err(Flaw::Version(other.clone())),
+            other => Err(ReceiptError::Version(other.clone())),
         }
     }
 }
@@ -118,10 +120,10 @@ mod tests {
         let (old, new, mut keys) = (signer("A"), signer("B"), Keys::default());
         let signed = old.sign(&receipt(VERSION));
         assert!(keys.add(&new) && !keys.add(&new));
-        assert!(matches!(keys.verify(&signed), Err(Flaw::UnknownKey(_))));
+        assert!(matches!(keys.verify(&signed), Err(ReceiptError::UnknownKey(_))));
         keys.add(&old);
         assert_eq!(Keys::parse(&keys.to_json()).unwrap().verify(&signed).unwrap()["outcome"], "ok");
-        assert_eq!(keys.verify(&old.sign(&receipt(2))), Err(Flaw::Version(2.into())));
+        assert_eq!(keys.verify(&old.sign(&receipt(2))), Err(ReceiptError::Version(2.into())));
     }
 
     #[test]

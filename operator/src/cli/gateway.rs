@@ -16,7 +16,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde_json::Value;
 
-use super::token::{Source, Token};
+use super::token::{Token, TokenSource};
 
 /// The largest message that is read. It exceeds a server's limit, because the gateway adds to each result.
 pub const MAX_BYTES: usize = MAX_RESULT_BYTES * 2;
@@ -118,10 +118,10 @@ impl GatewayClient {
         let token = Token::new(match (&options.service_account, std::env::var("GERMLINE_TOKEN")) {
             (Some(account), _) => {
                 let (namespace, name) = split(account, namespace)?;
-                Source::ServiceAccount { namespace, name }
+                TokenSource::ServiceAccount { namespace, name }
             }
-            (None, Ok(token)) if !token.trim().is_empty() => Source::Given(token.trim().into()),
-            (None, _) => Source::Login { namespace: system.clone() },
+            (None, Ok(token)) if !token.trim().is_empty() => TokenSource::Given(token.trim().into()),
+            (None, _) => TokenSource::Login { namespace: system.clone() },
         });
         let path =
             |scheme| format!("/api/v1/namespaces/{system}/services/{scheme}:germline-gateway:mcp/proxy/mcp/{id}");
@@ -299,7 +299,7 @@ mod tests {
                     .await;
             }
         });
-        let (client, token) = (Client::try_from(config).unwrap(), Token::new(Source::Given("token".into())));
+        let (client, token) = (Client::try_from(config).unwrap(), Token::new(TokenSource::Given("token".into())));
         (GatewayClient { id: "a/b".into(), client, path: "/mcp/a/b".into(), token }, requests)
     }
 

@@ -1,4 +1,4 @@
-//! The commands for people.
+//! The commands that people run, and their shared input and output.
 
 pub mod call;
 pub mod connect;
@@ -21,13 +21,13 @@ use germline_flow::Arguments;
 use germline_protocol::json;
 use serde_json::Value;
 
-/// The exit code when a command could not do its job. 1 is for a job whose answer is no.
+/// The exit code when a command could not run. A negative result, such as a receipt that does not verify, gives 1.
 pub const ERROR: u8 = 2;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
-    /// For people, or as YAML where it is a Kubernetes object.
+    /// Readable text. Kubernetes objects are printed as YAML.
     #[value(alias = "yaml")]
     Text,
     Json,
@@ -71,14 +71,14 @@ pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
-/// Text in which nothing that a server wrote can steer the terminal.
+/// Escapes control characters, so that a server's text cannot control the terminal.
 pub fn printable(text: &str) -> String {
     let escape =
         |c: char| if c.is_control() && c != '\n' && c != '\t' { c.escape_default().to_string() } else { c.into() };
     text.chars().map(escape).collect()
 }
 
-/// Writes to stdout. A reader that has gone is no error.
+/// Writes to stdout. A closed pipe is not an error.
 pub fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(printable(text).as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),

@@ -1,4 +1,4 @@
-//! `germline receipt`.
+//! `germline receipt`: prints the public keys, and verifies a receipt offline.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -14,31 +14,31 @@ use super::gateway::Cluster;
 use super::{Format, print, print_json, read};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum ReceiptCommand {
     /// Print every public key that has signed receipts in the cluster, as a JWK Set.
     Key {
         #[command(flatten)]
         cluster: Cluster,
-        /// Both are JSON.
+        /// The output is JSON with either value.
         #[arg(short, long, default_value = "json")]
         output: Format,
     },
-    /// Check a receipt's signature with no network, and print what it says. Fails if it does not verify.
-    Verify(Verify),
+    /// Verify a receipt offline, and print its content. Exits with 1 if it does not verify.
+    Verify(VerifyOptions),
 }
 
 #[derive(clap::Args)]
-pub struct Verify {
-    /// What `germline receipt key` printed.
+pub struct VerifyOptions {
+    /// The public keys, as printed by `germline receipt key`.
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
-    /// A receipt, or JSON with one: a result, an error, a whole response, or a line of the audit log.
+    /// A file with the receipt. It may also be a call's JSON response or a line of the audit log.
     #[arg(value_name = "RECEIPT_FILE")]
     file: PathBuf,
     /// Also check that the call had the arguments in this JSON file.
     #[arg(long, value_name = "FILE", requires = "salt")]
     arguments: Option<PathBuf>,
-    /// The call's `germline.dev/salt`.
+    /// The value of `germline.dev/salt` in the `_meta` of the call's result.
     #[arg(long, requires = "arguments")]
     salt: Option<String>,
     /// The payload is always JSON. With `json`, a failure is too: `{"error": ...}`.
@@ -46,10 +46,10 @@ pub struct Verify {
     output: Format,
 }
 
-pub async fn run(command: Command) -> Result<ExitCode> {
+pub async fn run(command: ReceiptCommand) -> Result<ExitCode> {
     let (text, code) = match command {
-        Command::Key { cluster, .. } => (keys(&cluster).await?.to_json(), ExitCode::SUCCESS),
-        Command::Verify(options) => match verify(&options)? {
+        ReceiptCommand::Key { cluster, .. } => (keys(&cluster).await?.to_json(), ExitCode::SUCCESS),
+        ReceiptCommand::Verify(options) => match verify(&options)? {
             Ok(payload) => (format!("{payload:#}\n"), ExitCode::SUCCESS),
             Err(flaw) if options.output == Format::Json => {
                 return print_json(&serde_json::json!({"error": flaw})).map(|()| ExitCode::FAILURE);
@@ -67,7 +67,7 @@ async fn keys(cluster: &Cluster) -> Result<Keys> {
     Keys::parse(map.data.unwrap_or_default().get(entry).with_context(about)?).with_context(about)
 }
 
-fn verify(options: &Verify) -> Result<Result<Value, String>> {
+fn verify(options: &VerifyOptions) -> Result<Result<Value, String>> {
     let unusable = |path: &Path| format!("cannot use {}", path.display());
     let keys = Keys::parse(&read(&options.key)?).with_context(|| unusable(&options.key))?;
     let arguments = |path: &PathBuf| json::parse_object(read(path)?).with_context(|| unusable(path));

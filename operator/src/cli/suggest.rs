@@ -1,4 +1,4 @@
-//! The sinks that would allow what a call was refused.
+//! Suggests the `spec.sinks` that would allow the requests that a call was denied.
 
 use anyhow::Result;
 use germline_api::{EndpointSpec, GermlineToolSpec, SinkSpec};

@@ -1,4 +1,4 @@
-//! The token that a command shows the gateway. The kubeconfig's own credential goes only to the API server.
+//! Gets the bearer token for the gateway. The kubeconfig's own credential is only ever sent to the API server.
 
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 /// A login's, which is also the shortest that the API server gives a token. A token is renewed at half of that.
 const LIFE: Duration = GermlineLogin::LIFE;
 
-pub enum Source {
+pub enum TokenSource {
     Given(String),
     ServiceAccount {
         namespace: String,
@@ -26,13 +26,13 @@ pub enum Source {
 }
 
 pub struct Token {
-    source: Source,
+    source: TokenSource,
     /// With when it was issued. The wall clock counts a laptop's sleep.
     latest: Mutex<Option<(String, SystemTime)>>,
 }
 
 impl Token {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: TokenSource) -> Self {
         Self { source, latest: Mutex::default() }
     }
 
@@ -43,9 +43,9 @@ impl Token {
             return Ok(token.clone());
         }
         let token = match &self.source {
-            Source::Given(token) => token.clone(),
-            Source::ServiceAccount { namespace, name } => request(client, namespace, name).await?,
-            Source::Login { namespace } => log_in(client, namespace).await?,
+            TokenSource::Given(token) => token.clone(),
+            TokenSource::ServiceAccount { namespace, name } => request(client, namespace, name).await?,
+            TokenSource::Login { namespace } => log_in(client, namespace).await?,
         };
         Ok(latest.insert((token, SystemTime::now())).0.clone())
     }

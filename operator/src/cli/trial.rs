@@ -1,19 +1,24 @@
-//! What `germline doctor` and `helm test` run in the cluster, from Germline's own image.
+//! The test programs that `germline doctor` and `helm test` run in the cluster, from Germline's own image.
 
 use std::net::{SocketAddr, TcpStream};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use germline_mcp::HANDSHAKE;
-use serde_json::{Value, json};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult, PaginatedRequestParams,
+    ServerCapabilities, ServerConfig, Tool,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde_json::json;
 
 pub const TOOL: &str = "echo";
 /// A network plugin may apply a policy some time after the pod has started.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum TrialCommand {
     /// Be an MCP server with the one tool `echo`.
     Serve,
     /// Succeed once a connection to this address does.
@@ -22,11 +27,11 @@ pub enum Command {
     Miss { address: SocketAddr },
 }
 
-pub fn run(command: Command) -> Result<ExitCode> {
+pub fn run(command: TrialCommand) -> Result<ExitCode> {
     let (address, is_wanted) = match command {
-        Command::Serve => return serve().map(|()| ExitCode::SUCCESS),
-        Command::Reach { address } => (address, true),
-        Command::Miss { address } => (address, false),
+        TrialCommand::Serve => return super::block_on(serve()).map(|()| ExitCode::SUCCESS),
+        TrialCommand::Reach { address } => (address, true),
+        TrialCommand::Miss { address } => (address, false),
     };
     let began = Instant::now();
     let connects = || TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok();
@@ -39,20 +44,33 @@ pub fn run(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve() -> Result<()> {
-    for line in std::io::stdin().lines() {
-        let request: Value = serde_json::from_str(&line?)?;
-        let schema = json!({"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]});
-        let (kind, content) = match request["method"].as_str() {
-            _ if request["id"].is_null() => continue,
-            Some("initialize") => ("result", json!({"protocolVersion": HANDSHAKE, "capabilities": {"tools": {}}})),
-            Some("tools/list") => ("result", json!({"tools": [{"name": TOOL, "inputSchema": schema}]})),
-            Some("tools/call") => {
-                ("result", json!({"content": [{"type": "text", "text": request["params"]["arguments"]["text"]}]}))
-            }
-            _ => ("error", json!({"code": -32601, "message": "Method not found"})),
-        };
-        println!("{}", json!({"jsonrpc": "2.0", "id": request["id"], kind: content}));
+struct EchoServer;
+
+impl ServerHandler for EchoServer {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
     }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let schema = json!({"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]});
+        Ok(ListToolsResult::with_all_items(vec![Tool::new(TOOL, "Returns its text.", rmcp::model::object(schema))]))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let text = call.arguments.as_ref().and_then(|arguments| arguments.get("text")?.as_str()).unwrap_or_default();
+        Ok(CallToolResult::success(vec![ContentBlock::text(text)]).into())
+    }
+}
+
+async fn serve() -> Result<()> {
+    EchoServer.serve(rmcp::transport::stdio()).await?.waiting().await?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! `germline witness`.
+//! `germline witness`: searches for proof that a server would leak, and verifies such a proof.
 
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -16,13 +16,15 @@ use super::gateway::{self, GatewayClient};
 use super::{ArgumentOptions, Format, list, print, print_json, read};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
-    /// Replay a call with two values of a withheld source, in copies that reach no sink. Fails if it finds no witness.
-    Find(Find),
-    /// Rerun a witness, and say whether it holds.
+pub enum WitnessCommand {
+    /// Run a call with two different values of withheld data, and compare the requests that the server makes. No
+    /// request is really sent. Exits with 1 if it finds no difference.
+    Find(FindOptions),
+    /// Repeat the two runs in a witness file, and report whether they still show the leak.
     Verify {
+        /// A file that `germline witness find` wrote.
         file: PathBuf,
-        /// A server with the witness's image, in place of the one that the witness names.
+        /// Use this server (NAMESPACE/NAME) in place of the one in the file. It must run the same image.
         #[arg(long)]
         server: Option<String>,
         #[arg(short, long, default_value = "text")]
@@ -33,9 +35,10 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Find {
-    /// NAMESPACE/NAME.
+pub struct FindOptions {
+    /// The server, as NAMESPACE/NAME.
     server: String,
+    /// The tool to call.
     tool: String,
     #[command(flatten)]
     arguments: ArgumentOptions,
@@ -51,22 +54,24 @@ pub struct Find {
     /// Vary only this source: arguments/NAME, files/NAME or sinks/NAME.
     #[arg(long)]
     source: Option<Source>,
-    /// The source's second value, as JSON or else as text.
+    /// The value of --source for the second run, as JSON or plain text.
     #[arg(long, requires = "source")]
     value: Option<String>,
-    /// The body of a sink's replies, in place of {}.
+    /// The reply body that the server gets from a sink (repeatable). The default is {}.
     #[arg(long, value_name = "SINK=BODY")]
     reply: Vec<String>,
     #[command(flatten)]
     gateway: gateway::ConnectionOptions,
 }
 
-pub async fn run(command: Command) -> Result<ExitCode> {
-    let is_json =
-        matches!(command, Command::Verify { output: Format::Json, .. } | Command::Find(Find { json: true, .. }));
+pub async fn run(command: WitnessCommand) -> Result<ExitCode> {
+    let is_json = matches!(
+        command,
+        WitnessCommand::Verify { output: Format::Json, .. } | WitnessCommand::Find(FindOptions { json: true, .. })
+    );
     let (holds, text) = match command {
-        Command::Find(options) => find(options).await?,
-        Command::Verify { file, server, gateway, .. } => verify(&file, server, &gateway).await?,
+        WitnessCommand::Find(options) => find(options).await?,
+        WitnessCommand::Verify { file, server, gateway, .. } => verify(&file, server, &gateway).await?,
     };
     if is_json {
         print_json(&json!({"holds": holds, "detail": text.trim_end()}))?
@@ -81,7 +86,7 @@ async fn replay(server: &GatewayClient, tool: &str, run: ReplayInput) -> Result<
     Ok(serde_json::from_value(server.request(replay::METHOD, request).await?)?)
 }
 
-async fn find(options: Find) -> Result<(bool, String)> {
+async fn find(options: FindOptions) -> Result<(bool, String)> {
     let path = options.output.display();
     ensure!(!options.output.exists(), "{path} exists; name another file with --output");
     let reply = |word: &String| {

@@ -1,4 +1,4 @@
-//! YAML output.
+//! Prints JSON values as YAML.
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
@@ -6,12 +6,12 @@ use serde_json::Value;
 
 /// Use this in place of `serde_saphyr::to_string`, which writes a JSON number as a map with serde_json's reserved key.
 pub fn to_string(value: &impl Serialize) -> Result<String> {
-    Ok(serde_saphyr::to_string(&Plain(&serde_json::to_value(value)?))?)
+    Ok(serde_saphyr::to_string(&YamlValue(&serde_json::to_value(value)?))?)
 }
 
-struct Plain<'a>(&'a Value);
+struct YamlValue<'a>(&'a Value);
 
-impl Serialize for Plain<'_> {
+impl Serialize for YamlValue<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             // Kubernetes has no other numbers than these.
@@ -20,8 +20,10 @@ impl Serialize for Plain<'_> {
                 (_, Some(double)) => serializer.serialize_f64(double),
                 _ => Err(serde::ser::Error::custom(format!("the number {number} is too large for Kubernetes"))),
             },
-            Value::Array(items) => serializer.collect_seq(items.iter().map(Plain)),
-            Value::Object(fields) => serializer.collect_map(fields.iter().map(|(name, field)| (name, Plain(field)))),
+            Value::Array(items) => serializer.collect_seq(items.iter().map(YamlValue)),
+            Value::Object(fields) => {
+                serializer.collect_map(fields.iter().map(|(name, field)| (name, YamlValue(field))))
+            }
             other => other.serialize(serializer),
         }
     }

@@ -1,10 +1,11 @@
-//! The search for a witness.
+//! Searches for a witness by changing one withheld source at a time.
 
 use germline_flow::{Policy, Sink, Source, Tool};
 use germline_protocol::replay::{ReplayInput, SentRequest, Transcript};
 use serde_json::Value;
 
-use crate::{Evidence, VERSION, Witness, repeat, sent, sorted};
+use crate::format::{VERSION, Witness, WitnessRun};
+use crate::runs::{repeat, sent, sorted};
 
 /// How often each run is repeated before a difference counts. A server that tosses a coin passes once in 16,000 times.
 const CONFIRMATIONS: usize = 6;
@@ -32,7 +33,7 @@ pub enum Finding {
     NothingWithheld,
 }
 
-enum Verdict {
+enum Comparison {
     Differs([Vec<SentRequest>; 2]),
     Same,
     Unstable,
@@ -60,17 +61,17 @@ impl<'a> Search<'a> {
             for (sources, other) in self.variations(sink) {
                 // One run rules out most sources. Only a difference is worth repeating.
                 let mut groups = [controls.clone(), controls.clone()];
-                if let Verdict::Same = judge(&groups, &sink.name) {
+                if let Comparison::Same = judge(&groups, &sink.name) {
                     groups[1] = vec![replay(other.clone()).await?];
                 }
-                if let Verdict::Differs(_) = judge(&groups, &sink.name) {
+                if let Comparison::Differs(_) = judge(&groups, &sink.name) {
                     let more = repeat(replay, [&self.base, &other], CONFIRMATIONS).await?;
                     groups.iter_mut().zip(more).for_each(|(group, more)| group.extend(more));
                 }
                 match judge(&groups, &sink.name) {
-                    Verdict::Same => {}
-                    Verdict::Unstable => finding = Finding::Inconclusive(sink.name.clone()),
-                    Verdict::Differs([first, second]) => {
+                    Comparison::Same => {}
+                    Comparison::Unstable => finding = Finding::Inconclusive(sink.name.clone()),
+                    Comparison::Differs([first, second]) => {
                         return Ok(Finding::Found(Box::new(Witness {
                             version: VERSION.into(),
                             server: self.server.into(),
@@ -79,8 +80,8 @@ impl<'a> Search<'a> {
                             sink: sink.name.clone(),
                             sources,
                             runs: [
-                                Evidence { given: self.base.clone(), sent: first },
-                                Evidence { given: other, sent: second },
+                                WitnessRun { given: self.base.clone(), sent: first },
+                                WitnessRun { given: other, sent: second },
                             ],
                         })));
                     }
@@ -131,7 +132,7 @@ impl<'a> Search<'a> {
 }
 
 /// The order of requests counts only if it is the same in all runs of each group, as that of parallel ones is chance.
-fn judge(groups: &[Vec<Transcript>; 2], sink: &str) -> Verdict {
+fn judge(groups: &[Vec<Transcript>; 2], sink: &str) -> Comparison {
     let stable = |view: fn(&[SentRequest]) -> Vec<SentRequest>| {
         let [first, second] = groups.each_ref().map(|group| {
             let mut runs = group.iter().map(|transcript| view(&sent(transcript, sink)));
@@ -140,9 +141,9 @@ fn judge(groups: &[Vec<Transcript>; 2], sink: &str) -> Verdict {
         Some([first?, second?])
     };
     match (stable(<[SentRequest]>::to_vec), stable(sorted)) {
-        (_, None) => Verdict::Unstable,
-        (Some(ordered), _) if ordered[0] != ordered[1] => Verdict::Differs(ordered),
-        (_, Some(unordered)) if unordered[0] != unordered[1] => Verdict::Differs(unordered),
-        _ => Verdict::Same,
+        (_, None) => Comparison::Unstable,
+        (Some(ordered), _) if ordered[0] != ordered[1] => Comparison::Differs(ordered),
+        (_, Some(unordered)) if unordered[0] != unordered[1] => Comparison::Differs(unordered),
+        _ => Comparison::Same,
     }
 }

@@ -1,71 +1,17 @@
-//! Witnesses: proof that a server would send a sink something that depends on a source withheld from it.
+//! Finds and verifies witnesses. A witness proves that a server would leak a withheld source to a sink.
 //!
-//! A witness is two runs of one call that differ only in that source. Each agrees with itself when repeated, and the
-//! two differ in what they would send the sink. This crate decides which runs to make and what they show. Its caller
-//! supplies the function that makes one, in a copy that reaches no sink.
+//! It consists of two runs of one call that differ only in that source, and whose requests to the sink differ. Each run
+//! is repeated, to rule out chance. This crate chooses the runs and compares them. Its caller supplies a function that
+//! makes one run, in a copy whose requests are recorded and not sent.
 
 mod find;
+mod format;
+mod runs;
 mod verify;
 
-use futures::future::try_join;
-use germline_flow::Source;
-use germline_protocol::replay::{ReplayInput, SentRequest, Transcript};
-use serde::{Deserialize, Serialize};
-
 pub use crate::find::{Finding, Search};
-pub use crate::verify::Flaw;
-
-pub const VERSION: &str = "germline.dev/witness/v1";
-
-/// The file. It holds the call's arguments and the start of each request, and so has no `Debug`.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Witness {
-    pub version: String,
-    /// `NAMESPACE/NAME`.
-    pub server: String,
-    pub image: String,
-    pub tool: String,
-    pub sink: String,
-    /// One source, or all the files that are withheld from the sink.
-    pub sources: Vec<Source>,
-    pub runs: [Evidence; 2],
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Evidence {
-    pub given: ReplayInput,
-    pub sent: Vec<SentRequest>,
-}
-
-fn sent(transcript: &Transcript, sink: &str) -> Vec<SentRequest> {
-    transcript.sent.get(sink).cloned().unwrap_or_default()
-}
-
-fn sorted(requests: &[SentRequest]) -> Vec<SentRequest> {
-    let mut requests = requests.to_vec();
-    requests.sort();
-    requests
-}
-
-/// Makes both runs this many times, side by side, so that whatever changes with time changes in both.
-async fn repeat<F, E>(
-    replay: &impl Fn(ReplayInput) -> F,
-    runs: [&ReplayInput; 2],
-    times: usize,
-) -> Result<[Vec<Transcript>; 2], E>
-where
-    F: Future<Output = Result<Transcript, E>>,
-{
-    let mut transcripts = [Vec::new(), Vec::new()];
-    for _ in 0..times {
-        let (first, second) = try_join(replay(runs[0].clone()), replay(runs[1].clone())).await?;
-        transcripts[0].push(first);
-        transcripts[1].push(second);
-    }
-    Ok(transcripts)
-}
+pub use crate::format::{VERSION, Witness, WitnessRun};
+pub use crate::verify::WitnessError;
 
 #[cfg(test)]
 mod tests {
@@ -74,6 +20,8 @@ mod tests {
 
     use germline_flow::{Policy, Sink, Tool};
     use serde_json::json;
+
+    use germline_protocol::replay::{ReplayInput, SentRequest, Transcript};
 
     use super::*;
 

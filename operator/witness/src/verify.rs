@@ -1,17 +1,18 @@
-//! Checks a witness, trusting nothing in it.
+//! Verifies a witness by checking its claim against the policy, and then repeating both of its runs.
 
 use std::collections::BTreeSet;
 
 use germline_flow::{Policy, Source};
 use germline_protocol::replay::{ReplayInput, Transcript};
 
-use crate::{VERSION, Witness, repeat, sent, sorted};
+use crate::format::{VERSION, Witness};
+use crate::runs::{repeat, sent, sorted};
 
 const RERUNS: usize = 3;
 
 /// Why a witness does not hold.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Flaw {
+pub enum WitnessError {
     #[error("its version is {0:?}, and this program knows only {VERSION}")]
     Version(String),
     #[error("the server has no sink {0:?} for this tool")]
@@ -30,7 +31,11 @@ pub enum Flaw {
 
 impl Witness {
     /// The outer error is one of `replay`, which says nothing about the witness.
-    pub async fn verify<F, E>(&self, policy: &Policy, replay: &impl Fn(ReplayInput) -> F) -> Result<Result<(), Flaw>, E>
+    pub async fn verify<F, E>(
+        &self,
+        policy: &Policy,
+        replay: &impl Fn(ReplayInput) -> F,
+    ) -> Result<Result<(), WitnessError>, E>
     where
         F: Future<Output = Result<Transcript, E>>,
     {
@@ -43,21 +48,21 @@ impl Witness {
         for ((evidence, group), number) in self.runs.iter().zip(groups).zip(1..) {
             for transcript in group {
                 if transcript.image != self.image {
-                    return Ok(Err(Flaw::Image { named: self.image.clone(), running: transcript.image }));
+                    return Ok(Err(WitnessError::Image { named: self.image.clone(), running: transcript.image }));
                 } else if view(&sent(&transcript, &self.sink)) != view(&evidence.sent) {
-                    return Ok(Err(Flaw::NotReproduced(number)));
+                    return Ok(Err(WitnessError::NotReproduced(number)));
                 }
             }
         }
         Ok(Ok(()))
     }
 
-    fn check_claim(&self, policy: &Policy) -> Result<(), Flaw> {
+    fn check_claim(&self, policy: &Policy) -> Result<(), WitnessError> {
         if self.version != VERSION {
-            return Err(Flaw::Version(self.version.clone()));
+            return Err(WitnessError::Version(self.version.clone()));
         }
         let sink = policy.sink(&self.sink).filter(|sink| sink.tools.allows(&self.tool));
-        let sink = sink.ok_or_else(|| Flaw::NoSink(self.sink.clone()))?;
+        let sink = sink.ok_or_else(|| WitnessError::NoSink(self.sink.clone()))?;
         let [a, b] = self.runs.each_ref().map(|run| &run.given);
 
         // As text, since the order of an object's keys reaches the server too.
@@ -75,11 +80,11 @@ impl Witness {
             .collect();
 
         if let Some(source) = differing.iter().find(|source| sink.receives.has(source)) {
-            Err(Flaw::Received(source.clone()))
+            Err(WitnessError::Received(source.clone()))
         } else if differing.is_empty() || differing != self.sources.iter().cloned().collect() {
-            Err(Flaw::Sources)
+            Err(WitnessError::Sources)
         } else if self.runs[0].sent == self.runs[1].sent {
-            Err(Flaw::NoDifference)
+            Err(WitnessError::NoDifference)
         } else {
             Ok(())
         }

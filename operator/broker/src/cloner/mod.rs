@@ -1,12 +1,5 @@
-//! The client for the cloner, the privileged process that starts, checkpoints, forks and kills servers for the broker.
-//!
-//! The rest of the broker works with a [`PodLease`]. Below it, the traits in `client` are the only way to the cloner:
-//! `socket` implements them for the real one, and the tests implement them in process.
+//! The client for the cloner.
 
-mod client;
 mod lease;
-mod socket;
 
-pub use client::{ClonerClient, Freezer};
-pub use lease::{ClonerConnection, PodLease, pod_fault};
-pub use socket::ClonerSocket;
+pub use lease::{ClonerConnection, PodLease};

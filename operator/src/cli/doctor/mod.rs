@@ -1,5 +1,6 @@
-//! `germline doctor`.
+//! `germline doctor`: checks that the cluster and its nodes can run Germline, and says what to fix.
 
+mod check_result;
 mod nodes;
 mod trials;
 
@@ -11,6 +12,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
+use self::check_result::{CheckResult, Severity};
 use self::trials::Trials;
 use super::{Format, gateway, print};
 
@@ -18,8 +20,9 @@ use super::{Format, gateway, print};
 const SAMPLE: usize = 5;
 
 #[derive(clap::Args)]
-pub struct Options {
-    /// Check only this node. Otherwise all are read, and trials run on five, as different as can be.
+pub struct DoctorOptions {
+    /// Check only this node (repeatable). By default every node's versions are checked, and test servers run on up to
+    /// five nodes with different kernels and runtimes.
     #[arg(long = "node", value_name = "NAME")]
     nodes: Vec<String>,
     #[arg(short, long, default_value = "text")]
@@ -28,44 +31,13 @@ pub struct Options {
     gateway: gateway::ConnectionOptions,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Ok,
-    /// Servers run, but more slowly or behind one wall fewer.
-    Warn,
-    Fail,
-    /// A trial could not be made, so whether servers run is not known.
-    Untried,
-}
-
-struct Finding {
-    about: String,
-    verdict: Verdict,
-    detail: String,
-    fix: Option<String>,
-}
-
-impl Finding {
-    fn ok(about: impl ToString, detail: impl ToString) -> Self {
-        Self { about: about.to_string(), verdict: Verdict::Ok, detail: detail.to_string(), fix: None }
-    }
-
-    fn unless(self, holds: bool, verdict: Verdict, fix: impl ToString) -> Self {
-        if holds || self.verdict != Verdict::Ok { self } else { Self { verdict, fix: Some(fix.to_string()), ..self } }
-    }
-
-    fn word(&self) -> &'static str {
-        ["ok", "warn", "fail", "warn"][self.verdict as usize]
-    }
-}
-
 /// Fails if servers cannot run somewhere.
-pub async fn run(options: Options) -> Result<ExitCode> {
+pub async fn run(options: DoctorOptions) -> Result<ExitCode> {
     let (client, system) = (options.gateway.client().await?, options.gateway.namespace());
     let version = client.apiserver_version().await.context("cannot reach the API server")?.git_version;
     let is_recent = nodes::version(&version) >= [1, 30];
     let mut findings =
-        vec![Finding::ok("Kubernetes", version).unless(is_recent, Verdict::Fail, "upgrade it to 1.30 or later")];
+        vec![CheckResult::ok("Kubernetes", version).unless(is_recent, Severity::Fail, "upgrade it to 1.30 or later")];
 
     let mut nodes =
         Api::<Node>::all(client.clone()).list(&Default::default()).await.context("cannot list the nodes")?.items;
@@ -77,7 +49,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let template = daemons.and_then(|daemons| daemons.spec?.template.spec);
     let selector = template.as_ref().and_then(|pod| pod.node_selector.clone()).unwrap_or_default();
     nodes.retain(|node| selector.iter().all(|(key, value)| node.labels().get(key) == Some(value)));
-    let is_installed = components.iter().all(|finding| finding.verdict != Verdict::Fail);
+    let is_installed = components.iter().all(|finding| finding.verdict != Severity::Fail);
     findings.extend(components);
     findings.extend(nodes.iter().flat_map(nodes::read));
 
@@ -85,7 +57,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         let sample = nodes::sample(&nodes, if options.nodes.is_empty() { SAMPLE } else { usize::MAX });
         if sample.is_empty() {
             let fix = "name a node of Germline's DaemonSet with --node";
-            findings.push(Finding::ok("trials", "none was run").unless(false, Verdict::Warn, fix));
+            findings.push(CheckResult::ok("trials", "none was run").unless(false, Severity::Warn, fix));
         }
         eprintln!("Trying a server and a NetworkPolicy on {} node(s)...", sample.len());
         match Trials::new(&options.gateway, client, pod).await {
@@ -94,32 +66,32 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         }
     }
 
-    let line = |finding: &Finding| {
+    let line = |finding: &CheckResult| {
         let fix = finding.fix.as_ref().map(|fix| format!("      fix: {fix}\n")).unwrap_or_default();
         format!("{:5} {}: {}\n{fix}", finding.word(), finding.about, finding.detail.replace('\n', "\n      "))
     };
-    let object = |found: &Finding| json!({"about": found.about, "verdict": found.word(), "detail": found.detail, "fix": found.fix});
+    let object = |found: &CheckResult| json!({"about": found.about, "verdict": found.word(), "detail": found.detail, "fix": found.fix});
     match options.output {
         Format::Text => print(&findings.iter().map(line).collect::<String>())?,
         Format::Json => super::print_json(&json!({"findings": findings.iter().map(object).collect::<Vec<_>>()}))?,
     }
     let has = |verdict| findings.iter().any(|finding| finding.verdict == verdict);
-    if has(Verdict::Fail) {
+    if has(Severity::Fail) {
         return Ok(ExitCode::FAILURE);
     }
-    anyhow::ensure!(!has(Verdict::Untried), "a trial could not be made, so servers may not run");
+    anyhow::ensure!(!has(Severity::Untried), "a trial could not be made, so servers may not run");
     Ok(ExitCode::SUCCESS)
 }
 
-async fn components(client: &Client, system: &str) -> Result<(Vec<Finding>, Option<DaemonSet>)> {
+async fn components(client: &Client, system: &str) -> Result<(Vec<CheckResult>, Option<DaemonSet>)> {
     let finding = |name: &str, counts: Option<(i32, i32)>| {
         let install = format!("install the chart in {system}, or name its namespace with --germline-namespace");
         let Some((ready, wanted)) = counts else {
-            return Finding::ok(name, "missing").unless(false, Verdict::Fail, install);
+            return CheckResult::ok(name, "missing").unless(false, Severity::Fail, install);
         };
         let look = format!("see `kubectl describe pods -n {system}`; the namespace must allow privileged pods");
-        let finding = Finding::ok(name, format!("{ready} of {wanted} pods are ready"));
-        finding.unless(ready > 0, Verdict::Fail, &look).unless(ready >= wanted, Verdict::Warn, &look)
+        let finding = CheckResult::ok(name, format!("{ready} of {wanted} pods are ready"));
+        finding.unless(ready > 0, Severity::Fail, &look).unless(ready >= wanted, Severity::Warn, &look)
     };
     let mut findings = Vec::new();
     for name in ["germline-controller", "germline-gateway"] {
@@ -131,7 +103,7 @@ async fn components(client: &Client, system: &str) -> Result<(Vec<Finding>, Opti
                    set gateway.requireAudience=true";
         let status = deployment.map(|deployment| deployment.status.unwrap_or_default());
         let counts = status.map(|status| (status.ready_replicas.unwrap_or(0), status.replicas.unwrap_or(0)));
-        findings.push(finding(name, counts).unless(requires_audience, Verdict::Warn, fix));
+        findings.push(finding(name, counts).unless(requires_audience, Severity::Warn, fix));
     }
     let daemons = Api::<DaemonSet>::namespaced(client.clone(), system).get_opt("germline-node").await?;
     let status = daemons.as_ref().map(|daemons| daemons.status.clone().unwrap_or_default());

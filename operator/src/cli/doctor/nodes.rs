@@ -1,11 +1,11 @@
-//! What a node says of itself.
+//! Checks the kernel and runtime versions in each Node's status, and picks nodes for the trials.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Node, NodeSystemInfo};
 use kube::ResourceExt;
 
-use super::{Finding, Verdict};
+use super::check_result::{CheckResult, Severity};
 
 /// The first two numbers in a text such as `v1.34.3` or `6.1.0-aws`.
 pub fn version(text: &str) -> [u32; 2] {
@@ -17,26 +17,26 @@ fn info(node: &Node) -> NodeSystemInfo {
     node.status.as_ref().and_then(|status| status.node_info.clone()).unwrap_or_default()
 }
 
-pub fn read(node: &Node) -> [Finding; 2] {
+pub fn read(node: &Node) -> [CheckResult; 2] {
     let (name, NodeSystemInfo { kernel_version, architecture, operating_system, container_runtime_version, .. }) =
         (node.name_any(), info(node));
     let leave = "or leave the node out with the chart's node.nodeSelector";
     let (kernel, runtime) = (version(&kernel_version), container_runtime_version.split(':').next().unwrap_or_default());
     [
-        Finding::ok(format!("{name} kernel"), format!("{operating_system} {kernel_version} on {architecture}"))
+        CheckResult::ok(format!("{name} kernel"), format!("{operating_system} {kernel_version} on {architecture}"))
             .unless(
                 operating_system == "linux" && kernel >= [5, 9],
-                Verdict::Fail,
+                Severity::Fail,
                 format!("use Linux 5.9 or later, {leave}"),
             )
             .unless(
                 kernel >= [5, 16] && architecture == "amd64",
-                Verdict::Warn,
+                Severity::Warn,
                 "for Fork, use Linux 5.16 or later on x86-64",
             ),
-        Finding::ok(format!("{name} runtime"), &container_runtime_version)
-            .unless(["containerd", "cri-o"].contains(&runtime), Verdict::Fail, format!("use containerd, {leave}"))
-            .unless(runtime == "containerd", Verdict::Warn, "only containerd has been tested"),
+        CheckResult::ok(format!("{name} runtime"), &container_runtime_version)
+            .unless(["containerd", "cri-o"].contains(&runtime), Severity::Fail, format!("use containerd, {leave}"))
+            .unless(runtime == "containerd", Severity::Warn, "only containerd has been tested"),
     ]
 }
 

@@ -1,4 +1,4 @@
-//! Trials on a node, with Germline's own image and in its namespace.
+//! Runs a test server and a NetworkPolicy test on a node. Both use Germline's own image and namespace.
 
 use std::cell::Cell;
 use std::fmt::Debug;
@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use germline_api::{GermlineTool, READY, STALLED};
+use germline_protocol::copying::CopyMethod;
+use germline_protocol::fault::Reason;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Service};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -14,16 +16,16 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{Finding, Verdict};
+use super::check_result::{CheckResult, Severity};
 use crate::cli::gateway::{self, Declined, GatewayClient};
 use crate::cli::trial::TOOL;
 
-/// Its value is the run's.
+/// Marks the objects of one run, so that they can be deleted afterwards.
 const LABEL: &str = "germline-doctor";
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(500);
 
-trait Made:
+trait TrialObject:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
     + Clone
     + Debug
@@ -32,9 +34,9 @@ trait Made:
 {
 }
 
-impl Made for GermlineTool {}
-impl Made for NetworkPolicy {}
-impl Made for Pod {}
+impl TrialObject for GermlineTool {}
+impl TrialObject for NetworkPolicy {}
+impl TrialObject for Pod {}
 
 pub struct Trials<'a> {
     options: &'a gateway::ConnectionOptions,
@@ -47,27 +49,23 @@ pub struct Trials<'a> {
 }
 
 fn is_forbidden(error: &anyhow::Error) -> bool {
-    // A quota's refusal and admission's have the same code as RBAC's.
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403 && status.message.contains(" resource \""))
-        || error.downcast_ref().is_some_and(|call: &Declined| matches!(call.status.as_u16(), 401 | 403))
+    error.downcast_ref().is_some_and(|call: &Declined| matches!(call.status.as_u16(), 401 | 403))
 }
 
-fn unanswered(about: &str, error: &anyhow::Error) -> Finding {
+fn unanswered(about: &str, error: &anyhow::Error) -> CheckResult {
     let (verdict, fix) = match is_forbidden(error) {
         true => {
-            (Verdict::Untried, "get `invoke` in Germline's namespace, or correct GERMLINE_TOKEN or --service-account")
+            (Severity::Untried, "get `invoke` in Germline's namespace, or correct GERMLINE_TOKEN or --service-account")
         }
-        false => (Verdict::Fail, "see the gateway's log"),
+        false => (Severity::Fail, "see the gateway's log"),
     };
-    Finding::ok(about, format!("a copy is ready, but its call failed: {error:#}")).unless(false, verdict, fix)
+    CheckResult::ok(about, format!("a copy is ready, but its call failed: {error:#}")).unless(false, verdict, fix)
 }
 
-pub fn not_run(about: &str, error: &anyhow::Error) -> Finding {
-    let fix = match is_forbidden(error) {
-        true => "be allowed to create GermlineTools, pods and NetworkPolicies in Germline's namespace",
-        false => "mend that cause, and run this again",
-    };
-    Finding::ok(about, format!("not tried: {error:#}")).unless(false, Verdict::Untried, fix)
+pub fn not_run(about: &str, error: &anyhow::Error) -> CheckResult {
+    let fix = "fix that error and run this again; you must be allowed to create GermlineTools, pods and NetworkPolicies \
+               in Germline's namespace";
+    CheckResult::ok(about, format!("not tried: {error:#}")).unless(false, Severity::Untried, fix)
 }
 
 impl<'a> Trials<'a> {
@@ -88,14 +86,14 @@ impl<'a> Trials<'a> {
     }
 
     /// Fails only if it is interrupted.
-    pub async fn run(&self, nodes: &[&Node]) -> Result<Vec<Finding>> {
+    pub async fn run(&self, nodes: &[&Node]) -> Result<Vec<CheckResult>> {
         let tried = tokio::select! {
             tried = futures::future::join_all(nodes.iter().map(|node| self.on(node))) => Some(tried.into_iter().flatten()),
             _ = tokio::signal::ctrl_c() => None,
         };
         let cleared = if self.has_made.get() { self.clear().await } else { Ok(()) };
         let left = cleared.as_ref().err().map(|error| {
-            Finding::ok("trials", format!("{error:#}")).unless(false, Verdict::Warn, "delete them with kubectl")
+            CheckResult::ok("trials", format!("{error:#}")).unless(false, Severity::Warn, "delete them with kubectl")
         });
         match tried {
             Some(tried) => Ok(tried.chain(left).collect()),
@@ -103,7 +101,7 @@ impl<'a> Trials<'a> {
         }
     }
 
-    async fn on(&self, node: &Node) -> Vec<Finding> {
+    async fn on(&self, node: &Node) -> Vec<CheckResult> {
         let (server, policy) = tokio::join!(self.server(node), self.network_policy(node));
         let failed = |part: &str, error| not_run(&format!("{} {part}", node.name_any()), &error);
         let mut findings = server.unwrap_or_else(|error| vec![failed("server", error)]);
@@ -121,12 +119,12 @@ impl<'a> Trials<'a> {
         cleared.await.map(drop).with_context(|| format!("cannot remove the objects with the label {LABEL}"))
     }
 
-    fn api<K: Made>(&self) -> Api<K> {
+    fn api<K: TrialObject>(&self) -> Api<K> {
         Api::namespaced(self.client.clone(), self.options.namespace())
     }
 
-    /// Its label `part` is `part`.
-    async fn create<K: Made>(&self, part: &str, spec: Value) -> Result<String> {
+    /// Creates an object with the label `part`, and returns its name.
+    async fn create<K: TrialObject>(&self, part: &str, spec: Value) -> Result<String> {
         let metadata = json!({"generateName": "doctor-", "labels": {LABEL: self.run, "part": part}});
         let object = serde_json::from_value(json!({"metadata": metadata, "spec": spec}))?;
         let made = self.api::<K>().create(&Default::default(), &object).await;
@@ -137,7 +135,7 @@ impl<'a> Trials<'a> {
     }
 
     /// Reads an object until `outcome` finds one. Its second argument says that the time is up.
-    async fn until<K: Made, T>(&self, name: &str, outcome: impl Fn(K, bool) -> Option<T>) -> Result<T> {
+    async fn until<K: TrialObject, T>(&self, name: &str, outcome: impl Fn(K, bool) -> Option<T>) -> Result<T> {
         let began = Instant::now();
         loop {
             if let Some(outcome) = outcome(self.api::<K>().get(name).await?, began.elapsed() > PATIENCE) {
@@ -148,8 +146,8 @@ impl<'a> Trials<'a> {
     }
 
     /// Tries each method, from the fastest, until one serves a call.
-    async fn server(&self, node: &Node) -> Result<Vec<Finding>> {
-        let (mut findings, mut next) = (Vec::new(), Some("Fork"));
+    async fn server(&self, node: &Node) -> Result<Vec<CheckResult>> {
+        let (mut findings, mut next) = (Vec::new(), Some(CopyMethod::Fork));
         while let Some(method) = next.take() {
             let spec = json!({
                 "image": self.pod.containers[0].image, "command": ["germline", "trial", "serve"],
@@ -158,7 +156,7 @@ impl<'a> Trials<'a> {
                 "nodeSelector": {"kubernetes.io/hostname": node.labels().get("kubernetes.io/hostname")},
                 "tolerations": [{"operator": "Exists"}],
             });
-            let name = self.create::<GermlineTool>(method, spec).await?;
+            let name = self.create::<GermlineTool>(method.into(), spec).await?;
             let settled = |server: GermlineTool, is_late: bool| {
                 let status = server.status.unwrap_or_default();
                 let silent = ("NoStatus".to_owned(), "the controller did not answer".to_owned());
@@ -168,27 +166,31 @@ impl<'a> Trials<'a> {
             let about = format!("{} {method}", node.name_any());
             let Some((reason, message)) = self.until(&name, settled).await? else {
                 findings.push(match self.call(&name).await {
-                    Ok(()) => Finding::ok(about, "a copy answered a call"),
+                    Ok(()) => CheckResult::ok(about, "a copy answered a call"),
                     Err(error) => unanswered(&about, &error),
                 });
                 break;
             };
             let fix;
-            (next, fix) = match &*reason {
-                "ForkFailed" => (
-                    Some("Restore"),
+            (next, fix) = match reason.parse() {
+                Ok(Reason::ForkFailed) => (
+                    Some(CopyMethod::Restore),
                     "Fork needs Linux 5.16 on x86-64, and user.max_user_namespaces above 0; until then copies are restored",
                 ),
-                "CheckpointFailed" | "RestoreFailed" if method != "Restart" => (
-                    Some("Restart"),
+                Ok(Reason::CheckpointFailed | Reason::RestoreFailed) if method != CopyMethod::Restart => (
+                    Some(CopyMethod::Restart),
                     "CRIU needs a kernel with CONFIG_CHECKPOINT_RESTORE; until then copies are restarted",
                 ),
-                "PodUnusable" => (None, "run pods with runc, and set node.criSocket if the runtime was not found"),
-                "PodFailed" => (None, "mount the kubelet's folder without noexec, if the placeholder could not be run"),
+                Ok(Reason::PodUnusable) => {
+                    (None, "run pods with runc, and set node.criSocket if the runtime was not found")
+                }
+                Ok(Reason::PodFailed) => {
+                    (None, "mount the kubelet's folder without noexec, if the pause process could not be run")
+                }
                 _ => (None, "see this reason in docs/reference/conditions.md"),
             };
-            let verdict = if next.is_some() { Verdict::Warn } else { Verdict::Fail };
-            findings.push(Finding::ok(about, format!("{reason}: {message}")).unless(false, verdict, fix));
+            let verdict = if next.is_some() { Severity::Warn } else { Severity::Fail };
+            findings.push(CheckResult::ok(about, format!("{reason}: {message}")).unless(false, verdict, fix));
         }
         Ok(findings)
     }
@@ -201,23 +203,23 @@ impl<'a> Trials<'a> {
     }
 
     /// One pod must reach the gateway, and one that a policy denies everything must not.
-    async fn network_policy(&self, node: &Node) -> Result<Finding> {
+    async fn network_policy(&self, node: &Node) -> Result<CheckResult> {
         let selector = json!({"matchLabels": {LABEL: self.run, "part": "miss"}});
         self.create::<NetworkPolicy>("", json!({"podSelector": selector, "policyTypes": ["Egress"]})).await?;
         let (reaches, misses) = (self.dial(node, "reach").await?, self.dial(node, "miss").await?);
         let about = format!("{} NetworkPolicy", node.name_any());
         Ok(match (reaches, misses) {
-            (Some(true), Some(true)) => Finding::ok(about, "enforced"),
+            (Some(true), Some(true)) => CheckResult::ok(about, "enforced"),
             (Some(true), Some(false)) => {
-                Finding::ok(about, "not enforced: a pod that may reach nothing reached the gateway").unless(
+                CheckResult::ok(about, "not enforced: a pod that may reach nothing reached the gateway").unless(
                     false,
-                    Verdict::Warn,
-                    "use a network plugin that enforces it; copies are confined without it, behind one wall",
+                    Severity::Warn,
+                    "use a network plugin that enforces it; copies are still confined without it, but by their sandbox alone",
                 )
             }
-            _ => Finding::ok(about, "unknown: a pod with no policy did not reach the gateway, or did not run").unless(
+            _ => CheckResult::ok(about, "unknown: a pod with no policy did not reach the gateway, or did not run").unless(
                 false,
-                Verdict::Warn,
+                Severity::Warn,
                 "check the node's pod network, and the policies of Germline's namespace",
             ),
         })

@@ -1,4 +1,6 @@
-//! `germline import`. No value that may be a secret is ever printed, even in an error.
+//! `germline import`: converts an MCP client's configuration file to GermlineTools.
+//!
+//! It never prints a value that may be a secret, not even in an error.
 
 mod convert;
 mod packages;
@@ -16,26 +18,26 @@ use self::convert::{Imported, convert, unique_name};
 use super::{Format, gateway, print, print_json, printable, read};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ImportOptions {
     /// A JSON file with `mcpServers`, or with VS Code's `servers`; - for stdin.
     file: PathBuf,
     /// The namespace of the GermlineTools.
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Also create the Secrets, with the kubeconfig. One that exists is left alone.
+    /// Also create the Secrets in the cluster. An existing Secret is not changed.
     #[arg(long)]
     create_secrets: bool,
     /// With `json`, print a List, and the notes on stderr.
     #[arg(short, long, default_value = "text")]
     output: Format,
     #[command(flatten)]
-    packages: packages::Options,
+    packages: packages::RegistryOptions,
     #[command(flatten)]
     cluster: gateway::ConnectionOptions,
 }
 
 /// Fails if a server had to be left out.
-pub async fn run(options: Options) -> Result<ExitCode> {
+pub async fn run(options: ImportOptions) -> Result<ExitCode> {
     let file = options.file.display();
     let document = parse(&read(&options.file)?).with_context(|| format!("{file} is not JSON"))?;
     let lists = [&document["mcpServers"], &document["servers"], &document["mcp"]["servers"]];
@@ -93,10 +95,10 @@ fn parse(text: &str) -> Result<Value> {
 }
 
 /// Sends `npx` or `uvx` to its registry, and lets the germline reach that.
-async fn with_registry(options: &Options, mut imported: Imported) -> Imported {
+async fn with_registry(options: &ImportOptions, mut imported: Imported) -> Imported {
     let Some((program, own)) = imported.launcher.take() else { return imported };
     match options.packages.source(&program, own).await {
-        Some(packages::Source { variable: (name, value), origins }) => {
+        Some(packages::PackageRegistry { variable: (name, value), origins }) => {
             let others = imported.spec["env"].as_array().cloned().unwrap_or_default();
             imported.spec["env"] = [json!({"name": name, "value": value})].into_iter().chain(others).collect();
             imported.download_from(origins);
@@ -106,7 +108,7 @@ async fn with_registry(options: &Options, mut imported: Imported) -> Imported {
     imported
 }
 
-async fn create(options: &Options, name: &str, secrets: &[(String, Option<String>)]) -> Result<()> {
+async fn create(options: &ImportOptions, name: &str, secrets: &[(String, Option<String>)]) -> Result<()> {
     let client = options.cluster.client().await?;
     let namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
     let api = Api::<Secret>::namespaced(client.clone(), namespace);

@@ -1,4 +1,4 @@
-//! Where `npx` and `uvx` download from.
+//! Finds the package registry that `npx` or `uvx` will download from, so that the germline may reach it.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use super::convert::looks_random;
 
 #[derive(clap::Args)]
 #[group(id = "packages")]
-pub struct Options {
+pub struct RegistryOptions {
     /// A URL that `npx` may download from. By default, this machine's npm is asked.
     #[arg(long, value_name = "URL")]
     npm_registry: Option<String>,
@@ -19,14 +19,14 @@ pub struct Options {
 }
 
 /// A registry, with the variable that sends the program there and the origins that it will reach.
-pub struct Source {
+pub struct PackageRegistry {
     pub variable: (&'static str, String),
     pub origins: BTreeSet<String>,
 }
 
-impl Options {
+impl RegistryOptions {
     /// `own` is the registry that the server's entry names.
-    pub async fn source(&self, program: &str, own: Option<String>) -> Option<Source> {
+    pub async fn source(&self, program: &str, own: Option<String>) -> Option<PackageRegistry> {
         let (name, given, asked) = match program {
             "npx" => ("NPM_CONFIG_REGISTRY", &self.npm_registry, &["npm", "config", "get", "registry"][..]),
             "uvx" => ("UV_DEFAULT_INDEX", &self.python_index, &["python3", "-m", "pip", "index", "--help"][..]),
@@ -70,6 +70,6 @@ impl Options {
                 .filter(|link| link.contains("://"));
             origins.extend(links.filter_map(Origin::of).last().map(|origin| origin.to_string()));
         }
-        Some(Source { variable: (name, url.into()), origins })
+        Some(PackageRegistry { variable: (name, url.into()), origins })
     }
 }

@@ -1,4 +1,4 @@
-//! The specs and the catalog, from the user's files.
+//! Reads and validates the GermlineTool specs and the tool list that `germline plan` is given.
 
 use anyhow::{Context, Result, bail, ensure};
 use germline_api::GermlineToolSpec;

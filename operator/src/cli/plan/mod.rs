@@ -1,4 +1,4 @@
-//! `germline plan`, which needs no cluster.
+//! `germline plan`: shows which copies a call gets and what each sink can learn. It needs no cluster.
 
 mod files;
 
@@ -20,7 +20,7 @@ use super::{Format, list, print, print_json, read};
 const OTHER: &str = "\0";
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct PlanOptions {
     /// A YAML file with one or more GermlineTools, or - for stdin. Other kinds of object are skipped.
     #[arg(short, long)]
     file: PathBuf,
@@ -33,24 +33,24 @@ pub struct Options {
 
 /// One GermlineTool.
 #[derive(Default, Serialize)]
-struct Report {
+struct ServerPlan {
     name: String,
     refused: Option<String>,
-    calls: Vec<Calls>,
+    calls: Vec<ToolPlan>,
     warnings: Vec<String>,
 }
 
 /// The tools whose calls have the same plan.
 #[derive(Serialize)]
-struct Calls {
+struct ToolPlan {
     tools: Vec<String>,
     refused: Option<String>,
-    copies: Vec<Copy>,
+    copies: Vec<CopyPlan>,
 }
 
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Copy {
+struct CopyPlan {
     sink: Option<String>,
     answers: bool,
     one_way: bool,
@@ -60,7 +60,7 @@ struct Copy {
 }
 
 /// Fails if a policy is refused.
-pub fn run(options: &Options) -> Result<ExitCode> {
+pub fn run(options: &PlanOptions) -> Result<ExitCode> {
     let name = options.file.display();
     let documents: Vec<Value> =
         serde_saphyr::from_multiple(&read(&options.file)?).with_context(|| format!("{name} is not YAML"))?;
@@ -81,9 +81,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         let spec = spec(&server["spec"]).with_context(|| format!("GermlineTool {name}"))?;
         let report = match spec.policy("") {
             Ok(policy) => describe(&policy, catalog.as_deref(), &guess(&spec, &policy)),
-            Err(error) => Report { refused: Some(error.to_string()), ..Report::default() },
+            Err(error) => ServerPlan { refused: Some(error.to_string()), ..ServerPlan::default() },
         };
-        let report = Report { name: name.into(), ..report };
+        let report = ServerPlan { name: name.into(), ..report };
         if options.output == Format::Text {
             print(&text(&report)?)?;
         }
@@ -93,11 +93,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         print_json(&json!({"servers": reports}))?;
     }
     let is_accepted =
-        |report: &Report| report.refused.is_none() && report.calls.iter().all(|calls| calls.refused.is_none());
+        |report: &ServerPlan| report.refused.is_none() && report.calls.iter().all(|calls| calls.refused.is_none());
     Ok(if reports.iter().all(is_accepted) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn text(report: &Report) -> Result<String> {
+fn text(report: &ServerPlan) -> Result<String> {
     let mut text = format!("GermlineTool {}\n", report.name);
     report.refused.iter().try_for_each(|why| writeln!(text, "  refused: {why}"))?;
     for calls in &report.calls {
@@ -141,8 +141,8 @@ fn guess(spec: &GermlineToolSpec, policy: &Policy) -> Vec<Tool> {
     names.into_iter().rev().map(tool).collect()
 }
 
-fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> Report {
-    let mut groups: Vec<Calls> = Vec::new();
+fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> ServerPlan {
+    let mut groups: Vec<ToolPlan> = Vec::new();
     for tool in catalog.unwrap_or(guessed).iter().filter(|tool| policy.tools.allows(&tool.name)) {
         let named =
             policy.sinks_of(tool).into_iter().flat_map(|sink| &sink.receives.sources).filter(|_| catalog.is_none());
@@ -154,12 +154,12 @@ fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> Repo
         };
         match groups.iter_mut().find(|other| (&other.refused, &other.copies) == (&refused, &copies)) {
             Some(same) => same.tools.push(tool.name.clone()),
-            None => groups.push(Calls { tools: vec![tool.name.clone()], refused, copies }),
+            None => groups.push(ToolPlan { tools: vec![tool.name.clone()], refused, copies }),
         }
     }
     let other =
         if groups.iter().map(|calls| calls.tools.len()).sum::<usize>() == 1 { "any tool" } else { "any other tool" };
-    for Calls { tools, .. } in &mut groups {
+    for ToolPlan { tools, .. } in &mut groups {
         tools.sort_by_key(|name| (name == OTHER, name.clone()));
         tools.iter_mut().for_each(|name| *name = name.replace(OTHER, other));
     }
@@ -174,10 +174,10 @@ fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> Repo
         Some(catalog) => policy.unknown_names(catalog),
         None => policy.sinks.iter().filter(is_strict).map(caution).collect(),
     };
-    Report { calls: groups, warnings, ..Report::default() }
+    ServerPlan { calls: groups, warnings, ..ServerPlan::default() }
 }
 
-fn copies(policy: &Policy, tool: &Tool, arguments: &Arguments) -> Result<Vec<Copy>> {
+fn copies(policy: &Policy, tool: &Tool, arguments: &Arguments) -> Result<Vec<CopyPlan>> {
     let plan = policy.plan(tool, arguments)?;
     let sources: BTreeSet<_> =
         plan.sources.iter().cloned().chain(arguments.keys().cloned().map(Source::Argument)).collect();
@@ -192,7 +192,7 @@ fn copies(policy: &Policy, tool: &Tool, arguments: &Arguments) -> Result<Vec<Cop
             names.sort_by_key(|name| name == other);
             names
         };
-        Copy {
+        CopyPlan {
             sink: sink.map(|sink| sink.name.clone()),
             answers: index == plan.answering,
             one_way: sink.is_some_and(|sink| sink.one_way),

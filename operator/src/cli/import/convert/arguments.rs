@@ -1,12 +1,12 @@
-//! Rewrites a server's arguments and variables for the spec, each value under the name that it has there.
+//! Converts a server's arguments and environment variables, moving each secret into a credential.
 
 use serde_json::{Value, json};
 
 use super::command::Variables;
-use super::launcher::Word;
-use super::names::{Name, has};
+use super::launcher::LauncherWord;
+use super::names::{SettingName, has};
 use super::public::{is_host, is_lower_words, is_name, is_public};
-use super::secrets::{Endpoint, Found, Kind, Place, Secret};
+use super::secrets::{Extracted, ExtractedSecret, NamedEndpoint, SecretKind, ValueLocation};
 use super::values::{PORTS, literal};
 
 /// Single letters after which a password stands as often as not.
@@ -21,28 +21,28 @@ fn is_flag(word: &str) -> bool {
         Some(name) => name.is_empty() || (is_name(name) && name.starts_with(char::is_lowercase)),
         None if rest.len() == 1 => rest.starts_with(char::is_alphabetic),
         None => {
-            let is_known = |word: &String| Name::new(word).is_known() || has("log read", word);
+            let is_known = |word: &String| SettingName::new(word).is_known() || has("log read", word);
             has(ONE_DASH, word)
-                || (is_lower_words(rest, "-") && is_name(rest) && Name::new(rest).words().iter().all(is_known))
+                || (is_lower_words(rest, "-") && is_name(rest) && SettingName::new(rest).words().iter().all(is_known))
         }
     }
 }
 
-impl Found {
+impl Extracted {
     /// A variable that only fills in a header is taken out of `env`, so that its secret has one credential.
-    pub fn arguments(&mut self, words: Vec<Word>, env: &mut Variables) -> Vec<String> {
+    pub fn arguments(&mut self, words: Vec<LauncherWord>, env: &mut Variables) -> Vec<String> {
         let (mut flag, mut output, mut named) = (String::new(), Vec::new(), Vec::new());
         for word in words {
             let before = std::mem::take(&mut flag);
             let word = match word {
-                Word::Public(word) => {
+                LauncherWord::Public(word) => {
                     output.push(literal(&word));
                     continue;
                 }
-                Word::Unknown(word) => word,
+                LauncherWord::Unknown(word) => word,
             };
             // A password may start with a dash.
-            let name = Name::new(&before);
+            let name = SettingName::new(&before);
             let is_value = name.ends_in("apikey key pass passwd password pwd secret token")
                 && !name.has_any("no disable use")
                 || (has(SHORT_SECRETS, &before) && word.len() > 2 && !word.starts_with("--"));
@@ -71,7 +71,7 @@ impl Found {
 
     fn argument(&mut self, flag: &str, value: &str, env: &mut Variables) -> String {
         // A single letter says nothing of the value, or of its host.
-        let place = Place::named(if flag == "-H" {
+        let place = ValueLocation::named(if flag == "-H" {
             "header"
         } else if flag.len() == 2 {
             ""
@@ -79,7 +79,7 @@ impl Found {
             flag
         });
         if has(SHORT_SECRETS, flag) {
-            return self.hide(&place, Kind::of(&place, value), value);
+            return self.hide(&place, SecretKind::of(&place, value), value);
         } else if !place.name.ends_in("header headers") {
             return self.value(&place, value);
         }
@@ -88,7 +88,7 @@ impl Found {
             let reference = format!("${{{name}}}");
             let Some(own) = own.as_ref().filter(|_| value.contains(&reference)) else { return true };
             // The variable may be a secret whatever the header is called.
-            if !value.split([':', '=']).next().is_some_and(|header| Name::new(header).ends_in_secret()) {
+            if !value.split([':', '=']).next().is_some_and(|header| SettingName::new(header).ends_in_secret()) {
                 return true;
             }
             value = value.replacen(&reference, own, 1);
@@ -102,10 +102,10 @@ impl Found {
         self.host_and_port(variables);
         let mut entries = Vec::new();
         for (name, value) in variables {
-            let place = Place::named(name);
+            let place = ValueLocation::named(name);
             let Some(value) = value else {
-                let kind = Kind::of(&place, "");
-                self.secrets.push(Secret { key: name.clone(), value: None, place, kind });
+                let kind = SecretKind::of(&place, "");
+                self.secrets.push(ExtractedSecret { key: name.clone(), value: None, place, kind });
                 continue;
             };
             let text = self.value(&place, value);
@@ -121,7 +121,7 @@ impl Found {
     /// Finds a database that is named in parts, as by `REDIS_HOST` and `REDIS_PORT`.
     fn host_and_port(&mut self, values: &Variables) {
         let values: Vec<_> =
-            values.iter().filter_map(|(name, value)| Some((Name::new(name), value.as_ref()?))).collect();
+            values.iter().filter_map(|(name, value)| Some((SettingName::new(name), value.as_ref()?))).collect();
         for (name, host) in &values {
             if !name.ends_in("host hostname") || name.is_proxy_or_registry() || !is_host(host) || !is_public(name, host)
             {
@@ -135,7 +135,7 @@ impl Found {
                 given.filter(|_| usual.is_some() || name.needs_the_real_value()).or(usual.map(|(_, port)| *port))
             {
                 let host = host.to_ascii_lowercase();
-                self.endpoints.push(Endpoint { origin: format!("tcp://{host}:{port}"), host, service });
+                self.endpoints.push(NamedEndpoint { origin: format!("tcp://{host}:{port}"), host, service });
             }
         }
     }

@@ -1,4 +1,4 @@
-//! From a client's command to the program that it starts, without the shells and other wrappers around that.
+//! Finds the program that a client's command starts, inside wrappers such as `env`, `sh -c` and `cmd /c`.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
@@ -14,7 +14,7 @@ const MAX_WORDS: usize = 1024;
 pub type Variables = Vec<(String, Option<String>)>;
 
 #[derive(Default)]
-pub struct Command {
+pub struct ServerCommand {
     /// The program as the file spells it, and then its arguments.
     pub words: Vec<String>,
     pub env: Variables,
@@ -24,7 +24,7 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
-impl Command {
+impl ServerCommand {
     pub fn read(server: &Value) -> Result<Self> {
         let command = server["command"].as_str().map(str::trim).filter(|command| !command.is_empty());
         let command = command.context("it has no command")?;

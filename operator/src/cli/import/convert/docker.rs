@@ -1,10 +1,10 @@
-//! From `docker run` to an image, what runs in it, and the limits that its flags set.
+//! Converts a `docker run` command to an image, a command and resource limits.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::command::Command;
-use super::names::{Name, has};
+use super::command::ServerCommand;
+use super::names::{SettingName, has};
 use super::public::{consists_of, is_digits, is_name, is_public};
 
 /// The flags that take no value, and those that take one.
@@ -17,7 +17,7 @@ const OPTIONS: &str = "-e -v -p -u -w -l -m -h --env --env-file --entrypoint --v
 const HARMLESS: &str = "-p -l -h --name --publish --label --hostname --platform --pull --cap-add --cap-drop";
 
 #[derive(Default)]
-pub struct Container {
+pub struct DockerRun {
     pub image: String,
     /// Whether the command's first word replaces the image's ENTRYPOINT.
     pub has_entrypoint: bool,
@@ -28,8 +28,8 @@ pub struct Container {
 }
 
 /// Replaces `command` with what runs in the container.
-pub fn read(command: &mut Command, notes: &mut Vec<String>) -> Result<Container> {
-    let (outer, mut container) = (std::mem::take(command), Container::default());
+pub fn read(command: &mut ServerCommand, notes: &mut Vec<String>) -> Result<DockerRun> {
+    let (outer, mut container) = (std::mem::take(command), DockerRun::default());
     let mut words = outer.words.into_iter().skip(1).skip_while(|word| word == "container");
     ensure!(words.next().as_deref() == Some("run"), "only `docker run` can be imported");
     container.image = loop {
@@ -64,7 +64,7 @@ pub fn read(command: &mut Command, notes: &mut Vec<String>) -> Result<Container>
     Ok(container)
 }
 
-impl Container {
+impl DockerRun {
     fn option(&mut self, flag: &str, value: &str, notes: &mut Vec<String>) -> Result<()> {
         let unreadable = || format!("the {flag} of its `docker run` is not understood");
         match flag {
@@ -103,7 +103,7 @@ impl Container {
                     _ => notes.push("Its --user is root or a name; set securityContext if it needs one id.".into()),
                 }
             }
-            "-w" | "--workdir" if value.starts_with('/') && is_public(&Name::new("dir"), value) => {
+            "-w" | "--workdir" if value.starts_with('/') && is_public(&SettingName::new("dir"), value) => {
                 self.fields["workingDir"] = value.into()
             }
             _ if has(HARMLESS, flag) => {}

@@ -1,4 +1,4 @@
-//! Tells the packages and registries of `npx`, `uvx` and their like from the server's own arguments.
+//! Separates the packages and registries of launchers such as `npx` and `uvx` from the server's own arguments.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use url::Url;
 
 use super::command::Variables;
-use super::names::{Name, has};
+use super::names::{SettingName, has};
 use super::public::{consists_of, is_host, is_lower_words, is_name, is_words, looks_random};
 
 const SWITCHES: &str = "-y -q -s -n -v -U -- --yes --no --quiet --silent --verbose --bun --offline --prefer-offline \
@@ -17,7 +17,7 @@ const PACKAGES: &str = "-p -w --package --from --with --python --prerelease --re
 const REGISTRY: &str = "-i --registry --index-url --default-index";
 const MORE_REGISTRIES: &str = "-f --index --extra-index-url --find-links";
 
-pub enum Word {
+pub enum LauncherWord {
     /// The launcher needs it before there is any sink, so it cannot come from a Secret.
     Public(String),
     Unknown(String),
@@ -56,47 +56,47 @@ impl Downloads {
         Ok(kept)
     }
 
-    pub fn words(&mut self, program: &str, args: Vec<String>) -> Result<Vec<Word>> {
+    pub fn words(&mut self, program: &str, args: Vec<String>) -> Result<Vec<LauncherWord>> {
         let (mut rest, mut words) = (args.into_iter().peekable(), Vec::new());
         let runs = |word: &String| match program {
             "npm" | "pnpm" | "yarn" | "pipx" | "poetry" => has("dlx exec run", word),
             _ => program.starts_with("python") && word == "-m",
         };
         if program == "uv" {
-            words.extend(std::iter::from_fn(|| rest.next_if(|word| word != "run")).map(Word::Unknown));
+            words.extend(std::iter::from_fn(|| rest.next_if(|word| word != "run")).map(LauncherWord::Unknown));
         }
         match rest.next_if(|word| program == "uv" || runs(word)) {
-            Some(verb) => words.push(Word::Public(verb)),
+            Some(verb) => words.push(LauncherWord::Public(verb)),
             None if has("bunx npx pnpx uvx", program) => {}
-            None => return Ok(words.into_iter().chain(rest.map(Word::Unknown)).collect()),
+            None => return Ok(words.into_iter().chain(rest.map(LauncherWord::Unknown)).collect()),
         }
         while let Some(word) = rest.next() {
             if !word.starts_with('-') {
-                words.push(Word::Public(self.package(program, &word)?));
+                words.push(LauncherWord::Public(self.package(program, &word)?));
                 break;
             }
             let (flag, attached) = word.split_once('=').map_or((&*word, None), |(flag, value)| (flag, Some(value)));
             let is_scoped =
                 flag.strip_prefix("--@").and_then(|rest| rest.strip_suffix(":registry")).is_some_and(is_name);
-            let name = Name::new(flag);
+            let name = SettingName::new(flag);
             let mut value =
                 || attached.map(String::from).or_else(|| rest.next()).context("a flag of its launcher has no value");
             if has(SWITCHES, &word) {
-                words.push(Word::Public(word));
+                words.push(LauncherWord::Public(word));
             } else if has(REGISTRY, flag) && has("npx uvx", program) {
                 self.registry = Some(self.clean(&value()?)?.into());
             } else if has(REGISTRY, flag) || has(MORE_REGISTRIES, flag) || is_scoped {
-                words.push(Word::Public(format!("{flag}={}", self.source(&value()?)?)));
+                words.push(LauncherWord::Public(format!("{flag}={}", self.source(&value()?)?)));
             } else if has(PACKAGES, flag) {
-                words.extend([flag.into(), self.package(program, &value()?)?].map(Word::Public));
+                words.extend([flag.into(), self.package(program, &value()?)?].map(LauncherWord::Public));
             } else if attached.is_some() || name.is_secret() || name.is_path() || name.ends_in("project") {
-                words.push(Word::Unknown(word.clone()));
-                words.extend(rest.next_if(|_| attached.is_none()).map(Word::Unknown));
+                words.push(LauncherWord::Unknown(word.clone()));
+                words.extend(rest.next_if(|_| attached.is_none()).map(LauncherWord::Unknown));
             } else {
                 bail!("its {program} has a flag that is not understood; write it as --flag=value");
             }
         }
-        Ok(words.into_iter().chain(rest.map(Word::Unknown)).collect())
+        Ok(words.into_iter().chain(rest.map(LauncherWord::Unknown)).collect())
     }
 
     fn package(&mut self, program: &str, text: &str) -> Result<String> {

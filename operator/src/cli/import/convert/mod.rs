@@ -31,13 +31,13 @@ use anyhow::{Context, Result, bail, ensure};
 use germline_api::GermlineToolSpec;
 use serde_json::{Value, json};
 
-use self::command::Command;
-use self::docker::Container;
-use self::launcher::{Downloads, Word};
+use self::command::ServerCommand;
+use self::docker::DockerRun;
+use self::launcher::{Downloads, LauncherWord};
 use self::names::has;
 use self::public::consists_of;
 pub use self::public::looks_random;
-use self::secrets::Found;
+use self::secrets::Extracted;
 
 const PROXIES: &str = "all_proxy http_proxy https_proxy no_proxy npm_config_proxy npm_config_https_proxy";
 
@@ -80,9 +80,9 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
     }
     let mut notes = Vec::new();
     let restrictions = restrictions::read(file, title, server.as_object().context("it is not an object")?, &mut notes)?;
-    let mut command = Command::read(server)?;
+    let mut command = ServerCommand::read(server)?;
     let in_docker = has("docker podman", &command.program());
-    let container = if in_docker { docker::read(&mut command, &mut notes)? } else { Container::default() };
+    let container = if in_docker { docker::read(&mut command, &mut notes)? } else { DockerRun::default() };
     let is_program_given = !in_docker || container.has_entrypoint;
     // After an image, the first word is a program only if it is a well-known one.
     let has_program = is_program_given || has("bash env node npx python python3 sh uv uvx", &command.program());
@@ -91,7 +91,7 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
     }
     let program = if has_program { command.program() } else { String::new() };
     ensure!(program != "germline", "it is a bridge to Germline, and no server");
-    let Command { mut words, mut env } = command;
+    let ServerCommand { mut words, mut env } = command;
     let path = has_program.then(|| words.remove(0)).map(|path| if in_docker { path } else { program.clone() });
     let is_one_program = |path: &String| !path.is_empty() && consists_of(path, "/._+-") && !looks_random(path);
     ensure!(path.iter().all(is_one_program), "its command must be one program, with the rest in args");
@@ -106,12 +106,12 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
     let mut downloads = Downloads::default();
     let registries = downloads.variables(&program, &mut env)?;
     let mut words = downloads.words(&program, words)?;
-    words.splice(..0, path.clone().filter(|_| !is_program_given).map(Word::Public));
+    words.splice(..0, path.clone().filter(|_| !is_program_given).map(LauncherWord::Public));
     if downloads.had_login {
         notes.push("The login in a download's URL was left out, since the germline gets no credential.".into());
     }
 
-    let mut found = Found { taken: env.iter().map(|(name, _)| name.clone()).collect(), ..Found::default() };
+    let mut found = Extracted { taken: env.iter().map(|(name, _)| name.clone()).collect(), ..Extracted::default() };
     let args = found.arguments(words, &mut env);
     let mut variables = found.variables(&env);
     variables.extend(registries.into_iter().map(|(name, value)| json!({"name": name, "value": value})));

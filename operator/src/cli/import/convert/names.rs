@@ -1,4 +1,4 @@
-//! What the name of a variable, a flag, a header or a parameter says about its value.
+//! Classifies a setting by its name: `JIRA_API_TOKEN` is a secret, and `JIRA_URL` belongs to the same service.
 
 /// Any name that contains one of these is a secret's.
 const SECRET_PARTS: &str = "auth bearer cookie cred key pass private pw secret session token";
@@ -33,9 +33,9 @@ pub fn has(list: &str, word: &str) -> bool {
 
 /// The lower-case words of a name, in any spelling: `JIRA_API_TOKEN`, `--jira-api-token` or `jiraApiToken`.
 #[derive(Clone, Default)]
-pub struct Name(Vec<String>);
+pub struct SettingName(Vec<String>);
 
-impl Name {
+impl SettingName {
     pub fn new(text: &str) -> Self {
         let mut spaced = String::new();
         for (before, c) in std::iter::once(' ').chain(text.chars()).zip(text.chars()) {

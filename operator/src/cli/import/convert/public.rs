@@ -1,6 +1,6 @@
-//! The shapes of values that may be printed. Anything that has none of them is treated as a secret.
+//! Decides whether a value is safe to print. Any value that is not clearly public is treated as a secret.
 
-use super::names::{Name, has};
+use super::names::{SettingName, has};
 
 const BOOLEANS: &str = "0 1 false no off on true yes";
 /// Words that are public wherever no secret is named: subcommands, transports and the usual parts of an API's path.
@@ -83,7 +83,7 @@ fn is_path(text: &str) -> bool {
 }
 
 /// Whether the value, under this name, is provably no secret. A URL is judged part by part, and not here.
-pub fn is_public(name: &Name, value: &str) -> bool {
+pub fn is_public(name: &SettingName, value: &str) -> bool {
     let is_number = value.split('.').count() <= 2 && value.trim_end_matches(['m', 's', 'h']).split('.').all(is_digits);
     let is_one_case = !value.contains(char::is_uppercase) || !value.contains(char::is_lowercase);
     if value.is_empty() || has(BOOLEANS, &value.to_ascii_lowercase()) {

@@ -1,10 +1,10 @@
-//! What a client's file forbids a server: tools, time, or running at all.
+//! Converts a client's restrictions on a server: allowed and disabled tools, timeouts, and disabled servers.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 use wildmatch::WildMatch;
 
-use super::names::{Name, has};
+use super::names::{SettingName, has};
 use super::public::{consists_of, is_name, looks_random};
 
 /// Keys, in lower case and without separators.
@@ -29,7 +29,7 @@ const GRANTING: &str = "access allow exec include internet network permission to
 const SHARED: &str = "allowedtools allowmcpservers disabledmcpjsonservers disabledmcpservers excludemcpservers";
 
 fn squeezed(key: &str) -> String {
-    Name::new(key).words().concat()
+    SettingName::new(key).words().concat()
 }
 
 fn names<'a>(key: &str, list: &'a Value) -> Result<Vec<&'a str>> {
@@ -38,7 +38,7 @@ fn names<'a>(key: &str, list: &'a Value) -> Result<Vec<&'a str>> {
 }
 
 #[derive(Default)]
-struct Tools {
+struct ToolLists {
     /// What every allow list has.
     allowed: Option<Vec<String>>,
     denied: Vec<String>,
@@ -46,7 +46,7 @@ struct Tools {
     is_narrowed: bool,
 }
 
-impl Tools {
+impl ToolLists {
     /// Clients compare names letter by letter, and Germline would read `*` and `?` as wildcards.
     fn allow(&mut self, names: &[&str]) {
         let is_plain = |name: &&&str| (1..=256).contains(&name.len()) && consists_of(name, "-_./: ");
@@ -150,7 +150,7 @@ impl Tools {
 /// A timeout in milliseconds.
 fn timeout(server: &Map<String, Value>, key: &str, value: &Value) -> Result<u64> {
     let number = value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|number| *number >= 0.0);
-    let (number, name) = (number.context("a timeout of it is not a number")?, Name::new(key));
+    let (number, name) = (number.context("a timeout of it is not a number")?, SettingName::new(key));
     // With no unit, Cline and Roo Code count seconds, up to 3,600, and other clients milliseconds.
     let counts_seconds = ["alwaysAllow", "autoApprove", "transportType"].iter().any(|key| server.contains_key(*key));
     let is_seconds = name.ends_in("s sec secs seconds")
@@ -164,7 +164,7 @@ fn duration(milliseconds: u64) -> Value {
 
 /// The fields of the spec that carry the restrictions. Fails if there is one that they cannot carry.
 pub fn read(file: &Value, title: &str, server: &Map<String, Value>, notes: &mut Vec<String>) -> Result<Value> {
-    let (mut tools, mut fields, mut timeouts) = (Tools::default(), Value::Null, Vec::new());
+    let (mut tools, mut fields, mut timeouts) = (ToolLists::default(), Value::Null, Vec::new());
     tools.read_shared(file, title)?;
     for (key, value) in server.iter().filter(|(_, value)| !value.is_null()) {
         match &*squeezed(key) {

@@ -1,8 +1,8 @@
-//! The secrets that are taken out of a server's arguments and variables, and the hosts that those name.
+//! Collects the secrets and hosts that were found in a server's settings.
 
 use std::collections::BTreeSet;
 
-use super::names::Name;
+use super::names::SettingName;
 use super::public::{consists_of, looks_random};
 
 /// How many credentials a sink may have.
@@ -10,39 +10,47 @@ pub const MAX_SECRETS: usize = 8;
 
 /// Where a value stands.
 #[derive(Clone, Default)]
-pub struct Place {
-    pub name: Name,
+pub struct ValueLocation {
+    pub name: SettingName,
     /// The host that it is for.
-    pub owner: Owner,
+    pub owner: SecretOwner,
     /// The field of a credential's `inject`, and its value.
     pub inject: Option<(&'static str, String)>,
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub enum Owner {
+pub enum SecretOwner {
     #[default]
     Unknown,
-    /// That of the endpoint whose name has the same [`Name::service`].
+    /// That of the endpoint whose name has the same [`SettingName::service`].
     Service(Vec<String>),
     /// It stands in a URL with this origin.
     Origin(String),
 }
 
-impl Place {
+impl ValueLocation {
     pub fn named(text: &str) -> Self {
-        let name = Name::new(text);
+        let name = SettingName::new(text);
         let is_unknown = name.words().is_empty() || name.is_proxy_or_registry();
-        Self { owner: if is_unknown { Owner::Unknown } else { Owner::Service(name.service()) }, name, inject: None }
+        Self {
+            owner: if is_unknown { SecretOwner::Unknown } else { SecretOwner::Service(name.service()) },
+            name,
+            inject: None,
+        }
     }
 
     /// A part of this place's value, such as a header or a parameter.
     pub fn part(&self, name: &str, inject: Option<&'static str>) -> Self {
-        Self { name: Name::new(name), owner: self.owner.clone(), inject: inject.map(|field| (field, name.into())) }
+        Self {
+            name: SettingName::new(name),
+            owner: self.owner.clone(),
+            inject: inject.map(|field| (field, name.into())),
+        }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum SecretKind {
     /// An API's token, for which a placeholder can stand.
     Token,
     /// The same, but it may be too short for that.
@@ -53,8 +61,8 @@ pub enum Kind {
     Setting,
 }
 
-impl Kind {
-    pub fn of(place: &Place, value: &str) -> Self {
+impl SecretKind {
+    pub fn of(place: &ValueLocation, value: &str) -> Self {
         let name = &place.name;
         let is_one_token = consists_of(value, "-_.+/=~") && looks_random(value);
         let is_mixed = [char::is_lowercase, char::is_uppercase, char::is_numeric].iter().all(|is| value.contains(*is));
@@ -74,26 +82,26 @@ impl Kind {
     }
 }
 
-pub struct Secret {
+pub struct ExtractedSecret {
     /// Its variable, and its key in the Secret.
     pub key: String,
     /// `None` if the file does not have it.
     pub value: Option<String>,
-    pub place: Place,
-    pub kind: Kind,
+    pub place: ValueLocation,
+    pub kind: SecretKind,
 }
 
-pub struct Endpoint {
+pub struct NamedEndpoint {
     pub origin: String,
     pub host: String,
-    /// The [`Name::service`] of the variable or flag that names it.
+    /// The [`SettingName::service`] of the variable or flag that names it.
     pub service: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Found {
-    pub secrets: Vec<Secret>,
-    pub endpoints: Vec<Endpoint>,
+pub struct Extracted {
+    pub secrets: Vec<ExtractedSecret>,
+    pub endpoints: Vec<NamedEndpoint>,
     /// A host was not made an endpoint: it is a proxy or a registry, may hold a secret, or has no known port.
     pub has_other_hosts: bool,
     /// How many values the one at hand lies within.
@@ -102,9 +110,9 @@ pub struct Found {
     pub taken: BTreeSet<String>,
 }
 
-impl Found {
+impl Extracted {
     /// Takes a value out, and gives the reference that stands for it.
-    pub fn hide(&mut self, place: &Place, kind: Kind, value: &str) -> String {
+    pub fn hide(&mut self, place: &ValueLocation, kind: SecretKind, value: &str) -> String {
         if self.secrets.len() > MAX_SECRETS {
             // The server will be refused.
             return String::new();
@@ -120,7 +128,7 @@ impl Found {
         let mut keys = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
         let key = keys.find(is_free).unwrap_or_default();
         let value = Some(value.to_owned()).filter(|value| !is_reference(value));
-        self.secrets.push(Secret { key: key.clone(), value, place: place.clone(), kind });
+        self.secrets.push(ExtractedSecret { key: key.clone(), value, place: place.clone(), kind });
         format!("$({key})")
     }
 }
@@ -142,5 +150,5 @@ pub fn is_reference(value: &str) -> bool {
 }
 
 fn refers_to_a_secret(value: &str) -> bool {
-    is_reference(value) && consists_of(value, "${}%:_-") && Name::new(value).ends_in_secret()
+    is_reference(value) && consists_of(value, "${}%:_-") && SettingName::new(value).ends_in_secret()
 }

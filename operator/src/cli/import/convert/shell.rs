@@ -1,4 +1,4 @@
-//! Splits a shell line that starts one program.
+//! Splits a shell command line into words. The line must start exactly one program.
 
 use anyhow::{Context, Result, bail, ensure};
 

@@ -1,51 +1,56 @@
-//! The sink of an imported server, in which each credential goes only to its own host.
+//! Builds the imported server's sink, so that each credential is sent only to its own host.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::secrets::{Endpoint, Found, Kind, MAX_SECRETS, Owner, Secret};
+use super::secrets::{Extracted, ExtractedSecret, MAX_SECRETS, NamedEndpoint, SecretKind, SecretOwner};
 
 /// Stands where the file does not say which host a secret is for. No name under `.invalid` ever resolves.
 const UNKNOWN_HOST: &str = "replace-me.invalid";
 
-impl Endpoint {
+impl NamedEndpoint {
     fn is_tcp(&self) -> bool {
         self.origin.starts_with("tcp:")
     }
 }
 
 /// The one endpoint that the file shows a secret to be for.
-fn home<'a>(owner: &Owner, endpoints: &'a [Endpoint]) -> Option<&'a Endpoint> {
-    let is_own = |endpoint: &&Endpoint| match owner {
-        Owner::Unknown => false,
-        Owner::Origin(origin) => endpoint.origin == *origin,
+fn home<'a>(owner: &SecretOwner, endpoints: &'a [NamedEndpoint]) -> Option<&'a NamedEndpoint> {
+    let is_own = |endpoint: &&NamedEndpoint| match owner {
+        SecretOwner::Unknown => false,
+        SecretOwner::Origin(origin) => endpoint.origin == *origin,
         // As in `TRACKER_TOKEN` and `--url https://api.tracker.example`.
-        Owner::Service(service) if endpoint.service.is_empty() && service.len() == 1 => {
+        SecretOwner::Service(service) if endpoint.service.is_empty() && service.len() == 1 => {
             endpoint.host.rsplit('.').nth(1) == Some(&service[0])
         }
-        Owner::Service(service) => endpoint.service == *service,
+        SecretOwner::Service(service) => endpoint.service == *service,
     };
     let mut own = endpoints.iter().filter(is_own);
     own.next().filter(|first| own.all(|other| other.origin == first.origin))
 }
 
 /// Forgets the value of a secret that can be delivered in no safe way.
-fn credential(server: &str, secret: &mut Secret, endpoints: &[Endpoint], notes: &mut Vec<String>) -> Value {
+fn credential(
+    server: &str,
+    secret: &mut ExtractedSecret,
+    endpoints: &[NamedEndpoint],
+    notes: &mut Vec<String>,
+) -> Value {
     let (key, home) = (&secret.key, home(&secret.place.owner, endpoints));
     // An API's token is no database's password, unless it is named for that database.
-    let home = home.filter(|home| !(home.is_tcp() && home.service.is_empty() && secret.kind == Kind::Token));
+    let home = home.filter(|home| !(home.is_tcp() && home.service.is_empty() && secret.kind == SecretKind::Token));
     let mut credential = json!({"secretKeyRef": {"name": server, "key": key}, "env": key});
     let is_short = secret.value.as_ref().is_some_and(|value| !germline_egress::is_distinct(value.trim().as_bytes()));
     // The server can send a Plain value to any host of its sink.
     let is_alone = endpoints.iter().all(|other| other.is_tcp() || home.is_some_and(|home| home.origin == other.origin));
     let is_plain = match secret.kind {
-        Kind::Setting => true,
-        _ if home.is_some_and(Endpoint::is_tcp) => true,
-        Kind::Signing => is_alone,
-        Kind::Password => is_short && is_alone,
-        Kind::Token => false,
+        SecretKind::Setting => true,
+        _ if home.is_some_and(NamedEndpoint::is_tcp) => true,
+        SecretKind::Signing => is_alone,
+        SecretKind::Password => is_short && is_alone,
+        SecretKind::Token => false,
     };
     if is_plain {
         credential["delivery"] = "Plain".into();
@@ -72,15 +77,15 @@ fn credential(server: &str, secret: &mut Secret, endpoints: &[Endpoint], notes: 
         notes.push(format!(
             "The file's {key} is too short for a placeholder. Store a longer one, or use delivery: Plain."
         ));
-    } else if secret.kind == Kind::Signing {
+    } else if secret.kind == SecretKind::Signing {
         notes.push(format!("{key} may need delivery: Plain, with which the server could send it to any endpoint."));
     }
     credential
 }
 
 /// `None` if the server needs no sink.
-pub fn sink(server: &str, found: &mut Found, notes: &mut Vec<String>) -> Result<Option<Value>> {
-    let Found { secrets, endpoints, has_other_hosts, .. } = found;
+pub fn sink(server: &str, found: &mut Extracted, notes: &mut Vec<String>) -> Result<Option<Value>> {
+    let Extracted { secrets, endpoints, has_other_hosts, .. } = found;
     ensure!(
         secrets.len() <= MAX_SECRETS,
         "more than {MAX_SECRETS} of its values may be secrets, and a sink has no more credentials"

@@ -3,9 +3,9 @@
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::names::{Name, has};
+use super::names::{SettingName, has};
 use super::public::{consists_of, is_api_segment, is_host, is_lower_words, is_name, is_public};
-use super::secrets::{Endpoint, Found, Kind, Owner, Place};
+use super::secrets::{Extracted, NamedEndpoint, SecretKind, SecretOwner, ValueLocation};
 
 /// A value that lies deeper within others is hidden whole.
 const MAX_DEPTH: u8 = 4;
@@ -34,7 +34,7 @@ fn decoded(text: &str) -> String {
 }
 
 /// The parts of a URL as they are written. A parser would reorder, encode and forgive them.
-struct Parts<'a> {
+struct UrlParts<'a> {
     scheme: &'a str,
     login: Option<&'a str>,
     /// With the port, if it has one.
@@ -45,7 +45,7 @@ struct Parts<'a> {
     query: Option<&'a str>,
 }
 
-impl<'a> Parts<'a> {
+impl<'a> UrlParts<'a> {
     /// `None` if the host cannot be told for certain, as when a password has a slash in it.
     fn of(text: &'a str) -> Option<Self> {
         let (scheme, rest) = text.split_once("://")?;
@@ -85,8 +85,8 @@ impl<'a> Parts<'a> {
     }
 }
 
-impl Found {
-    pub fn value(&mut self, place: &Place, value: &str) -> String {
+impl Extracted {
+    pub fn value(&mut self, place: &ValueLocation, value: &str) -> String {
         if is_public(&place.name, value) {
             return literal(value);
         }
@@ -94,16 +94,16 @@ impl Found {
             has("bearer token", &scheme.to_ascii_lowercase()) && !token.trim().is_empty() && !token.trim().contains(' ')
         });
         if let Some((scheme, token)) = framed {
-            return format!("{scheme} {}", self.hide(place, Kind::Token, token.trim()));
+            return format!("{scheme} {}", self.hide(place, SecretKind::Token, token.trim()));
         }
         self.depth += 1;
         let parts = if place.name.ends_in_secret() || self.depth > MAX_DEPTH { None } else { self.parts(place, value) };
         self.depth -= 1;
-        parts.unwrap_or_else(|| self.hide(place, Kind::of(place, value), value))
+        parts.unwrap_or_else(|| self.hide(place, SecretKind::of(place, value), value))
     }
 
     /// For a value that has a structure.
-    fn parts(&mut self, place: &Place, value: &str) -> Option<String> {
+    fn parts(&mut self, place: &ValueLocation, value: &str) -> Option<String> {
         let is_header = place.name.ends_in("header headers");
         if let Ok(mut object @ Value::Object(_)) = serde_json::from_str(value) {
             let is_clear = (is_header || !place.name.is_secret()) && has_clear_keys(&object, is_header);
@@ -112,11 +112,11 @@ impl Found {
                 object.to_string()
             });
         }
-        if let Some(parts) = Parts::of(value).filter(|_| !is_header) {
+        if let Some(parts) = UrlParts::of(value).filter(|_| !is_header) {
             return Some(self.url(place, &parts));
         }
         if let Some(file) = ["file://", "sqlite:///"].iter().find_map(|scheme| value.strip_prefix(scheme)) {
-            return is_public(&Name::default(), file).then(|| literal(value));
+            return is_public(&SettingName::default(), file).then(|| literal(value));
         }
         self.has_other_hosts |= value.contains("://") || value.contains("@tcp(") || value.matches('=').count() > 2;
         let (name, rest) = value.split_at(value.find([':', '='])?);
@@ -128,18 +128,18 @@ impl Found {
         if !is_name(name) || !is_one_pair || (place.name.is_secret() && !is_header) {
             return None;
         }
-        let (words, is_pair) = (Name::new(name), separator.starts_with('='));
+        let (words, is_pair) = (SettingName::new(name), separator.starts_with('='));
         let inner_place = match is_header || (!is_pair && name.eq_ignore_ascii_case("authorization")) {
             true if consists_of(name, "-_") && (words.is_known() || words.has_any("x")) => {
                 place.part(name, Some("header"))
             }
-            false if is_pair && words.is_known() && !inner.contains(' ') => Place::named(name),
+            false if is_pair && words.is_known() && !inner.contains(' ') => ValueLocation::named(name),
             _ => return None,
         };
         Some(format!("{name}{separator}{}", self.value(&inner_place, inner)))
     }
 
-    fn json(&mut self, place: &Place, value: &mut Value, is_header: bool) {
+    fn json(&mut self, place: &ValueLocation, value: &mut Value, is_header: bool) {
         match value {
             Value::String(text) => *text = self.value(place, text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.json(place, item, false)),
@@ -153,15 +153,18 @@ impl Found {
         }
     }
 
-    fn url(&mut self, outer: &Place, url: &Parts<'_>) -> String {
+    fn url(&mut self, outer: &ValueLocation, url: &UrlParts<'_>) -> String {
         let origin = url.origin().filter(|_| !outer.name.is_proxy_or_registry());
         self.has_other_hosts |= origin.is_none();
-        self.endpoints.extend(origin.clone().map(|origin| Endpoint {
+        self.endpoints.extend(origin.clone().map(|origin| NamedEndpoint {
             origin,
             host: url.host.to_ascii_lowercase(),
             service: outer.name.service(),
         }));
-        let owner = Place { owner: origin.map_or(Owner::Unknown, Owner::Origin), ..Place::default() };
+        let owner = ValueLocation {
+            owner: origin.map_or(SecretOwner::Unknown, SecretOwner::Origin),
+            ..ValueLocation::default()
+        };
         let place = |part: &str| owner.part(&format!("{} {part}", outer.name.words().join(" ")), None);
 
         let mut text = format!("{}://", url.scheme);
@@ -172,13 +175,15 @@ impl Found {
             };
             text += &match login.split_once(':').filter(is_user) {
                 Some((user, password)) if url.is_web() => {
-                    format!("{user}:{}", self.hide(&place("password"), Kind::Password, &decoded(password)))
+                    format!("{user}:{}", self.hide(&place("password"), SecretKind::Password, &decoded(password)))
                 }
-                Some((user, password)) => format!("{user}:{}", self.hide(&place("password"), Kind::Setting, password)),
+                Some((user, password)) => {
+                    format!("{user}:{}", self.hide(&place("password"), SecretKind::Setting, password))
+                }
                 None if url.is_web() && !login.contains(':') => {
-                    self.hide(&place("token"), Kind::Password, &decoded(login))
+                    self.hide(&place("token"), SecretKind::Password, &decoded(login))
                 }
-                None => self.hide(&place("login"), Kind::Setting, login),
+                None => self.hide(&place("login"), SecretKind::Setting, login),
             };
             text.push('@');
         }
@@ -189,7 +194,7 @@ impl Found {
         let is_unknown = |segment: &&str| !is_database && !is_api_segment(segment);
         text += &match segments.iter().position(is_unknown).zip(segments.iter().rposition(is_unknown)) {
             Some((first, last)) => {
-                let hidden = self.hide(&place("url path"), Kind::Setting, &segments[first..=last].join("/"));
+                let hidden = self.hide(&place("url path"), SecretKind::Setting, &segments[first..=last].join("/"));
                 [&segments[..first], &[&*hidden], &segments[last + 1..]].concat().join("/")
             }
             None => url.path.into(),
@@ -197,13 +202,15 @@ impl Found {
         let Some(query) = url.query else { return text };
         let is_parameter = |(name, value): &(&str, &str)| is_name(name) && !value.is_empty() && !value.starts_with('=');
         let pairs: Option<Vec<_>> = query.split('&').map(|pair| pair.split_once('=').filter(is_parameter)).collect();
-        let Some(pairs) = pairs else { return format!("{text}?{}", self.hide(&place("query"), Kind::Setting, query)) };
+        let Some(pairs) = pairs else {
+            return format!("{text}?{}", self.hide(&place("query"), SecretKind::Setting, query));
+        };
         let mut pair = |(name, value): (&str, &str)| {
             let place = owner.part(name, Some("query"));
-            let value = match Kind::of(&place, value) {
+            let value = match SecretKind::of(&place, value) {
                 _ if is_public(&place.name, value) => literal(value),
-                Kind::Token if url.is_web() => self.hide(&place, Kind::Token, &decoded(value)),
-                _ => self.hide(&place, Kind::Setting, value),
+                SecretKind::Token if url.is_web() => self.hide(&place, SecretKind::Token, &decoded(value)),
+                _ => self.hide(&place, SecretKind::Setting, value),
             };
             format!("{name}={value}")
         };
@@ -212,13 +219,13 @@ impl Found {
 }
 
 /// The place of a field of JSON. In `{"jira": {"url": …, "token": …}}`, both are named for `jira`.
-fn within(outer: &Place, key: &str) -> Place {
-    Place::named(&format!("{} {key}", outer.name.service().join(" ")))
+fn within(outer: &ValueLocation, key: &str) -> ValueLocation {
+    ValueLocation::named(&format!("{} {key}", outer.name.service().join(" ")))
 }
 
 /// Whether all the keys are names, and all the values can be kept or replaced one by one.
 fn has_clear_keys(object: &Value, is_header: bool) -> bool {
-    fn is_clear(name: &Name, value: &Value) -> bool {
+    fn is_clear(name: &SettingName, value: &Value) -> bool {
         match value {
             // A Secret's value is put in as it is, so it must need no escape.
             Value::String(text) => !text.contains(|c: char| c == '"' || c == '\\' || c.is_control()),
@@ -229,7 +236,7 @@ fn has_clear_keys(object: &Value, is_header: bool) -> bool {
         }
     }
     object.as_object().into_iter().flatten().all(|(key, value)| {
-        let name = Name::new(key);
+        let name = SettingName::new(key);
         let is_known =
             name.is_known() || (is_header && name.has_any("x")) || (value.is_object() && is_lower_words(key, "-_"));
         is_name(key) && is_known && (!is_header || consists_of(key, "-_")) && is_clear(&name, value)
