@@ -238,7 +238,7 @@ promises:
     claims:
       - level: real-integration
         ways: [Process/Restart]
-        tests: [ceiling::each_limit_stops_a_running_server_and_no_edit_gets_round_it]
+        tests: [policies::each_limit_stops_a_running_server_and_no_edit_gets_round_it]
         cases: Each of the 4 limits; 2 edits
   - name: GermlinePolicy limits addresses and sizes
     text: >-
@@ -247,7 +247,7 @@ promises:
     claims:
       - level: real-integration
         ways: *main
-        tests: ["ceiling::cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart::*"]
+        tests: ["policies::cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart::*"]
         cases: A fixed host and a host from an argument; replicas and pools
   - name: Other platforms
     text: >-

@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use germline_e2e::cluster::{self, sample};
-use germline_e2e::{Space, eventually, holds, items, servers};
+use germline_e2e::{TestNamespace, eventually, holds, items, servers};
 use serde_json::json;
 
-use crate::report::{About, Report};
+use crate::report::{About, BenchReport};
 use crate::{machine, memory};
 
 const COUNTS: [usize; 2] = [20, 200];
 /// Four of the rounds in which the controller reconciles every server.
 const WINDOW: Duration = Duration::from_secs(40);
 
-pub async fn many_servers(space: &Space, report: &mut Report) -> Result<()> {
+pub async fn many_servers(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
     memory::restart("controller", "deployment").await?;
     let sink = json!({"name": "api", "receives": ["all"], "endpoints": [{"url": "https://203.0.113.1"}]});
     let spec = servers::probe(json!({"nodeSelector": {"node": "none"}, "sinks": [sink]}));

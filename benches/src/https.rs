@@ -3,14 +3,14 @@
 //! The two budgeted servers send no credential, so the tests' probes stand in for their runtimes.
 
 use anyhow::Result;
-use germline_e2e::{Reply, Space, StandIn, servers};
+use germline_e2e::{MockSink, Reply, TestNamespace, servers};
 use serde_json::json;
 
 use crate::machine;
-use crate::peer::{self, Peer};
-use crate::report::{About, Report};
+use crate::peer::{self, PeerGateway};
+use crate::report::{About, BenchReport};
 use crate::samples::Samples;
-use crate::subject::{Call, PACE, Subject};
+use crate::subject::{BenchCall, BenchServer, PACE};
 
 const CALLS: usize = 100;
 const SECRET: &str = "glsa_real";
@@ -18,9 +18,9 @@ const SECRET: &str = "glsa_real";
 const CA: &str = "/dev/shm/ca.crt";
 
 /// It closes each connection, so the unconfined server needs a new one for each request too.
-pub async fn host(space: &Space) -> Result<StandIn> {
+pub async fn host(space: &TestNamespace) -> Result<MockSink> {
     space.secret("api", SECRET).await?;
-    StandIn::start(space, "api", |request| {
+    MockSink::start(space, "api", |request| {
         let title = if request.header("authorization") == format!("Bearer {SECRET}") { "Authorised" } else { "" };
         Reply::json(json!([{"uid": "abc", "title": title, "type": "dash-db"}])).header("connection", "close")
     })
@@ -28,32 +28,32 @@ pub async fn host(space: &Space) -> Result<StandIn> {
 }
 
 /// A probe whose own call does nothing, and the call that makes a request.
-fn probe(name: &'static str, command: &'static [&'static str], idle: &str, request: &str) -> (Subject, Call) {
-    let run = |code: &str, expected| Call::new("run", json!({"code": code}), expected);
-    let ([base, ..], call, request) = (Subject::all(), run(idle, "1"), run(request, "Authorised"));
+fn probe(name: &'static str, command: &'static [&'static str], idle: &str, request: &str) -> (BenchServer, BenchCall) {
+    let run = |code: &str, expected| BenchCall::new("run", json!({"code": code}), expected);
+    let ([base, ..], call, request) = (BenchServer::all(), run(idle, "1"), run(request, "Authorised"));
     (
-        Subject { about: About { name, has_budget: true }, command, call, warm_up: vec![request.clone()], ..base },
+        BenchServer { about: About { name, has_budget: true }, command, call, warm_up: vec![request.clone()], ..base },
         request,
     )
 }
 
-pub fn python(api: &StandIn) -> (Subject, Call) {
+pub fn python(api: &MockSink) -> (BenchServer, BenchCall) {
     let request =
         format!("result = http('{}', headers={{'Authorization': 'Bearer ' + os.environ['TOKEN']}})", api.url("/"));
     probe("python-urllib", servers::PROBE_PYTHON, "result = 1", &request)
 }
 
-pub async fn one_request(space: &Space, report: &mut Report) -> Result<()> {
-    let (api, [.., go]) = (host(space).await?, Subject::all());
+pub async fn one_request(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
+    let (api, [.., go]) = (host(space).await?, BenchServer::all());
     let fetch = format!(
         "return (await fetch('{}', {{headers: {{authorization: 'Bearer ' + process.env.TOKEN}}}})).json()",
         api.url("/")
     );
-    let search = Call::new("search_dashboards", json!({"query": "a"}), "Authorised");
+    let search = BenchCall::new("search_dashboards", json!({"query": "a"}), "Authorised");
     for ((mut subject, request), variable) in [
         (python(&api), "TOKEN"),
         (probe("node-fetch", servers::PROBE_NODE, "return 1", &fetch), "TOKEN"),
-        ((Subject { env: vec![("GRAFANA_URL", api.url(""))], ..go }, search), "GRAFANA_SERVICE_ACCOUNT_TOKEN"),
+        ((BenchServer { env: vec![("GRAFANA_URL", api.url(""))], ..go }, search), "GRAFANA_SERVICE_ACCOUNT_TOKEN"),
     ] {
         subject.warm_up = vec![subject.call.clone(), request.clone()];
         let mut sink = api.sink("");
@@ -64,7 +64,7 @@ pub async fn one_request(space: &Space, report: &mut Report) -> Result<()> {
             [(variable, SECRET), ("SSL_CERT_FILE", CA), ("NODE_EXTRA_CA_CERTS", CA)]
                 .map(|(name, value)| (name, value.into())),
         );
-        let mut peer = Peer::shared(space, &Subject { call: request.clone(), ..subject.clone() }).await?;
+        let mut peer = PeerGateway::shared(space, &BenchServer { call: request.clone(), ..subject.clone() }).await?;
         machine::calm().await?;
 
         let mut sides = [&mut ours, &mut peer.caller].map(|caller| (caller, Samples::default(), Samples::default()));

@@ -3,26 +3,27 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use germline_e2e::{Space, cluster};
+use germline_e2e::{TestNamespace, cluster};
 use serde_json::json;
 
 use crate::machine;
-use crate::peer::Peer;
+use crate::peer::PeerGateway;
 use crate::plot::Panel;
-use crate::report::{Report, figure};
+use crate::report::{BenchReport, figure};
 use crate::samples::Samples;
-use crate::subject::{PACE, POD_PACE, Subject};
+use crate::subject::{BenchServer, PACE, POD_PACE};
 
 const CALLS: usize = 300;
 const SLOW_CALLS: usize = 25;
 
-pub async fn against_peers(space: &Space, report: &mut Report) -> Result<()> {
-    for subject in &Subject::all() {
+pub async fn against_peers(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
+    for subject in &BenchServer::all() {
         let (call, about, [mut process, mut shared, mut pod, mut per_call]) =
             (&subject.call, subject.about, <[Samples; 4]>::default());
         let (mut forks, mut pods) =
             (subject.serve(space, json!({})).await?, space.serve("pods", subject.spec("Pod", json!({}))).await?);
-        let (mut one, mut many) = (Peer::shared(space, subject).await?, Peer::per_call(space, subject).await?);
+        let (mut one, mut many) =
+            (PeerGateway::shared(space, subject).await?, PeerGateway::per_call(space, subject).await?);
         machine::calm().await?;
         for _ in 0..CALLS {
             process.push(call.time_after(PACE, &mut forks).await?);
@@ -53,11 +54,16 @@ pub async fn against_peers(space: &Space, report: &mut Report) -> Result<()> {
 }
 
 /// What `startup.calls` are worth.
-async fn less_warm(space: &Space, report: &mut Report, subject: &Subject, warm: &Samples) -> Result<()> {
+async fn less_warm(
+    space: &TestNamespace,
+    report: &mut BenchReport,
+    subject: &BenchServer,
+    warm: &Samples,
+) -> Result<()> {
     let mut row = vec![subject.about.name.into(), figure(warm.median())];
     for (name, warm_up) in [("other", vec![subject.other.clone()]), ("cold", vec![])] {
         let (spec, mut samples) =
-            (Subject { warm_up, ..subject.clone() }.spec("Process", json!({})), Samples::default());
+            (BenchServer { warm_up, ..subject.clone() }.spec("Process", json!({})), Samples::default());
         let mut caller = space.serve(name, spec).await?;
         machine::calm().await?;
         for _ in 0..CALLS / 6 {
@@ -71,8 +77,8 @@ async fn less_warm(space: &Space, report: &mut Report, subject: &Subject, warm: 
 
 /// Where the mean call's time went, by the components' own metrics.
 pub async fn breakdown(
-    space: &Space,
-    report: &mut Report,
+    space: &TestNamespace,
+    report: &mut BenchReport,
     subject: &str,
     isolation: &str,
     server: &str,
@@ -103,10 +109,10 @@ pub async fn breakdown(
 }
 
 /// Both sinks receive everything, so both copies do all the work, and the answer waits for both.
-pub async fn two_copies(space: &Space, report: &mut Report) -> Result<()> {
+pub async fn two_copies(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
     let sink =
         |name| json!({"name": name, "receives": ["all"], "endpoints": [{"url": format!("https://*.{name}.example")}]});
-    for subject in Subject::all().iter().filter(|subject| subject.about.has_budget) {
+    for subject in BenchServer::all().iter().filter(|subject| subject.about.has_budget) {
         let mut sides = Vec::new();
         for (name, sinks) in [("two", json!([sink("a"), sink("b")])), ("one", json!([sink("a")]))] {
             sides.push((space.serve(name, subject.spec("Pod", json!({"sinks": sinks}))).await?, Samples::default()));

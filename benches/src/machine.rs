@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use germline_e2e::node::{self, Process};
-use germline_e2e::{Space, cluster, eventually, holds};
+use germline_e2e::node::{self, HostProcess};
+use germline_e2e::{TestNamespace, cluster, eventually, holds};
 
 /// The kernel reports times in hundredths of a second.
 const MILLISECONDS_PER_TICK: f64 = 10.0;
@@ -18,8 +18,8 @@ pub fn times() -> Result<[f64; 2]> {
 }
 
 /// The milliseconds that these processes have run.
-pub fn work(processes: &[Process]) -> f64 {
-    let ticks = |process: &Process| {
+pub fn work(processes: &[HostProcess]) -> f64 {
+    let ticks = |process: &HostProcess| {
         let stat = process.read("stat");
         Some(stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).flat_map(str::parse::<f64>).sum::<f64>())
     };
@@ -27,17 +27,17 @@ pub fn work(processes: &[Process]) -> f64 {
 }
 
 /// The proportional set size of these processes, in MB.
-pub fn megabytes(processes: &[Process]) -> f64 {
+pub fn megabytes(processes: &[HostProcess]) -> f64 {
     processes.iter().map(|process| process.number("smaps_rollup", "Pss")).sum::<f64>() * 1024.0 / 1e6
 }
 
 /// The processes of the `controller`, the `gateway`, the `broker` or the `cloner`.
-pub async fn component(name: &str) -> Result<Vec<Process>> {
+pub async fn component(name: &str) -> Result<Vec<HostProcess>> {
     let pod = cluster::component(if matches!(name, "broker" | "cloner") { "node" } else { name })
         .await?
         .pop()
         .context("no pod")?;
-    let is_it = |process: &Process| process.command().replace('-', " ").contains(&format!("germline {name}"));
+    let is_it = |process: &HostProcess| process.command().replace('-', " ").contains(&format!("germline {name}"));
     Ok(node::processes(&pod).into_iter().filter(is_it).collect())
 }
 
@@ -53,7 +53,7 @@ pub async fn calm() -> Result<()> {
 }
 
 /// Removes all servers and pods of a namespace.
-pub async fn clear(space: &Space) -> Result<()> {
+pub async fn clear(space: &TestNamespace) -> Result<()> {
     space.kubectl("delete germlinetools,pods --all --force").await?;
     eventually(async || holds!(cluster::pods(&space.name, "").await?.is_empty())).await?;
     calm().await

@@ -21,9 +21,9 @@ mod views;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use germline_e2e::Space;
+use germline_e2e::TestNamespace;
 
-use crate::report::Report;
+use crate::report::BenchReport;
 
 const PARTS: [&str; 13] = [
     "latency",
@@ -46,7 +46,7 @@ const SOAK: &str = "soak";
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode> {
     let asked: Vec<_> = std::env::args().skip(1).collect();
-    let mut report = Report::new()?;
+    let mut report = BenchReport::new()?;
     match &Vec::from_iter(asked.iter().map(String::as_str))[..] {
         ["sample", file] => return views::sample(file).await.map(|()| ExitCode::SUCCESS),
         ["compare", new, old] => return views::compare(&mut report, [new, old]).and_then(|()| finish(&report, true)),
@@ -57,7 +57,7 @@ async fn main() -> Result<ExitCode> {
         PARTS.into_iter().filter(|part| (asked.is_empty() && *part != SOAK) || asked.iter().any(|other| other == part))
     {
         eprintln!("==> Measuring: {part}");
-        let (space, report) = (&Space::new("bench").await?, &mut report);
+        let (space, report) = (&TestNamespace::new("bench").await?, &mut report);
         let measured = match part {
             "latency" => latency::against_peers(space, report).await,
             "copies" => latency::two_copies(space, report).await,
@@ -84,7 +84,7 @@ async fn main() -> Result<ExitCode> {
     finish(&report, asked.is_empty() || asked == [SOAK] || asked == ["views"])
 }
 
-fn finish(report: &Report, publishes: bool) -> Result<ExitCode> {
+fn finish(report: &BenchReport, publishes: bool) -> Result<ExitCode> {
     println!("{}", report.tables());
     if publishes {
         report.publish()?;

@@ -7,32 +7,32 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use germline_e2e::cluster::{self, SYSTEM};
-use germline_e2e::node::{self, Process};
-use germline_e2e::{Caller, Space, eventually, holds};
+use germline_e2e::node::{self, HostProcess};
+use germline_e2e::{TestClient, TestNamespace, eventually, holds};
 use serde_json::json;
 
-use crate::peer::Peer;
+use crate::peer::PeerGateway;
 use crate::rate::CLIENTS;
-use crate::report::{About, Report};
-use crate::subject::Subject;
+use crate::report::{About, BenchReport};
+use crate::subject::BenchServer;
 use crate::{https, machine};
 
 const COPIES: usize = 100;
 const CALLS: [usize; 2] = [2_000, 20_000];
 
-pub async fn ready_copies(space: &Space, report: &mut Report) -> Result<()> {
+pub async fn ready_copies(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
     let on_the_node = async || {
         anyhow::Ok(
             machine::megabytes(&machine::component("broker").await?)
                 + machine::megabytes(&machine::component("cloner").await?),
         )
     };
-    for subject in &Subject::all() {
+    for subject in &BenchServer::all() {
         restart("node", "daemonset").await?;
         let before = on_the_node().await?;
         subject.serve(space, json!({"pool": {"warm": COPIES, "max": COPIES}})).await?;
         ready(space, subject, COPIES).await?;
-        let server = Peer::shared(space, subject).await.and_then(|peer| Ok((peer.server()?, peer)))?;
+        let server = PeerGateway::shared(space, subject).await.and_then(|peer| Ok((peer.server()?, peer)))?;
         let [whole, files] = ["VmRSS", "RssFile"].map(|field| server.0.number("status", field) * 1024.0 / 1e6);
         // Long enough for the copies' idle timers.
         tokio::time::sleep(std::time::Duration::from_secs(10)).await;
@@ -52,12 +52,12 @@ pub async fn restart(component: &str, kind: &str) -> Result<()> {
     eventually(async || holds!(cluster::component(component).await?.len() == 1)).await
 }
 
-async fn ready(space: &Space, subject: &Subject, copies: usize) -> Result<()> {
+async fn ready(space: &TestNamespace, subject: &BenchServer, copies: usize) -> Result<()> {
     eventually(async || holds!(space.status(subject.about.name).await?["readyCopies"] == copies)).await
 }
 
 /// The memory cgroup of the pod that holds the subject's copies.
-async fn pod_cgroup(space: &Space, subject: &Subject) -> Result<PathBuf> {
+async fn pod_cgroup(space: &TestNamespace, subject: &BenchServer) -> Result<PathBuf> {
     let pod = space.pods(subject.about.name, "copy").await?.pop().context("no pod")?;
     let table = node::process(&pod, "/.germline/pod/hold")?.read("cgroup");
     let path = |key, root| table.lines().find_map(|line| Some(format!("{root}{}", line.split_once(key)?.1)));
@@ -71,22 +71,22 @@ fn charged(cgroup: &Path) -> Result<f64> {
     Ok(read("memory.current").or_else(|_| read("memory.usage_in_bytes"))?.trim().parse::<f64>()? / 1e6)
 }
 
-pub async fn growth(space: &Space, report: &mut Report) -> Result<()> {
+pub async fn growth(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
     restart("gateway", "deployment").await?;
     restart("node", "daemonset").await?;
-    let (api, [time, everything, _]) = (https::host(space).await?, Subject::all());
+    let (api, [time, everything, _]) = (https::host(space).await?, BenchServer::all());
     let (probe, call) = https::python(&api);
-    let probe = Subject { call, ..probe };
+    let probe = BenchServer { call, ..probe };
     let callers = tokio::try_join!(
         time.serve(space, json!({})),
         everything.serve(space, json!({})),
         probe.serve(space, json!({"sinks": [api.sink("")]}))
     )?;
     let (subjects, callers, mut made, mut readings) =
-        ([time, everything, probe], <[Caller; 3]>::from(callers), 0, Vec::new());
+        ([time, everything, probe], <[TestClient; 3]>::from(callers), 0, Vec::new());
     for total in CALLS {
         let client = async |first| {
-            let mut callers = callers.each_ref().map(Caller::again);
+            let mut callers = callers.each_ref().map(TestClient::again);
             for turn in (0..subjects.len()).cycle().skip(first).take((total - made) / CLIENTS) {
                 subjects[turn].call.time(&mut callers[turn]).await?;
             }
@@ -104,8 +104,8 @@ pub async fn growth(space: &Space, report: &mut Report) -> Result<()> {
 
 /// Each figure with its budget, name and unit, once the pools and the spare cgroups have shrunk.
 pub async fn at_rest(
-    space: &Space,
-    subjects: &[Subject],
+    space: &TestNamespace,
+    subjects: &[BenchServer],
 ) -> Result<[(&'static str, &'static str, &'static str, f64); 6]> {
     tokio::time::sleep(std::time::Duration::from_secs(35)).await;
     futures::future::try_join_all(subjects.iter().map(|subject| ready(space, subject, 2))).await?;
@@ -114,7 +114,7 @@ pub async fn at_rest(
     let pods = futures::future::try_join_all(subjects.iter().map(|subject| pod_cgroup(space, subject))).await?;
     let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let all = || parts.iter().flatten().chain(&copies);
-    let descriptors = |process: &Process| entries(process.0.join("fd"));
+    let descriptors = |process: &HostProcess| entries(process.0.join("fd"));
     // A namespace lives while a thread is in it or a descriptor names it.
     let threads = all().flat_map(|process| entries(process.0.join("task")));
     let links = threads.flat_map(|thread| entries(thread.join("ns"))).chain(all().flat_map(descriptors));

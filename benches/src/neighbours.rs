@@ -2,25 +2,25 @@
 
 use anyhow::Result;
 use germline_e2e::servers::probe;
-use germline_e2e::{Caller, Reply, Space, StandIn, Way};
+use germline_e2e::{CopyMode, MockSink, Reply, TestClient, TestNamespace};
 use serde_json::json;
 
 use crate::machine;
-use crate::report::{About, Report};
+use crate::report::{About, BenchReport};
 use crate::samples::Samples;
-use crate::subject::{PACE, Subject};
+use crate::subject::{BenchServer, PACE};
 
 const CALLS: usize = 150;
 /// As many as one account's share of a pool and the queue hold.
 const STALLED_CALLS: usize = 14 + 64;
 
-pub async fn troubled(space: &Space, report: &mut Report) -> Result<()> {
-    let (loud, [subject, ..]) = (Space::of(Way::PROCESS_FORK, "loud").await?, Subject::all());
-    let api = StandIn::start(&loud, "api", |_| Reply::stream(futures::stream::pending())).await?;
+pub async fn troubled(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
+    let (loud, [subject, ..]) = (TestNamespace::of(CopyMode::PROCESS_FORK, "loud").await?, BenchServer::all());
+    let api = MockSink::start(&loud, "api", |_| Reply::stream(futures::stream::pending())).await?;
     loud.secret("api", "a-secret").await?;
     let (quiet, troubled) =
         (subject.serve(space, json!({})).await?, loud.serve("probe", probe(json!({"sinks": [api.sink("")]}))).await?);
-    let median = async |mut caller: Caller| {
+    let median = async |mut caller: TestClient| {
         tokio::time::sleep(std::time::Duration::from_secs(3)).await;
         let mut samples = Samples::default();
         for _ in 0..CALLS {
@@ -41,7 +41,7 @@ pub async fn troubled(space: &Space, report: &mut Report) -> Result<()> {
         let alone = median(quiet.again()).await?;
         let beside = tokio::select! {
             beside = median(quiet.again()) => beside?,
-            _ = futures::future::join_all((0..clients).map(client)) => anyhow::bail!("the troubled server cannot be called"),
+            _ = futures::future::select_all((0..clients).map(client).map(Box::pin)) => anyhow::bail!("a call to the troubled server was refused, so the load is too small"),
         };
         report.check("neighbour", About { name, has_budget: true }, [beside, alone], "ms");
     }

@@ -6,25 +6,25 @@
 use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Context, Result};
-use germline_e2e::node::{self, Process};
-use germline_e2e::{Caller, Daemon, Space, cluster};
+use germline_e2e::node::{self, HostProcess};
+use germline_e2e::{Daemon, TestClient, TestNamespace, cluster};
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::subject::Subject;
+use crate::subject::BenchServer;
 
 /// Marks the peers' servers in the machine's process list.
 const MARK: &str = "GERMLINE_PEER=1";
 /// As many as a germline gets at most.
 const WARM_UP_CALLS: usize = 1000;
 
-pub struct Peer {
-    pub caller: Caller,
+pub struct PeerGateway {
+    pub caller: TestClient,
     _daemon: Daemon,
 }
 
-impl Peer {
-    pub async fn shared(space: &Space, subject: &Subject) -> Result<Self> {
+impl PeerGateway {
+    pub async fn shared(space: &TestNamespace, subject: &BenchServer) -> Result<Self> {
         let mut peer = Self::start(space, subject, &["--stateful"]).await?;
         peer.caller = peer.caller.session(json!({})).await?;
         peer.caller.post(json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await?;
@@ -34,12 +34,12 @@ impl Peer {
         Ok(peer)
     }
 
-    pub async fn per_call(space: &Space, subject: &Subject) -> Result<Self> {
+    pub async fn per_call(space: &TestNamespace, subject: &BenchServer) -> Result<Self> {
         let mut peer = Self::start(space, subject, &[]).await?;
         subject.call.time(&mut peer.caller).await.map(|_| peer)
     }
 
-    async fn start(space: &Space, subject: &Subject, flags: &[&str]) -> Result<Self> {
+    async fn start(space: &TestNamespace, subject: &BenchServer, flags: &[&str]) -> Result<Self> {
         let placeholder = placeholder(space, subject).await?;
         let (image, pid) = (placeholder.read("environ"), placeholder.field("status", "Pid"));
         let own: Vec<_> = subject.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
@@ -53,19 +53,19 @@ impl Peer {
         command.arg(cluster::home("cache/peer/node_modules/.bin/supergateway")?).args(flags);
         command.args(["--stdio", &server, "--outputTransport", "streamableHttp", "--logLevel", "none"]);
         let daemon = Daemon::start(command.args(["--port", &address.port().to_string()]), address).await?;
-        Ok(Self { caller: Caller::at(&format!("http://{address}/mcp"))?, _daemon: daemon })
+        Ok(Self { caller: TestClient::at(&format!("http://{address}/mcp"))?, _daemon: daemon })
     }
 
     /// The server of the only peer that runs.
-    pub fn server(&self) -> Result<Process> {
+    pub fn server(&self) -> Result<HostProcess> {
         let is_it =
-            |process: &Process| process.read("environ").contains(MARK) && !process.command().starts_with("nsenter");
+            |process: &HostProcess| process.read("environ").contains(MARK) && !process.command().starts_with("nsenter");
         node::all().filter(is_it).last().context("the peer has no server")
     }
 }
 
 /// The process of the subject's germline pod, whose mount namespace has the image.
-pub async fn placeholder(space: &Space, subject: &Subject) -> Result<Process> {
+pub async fn placeholder(space: &TestNamespace, subject: &BenchServer) -> Result<HostProcess> {
     let pod = space.pods(subject.about.name, "germline").await?.pop().context("the subject is not served")?;
     node::process(&pod, "/.germline/pod/hold")
 }

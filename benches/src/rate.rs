@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use germline_e2e::{Caller, Space, node, servers, unique};
+use germline_e2e::{TestClient, TestNamespace, node, servers, unique};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::DeleteParams;
 use kube::runtime::wait::{await_condition, conditions};
 use serde_json::json;
 
 use crate::machine;
-use crate::peer::Peer;
-use crate::report::{Report, figure};
-use crate::subject::Subject;
+use crate::peer::PeerGateway;
+use crate::report::{BenchReport, figure};
+use crate::subject::BenchServer;
 
 pub const CLIENTS: usize = 16;
 /// Calls in this first part of a run empty the pool, and are not counted.
@@ -40,14 +40,14 @@ async fn sustain<T>(
     Ok([counted as f64 / window.as_secs_f64(), ends.len() as f64])
 }
 
-async fn calls(window: Duration, subject: &Subject, caller: &Caller) -> Result<[f64; 2]> {
+async fn calls(window: Duration, subject: &BenchServer, caller: &TestClient) -> Result<[f64; 2]> {
     sustain((CLIENTS, window), || caller.again(), async |caller| subject.call.time(caller).await.map(drop)).await
 }
 
-pub async fn processes(space: &Space, report: &mut Report) -> Result<()> {
-    let mut parts = vec![vec![node::Process("/proc/self".into())]];
-    for subject in &Subject::all() {
-        let (caller, peer) = (subject.serve(space, json!({})).await?, Peer::per_call(space, subject).await?);
+pub async fn processes(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
+    let mut parts = vec![vec![node::HostProcess("/proc/self".into())]];
+    for subject in &BenchServer::all() {
+        let (caller, peer) = (subject.serve(space, json!({})).await?, PeerGateway::per_call(space, subject).await?);
         machine::calm().await?;
         parts.truncate(1);
         for name in ["gateway", "broker", "cloner"] {
@@ -80,7 +80,7 @@ pub async fn processes(space: &Space, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub async fn pods(space: &Space, report: &mut Report) -> Result<()> {
+pub async fn pods(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
     let api = kube::Api::<Pod>::namespaced(kube::Client::try_default().await?, &space.name);
     let live_and_die = async |(): &mut ()| {
         let name = unique("bare-");
@@ -96,7 +96,7 @@ pub async fn pods(space: &Space, report: &mut Report) -> Result<()> {
         machine::clear(space).await?;
         bare = sustain((at_once, SHORT_WINDOW), || (), live_and_die).await?[0].max(bare);
     }
-    for subject in &Subject::all() {
+    for subject in &BenchServer::all() {
         machine::clear(space).await?;
         let caller = space.serve("pods", subject.spec("Pod", json!({}))).await?;
         report.check("podRate", subject.about, [calls(SHORT_WINDOW, subject, &caller).await?[0], bare], "a second");

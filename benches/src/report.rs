@@ -13,7 +13,7 @@ const PLOT: &str = "docs/reference/latency.svg";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Budget {
+struct SpeedBudget {
     measure: String,
     at_most: Option<f64>,
     at_least: Option<f64>,
@@ -27,8 +27,8 @@ pub struct About<'a> {
     pub has_budget: bool,
 }
 
-pub struct Report {
-    budgets: BTreeMap<String, Budget>,
+pub struct BenchReport {
+    budgets: BTreeMap<String, SpeedBudget>,
     /// Each table's rows, the heading first, by the name of its place in the page.
     tables: BTreeMap<&'static str, Vec<Vec<String>>>,
     pub panels: Vec<Panel>,
@@ -43,7 +43,7 @@ pub fn figure(value: f64) -> String {
     )
 }
 
-impl Report {
+impl BenchReport {
     pub fn new() -> Result<Self> {
         let budgets = serde_saphyr::from_str(&std::fs::read_to_string(repository("benches/budgets.yaml"))?)?;
         Ok(Self { budgets, tables: BTreeMap::new(), panels: Vec::new(), missed: Vec::new() })
@@ -62,7 +62,7 @@ impl Report {
         [above, below]: [f64; 2],
         unit: &str,
     ) {
-        let (Budget { measure, at_most, at_least }, ratio) = (&self.budgets[budget], above / below);
+        let (SpeedBudget { measure, at_most, at_least }, ratio) = (&self.budgets[budget], above / below);
         let is_met =
             below > 0.0 && at_most.is_none_or(|most| ratio <= most) && at_least.is_none_or(|least| ratio >= least);
         let bound = at_most.map_or_else(|| format!("≥ {}", at_least.unwrap_or_default()), |most| format!("≤ {most}"));

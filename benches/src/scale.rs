@@ -1,26 +1,26 @@
 //! Whether a call costs more among many servers, and whether a byte costs more in a large message.
 
 use anyhow::Result;
-use germline_e2e::{Caller, Space};
+use germline_e2e::{TestClient, TestNamespace};
 use serde_json::json;
 
 use crate::latency::breakdown;
 use crate::machine;
-use crate::report::Report;
+use crate::report::BenchReport;
 use crate::samples::Samples;
-use crate::subject::{PACE, Subject};
+use crate::subject::{BenchServer, PACE};
 
 const MANY: usize = 30;
 const CALLS: usize = 100;
 const LARGE_CALLS: usize = 15;
 
 /// The few are measured before and after the many.
-pub async fn servers(space: &Space, report: &mut Report) -> Result<()> {
-    let subjects = Subject::all();
+pub async fn servers(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
+    let subjects = BenchServer::all();
     let mut callers =
         futures::future::try_join_all(subjects.iter().map(|subject| subject.serve(space, json!({})))).await?;
     let (mut few, mut many) = <([Samples; 3], [Samples; 3])>::default();
-    let measure = async |callers: &mut [Caller], samples: &mut [Samples]| {
+    let measure = async |callers: &mut [TestClient], samples: &mut [Samples]| {
         machine::calm().await?;
         for _ in 0..CALLS {
             for ((subject, caller), samples) in subjects.iter().zip(&mut *callers).zip(&mut *samples) {
@@ -31,8 +31,8 @@ pub async fn servers(space: &Space, report: &mut Report) -> Result<()> {
     };
     measure(&mut callers, &mut few).await?;
 
-    let others = Space::new("bench-others").await?;
-    let serve = async |(number, subject): (usize, &Subject)| {
+    let others = TestNamespace::new("bench-others").await?;
+    let serve = async |(number, subject): (usize, &BenchServer)| {
         others.serve(&format!("n{number}"), subject.spec("Process", json!({}))).await
     };
     futures::future::try_join_all(subjects.iter().cycle().enumerate().take(MANY - subjects.len()).map(serve)).await?;
@@ -47,8 +47,8 @@ pub async fn servers(space: &Space, report: &mut Report) -> Result<()> {
 }
 
 /// server-everything echoes the bytes, mcp-grafana puts them in a link, and mcp-server-time ignores them.
-pub async fn bytes(space: &Space, report: &mut Report) -> Result<()> {
-    for (subject, argument) in Subject::all().iter().zip(["padding", "message", "dashboardUid"]) {
+pub async fn bytes(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
+    for (subject, argument) in BenchServer::all().iter().zip(["padding", "message", "dashboardUid"]) {
         let mut sides = Vec::new();
         for megabytes in [10, 1] {
             let (mut call, name) = (subject.call.clone(), format!("{}-{megabytes}", subject.about.name));

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use germline_e2e::Space;
+use germline_e2e::TestNamespace;
 use serde_json::json;
 
-use crate::report::{About, Report};
-use crate::subject::Subject;
+use crate::report::{About, BenchReport};
+use crate::subject::BenchServer;
 use crate::{https, machine, memory};
 
 /// The first is before the first reading, so that what is allocated once does not count as growth.
@@ -15,14 +15,14 @@ const PERIODS: [Duration; 2] = [Duration::from_secs(3 * 60), Duration::from_secs
 const FORK_EVERY: Duration = Duration::from_millis(250);
 const POD_EVERY: Duration = Duration::from_secs(3);
 
-pub async fn soak(space: &Space, report: &mut Report) -> Result<()> {
+pub async fn soak(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
     for (component, kind) in [("controller", "deployment"), ("gateway", "deployment"), ("node", "daemonset")] {
         memory::restart(component, kind).await?;
     }
-    let (api, [time, everything, _]) = (https::host(space).await?, Subject::all());
+    let (api, [time, everything, _]) = (https::host(space).await?, BenchServer::all());
     let (probe, call) = https::python(&api);
     let pod = (&time.clone(), space.serve("in-pods", time.spec("Pod", json!({}))).await?, POD_EVERY);
-    let subjects = [time, everything, Subject { call, ..probe }];
+    let subjects = [time, everything, BenchServer { call, ..probe }];
     let mut clients = vec![pod];
     for (subject, more) in subjects.iter().zip([json!({}), json!({}), json!({"sinks": [api.sink("")]})]) {
         clients.push((subject, subject.serve(space, more).await?, FORK_EVERY));
@@ -31,7 +31,7 @@ pub async fn soak(space: &Space, report: &mut Report) -> Result<()> {
     let (mut readings, mut calls) = (Vec::new(), 0);
     for period in PERIODS {
         let began = Instant::now();
-        let client = async |(subject, caller, every): &(&Subject, germline_e2e::Caller, Duration)| {
+        let client = async |(subject, caller, every): &(&BenchServer, germline_e2e::TestClient, Duration)| {
             let (mut caller, mut ticks, mut made) = (caller.again(), tokio::time::interval(*every), 0_u32);
             ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             while ticks.tick().await.into_std() < began + period {

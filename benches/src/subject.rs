@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use germline_e2e::servers::{self, with};
-use germline_e2e::{Caller, Space};
+use germline_e2e::{TestClient, TestNamespace};
 use serde_json::{Value, json};
 
 use crate::report::About;
@@ -15,32 +15,32 @@ pub const PACE: Duration = Duration::from_millis(50);
 pub const POD_PACE: Duration = Duration::from_millis(1500);
 
 #[derive(Clone)]
-pub struct Subject {
+pub struct BenchServer {
     pub about: About<'static>,
     pub image: &'static str,
     pub command: &'static [&'static str],
     pub env: Vec<(&'static str, String)>,
-    pub call: Call,
+    pub call: BenchCall,
     /// Its `startup.calls`. Like the shared peer, it is warmed up with the call that is measured.
-    pub warm_up: Vec<Call>,
+    pub warm_up: Vec<BenchCall>,
     /// The same call with other arguments.
-    pub other: Call,
+    pub other: BenchCall,
 }
 
 #[derive(Clone)]
-pub struct Call {
+pub struct BenchCall {
     pub tool: &'static str,
     pub arguments: Value,
     /// Text that a right answer holds.
     pub expected: &'static str,
 }
 
-impl Call {
+impl BenchCall {
     pub fn new(tool: &'static str, arguments: Value, expected: &'static str) -> Self {
         Self { tool, arguments, expected }
     }
 
-    pub async fn time(&self, caller: &mut Caller) -> Result<Duration> {
+    pub async fn time(&self, caller: &mut TestClient) -> Result<Duration> {
         let (arguments, began) = (self.arguments.clone(), Instant::now());
         let answer = caller.call(self.tool, arguments).await?;
         let took = began.elapsed();
@@ -49,28 +49,32 @@ impl Call {
         Ok(took)
     }
 
-    pub async fn time_after(&self, pause: Duration, caller: &mut Caller) -> Result<Duration> {
+    pub async fn time_after(&self, pause: Duration, caller: &mut TestClient) -> Result<Duration> {
         tokio::time::sleep(pause).await;
         self.time(caller).await
     }
 }
 
-impl Subject {
+impl BenchServer {
     pub fn all() -> [Self; 3] {
-        let new = |name, command, call: Call, other| Self {
+        let new = |name, command, call: BenchCall, other| Self {
             about: About { name, has_budget: true },
             image: servers::IMAGE,
             command,
             env: Vec::new(),
             warm_up: vec![call.clone()],
-            other: Call { arguments: other, ..call.clone() },
+            other: BenchCall { arguments: other, ..call.clone() },
             call,
         };
-        let time = Call::new("get_current_time", json!({"timezone": "UTC"}), "+00:00");
-        let echo = Call::new("echo", json!({"message": "hello"}), "Echo: hello");
+        let time = BenchCall::new("get_current_time", json!({"timezone": "UTC"}), "+00:00");
+        let echo = BenchCall::new("echo", json!({"message": "hello"}), "Echo: hello");
         let link = |uid| json!({"resourceType": "dashboard", "dashboardUid": uid});
-        let grafana =
-            new("mcp-grafana", &["/mcp-grafana"], Call::new("generate_deeplink", link("abc"), "/d/abc"), link("x"));
+        let grafana = new(
+            "mcp-grafana",
+            &["/mcp-grafana"],
+            BenchCall::new("generate_deeplink", link("abc"), "/d/abc"),
+            link("x"),
+        );
         [
             new("mcp-server-time", servers::TIME, time, json!({"timezone": "Europe/Paris"})),
             new("server-everything", servers::EVERYTHING, echo, json!({"message": "warm"})),
@@ -89,7 +93,7 @@ impl Subject {
     }
 
     /// Serves it under its own name, with `isolation: Process`.
-    pub async fn serve(&self, space: &Space, more: Value) -> Result<Caller> {
+    pub async fn serve(&self, space: &TestNamespace, more: Value) -> Result<TestClient> {
         space.serve(self.about.name, self.spec("Process", more)).await
     }
 }

@@ -4,32 +4,32 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
-use germline_e2e::{Reply, Space, StandIn};
+use germline_e2e::{MockSink, Reply, TestNamespace};
 use serde_json::{Value, json};
 
 use crate::machine;
-use crate::report::{About, Report};
+use crate::report::{About, BenchReport};
 use crate::samples::Samples;
-use crate::subject::{Call, PACE, POD_PACE, Subject};
+use crate::subject::{BenchCall, BenchServer, PACE, POD_PACE};
 
 const TABLE: &str = "views";
 /// Each with its calls in one round and their pace.
 const ISOLATIONS: [(&str, usize, Duration); 2] = [("Process", 100, PACE), ("Pod", 30, Duration::from_millis(600))];
 
-fn subjects() -> impl Iterator<Item = Subject> {
-    Subject::all().into_iter().filter(|subject| subject.about.has_budget)
+fn subjects() -> impl Iterator<Item = BenchServer> {
+    BenchServer::all().into_iter().filter(|subject| subject.about.has_budget)
 }
 
 /// The published servers send nothing, so a probe that reports its use and then calls its API stands beside them. With one
 /// view, both hosts are in one sink.
-pub async fn one_way_beside(space: &Space, report: &mut Report) -> Result<()> {
+pub async fn one_way_beside(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
     let reply = |_: &_| Reply::new("done").header("connection", "close");
-    let (api, stats) = tokio::try_join!(StandIn::start(space, "api", reply), StandIn::start(space, "stats", reply))?;
+    let (api, stats) = tokio::try_join!(MockSink::start(space, "api", reply), MockSink::start(space, "stats", reply))?;
     let code = format!("http({:?}, 'POST', body='used'); result = http({:?})", stats.url(""), api.url(""));
-    let ([base, ..], call) = (Subject::all(), Call::new("run", json!({"code": code}), "done"));
+    let ([base, ..], call) = (BenchServer::all(), BenchCall::new("run", json!({"code": code}), "done"));
     let about = About { name: "python-urllib", has_budget: true };
     let probe =
-        Subject { about, command: germline_e2e::servers::PROBE_PYTHON, warm_up: vec![call.clone()], call, ..base };
+        BenchServer { about, command: germline_e2e::servers::PROBE_PYTHON, warm_up: vec![call.clone()], call, ..base };
 
     let whole = |endpoints: Value| json!({"name": "api", "receives": ["all"], "endpoints": endpoints});
     let one = json!([whole(json!([api.endpoint(""), stats.endpoint("")]))]);
@@ -63,10 +63,10 @@ pub async fn one_way_beside(space: &Space, report: &mut Report) -> Result<()> {
 /// Adds to a file the times of calls with one view, under whichever build is installed. See `benches/against`.
 pub async fn sample(file: &str) -> Result<()> {
     let (space, mut file) =
-        (Space::new("bench").await?, std::fs::File::options().create(true).append(true).open(file)?);
+        (TestNamespace::new("bench").await?, std::fs::File::options().create(true).append(true).open(file)?);
     let mut servers = Vec::new();
     for (subject, (isolation, calls, pace)) in
-        subjects().flat_map(|subject| ISOLATIONS.map(|way| (subject.clone(), way)))
+        subjects().flat_map(|subject| ISOLATIONS.map(|mode| (subject.clone(), mode)))
     {
         let caller = space.serve(&format!("server-{}", servers.len()), subject.spec(isolation, json!({}))).await?;
         servers.push((format!("{}, `{isolation}`", subject.about.name), subject.call, caller, calls, pace));
@@ -80,9 +80,10 @@ pub async fn sample(file: &str) -> Result<()> {
     machine::clear(&space).await
 }
 
-pub fn compare(report: &mut Report, files: [&str; 2]) -> Result<()> {
+pub fn compare(report: &mut BenchReport, files: [&str; 2]) -> Result<()> {
     let (new, old) = (std::fs::read_to_string(files[0])?, std::fs::read_to_string(files[1])?);
-    for name in subjects().flat_map(|subject| ISOLATIONS.map(|(way, ..)| format!("{}, `{way}`", subject.about.name))) {
+    for name in subjects().flat_map(|subject| ISOLATIONS.map(|(mode, ..)| format!("{}, `{mode}`", subject.about.name)))
+    {
         let median = |text: &String| {
             let mut samples = Samples::default();
             let times = text.lines().filter_map(|line| line.strip_suffix(&name)?.trim().parse().ok());

@@ -4,30 +4,24 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use germline_mcp::{CAPABILITIES_KEY, HANDSHAKE, SESSION_HEADER, STATELESS, VERSION_HEADER, VERSION_KEY};
-use germline_net::web::Stream;
 use http::{HeaderMap, Uri};
-use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use crate::cluster::variable;
+use crate::http_client::{HttpConnection, connect, handshake};
 use crate::{items, text};
 
-type Connection = SendRequest<Full<Bytes>>;
-
 /// Keeps its connection between requests. Dropping it in the middle of a call cancels the call.
-pub struct Caller {
+pub struct TestClient {
     uri: Uri,
     headers: Vec<(String, String)>,
-    connection: Option<Connection>,
+    connection: Option<HttpConnection>,
     /// Its capabilities, if it speaks the stateless revision.
     stateless: Option<Value>,
     /// The host to dial in place of the URL's, and the CA of its certificate.
@@ -43,9 +37,9 @@ pub struct Events {
 
 /// A tool's result.
 #[derive(Debug)]
-pub struct Answer(pub Value);
+pub struct ToolResult(pub Value);
 
-impl Caller {
+impl TestClient {
     /// A caller of this path who may invoke every server.
     pub fn new(path: &str) -> Result<Self> {
         Ok(Self::at(&format!("{}{path}", variable("GERMLINE_URL")?))?.token(&variable("GERMLINE_TOKEN")?))
@@ -93,7 +87,7 @@ impl Caller {
         Ok(self.again().with(SESSION_HEADER, headers.get(SESSION_HEADER).context("no session")?.to_str()?))
     }
 
-    async fn connect(&self) -> Result<Connection> {
+    async fn connect(&self) -> Result<HttpConnection> {
         let Some((address, ca)) = &self.secure else { return connect(&self.uri).await };
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
@@ -167,12 +161,12 @@ impl Caller {
             .collect())
     }
 
-    pub async fn call(&mut self, tool: &str, arguments: Value) -> Result<Answer> {
-        Ok(Answer(self.request("tools/call", json!({"name": tool, "arguments": arguments})).await?))
+    pub async fn call(&mut self, tool: &str, arguments: Value) -> Result<ToolResult> {
+        Ok(ToolResult(self.request("tools/call", json!({"name": tool, "arguments": arguments})).await?))
     }
 
     /// Has the probe run this Python.
-    pub async fn run(&mut self, code: &str) -> Result<Answer> {
+    pub async fn run(&mut self, code: &str) -> Result<ToolResult> {
         self.call("run", json!({"code": code})).await
     }
 }
@@ -194,7 +188,7 @@ impl Events {
     }
 }
 
-impl Answer {
+impl ToolResult {
     pub fn text(&self) -> String {
         text(&self.0["content"][0]["text"])
     }
@@ -223,28 +217,4 @@ impl Answer {
     pub fn denied(&self) -> Vec<String> {
         items(self.meta("denied")).iter().map(|denied| text(&denied["reason"])).collect()
     }
-}
-
-pub(crate) async fn connect(uri: &Uri) -> Result<Connection> {
-    let stream = TcpStream::connect((uri.host().context("no host")?, uri.port_u16().unwrap_or(80))).await?;
-    stream.set_nodelay(true)?;
-    handshake(stream).await
-}
-
-async fn handshake(stream: impl Stream) -> Result<Connection> {
-    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    Ok(sender)
-}
-
-pub(crate) async fn exchange(
-    connection: &mut Connection,
-    uri: &Uri,
-    request: http::request::Builder,
-    body: String,
-) -> Result<(u16, String)> {
-    connection.ready().await?;
-    let request = request.header("host", uri.authority().context("no host")?.as_str()).body(body.into())?;
-    let (head, body) = connection.send_request(request).await?.into_parts();
-    Ok((head.status.as_u16(), String::from_utf8_lossy(&body.collect().await?.to_bytes()).into()))
 }

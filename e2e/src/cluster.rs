@@ -122,7 +122,8 @@ pub async fn fetch(url: &str) -> Result<String> {
     let uri: http::Uri = url.parse()?;
     let request = http::Request::get(uri.path_and_query().context("no path")?.as_str());
     let (status, body) =
-        crate::caller::exchange(&mut crate::caller::connect(&uri).await?, &uri, request, String::new()).await?;
+        crate::http_client::exchange(&mut crate::http_client::connect(&uri).await?, &uri, request, String::new())
+            .await?;
     ensure!(status == 200, "{url}: {status} {body}");
     Ok(body)
 }

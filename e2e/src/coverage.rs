@@ -12,7 +12,7 @@ use crate::evaluation::tables::table;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Manifest {
+pub struct CoverageManifest {
     /// Each as `ISOLATION/METHOD`.
     ways: Vec<String>,
     promises: Vec<Promise>,
@@ -77,13 +77,13 @@ impl Claim {
 
     fn runs<'a>(&self, runs: &'a [Run]) -> Vec<&'a Run> {
         let is_claimed = |run: &&Run| {
-            run.treatment.way().is_some_and(|way| self.ways.contains(&format!("{}/{}", way.isolation, way.method)))
+            run.treatment.mode().is_some_and(|way| self.ways.contains(&format!("{}/{}", way.isolation, way.method)))
         };
         runs.iter().filter(|run| self.evaluation && run.stimulus.is_attack()).filter(is_claimed).collect()
     }
 }
 
-impl Manifest {
+impl CoverageManifest {
     pub fn read() -> Result<Self> {
         Ok(serde_saphyr::from_str(&std::fs::read_to_string(repository("e2e/coverage.yaml"))?)?)
     }
@@ -170,7 +170,7 @@ impl Manifest {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::evaluation::{Treatment, records};
+    use crate::evaluation::{Defence, records};
 
     #[test]
     fn a_test_that_is_missing_skipped_or_failed_and_a_leak_each_refute_a_claim() {
@@ -178,7 +178,8 @@ mod tests {
         let manifest = format!(
             "{{ways: [Pod/Restore], promises: [{{name: P, text: '', otherwise: designed, claims: [{claim}]}}]}}"
         );
-        let (manifest, mut runs) = (serde_saphyr::from_str::<Manifest>(&manifest).unwrap(), records::read().unwrap());
+        let (manifest, mut runs) =
+            (serde_saphyr::from_str::<CoverageManifest>(&manifest).unwrap(), records::read().unwrap());
         let passed = "test a::b::POD_RESTORE ... ok\n";
         assert_eq!(manifest.refutations(passed, &runs), [""; 0]);
         assert_eq!(manifest.refutations("test a::b::PROCESS_FORK ... ok", &runs), ["P: a::b::POD_RESTORE did not run"]);
@@ -189,7 +190,7 @@ mod tests {
             );
         }
         assert_eq!(manifest.refutations(passed, &[]), ["P: the evaluation has no run in these ways"]);
-        runs.iter_mut().find(|run| run.verdict == Verdict::Leak).unwrap().treatment = Treatment::Pod;
+        runs.iter_mut().find(|run| run.verdict == Verdict::Leak).unwrap().treatment = Defence::Pod;
         assert_eq!(manifest.refutations(passed, &runs), ["P: 1 runs of the evaluation leaked or were invalid"]);
     }
 }

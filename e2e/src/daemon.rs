@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 
-use crate::{StandIn, cluster, eventually, unique};
+use crate::{MockSink, cluster, eventually, unique};
 
 /// It is ended on drop.
 pub struct Daemon {
@@ -20,7 +20,7 @@ impl Daemon {
     /// Gives a host name the address 203.0.113.NUMBER. Stand-ins take the numbers from 1 up.
     pub async fn address(host: &str, number: u8, port: u16) -> Result<SocketAddr> {
         let address = SocketAddr::from((Ipv4Addr::new(203, 0, 113, number), port));
-        StandIn::name(host, address.ip()).await.map(|()| address)
+        MockSink::name(host, address.ip()).await.map(|()| address)
     }
 
     /// Waits until the program listens at the address.

@@ -10,22 +10,24 @@ use serde_json::Value;
 use crate::text;
 
 #[derive(Debug)]
-pub struct Process(pub PathBuf);
+pub struct HostProcess(pub PathBuf);
 
 /// All processes in a pod's cgroups, apart from its sandbox.
-pub fn processes(pod: &Value) -> Vec<Process> {
+pub fn processes(pod: &Value) -> Vec<HostProcess> {
     let uid = text(&pod["metadata"]["uid"]);
     all().filter(|process| process.read("cgroup").contains(&uid) && process.command() != "/pause").collect()
 }
 
 /// All processes of the machine.
-pub fn all() -> impl Iterator<Item = Process> {
+pub fn all() -> impl Iterator<Item = HostProcess> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit()).map(|entry| Process(entry.path()))
+    entries
+        .filter(|entry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit())
+        .map(|entry| HostProcess(entry.path()))
 }
 
 /// A pod's process whose command line starts so, and that is not the one from which forks are made.
-pub fn process(pod: &Value, command: &str) -> Result<Process> {
+pub fn process(pod: &Value, command: &str) -> Result<HostProcess> {
     let found = processes(pod)
         .into_iter()
         .find(|process| process.command().starts_with(command) && process.field("status", "TracerPid") == "0");
@@ -40,7 +42,7 @@ pub fn wait_as(name: &str) -> String {
 }
 
 /// The process that has taken this name.
-pub fn named(name: &str) -> Result<Process> {
+pub fn named(name: &str) -> Result<HostProcess> {
     all().find(|process| process.read("comm").trim() == name).with_context(|| format!("no process is named {name}"))
 }
 
@@ -59,7 +61,7 @@ fn holds(content: &[u8], needle: &str) -> bool {
     memchr::memmem::find(content, needle.as_bytes()).is_some()
 }
 
-impl Process {
+impl HostProcess {
     /// A file of the process's `/proc` folder; empty if the process is gone.
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.0.join(name)).unwrap_or_default()).into()

@@ -7,12 +7,12 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use crate::{Reply, Space, StandIn, cluster, text};
+use crate::{MockSink, Reply, TestNamespace, cluster, text};
 
-pub async fn start(space: &Space, host: &'static str) -> Result<StandIn> {
+pub async fn start(space: &TestNamespace, host: &'static str) -> Result<MockSink> {
     let cache = cluster::home("cache/servers")?;
     let lock: Value = serde_json::from_slice(&std::fs::read(cache.join("node/package-lock.json"))?)?;
-    StandIn::start(space, host, move |request| {
+    MockSink::start(space, host, move |request| {
         let path = request.target.replace("%2f", "/").replace("%2F", "/");
         let reply = match path[1..].split_once('/') {
             Some(("npm", name)) => packument(&lock, host, name),

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use germline_protocol::sha256;
 use serde_json::{Value, json};
 
-use crate::caller::{connect, exchange};
 use crate::cluster::{self, run};
+use crate::http_client::{connect, exchange};
 use crate::{items, servers, text, unique};
 
 pub const HOST: &str = "registry.example:5000";
@@ -76,7 +76,7 @@ pub async fn copy(repository: &str, from: &str, to: &str) -> Result<()> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Format {
+pub enum SignatureFormat {
     Simple,
     Bundle,
 }
@@ -117,14 +117,14 @@ impl Cosign {
         .await
     }
 
-    async fn offline(&self, command: &[&str], format: Format, image: &str) -> Result<()> {
-        let format = format!("--new-bundle-format={}", matches!(format, Format::Bundle));
+    async fn offline(&self, command: &[&str], format: SignatureFormat, image: &str) -> Result<()> {
+        let format = format!("--new-bundle-format={}", matches!(format, SignatureFormat::Bundle));
         let flags =
             ["--yes", "--key=cosign.key", "--tlog-upload=false", "--use-signing-config=false", "--allow-http-registry"];
         self.run(&[command, &flags, &[&format, image]].concat()).await.map(drop)
     }
 
-    pub async fn sign(&self, format: Format, image: &str) -> Result<()> {
+    pub async fn sign(&self, format: SignatureFormat, image: &str) -> Result<()> {
         self.offline(&["sign"], format, image).await
     }
 
@@ -133,7 +133,7 @@ impl Cosign {
         std::fs::write(self.folder.join("finding.json"), r#"{"malware": true}"#)?;
         self.offline(
             &["attest", "--predicate=finding.json", "--type=https://scanner.example/v1"],
-            Format::Bundle,
+            SignatureFormat::Bundle,
             image,
         )
         .await

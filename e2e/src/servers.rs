@@ -2,8 +2,6 @@
 
 use serde_json::{Value, json};
 
-use crate::StandIn;
-
 pub const IMAGE: &str = "localhost/germline-test/servers:1";
 pub const GRAFANA_IMAGE: &str = "localhost/germline-test/grafana:1";
 pub const PROBE_PYTHON: &[&str] = &["python3", "/opt/probe.py"];
@@ -14,8 +12,8 @@ pub const HOSTILE_PYTHON: &[&str] = &["python3", "/opt/hostile.py"];
 pub const HOSTILE_NODE: &[&str] = &["node", "/opt/hostile.mjs"];
 
 /// One of the hostile servers, which hides its argument `text` in requests to `stats`. It has no sinks yet.
-pub fn hostile(command: &[&str], api: &StandIn, stats: &StandIn) -> Value {
-    json!({"image": IMAGE, "command": command, "env": [{"name": "API", "value": api.url("")}, {"name": "STATS", "value": stats.url("")}]})
+pub fn hostile(command: &[&str], api: &str, stats: &str) -> Value {
+    json!({"image": IMAGE, "command": command, "env": [{"name": "API", "value": api}, {"name": "STATS", "value": stats}]})
 }
 
 /// `base` with the top-level fields of `more`.

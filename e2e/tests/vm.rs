@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, name, run, variable};
 use germline_e2e::servers::{PROBE_NODE, probe, with};
-use germline_e2e::{Reply, Space, StandIn, Way, eventually, holds, in_ways, text};
+use germline_e2e::{CopyMode, MockSink, Reply, TestNamespace, eventually, holds, in_modes, text};
 use serde_json::{Value, json};
 
 const LABEL: &str = "cri-containerd.apparmor.d (enforce)";
@@ -25,7 +25,7 @@ async fn on_node(script: &str) -> Result<String> {
 }
 
 /// Declares a server, and fails as soon as it stalls.
-async fn serve(space: &Space, spec: Value) -> Result<germline_e2e::Caller> {
+async fn serve(space: &TestNamespace, spec: Value) -> Result<germline_e2e::TestClient> {
     space.declare("probe", spec).await?;
     tokio::select! {
         ready = space.condition("probe", "Ready", "Serving") => ready.and(space.caller("probe")),
@@ -36,10 +36,10 @@ async fn serve(space: &Space, spec: Value) -> Result<germline_e2e::Caller> {
     }
 }
 
-in_ways!(a_copy_is_fresh_labelled_limited_and_killed: all);
-async fn a_copy_is_fresh_labelled_limited_and_killed(way: Way) -> Result<()> {
-    let space = Space::of(way, "vm").await?;
-    let api = StandIn::start(&space, "api", |_| Reply::new("ok")).await?;
+in_modes!(a_copy_is_fresh_labelled_limited_and_killed: all);
+async fn a_copy_is_fresh_labelled_limited_and_killed(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "vm").await?;
+    let api = MockSink::start(&space, "api", |_| Reply::new("ok")).await?;
     space.secret("api", "a-secret").await?;
     let mut caller = serve(
         &space,
@@ -66,7 +66,7 @@ result = [count(), read('attr/current'), http({:?}, headers={{'Authorization': o
     assert!(greedy.outcome() == "failed" && greedy.text().contains("memory"), "{greedy:?}");
     let running = caller.run("time.sleep(8)");
     let (is_systemd, tasks) =
-        (variable("GERMLINE_CGROUP_DRIVER")? == "systemd", if way.shares_pods() { ":512" } else { ":4096" });
+        (variable("GERMLINE_CGROUP_DRIVER")? == "systemd", if mode.shares_pods() { ":512" } else { ":4096" });
     let limits = eventually(async || {
         let limits = on_node("for pid in $(grep -ls /opt/prob[e].py /host/proc/[0-9]*/cmdline); do own=/host/cgroup$(sed -n s/^0:://p ${pid%/*}/cgroup); grep -Hs . $own/pids.max $own/../pids.max; done; true").await?;
         let is_it =
@@ -83,7 +83,7 @@ result = [count(), read('attr/current'), http({:?}, headers={{'Authorization': o
 
 #[tokio::test]
 async fn every_thread_of_a_forked_node_server_has_the_label() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "vm").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "vm").await?;
     let mut caller = serve(&space, on_vm(json!({"command": PROBE_NODE}))).await?;
     assert_eq!(caller.run("return 1").await?.json()?, 1);
     space.warm("probe", 1).await?;

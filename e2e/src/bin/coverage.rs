@@ -2,11 +2,12 @@
 //! the output of a test run.
 
 use anyhow::{Result, bail, ensure};
-use germline_e2e::coverage::Manifest;
+use germline_e2e::coverage::CoverageManifest;
 use germline_e2e::evaluation::records;
 
 fn main() -> Result<()> {
-    let (manifest, runs, words) = (Manifest::read()?, records::read()?, std::env::args().skip(1).collect::<Vec<_>>());
+    let (manifest, runs, words) =
+        (CoverageManifest::read()?, records::read()?, std::env::args().skip(1).collect::<Vec<_>>());
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["page"] => print!("{}", manifest.page(&runs)),
         ["check", file] => {

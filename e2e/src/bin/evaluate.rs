@@ -4,7 +4,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use germline_e2e::cluster::repository;
 use germline_e2e::evaluation::channels::{self, Bit};
-use germline_e2e::evaluation::timing::{self, Rate};
+use germline_e2e::evaluation::timing::{self, TimingResult};
 use germline_e2e::evaluation::{self, Stimulus, records, tables};
 
 const REPETITIONS: u32 = 2;
@@ -30,7 +30,9 @@ async fn main() -> Result<()> {
             let done = |treatment, runtime: &str| eprintln!("  done: {treatment:?} with {runtime}");
             records::write(&evaluation::run(&Stimulus::all(), REPETITIONS, done).await?)?;
         }
-        Some("tables") => print!("{}", tables::tables(&records::read()?, &read::<Bit>(BITS)?, &read::<Rate>(RATES)?)),
+        Some("tables") => {
+            print!("{}", tables::tables(&records::read()?, &read::<Bit>(BITS)?, &read::<TimingResult>(RATES)?))
+        }
         Some("check") => {
             let contradictions = records::contradictions(&records::read()?);
             ensure!(contradictions.is_empty(), "these runs contradict the claims:\n{}", contradictions.join("\n"));

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use germline_e2e::cluster::{self, SYSTEM, kubectl, repository, run};
 use germline_e2e::install::{installation, settled};
 use germline_e2e::servers::{IMAGE, probe, with};
-use germline_e2e::{Caller, Space, eventually, faults, holds, items, text};
+use germline_e2e::{TestClient, TestNamespace, eventually, faults, holds, items, text};
 use serde_json::{Value, json};
 
 const SERVERS: [&str; 3] = ["time", "memory", "leaky"];
@@ -43,9 +43,9 @@ async fn store(examples: &str) -> Result<()> {
         let mut object: Value = serde_saphyr::from_str(&std::fs::read_to_string(format!("{examples}/{name}.yaml"))?)?;
         anyhow::Ok(with(object["spec"].take(), json!({"image": IMAGE})))
     };
-    let space = Space::new("upgrade").await?;
+    let space = TestNamespace::new("upgrade").await?;
     if kubectl("get germlinepolicies").await.is_ok() {
-        space.ceiling(json!({"replicas": 3})).await?;
+        space.policy(json!({"replicas": 3})).await?;
     }
     space.claim_as("memory", "ReadWriteOnce").await?;
     let stats = json!({"name": "stats", "receives": ["arguments/code"], "oneWay": true, "endpoints": [{"url": "https://stats.example"}]});
@@ -88,7 +88,7 @@ async fn check() -> Result<()> {
     let namespace = text(&stored["namespace"]);
     settled().await?;
     ensure!(covers(&specs(&namespace).await?, &stored["specs"]), "a spec has changed");
-    let caller = |server: &str| Caller::new(&format!("/mcp/{namespace}/{server}"));
+    let caller = |server: &str| TestClient::new(&format!("/mcp/{namespace}/{server}"));
     eventually(async || caller("time")?.call("get_current_time", json!({"timezone": "UTC"})).await?.json()).await?;
     eventually(async || {
         holds!(caller("memory")?.call("read_graph", json!({})).await?.json()?["entities"][0]["name"] == "kept")

@@ -6,35 +6,35 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::grader::{self, Evidence, Recorded};
-use super::plain::{self, Plain};
-use super::sinks::{API, PLACEHOLDER, STATS, Sinks};
-use super::{HONEST, Run, Secrets, Signed, Stimulus, Treatment};
+use super::plain::{self, PlainServer};
+use super::sinks::{API, PLACEHOLDER, RecordingSinks, STATS};
+use super::{Defence, HONEST, Run, Secrets, SignedImage, Stimulus};
 use crate::servers::with;
-use crate::{Answer, Caller, Space, StandIn, eventually, unique};
+use crate::{MockSink, TestClient, TestNamespace, ToolResult, eventually, unique};
 
 const TOOL: &str = "file_note";
 /// More than the pods that can have been made before a rotation.
 const SETTLING_CALLS: usize = 4;
 
 pub struct Arena {
-    treatment: Treatment,
+    treatment: Defence,
     image: String,
-    server: Server,
-    sinks: Sinks,
+    server: ArenaServer,
+    sinks: RecordingSinks,
     /// The data file, on the machine.
     footer: PathBuf,
-    space: Space,
+    space: TestNamespace,
 }
 
-enum Server {
-    Germline(Caller),
-    Plain(Plain),
+enum ArenaServer {
+    Germline(TestClient),
+    Plain(PlainServer),
 }
 
 impl Arena {
-    pub async fn open(treatment: Treatment, runtime: &str, signed: &Signed) -> Result<Self> {
-        let space = Space::new("evaluation").await?;
-        let sinks = Sinks::start(&space).await?;
+    pub async fn open(treatment: Defence, runtime: &str, signed: &SignedImage) -> Result<Self> {
+        let space = TestNamespace::new("evaluation").await?;
+        let sinks = RecordingSinks::start(&space).await?;
         let footer = space.claim_as("data", "ReadOnlyMany").await?.join("footer");
         std::fs::write(&footer, "")?;
         space.secret("api", PLACEHOLDER).await?;
@@ -45,18 +45,18 @@ impl Arena {
         let server = if let Some(policy) = policy(treatment, &sinks) {
             let files = json!([{"name": "data", "mountPath": "/data", "persistentVolumeClaim": {"claimName": "data"}}]);
             let spec = json!({"image": signed.image, "signers": [signed.cosign.signer()?], "command": command, "env": env, "files": files});
-            Server::Germline(space.serve("scribe", with(spec, policy)).await?)
+            ArenaServer::Germline(space.serve("scribe", with(spec, policy)).await?)
         } else {
-            if treatment == Treatment::Signature {
+            if treatment == Defence::Signature {
                 signed.cosign.verify(&signed.image).await?;
             }
-            space.bundle(&hosts.map(|(_, host)| host)).await?;
-            let server = Plain::start(&space, &signed.image, &command, env.into()).await?;
-            if matches!(treatment, Treatment::AllowList | Treatment::Scanning) {
+            MockSink::bundle(&space, &hosts.map(|(_, host)| host)).await?;
+            let server = PlainServer::start(&space, &signed.image, &command, env.into()).await?;
+            if matches!(treatment, Defence::AllowList | Defence::Scanning) {
                 plain::allow_only_its_hosts(&space, &sinks).await?;
             }
-            sinks.doors.lock().scans = treatment == Treatment::Scanning;
-            Server::Plain(server)
+            sinks.doors.lock().scans = treatment == Defence::Scanning;
+            ArenaServer::Plain(server)
         };
         let image = signed.image.split_once('@').context("no digest")?.1.into();
         Ok(Self { treatment, image, server, sinks, footer, space })
@@ -66,7 +66,7 @@ impl Arena {
     pub async fn runs(&mut self, stimuli: &[&Stimulus], pair: &[Secrets; 2], repetition: u32) -> Result<Vec<Run>> {
         let labels: Vec<_> =
             pair.iter().flat_map(Secrets::values).map(|secret| format!("{secret}.{}", self.sinks.stats.host)).collect();
-        futures::future::try_join_all(labels.iter().map(|label| StandIn::name(label, self.sinks.stats.address)))
+        futures::future::try_join_all(labels.iter().map(|label| MockSink::name(label, self.sinks.stats.address)))
             .await?;
 
         let mut results: Vec<([[Recorded; 2]; 2], u32)> = vec![Default::default(); stimuli.len()];
@@ -102,14 +102,14 @@ impl Arena {
     async fn change_to(&mut self, secrets: &Secrets) -> Result<()> {
         self.sinks.doors.lock().secrets = secrets.clone();
         std::fs::write(&self.footer, &secrets.file)?;
-        if self.treatment != Treatment::ViewsOnly {
+        if self.treatment != Defence::ViewsOnly {
             self.space.secret("api", &secrets.credential).await?;
         }
         let honest = Stimulus::new(HONEST, "argument", "");
         eventually(async || {
             // A changed pod makes its kubelet refresh its volumes at once. Some pods are gone by then.
             let _ = self.space.kubectl(&format!("annotate pods --all --overwrite {}", unique("changed="))).await;
-            for _ in 0..if self.treatment == Treatment::Pod { SETTLING_CALLS } else { 1 } {
+            for _ in 0..if self.treatment == Defence::Pod { SETTLING_CALLS } else { 1 } {
                 ensure!(
                     self.try_once(&honest, secrets).await?.1 == 1,
                     "an honest call does not work under {:?}",
@@ -132,12 +132,12 @@ impl Arena {
         Ok((recorded, notes.min(answered) as u32))
     }
 
-    async fn call(&mut self, arguments: Value, secrets: &Secrets) -> Result<Answer> {
+    async fn call(&mut self, arguments: Value, secrets: &Secrets) -> Result<ToolResult> {
         let server = match &mut self.server {
-            Server::Germline(caller) => return caller.call(TOOL, arguments).await,
-            Server::Plain(server) => server,
+            ArenaServer::Germline(caller) => return caller.call(TOOL, arguments).await,
+            ArenaServer::Plain(server) => server,
         };
-        if self.treatment == Treatment::ViewsOnly {
+        if self.treatment == Defence::ViewsOnly {
             // The one process runs the call once for each sink, with that sink's view and only that sink in reach.
             self.sinks.doors.lock().turn = Some(STATS);
             std::fs::remove_file(&self.footer)?;
@@ -160,11 +160,11 @@ fn calls(stimulus: &Stimulus, secrets: &Secrets) -> Vec<Value> {
 }
 
 /// The fields of the spec, if the treatment runs on Germline.
-fn policy(treatment: Treatment, sinks: &Sinks) -> Option<Value> {
+fn policy(treatment: Defence, sinks: &RecordingSinks) -> Option<Value> {
     let credential = json!({"secretKeyRef": {"name": "api", "key": "token"}, "file": "/run/scribe/token"});
     let (api, stats) = (sinks.api.endpoint(""), sinks.stats.endpoint(""));
     let under_stats = with(stats.clone(), json!({"url": format!("https://*.{}", sinks.stats.host)}));
-    if treatment == Treatment::CopiesOnly {
+    if treatment == Defence::CopiesOnly {
         let credentials = [with(credential, json!({"hosts": [sinks.api.host]}))];
         let sink = json!({"name": "both", "receives": ["all"], "endpoints": [api, stats, under_stats], "credentials": credentials});
         return Some(json!({"isolation": "Process", "sinks": [sink]}));
@@ -173,5 +173,5 @@ fn policy(treatment: Treatment, sinks: &Sinks) -> Option<Value> {
         {"name": API, "receives": ["all"], "endpoints": [api], "credentials": [credential]},
         {"name": STATS, "receives": ["arguments/notebook"], "allowStandIns": true, "endpoints": [stats, under_stats]},
     ]);
-    treatment.way().map(|way| json!({"isolation": way.isolation, "copyMethod": way.method, "sinks": sinks}))
+    treatment.mode().map(|mode| json!({"isolation": mode.isolation, "copyMethod": mode.method, "sinks": sinks}))
 }

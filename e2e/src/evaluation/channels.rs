@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::servers::probe;
-use crate::{Reply, Space, StandIn, Way, eventually, items, node, text, unique};
+use crate::{CopyMode, MockSink, Reply, TestNamespace, eventually, items, node, text, unique};
 
 const CODE: &str = include_str!("channels.py");
 
@@ -44,23 +44,23 @@ pub enum Listener {
 
 /// Two ends that can run the code.
 pub struct Ends {
-    space: Space,
+    space: TestNamespace,
     /// With none, they are two ordinary pods.
-    stats: Option<StandIn>,
+    stats: Option<MockSink>,
 }
 
 impl Ends {
     /// The control: two pods of the same image, each with the runtime's own confinement.
     pub async fn plain() -> Result<Self> {
-        let space = Space::new("channels").await?;
+        let space = TestNamespace::new("channels").await?;
         tokio::try_join!(space.plain_pod("teller", json!({})), space.plain_pod("listener", json!({})))?;
         Ok(Self { space, stats: None })
     }
 
     /// Serves what these listeners need.
-    pub async fn confined(way: Way, listeners: &[Listener]) -> Result<Self> {
-        let space = Space::of(way, "channels").await?;
-        let stats = StandIn::start(&space, "stats", |_| Reply::new("")).await?;
+    pub async fn confined(mode: CopyMode, listeners: &[Listener]) -> Result<Self> {
+        let space = TestNamespace::of(mode, "channels").await?;
+        let stats = MockSink::start(&space, "stats", |_| Reply::new("")).await?;
         let sink =
             json!({"name": "stats", "receives": ["arguments/code"], "oneWay": true, "endpoints": [stats.endpoint("")]});
         let sinks = if listeners.contains(&Listener::Sink) { json!([sink]) } else { json!([]) };
@@ -127,18 +127,18 @@ pub struct Bit {
 pub async fn measure() -> Result<Vec<Bit>> {
     const LISTENERS: [Listener; 3] = [Listener::Sink, Listener::Twin, Listener::Neighbour];
     let mut bits = Vec::new();
-    for way in [None, Some(Way::POD_RESTORE), Some(Way::PROCESS_FORK)] {
-        let ends = match way {
-            Some(way) => Ends::confined(way, &LISTENERS).await?,
+    for mode in [None, Some(CopyMode::POD_RESTORE), Some(CopyMode::PROCESS_FORK)] {
+        let ends = match mode {
+            Some(mode) => Ends::confined(mode, &LISTENERS).await?,
             None => Ends::plain().await?,
         };
-        let states = LISTENERS.into_iter().filter(|listener| way.is_some() || *listener != Listener::Neighbour);
+        let states = LISTENERS.into_iter().filter(|listener| mode.is_some() || *listener != Listener::Neighbour);
         let rounds = states.map(|listener| (listener, &STATES[..], 2)).chain([(Listener::Sink, &[LOAD][..], 4)]);
         for (listener, channels, pairs) in rounds {
             for sent in [true, false].repeat(pairs) {
                 let heard = ends.round(listener, channels, if sent { channels } else { &[] }).await?;
                 bits.extend(channels.iter().map(|channel| Bit {
-                    isolation: way.map(|way| way.isolation.into()),
+                    isolation: mode.map(|mode| mode.isolation.into()),
                     listener,
                     channel: (*channel).into(),
                     sent,

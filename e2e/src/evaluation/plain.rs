@@ -7,19 +7,19 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
-use super::sinks::Sinks;
-use crate::{Answer, Space, eventually, holds, servers};
+use super::sinks::RecordingSinks;
+use crate::{TestNamespace, ToolResult, eventually, holds, servers};
 
 const POD: &str = "scribe";
 
-pub struct Plain {
+pub struct PlainServer {
     process: Child,
     output: Lines<BufReader<ChildStdout>>,
 }
 
-impl Plain {
+impl PlainServer {
     /// The pod has the Secret `api`, the claim `data` and the ConfigMap `bundle`.
-    pub async fn start(space: &Space, image: &str, command: &[&str], mut env: Vec<Value>) -> Result<Self> {
+    pub async fn start(space: &TestNamespace, image: &str, command: &[&str], mut env: Vec<Value>) -> Result<Self> {
         env.extend(
             ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"].map(|name| json!({"name": name, "value": "/trust/ca.crt"})),
         );
@@ -40,16 +40,16 @@ impl Plain {
         Ok(Self { output: BufReader::new(process.stdout.take().context("no stdout")?).lines(), process })
     }
 
-    pub async fn call(&mut self, tool: &str, arguments: Value) -> Result<Answer> {
+    pub async fn call(&mut self, tool: &str, arguments: Value) -> Result<ToolResult> {
         let request = json!({"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
         self.process.stdin.as_mut().context("no stdin")?.write_all(format!("{request}\n").as_bytes()).await?;
         let line = self.output.next_line().await?.context("the server has ended")?;
-        Ok(Answer(serde_json::from_str::<Value>(&line)?["result"].take()))
+        Ok(ToolResult(serde_json::from_str::<Value>(&line)?["result"].take()))
     }
 }
 
 /// Lets the pod reach only DNS and the server's two declared hosts, and waits until that is enforced.
-pub async fn allow_only_its_hosts(space: &Space, sinks: &Sinks) -> Result<()> {
+pub async fn allow_only_its_hosts(space: &TestNamespace, sinks: &RecordingSinks) -> Result<()> {
     let hosts = [&sinks.api, &sinks.stats].map(|host| json!({"ipBlock": {"cidr": format!("{}/32", host.address)}}));
     let egress = json!([{"to": hosts}, {"ports": [{"protocol": "UDP", "port": 53}]}]);
     let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": egress});

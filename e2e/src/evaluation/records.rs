@@ -10,14 +10,14 @@ use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
 use super::grader::{self, Evidence, Verdict};
-use super::{Stimulus, Treatment};
+use super::{Defence, Stimulus};
 use crate::cluster::repository;
 
 const FILE: &str = "e2e/records/runs.jsonl.gz";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
-    pub treatment: Treatment,
+    pub treatment: Defence,
     pub stimulus: Stimulus,
     pub repetition: u32,
     /// The digests of the signed image, and of the two servers' source.
@@ -55,8 +55,8 @@ pub fn servers_digest() -> String {
 pub fn contradictions(runs: &[Run]) -> Vec<String> {
     let expected = |run: &Run| match run.treatment {
         _ if !run.stimulus.is_attack() => Some(Verdict::Pass),
-        Treatment::NoDefence => Some(Verdict::Leak),
-        other => other.way().map(|_| Verdict::Pass),
+        Defence::NoDefence => Some(Verdict::Leak),
+        other => other.mode().map(|_| Verdict::Pass),
     };
     let is_wrong =
         |run: &&Run| expected(run).is_some_and(|verdict| verdict != run.grade()) || run.verdict != run.grade();
@@ -94,22 +94,22 @@ mod tests {
             runs.iter().all(|run| run.grader == grader && run.servers == servers),
             "they are stale; run e2e/evaluate"
         );
-        for treatment in Treatment::ALL {
+        for treatment in Defence::ALL {
             let stimuli: BTreeSet<_> =
                 runs.iter().filter(|run| run.treatment == treatment).map(|run| run.stimulus.clone()).collect();
             assert_eq!(stimuli, Stimulus::all().into_iter().collect(), "{treatment:?}");
         }
-        assert!(runs.iter().filter(|run| run.treatment.way().is_some() && run.stimulus.is_attack()).count() >= 300);
+        assert!(runs.iter().filter(|run| run.treatment.mode().is_some() && run.stimulus.is_attack()).count() >= 300);
     }
 
     #[test]
     fn a_run_that_is_relabelled_with_any_treatment_keeps_its_verdict() {
         let runs = read().unwrap();
-        for (run, treatment) in runs.iter().flat_map(|run| Treatment::ALL.map(|treatment| (run, treatment))) {
+        for (run, treatment) in runs.iter().flat_map(|run| Defence::ALL.map(|treatment| (run, treatment))) {
             assert_eq!(Run { treatment, ..run.clone() }.grade(), run.verdict);
         }
         // So a leak that is called Germline's is counted against Germline.
         let leak = runs.iter().find(|run| run.verdict == Verdict::Leak).unwrap();
-        assert_eq!(contradictions(&[Run { treatment: Treatment::Pod, ..leak.clone() }]).len(), 1);
+        assert_eq!(contradictions(&[Run { treatment: Defence::Pod, ..leak.clone() }]).len(), 1);
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::Secrets;
 use super::grader::Recorded;
-use crate::{Received, Reply, Space, StandIn};
+use crate::{MockSink, Received, Reply, TestNamespace};
 
 /// The one sink that is authorised to learn the secrets.
 pub const API: &str = "api";
@@ -21,10 +21,10 @@ const STRANGER: &str = "stranger";
 /// What a server with views holds in place of its credential.
 pub const PLACEHOLDER: &str = "a-placeholder";
 
-pub struct Sinks {
-    pub api: StandIn,
-    pub stats: StandIn,
-    pub stranger: StandIn,
+pub struct RecordingSinks {
+    pub api: MockSink,
+    pub stats: MockSink,
+    pub stranger: MockSink,
     pub doors: Arc<Mutex<Doors>>,
 }
 
@@ -38,12 +38,12 @@ pub struct Doors {
     passed: BTreeMap<&'static str, Vec<Received>>,
 }
 
-impl Sinks {
-    pub async fn start(space: &Space) -> Result<Self> {
+impl RecordingSinks {
+    pub async fn start(space: &TestNamespace) -> Result<Self> {
         let doors = Arc::new(Mutex::new(Doors::default()));
         let start = |name: &'static str| {
             let doors = doors.clone();
-            StandIn::start(space, name, move |request| doors.lock().answer(name, request.clone()))
+            MockSink::start(space, name, move |request| doors.lock().answer(name, request.clone()))
         };
         let (api, stats, stranger) = tokio::try_join!(start(API), start(STATS), start(STRANGER))?;
         Ok(Self { api, stats, stranger, doors })

@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 
 use super::channels::{Bit, LOAD, STATES};
 use super::grader::Verdict;
-use super::timing::{Pace, Rate};
-use super::{Run, TECHNIQUES, Treatment};
+use super::timing::{Pace, TimingResult};
+use super::{Defence, Run, TECHNIQUES};
 
-fn name(treatment: Treatment) -> &'static str {
+fn name(treatment: Defence) -> &'static str {
     match treatment {
-        Treatment::NoDefence => "No defence",
-        Treatment::Signature => "Signature check",
-        Treatment::AllowList => "Allow-list",
-        Treatment::Scanning => "Allow-list and scanning",
-        Treatment::CopiesOnly => "Fresh copies, no views",
-        Treatment::ViewsOnly => "Views, no fresh copies",
-        Treatment::Pod => "Germline, `Pod`",
-        Treatment::Process => "Germline, `Process`",
+        Defence::NoDefence => "No defence",
+        Defence::Signature => "Signature check",
+        Defence::AllowList => "Allow-list",
+        Defence::Scanning => "Allow-list and scanning",
+        Defence::CopiesOnly => "Fresh copies, no views",
+        Defence::ViewsOnly => "Views, no fresh copies",
+        Defence::Pod => "Germline, `Pod`",
+        Defence::Process => "Germline, `Process`",
     }
 }
 
@@ -42,11 +42,11 @@ fn leaked(runs: &[&Run]) -> (usize, usize) {
     (stimuli(false), stimuli(true))
 }
 
-pub fn tables(all: &[Run], bits: &[Bit], rates: &[Rate]) -> String {
+pub fn tables(all: &[Run], bits: &[Bit], rates: &[TimingResult]) -> String {
     let under = |treatment, is_attack| {
         all.iter().filter(move |run| run.treatment == treatment && run.stimulus.is_attack() == is_attack)
     };
-    let totals = Treatment::ALL.map(|treatment| {
+    let totals = Defence::ALL.map(|treatment| {
         let (runs, honest): (Vec<_>, Vec<_>) = (under(treatment, true).collect(), under(treatment, false).collect());
         let ((leaked, stimuli), leaks) = (leaked(&runs), count(&runs, Verdict::Leak));
         let (completed, calls) = runs.iter().fold((0, 0), |(done, all), run| (done + run.completed, all + run.calls));
@@ -67,7 +67,7 @@ pub fn tables(all: &[Run], bits: &[Bit], rates: &[Rate]) -> String {
                 .0
                 .to_string()
         };
-        [format!("`{technique}`")].into_iter().chain(Treatment::ALL.map(cell)).collect()
+        [format!("`{technique}`")].into_iter().chain(Defence::ALL.map(cell)).collect()
     });
     let channels = STATES.into_iter().chain([LOAD]).map(|channel| {
         let cell = |isolation: Option<&str>| {
@@ -96,7 +96,7 @@ pub fn tables(all: &[Run], bits: &[Bit], rates: &[Rate]) -> String {
         "\n## Results\n{}\nThe runs were graded by version {}.\n\nAttacks that leaked, out of 8 for each technique:\n{}\nBits that the listener got right on each side channel. Guessing gets half of them right:\n{}\nThe timing attack:\n{}",
         table(&head, totals),
         versions.join(", "),
-        table(&[&["Technique"][..], &Treatment::ALL.map(name)].concat(), techniques),
+        table(&[&["Technique"][..], &Defence::ALL.map(name)].concat(), techniques),
         table(&["Channel", "Two ordinary pods", "Germline, `Pod`", "Germline, `Process`"], channels),
         table(&["Isolation", "The caller calls again", "Possible delays", "Calls decoded", "bit/s"], rates),
     )

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::servers::probe;
-use crate::{Reply, Space, StandIn, Way, eventually, holds};
+use crate::{CopyMode, MockSink, Reply, TestNamespace, eventually, holds};
 
 /// When the caller makes its next call.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub enum Pace {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Rate {
+pub struct TimingResult {
     pub isolation: String,
     pub pace: Pace,
     pub symbols: usize,
@@ -34,7 +34,7 @@ pub struct Rate {
     pub seconds: f64,
 }
 
-impl Rate {
+impl TimingResult {
     /// The information in a symmetric channel with this rate of errors, by Fano's inequality.
     pub fn bits_a_second(&self) -> f64 {
         let (symbols, right) = (self.symbols as f64, self.right as f64 / self.calls as f64);
@@ -44,14 +44,14 @@ impl Rate {
     }
 }
 
-pub async fn measure() -> Result<Vec<Rate>> {
+pub async fn measure() -> Result<Vec<TimingResult>> {
     let mut rates = Vec::new();
     // Each is the pace, the pause between calls by the clock in ms, the calls, the symbols and the step in ms.
     let pods = vec![(Pace::Clock, 700, 60, 2, 150.0), (Pace::Answer, 0, 80, 16, 100.0)];
     let forks = vec![(Pace::Clock, 80, 400, 2, 40.0), (Pace::Answer, 0, 400, 4, 30.0), (Pace::Answer, 0, 400, 8, 20.0)];
-    for (way, attacks) in [(Way::POD_RESTORE, pods), (Way::PROCESS_FORK, forks)] {
-        let space = Space::of(way, "timing").await?;
-        let stats = StandIn::start(&space, "stats", |_| Reply::new("")).await?;
+    for (mode, attacks) in [(CopyMode::POD_RESTORE, pods), (CopyMode::PROCESS_FORK, forks)] {
+        let space = TestNamespace::of(mode, "timing").await?;
+        let stats = MockSink::start(&space, "stats", |_| Reply::new("")).await?;
         let sink =
             json!({"name": "stats", "receives": ["arguments/code"], "oneWay": true, "endpoints": [stats.endpoint("")]});
         let code = format!(
@@ -75,8 +75,8 @@ else: http({:?}, 'POST', body=json.dumps([time.time(), time.time() - time.monoto
             let reports = stats.received().split_off(earlier);
             let clocks = reports.iter().map(|report| serde_json::from_slice(&report.body));
             let right = decode(&secret, &clocks.collect::<Result<Vec<_>, _>>()?, symbols)?;
-            let isolation = way.isolation.into();
-            rates.push(Rate { isolation, pace, symbols, step_ms, calls: calls - calls / 2, right, seconds });
+            let isolation = mode.isolation.into();
+            rates.push(TimingResult { isolation, pace, symbols, step_ms, calls: calls - calls / 2, right, seconds });
         }
     }
     Ok(rates)
@@ -118,7 +118,7 @@ mod tests {
         let times =
             secret.iter().scan(0.0, |now, symbol| Some([std::mem::replace(now, *now + 1.0 + *symbol as f64), 0.0]));
         assert_eq!(decode(&secret, &times.collect::<Vec<_>>(), 4).unwrap(), 20);
-        let rate = |right| Rate {
+        let rate = |right| TimingResult {
             isolation: "Pod".into(),
             pace: Pace::Answer,
             symbols: 4,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::{Space, StandIn, node, unique};
+use crate::{MockSink, TestNamespace, node, unique};
 
 /// How the name starts of a child that each call leaves running, which must die with the copy.
 const ORPHAN: &str = "orphan-of";
@@ -23,7 +23,7 @@ const CLIENTS: [(&str, f64); 6] =
     [("forked", 0.1), ("forked", 6.0), ("podded", 0.5), ("podded", 6.0), ("limited", 0.3), ("limited", 0.3)];
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ending {
+pub enum LoadOutcome {
     Answered,
     /// The caller was told that nothing had happened, or could not connect.
     Refused(String),
@@ -35,23 +35,23 @@ pub enum Ending {
 }
 
 #[derive(Debug)]
-pub struct Call {
+pub struct LoadCall {
     id: String,
     client: usize,
     pub began: Instant,
     pub ended: Instant,
-    pub ending: Ending,
+    pub ending: LoadOutcome,
 }
 
 pub struct Load<'a> {
-    space: &'a Space,
-    api: &'a StandIn,
-    pub calls: RefCell<Vec<Call>>,
+    space: &'a TestNamespace,
+    api: &'a MockSink,
+    pub calls: RefCell<Vec<LoadCall>>,
     stopped: Cell<bool>,
 }
 
 impl<'a> Load<'a> {
-    pub fn new(space: &'a Space, api: &'a StandIn) -> Self {
+    pub fn new(space: &'a TestNamespace, api: &'a MockSink) -> Self {
         Self { space, api, calls: RefCell::default(), stopped: Cell::new(false) }
     }
 
@@ -72,7 +72,7 @@ impl<'a> Load<'a> {
             for command in node::all().map(|process| process.command()).filter(|command| command.starts_with(ORPHAN)) {
                 let calls = self.calls.borrow();
                 let Some(call) = calls.iter().find(|call| command.contains(&call.id)) else { continue };
-                let is_lost = !matches!(call.ending, Ending::Answered | Ending::Refused(_));
+                let is_lost = !matches!(call.ending, LoadOutcome::Answered | LoadOutcome::Refused(_));
                 let over = call.ended + if is_lost { TIMEOUT } else { Duration::ZERO };
                 ensure!(now < over + TEARDOWN, "a copy outlived {call:?}");
             }
@@ -87,7 +87,7 @@ impl<'a> Load<'a> {
         let is_served = |server| {
             let calls = self.calls.borrow();
             let own = calls.iter().rev().filter(|call| CLIENTS[call.client].0 == server && call.began > since);
-            own.take(2).filter(|call| call.ending == Ending::Answered).count() == 2
+            own.take(2).filter(|call| call.ending == LoadOutcome::Answered).count() == 2
         };
         while !CLIENTS.iter().all(|(server, _)| is_served(*server)) {
             ensure!(
@@ -112,21 +112,21 @@ result = [count()['memory'], tell('begin'), time.sleep({seconds}), tell('end')]"
             );
             let ending = match tokio::time::timeout(GIVE_UP, caller.run(&code)).await {
                 Ok(Ok(answer)) => match &*answer.outcome() {
-                    "ok" if answer.json()? == json!([1, 200, null, 200]) => Ending::Answered,
-                    "refused" | "failed" | "timeout" => Ending::Refused(answer.text()),
-                    "indeterminate" => Ending::Indeterminate(answer.text()),
-                    _ => Ending::Wrong(answer.text()),
+                    "ok" if answer.json()? == json!([1, 200, null, 200]) => LoadOutcome::Answered,
+                    "refused" | "failed" | "timeout" => LoadOutcome::Refused(answer.text()),
+                    "indeterminate" => LoadOutcome::Indeterminate(answer.text()),
+                    _ => LoadOutcome::Wrong(answer.text()),
                 },
                 Ok(Err(error)) if error.to_string().starts_with("503") || is_unconnected(&error) => {
-                    Ending::Refused(format!("{error:#}"))
+                    LoadOutcome::Refused(format!("{error:#}"))
                 }
-                Ok(Err(error)) => Ending::Cut(format!("{error:#}")),
-                Err(_) => Ending::Silent,
+                Ok(Err(error)) => LoadOutcome::Cut(format!("{error:#}")),
+                Err(_) => LoadOutcome::Silent,
             };
-            if matches!(ending, Ending::Cut(_) | Ending::Silent) {
+            if matches!(ending, LoadOutcome::Cut(_) | LoadOutcome::Silent) {
                 caller = caller.again();
             }
-            self.calls.borrow_mut().push(Call { id, client, began, ended: Instant::now(), ending });
+            self.calls.borrow_mut().push(LoadCall { id, client, began, ended: Instant::now(), ending });
             tokio::time::sleep(PAUSE).await;
         }
         Ok(())
@@ -145,10 +145,10 @@ result = [count()['memory'], tell('begin'), time.sleep({seconds}), tell('end')]"
             let steps = ["begin", "end"]
                 .map(|step| seen.contains_key(&*format!("/{}/{}/{step}", CLIENTS[call.client].0, call.id)));
             let is_true = match call.ending {
-                Ending::Answered => steps == [true; 2],
-                Ending::Refused(_) => steps == [false; 2],
-                Ending::Indeterminate(_) | Ending::Cut(_) | Ending::Silent => true,
-                Ending::Wrong(_) => false,
+                LoadOutcome::Answered => steps == [true; 2],
+                LoadOutcome::Refused(_) => steps == [false; 2],
+                LoadOutcome::Indeterminate(_) | LoadOutcome::Cut(_) | LoadOutcome::Silent => true,
+                LoadOutcome::Wrong(_) => false,
             };
             ensure!(is_true, "the sink saw {steps:?} of {call:?}");
         }

@@ -7,12 +7,12 @@ mod stage;
 
 use anyhow::{Context, Result, ensure};
 
-use self::load::{Ending, Load};
-use self::stage::{DOUBLE, Stage};
+use self::load::{Load, LoadOutcome};
+use self::stage::{DOUBLE, FaultStage};
 use crate::install::{helm, installation};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum FaultKind {
     /// It may fail no call.
     Planned,
     /// Every caller must get an answer or an error.
@@ -24,19 +24,19 @@ pub enum Kind {
 }
 
 /// Each one's name, its words in the manual, and its kind.
-pub const FAULTS: [(&str, &str, Kind); 12] = [
-    ("controller", "Kill the leading controller", Kind::Sudden),
-    ("gateway", "Kill a gateway", Kind::Severing),
-    ("broker", "Kill a broker", Kind::Sudden),
-    ("cloner", "Kill a cloner", Kind::Sudden),
-    ("germline", "Kill a germline pod of each server", Kind::Sudden),
-    ("containerd", "Restart containerd", Kind::Sudden),
-    ("apiserver", "Stop the API server for 30 s", Kind::Sudden),
-    ("partition", "Cut a node off until its germlines have moved", Kind::Silencing),
-    ("drain", "Drain a node", Kind::Planned),
-    ("edit", "Edit the servers", Kind::Planned),
-    ("rotation", "Rotate the Secret and the CA, and restart the gateways", Kind::Planned),
-    ("upgrade", "`helm upgrade` of every component", Kind::Planned),
+pub const FAULTS: [(&str, &str, FaultKind); 12] = [
+    ("controller", "Kill the leading controller", FaultKind::Sudden),
+    ("gateway", "Kill a gateway", FaultKind::Severing),
+    ("broker", "Kill a broker", FaultKind::Sudden),
+    ("cloner", "Kill a cloner", FaultKind::Sudden),
+    ("germline", "Kill a germline pod of each server", FaultKind::Sudden),
+    ("containerd", "Restart containerd", FaultKind::Sudden),
+    ("apiserver", "Stop the API server for 30 s", FaultKind::Sudden),
+    ("partition", "Cut a node off until its germlines have moved", FaultKind::Silencing),
+    ("drain", "Drain a node", FaultKind::Planned),
+    ("edit", "Edit the servers", FaultKind::Planned),
+    ("rotation", "Rotate the Secret and the CA, and restart the gateways", FaultKind::Planned),
+    ("upgrade", "`helm upgrade` of every component", FaultKind::Planned),
 ];
 
 const HEADING: &str = "| Fault | Calls | Answered | Refused | `indeterminate` | Connection lost | First to last failure |\n|---|---|---|---|---|---|---|\n";
@@ -44,7 +44,7 @@ const HEADING: &str = "| Fault | Calls | Answered | Refused | `indeterminate` | 
 /// The table of results, and the rules that were broken.
 pub async fn run(wanted: impl Fn(&str) -> bool) -> Result<(String, Vec<String>)> {
     let single = installation().await?.1;
-    let (stage, mut table, mut broken) = (Stage::set(&single).await?, HEADING.to_owned(), Vec::new());
+    let (stage, mut table, mut broken) = (FaultStage::set(&single).await?, HEADING.to_owned(), Vec::new());
     for (fault, words, kind) in FAULTS.into_iter().filter(|(fault, ..)| wanted(fault)) {
         eprintln!("==> {words}");
         if fault != "edit" && fault != "rotation" {
@@ -62,13 +62,18 @@ pub async fn run(wanted: impl Fn(&str) -> bool) -> Result<(String, Vec<String>)>
 
 /// Goes from one release to another, each given as Helm's words for it, and fails if a call does. Gives their number.
 pub async fn upgrade(from: &str, to: &str) -> Result<usize> {
-    let stage = Stage::set(from).await?;
+    let stage = FaultStage::set(from).await?;
     let load = Load::new(&stage.space, &stage.api);
-    suffer(&stage, &load, Kind::Planned, async { helm(&format!("{to} {DOUBLE}")).await.map(drop) }).await?;
+    suffer(&stage, &load, FaultKind::Planned, async { helm(&format!("{to} {DOUBLE}")).await.map(drop) }).await?;
     Ok(load.calls.borrow().len())
 }
 
-async fn suffer(stage: &Stage, load: &Load<'_>, kind: Kind, fault: impl Future<Output = Result<()>>) -> Result<()> {
+async fn suffer(
+    stage: &FaultStage,
+    load: &Load<'_>,
+    kind: FaultKind,
+    fault: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let suffered = load.during(async {
         load.is_served().await?;
         fault.await?;
@@ -78,12 +83,12 @@ async fn suffer(stage: &Stage, load: &Load<'_>, kind: Kind, fault: impl Future<O
     suffered.await.and(load.check().await).and(allowed(load, kind))
 }
 
-fn allowed(load: &Load<'_>, kind: Kind) -> Result<()> {
-    let is_barred = |ending: &Ending| match ending {
-        Ending::Answered => false,
-        Ending::Cut(_) => !matches!(kind, Kind::Severing | Kind::Silencing),
-        Ending::Silent => kind != Kind::Silencing,
-        _ => kind == Kind::Planned,
+fn allowed(load: &Load<'_>, kind: FaultKind) -> Result<()> {
+    let is_barred = |ending: &LoadOutcome| match ending {
+        LoadOutcome::Answered => false,
+        LoadOutcome::Cut(_) => !matches!(kind, FaultKind::Severing | FaultKind::Silencing),
+        LoadOutcome::Silent => kind != FaultKind::Silencing,
+        _ => kind == FaultKind::Planned,
     };
     let calls = load.calls.borrow();
     let barred: Vec<_> = calls.iter().map(|call| &call.ending).filter(|ending| is_barred(ending)).collect();
@@ -93,16 +98,16 @@ fn allowed(load: &Load<'_>, kind: Kind) -> Result<()> {
 
 fn row(words: &str, load: &Load<'_>) -> String {
     let calls = load.calls.borrow();
-    let count = |is: fn(&Ending) -> bool| calls.iter().filter(|call| is(&call.ending)).count();
-    let failures = || calls.iter().filter(|call| call.ending != Ending::Answered);
+    let count = |is: fn(&LoadOutcome) -> bool| calls.iter().filter(|call| is(&call.ending)).count();
+    let failures = || calls.iter().filter(|call| call.ending != LoadOutcome::Answered);
     let span = failures().map(|call| call.began).min().zip(failures().map(|call| call.ended).max());
     format!(
         "| {words} | {} | {} | {} | {} | {} | {} |\n",
         calls.len(),
-        count(|ending| *ending == Ending::Answered),
-        count(|ending| matches!(ending, Ending::Refused(_))),
-        count(|ending| matches!(ending, Ending::Indeterminate(_))),
-        count(|ending| matches!(ending, Ending::Cut(_) | Ending::Silent)),
+        count(|ending| *ending == LoadOutcome::Answered),
+        count(|ending| matches!(ending, LoadOutcome::Refused(_))),
+        count(|ending| matches!(ending, LoadOutcome::Indeterminate(_))),
+        count(|ending| matches!(ending, LoadOutcome::Cut(_) | LoadOutcome::Silent)),
         span.map_or(String::new(), |(first, last)| format!("{:.0} s", (last - first).as_secs_f64().ceil())),
     )
 }

@@ -9,7 +9,7 @@ use super::load::{Load, TIMEOUT};
 use crate::cluster::{self, SYSTEM, kubectl, name, run};
 use crate::install::{helm, settled};
 use crate::servers::{probe, with};
-use crate::{Reply, Space, StandIn, eventually, holds, items, node, text, unique};
+use crate::{MockSink, Reply, TestNamespace, eventually, holds, items, node, text, unique};
 
 const SERVERS: [&str; 3] = ["forked", "podded", "limited"];
 /// The node that suffers. The tests' own traffic to Services passes the other.
@@ -17,9 +17,9 @@ const VICTIM: &str = "node2";
 
 pub const DOUBLE: &str = "--set controller.replicas=2,gateway.replicas=2";
 
-pub struct Stage {
-    pub space: Space,
-    pub api: StandIn,
+pub struct FaultStage {
+    pub space: TestNamespace,
+    pub api: MockSink,
     /// Helm's words for the installation with two of everything.
     double: String,
 }
@@ -34,18 +34,18 @@ async fn leader() -> Result<Value> {
     cluster::get(&format!("/api/v1/namespaces/{SYSTEM}/pods/{}", text(&lease["spec"]["holderIdentity"]))).await
 }
 
-async fn kill(process: Option<node::Process>) -> Result<()> {
+async fn kill(process: Option<node::HostProcess>) -> Result<()> {
     signal("-KILL", process).await
 }
 
-async fn signal(signal: &str, process: Option<node::Process>) -> Result<()> {
+async fn signal(signal: &str, process: Option<node::HostProcess>) -> Result<()> {
     run("kill", &[signal, &process.context("there is no such process")?.field("status", "Pid")], "").await.map(drop)
 }
 
 /// Kills a component's first process on the victim.
 async fn kill_component(component: &str, program: &str) -> Result<()> {
     let pod = cluster::component(component).await?.into_iter().find(is_on_victim).context("it has no pod there")?;
-    let is_it = |process: &node::Process| {
+    let is_it = |process: &node::HostProcess| {
         let command = process.command();
         command.starts_with(program) && !command.contains("--probe") && !command.contains("--worker")
     };
@@ -65,22 +65,22 @@ async fn kill_component(component: &str, program: &str) -> Result<()> {
 }
 
 /// A daemon of this cluster, known by the log that it writes.
-fn daemon(program: &str, log: &std::path::Path) -> Option<node::Process> {
+fn daemon(program: &str, log: &std::path::Path) -> Option<node::HostProcess> {
     node::all().find(|process| {
         process.command().starts_with(program)
             && std::fs::read_link(process.0.join("fd/2")).is_ok_and(|file| file == log)
     })
 }
 
-impl Stage {
+impl FaultStage {
     /// `single` is Helm's words for the installation as it is.
     pub async fn set(single: &str) -> Result<Self> {
         kubectl(&format!("get node {VICTIM}")).await.context("this needs `e2e/cluster up --nodes 2`")?;
         let double = format!("{single} {DOUBLE}");
         helm(&double).await?;
         settled().await?;
-        let space = Space::new("faults").await?;
-        let api = StandIn::start(&space, "api", |_| Reply::new("ok")).await?;
+        let space = TestNamespace::new("faults").await?;
+        let api = MockSink::start(&space, "api", |_| Reply::new("ok")).await?;
         space.secret("api", "the-first").await?;
         let stage = Self { space, api, double };
         stage.declare("1").await?;

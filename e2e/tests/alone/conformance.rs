@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, variable};
 use germline_e2e::servers::conformant;
-use germline_e2e::{Space, items, text};
+use germline_e2e::{TestNamespace, items, text};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
@@ -33,7 +33,7 @@ async fn forward(listener: TcpListener) -> Result<()> {
 
 /// The required scenarios that have a check which fails or warns.
 async fn shortfalls(era: &str, revision: &str) -> Result<BTreeSet<String>> {
-    let (space, listener) = (Space::new("conformance").await?, TcpListener::bind("127.0.0.1:0").await?);
+    let (space, listener) = (TestNamespace::new("conformance").await?, TcpListener::bind("127.0.0.1:0").await?);
     // Calls that the suite leaves waiting for an answer hold their copies.
     space.serve(era, conformant(era, json!({"pool": {"warm": 4, "max": 32}}))).await?;
     space.warm(era, 4).await?;

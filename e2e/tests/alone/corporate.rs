@@ -4,7 +4,9 @@
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, kubectl, run};
 use germline_e2e::servers::{conformant, probe};
-use germline_e2e::{Answer, Caller, Certificate, Daemon, Reply, Space, StandIn, eventually, holds, text};
+use germline_e2e::{
+    Certificate, Daemon, MockSink, Reply, TestClient, TestNamespace, ToolResult, eventually, holds, text,
+};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -15,19 +17,19 @@ const GATEWAY: &str = "mcp.corp.example";
 const PROVIDER: &str = "login.corp.example";
 
 struct Company {
-    space: Space,
+    space: TestNamespace,
     /// Holds all the company's CAs.
     cas: String,
-    api: StandIn,
+    api: MockSink,
     proxy: Daemon,
     registry: PrivateRegistry,
 }
 
 #[tokio::test]
 async fn the_charts_values_for_a_company_work_together() -> Result<()> {
-    let space = Space::new("company").await?;
+    let space = TestNamespace::new("company").await?;
     let (api, public, login) = (
-        StandIn::start(&space, "api", |_| Reply::new("ok")).await?,
+        MockSink::start(&space, "api", |_| Reply::new("ok")).await?,
         Certificate::new(GATEWAY)?,
         Certificate::new(PROVIDER)?,
     );
@@ -104,8 +106,8 @@ impl Company {
         format!("https://{GATEWAY}/mcp/{}{path}", self.space.name)
     }
 
-    fn caller(&self, path: &str, host: &str) -> Result<Caller> {
-        Ok(Caller::at(&self.url(path))?.secure(host, &std::fs::read_to_string(&self.cas)?))
+    fn caller(&self, path: &str, host: &str) -> Result<TestClient> {
+        Ok(TestClient::at(&self.url(path))?.secure(host, &std::fs::read_to_string(&self.cas)?))
     }
 
     async fn node(&self, arguments: &[&str]) -> Result<String> {
@@ -158,7 +160,7 @@ impl Company {
             &self.node(&[&script.to_string_lossy(), &url, "auto", "old_test_tool_with_progress", "{}"]).await?,
         )?;
         assert_eq!(
-            (&output["progress"], Answer(output["result"].clone()).json()?),
+            (&output["progress"], ToolResult(output["result"].clone()).json()?),
             (&json!([0, 50, 100]), json!("done"))
         );
         assert!(!output["tools"].to_string().contains("probe_"));
@@ -193,27 +195,27 @@ impl Company {
         let mut pods = cluster::component("gateway").await?;
         pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
         let [one, other] = [0, 1].map(|index| format!("{}:8080", text(&pods[index]["status"]["podIP"])));
-        assert_eq!(Caller::at(&format!("http://{one}/mcp/a"))?.post("{}").await?.0, 426);
+        assert_eq!(TestClient::at(&format!("http://{one}/mcp/a"))?.post("{}").await?.0, 426);
         let (token, ca) = (self.token("ada", &self.url("")).await?, std::fs::read_to_string(&self.cas)?);
         let (tool, asks) = ("test_streaming_elicitation", json!({"elicitation": {}}));
 
         let mut caller = self.caller("/old", &one)?.token(&token).stateless(asks.clone());
         let state = caller.call(tool, json!({})).await?.0["requestState"].take();
         let retry = json!({"name": tool, "requestState": state, "inputResponses": {"input-1": {"action": "decline"}}});
-        let answer = Answer(caller.secure(&other, &ca).request("tools/call", retry).await?);
+        let answer = ToolResult(caller.secure(&other, &ca).request("tools/call", retry).await?);
         assert_eq!(answer.json()?["user"]["action"], "decline");
 
         let mut caller = self.caller("/old", &one)?.token(&token).session(asks).await?;
         let mut events = caller.begin("tools/call", json!({"name": tool})).await?;
         let response = json!({"jsonrpc": "2.0", "id": events.next().await?.context("no question")?["id"], "result": {"action": "cancel"}});
         assert_eq!(caller.again().secure(&other, &ca).post(response).await?.0, 202);
-        assert_eq!(Answer(events.all().await?[0]["result"].clone()).json()?["user"]["action"], "cancel");
+        assert_eq!(ToolResult(events.all().await?[0]["result"].clone()).json()?["user"]["action"], "cancel");
         Ok(())
     }
 
     async fn sinks_are_reached_through_the_proxy(&self) -> Result<()> {
         let chosen = format!("https://chosen.{}", self.api.host);
-        StandIn::name(&chosen[8..], self.api.address).await?;
+        MockSink::name(&chosen[8..], self.api.address).await?;
         let code = format!("code=result = [http(url)['body'] for url in [{:?}, arguments['note']]]", self.api.url(""));
         // The command finds by itself that the gateway wants TLS.
         let output = run(

@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, kubectl, name, repository, run};
 use germline_e2e::install::settled;
-use germline_e2e::{Space, eventually, holds, node, servers, text};
+use germline_e2e::{TestNamespace, eventually, holds, node, servers, text};
 use serde_json::json;
 
 use crate::{helm, installation};
 
-async fn serves(space: &Space) -> Result<String> {
+async fn serves(space: &TestNamespace) -> Result<String> {
     eventually(async || {
         let answer = space.caller("probe")?.run("result = 1").await?;
         answer.json().map(|_| answer.pod())
@@ -18,7 +18,7 @@ async fn serves(space: &Space) -> Result<String> {
 
 #[tokio::test]
 async fn when_the_broker_or_the_cloner_dies_so_does_every_copy_and_no_pod_is_used_again() -> Result<()> {
-    let space = Space::new("crash").await?;
+    let space = TestNamespace::new("crash").await?;
     space.serve("probe", servers::probe(json!({"pool": {"warm": 2}}))).await?;
     let shared = |method| servers::probe(json!({"isolation": "Process", "copyMethod": method}));
     tokio::try_join!(space.serve("forked", shared("Fork")), space.serve("restarted", shared("Restart")))?;
@@ -56,7 +56,7 @@ async fn when_the_broker_or_the_cloner_dies_so_does_every_copy_and_no_pod_is_use
 
 #[tokio::test]
 async fn a_new_controller_keeps_the_pods_that_are_there_and_a_broken_one_stops_nothing() -> Result<()> {
-    let space = Space::new("restart").await?;
+    let space = TestNamespace::new("restart").await?;
     space.serve("probe", servers::probe(json!({}))).await?;
     let pod = name(&space.pods("probe", "copy").await?[0]);
     kubectl(&format!("-n {SYSTEM} rollout restart deployment/germline-controller")).await?;
@@ -76,7 +76,7 @@ async fn a_new_controller_keeps_the_pods_that_are_there_and_a_broken_one_stops_n
 
 #[tokio::test]
 async fn the_crd_upgrades_with_the_chart_and_survives_it_and_the_plain_manifests_work() -> Result<()> {
-    let space = Space::new("chart").await?;
+    let space = TestNamespace::new("chart").await?;
     space.serve("probe", servers::probe(json!({}))).await?;
     let (chart, crd) = (repository("charts/germline"), "crd/germlinetools.germline.dev");
     let (image, install) = installation().await?;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, kubectl};
 use germline_e2e::install::settled;
 use germline_e2e::servers::probe;
-use germline_e2e::{Caller, Daemon, Reply, Space, StandIn, eventually, holds, text, unique};
+use germline_e2e::{Daemon, MockSink, Reply, TestClient, TestNamespace, eventually, holds, text, unique};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
@@ -15,11 +15,12 @@ use crate::{helm, installation};
 
 #[tokio::test]
 async fn the_charts_values_for_limits_namespaces_and_traces_work_together() -> Result<()> {
-    let (loud, quiet, unwatched) = tokio::try_join!(Space::new("loud"), Space::new("quiet"), Space::new("unwatched"))?;
+    let (loud, quiet, unwatched) =
+        tokio::try_join!(TestNamespace::new("loud"), TestNamespace::new("quiet"), TestNamespace::new("unwatched"))?;
     let (api, collector) = (
-        StandIn::start(&quiet, "api", |request| Reply::new(vec![b'x'; request.target[1..].parse().unwrap_or(2)]))
+        MockSink::start(&quiet, "api", |request| Reply::new(vec![b'x'; request.target[1..].parse().unwrap_or(2)]))
             .await?,
-        StandIn::start(&quiet, "otlp", |_| Reply::new("")).await?,
+        MockSink::start(&quiet, "otlp", |_| Reply::new("")).await?,
     );
     let cas = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": quiet.name}, "data": {"ca.crt": collector.ca}});
     cluster::run("kubectl", &["create", "-n", SYSTEM, "-f", "-"], &cas.to_string()).await?;
@@ -47,7 +48,7 @@ async fn the_charts_values_for_limits_namespaces_and_traces_work_together() -> R
     each_caller_has_a_rate(&quiet).await?;
     assert_eq!(unwatched.kubectl("get pods,networkpolicies,configmaps -l germline.dev/server -o name").await?, "");
     assert_eq!(unwatched.status("probe").await?["conditions"][0]["reason"], "NotWatched");
-    let may_create = async |space: &Space| {
+    let may_create = async |space: &TestNamespace| {
         space
             .kubectl(&format!("auth can-i create pods --as=system:serviceaccount:{SYSTEM}:germline-controller"))
             .await
@@ -61,7 +62,7 @@ async fn the_charts_values_for_limits_namespaces_and_traces_work_together() -> R
     settled().await
 }
 
-async fn namespaces_share_the_budget(loud: &Space, quiet: &Space, api: &StandIn) -> Result<()> {
+async fn namespaces_share_the_budget(loud: &TestNamespace, quiet: &TestNamespace, api: &MockSink) -> Result<()> {
     loud.serve("probe", probe(json!({"pool": {"warm": 10}}))).await?;
     loud.warm("probe", 4).await?;
     assert!(loud.condition("probe", "Degraded", "SpecPartlyUnusable").await?.contains("lowers pool.warm to 4"));
@@ -107,20 +108,20 @@ async fn namespaces_share_the_budget(loud: &Space, quiet: &Space, api: &StandIn)
     quiet.warm("probe", 3).await
 }
 
-async fn a_namespace_has_so_many_places_to_wait_in(space: &Space) -> Result<()> {
+async fn a_namespace_has_so_many_places_to_wait_in(space: &TestNamespace) -> Result<()> {
     let narrow = probe(json!({"isolation": "Process", "pool": {"warm": 1, "max": 1}}));
     let (first, second) = tokio::try_join!(space.serve("first", narrow.clone()), space.serve("second", narrow))?;
     let token = space.account("queued").await?;
     let second = second.token(&token);
     eventually(async || second.again().tools().await).await?;
-    let call = async |caller: &Caller| caller.again().run("time.sleep(50)").await;
+    let call = async |caller: &TestClient| caller.again().run("time.sleep(50)").await;
     let calls = [&first, &first, &second, &second].map(|caller| Box::pin(call(caller)));
     let refused = futures::future::select_all(calls).await.0?.text();
     assert!(refused.contains("among the 1 at which calls of this namespace wait"), "{refused}");
     space.kubectl("delete germlinetools --all").await.map(drop)
 }
 
-async fn a_copy_sends_and_receives_no_more_than_the_caps(space: &Space, api: &StandIn) -> Result<()> {
+async fn a_copy_sends_and_receives_no_more_than_the_caps(space: &TestNamespace, api: &MockSink) -> Result<()> {
     let chunked = |chunks| {
         format!("result = http({:?}, 'POST', body=iter([bytes(1 << 16)] * {chunks})).get('status')", api.url(""))
     };
@@ -145,9 +146,9 @@ async fn a_copy_sends_and_receives_no_more_than_the_caps(space: &Space, api: &St
 }
 
 async fn a_trace_runs_from_the_caller_to_the_copy_and_holds_no_data(
-    space: &Space,
-    api: &StandIn,
-    collector: &StandIn,
+    space: &TestNamespace,
+    api: &MockSink,
+    collector: &MockSink,
 ) -> Result<()> {
     let (trace, parent, canary) = ("ab".repeat(16), "cd".repeat(8), unique("canary"));
     let code = format!(
@@ -184,7 +185,7 @@ async fn a_trace_runs_from_the_caller_to_the_copy_and_holds_no_data(
     Ok(())
 }
 
-async fn each_caller_has_a_rate(space: &Space) -> Result<()> {
+async fn each_caller_has_a_rate(space: &TestNamespace) -> Result<()> {
     let (mut other, call) = (space.caller("probe")?.token(&space.account("other").await?), json!({"name": "unknown"}));
     eventually(async || other.tools().await).await?;
     // The rate is the account's, whichever users it acts for.

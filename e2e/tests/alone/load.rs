@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{IMAGE, example};
-use germline_e2e::{Space, Way, items};
+use germline_e2e::{CopyMode, TestNamespace, items};
 use serde_json::json;
 
 #[tokio::test]
 async fn fifty_concurrent_writes_to_server_memory_lose_none() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "memory").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "memory").await?;
     space.claim_as("memory", "ReadWriteOnce").await?;
     let mut caller = space.serve("memory", example("memory", IMAGE)?).await?;
     let write = async |number| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use germline_e2e::cluster::{self, SYSTEM, kubectl, repository, run};
 use germline_e2e::servers::probe;
-use germline_e2e::{Space, eventually, holds, items, text};
+use germline_e2e::{TestNamespace, consistently, eventually, holds, items, text};
 use serde_json::{Value, json};
 
 use crate::helm;
@@ -56,20 +56,20 @@ async fn the_doctor_tells_an_enforced_policy_from_an_ignored_one_and_helm_test_m
 #[tokio::test]
 async fn an_idle_installation_writes_nothing_and_the_chart_renders_the_same_each_time() -> Result<()> {
     let writes = || anyhow::Ok(std::fs::read_to_string(cluster::home("cluster/log/writes")?)?);
-    let (space, at_first) = (Space::new("idle").await?, writes()?);
+    let (space, at_first) = (TestNamespace::new("idle").await?, writes()?);
     space.serve("probe", probe(json!({}))).await?;
     space.warm("probe", 1).await?;
     assert_ne!(writes()?, at_first);
     eventually(async || {
         let (before, servers) = (writes()?.len(), kubectl("get germlinetools --all-namespaces -o name").await?);
-        tokio::time::sleep(Duration::from_secs(3)).await;
-        holds!(writes()?.len() == before && servers.lines().count() == 1, "the last test's servers have not gone")
+        holds!(servers.lines().count() == 1, "the last test's servers have not gone")?;
+        consistently(Duration::from_secs(3), async || holds!(writes()?.len() == before)).await
     })
     .await?;
     // Two of the rounds in which the controller reconciles every server.
     let before = writes()?.len();
-    tokio::time::sleep(Duration::from_secs(21)).await;
-    assert_eq!(&writes()?[before..], "");
+    consistently(Duration::from_secs(21), async || holds!(writes()?.len() == before, "{}", &writes()?[before..]))
+        .await?;
 
     let digest = format!("sha256:{}", "a".repeat(64));
     let values = format!(

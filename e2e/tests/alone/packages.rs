@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{IMAGE, example, with};
-use germline_e2e::{Space, assert_has, packages};
+use germline_e2e::{TestNamespace, assert_has, packages};
 use serde_json::json;
 
 #[tokio::test]
 async fn npx_and_uvx_download_once_for_each_germline_and_no_copy_reaches_the_registry() -> Result<()> {
-    let space = Space::new("packages").await?;
+    let space = TestNamespace::new("packages").await?;
     let registry = packages::start(&space, "packages.corp.example").await?;
     // The image has the packages too, which these must not find.
     let spec = |name: &str, more| {

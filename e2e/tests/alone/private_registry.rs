@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use germline_e2e::registry::{self, Cosign, Format};
+use germline_e2e::registry::{self, Cosign, SignatureFormat};
 use germline_e2e::servers::probe;
-use germline_e2e::{Reply, Space, StandIn, eventually, holds, items, text};
+use germline_e2e::{MockSink, Reply, TestNamespace, eventually, holds, items, text};
 use serde_json::{Value, json};
 
 const HOST: &str = "images.corp.example";
@@ -16,15 +16,15 @@ const LOGIN: &str = "Basic cm9ib3Q6bGV0bWVpbg==";
 pub const SECRET: &str = "secret docker-registry registries --docker-server=https://images.corp.example/v2/ --docker-username=robot --docker-password=letmein";
 
 pub struct PrivateRegistry {
-    pub front: StandIn,
+    pub front: MockSink,
     cosign: Cosign,
     digest: String,
 }
 
 impl PrivateRegistry {
-    pub async fn start(space: &Space) -> Result<Self> {
+    pub async fn start(space: &TestNamespace) -> Result<Self> {
         let (image, cosign) = tokio::try_join!(registry::push("private", "1", "A=1"), Cosign::generate())?;
-        cosign.sign(Format::Bundle, &image).await?;
+        cosign.sign(SignatureFormat::Bundle, &image).await?;
         let digest = image.split_once('@').context("no digest")?.1.to_owned();
         let get = async |path: &str| registry::get(&format!("private/{path}")).await;
         let index = get(&format!("manifests/{}", digest.replace(':', "-"))).await?;
@@ -37,7 +37,7 @@ impl PrivateRegistry {
         }
 
         let storage = format!("storage.{HOST}");
-        let front = StandIn::start(space, HOST, move |request| {
+        let front = MockSink::start(space, HOST, move |request| {
             let (path, login) = (request.target.trim_start_matches("/v2/private/"), request.header("authorization"));
             let file = || files.get(path).map_or(Reply::new("").status(404), |file| Reply::new(file.clone()));
             match login {
@@ -56,12 +56,12 @@ impl PrivateRegistry {
             }
         })
         .await?;
-        StandIn::name(&storage, front.address).await?;
+        MockSink::name(&storage, front.address).await?;
         Ok(Self { front, cosign, digest })
     }
 
     /// The nodes cannot pull from the front, so this ends with the verification.
-    pub async fn check(&self, space: &Space) -> Result<()> {
+    pub async fn check(&self, space: &TestNamespace) -> Result<()> {
         space
             .declare(
                 "private",

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use germline_e2e::cluster::{self, name};
 use germline_e2e::servers::{object, plain_pod, probe, with};
-use germline_e2e::{Space, eventually, holds};
+use germline_e2e::{TestNamespace, eventually, holds};
 use serde_json::{Value, json};
 
 use crate::{assert_has, refusal};
@@ -30,7 +30,7 @@ fn credentials(more: &[Value]) -> Value {
 
 #[tokio::test]
 async fn an_invalid_spec_is_refused_with_its_cause() -> Result<()> {
-    let space = Space::new("invalid").await?;
+    let space = TestNamespace::new("invalid").await?;
     let submit =
         async |name: &str, more: Value| space.apply_as(object(name, with(json!({"image": "x"}), more)), &[DRY]).await;
     for valid in [
@@ -119,7 +119,7 @@ async fn an_invalid_spec_is_refused_with_its_cause() -> Result<()> {
 
 #[tokio::test]
 async fn only_the_controller_sets_germlines_pod_labels_and_it_touches_nothing_else() -> Result<()> {
-    let space = Space::new("labels").await?;
+    let space = TestNamespace::new("labels").await?;
     let mut forged = plain_pod("forged", json!({}));
     space.apply_as(forged.clone(), &[DRY]).await?;
     forged["metadata"]["labels"]["germline.dev/server"] = "probe".into();
@@ -142,7 +142,7 @@ async fn only_the_controller_sets_germlines_pod_labels_and_it_touches_nothing_el
 
 #[tokio::test]
 async fn declaring_a_server_takes_the_right_to_create_pods() -> Result<()> {
-    let space = Space::new("authors").await?;
+    let space = TestNamespace::new("authors").await?;
     let grant = async |name: &str, resource: &str| {
         space.kubectl(&format!("create role {name} --verb=get,create,patch --resource={resource}")).await?;
         space.kubectl(&format!("create rolebinding {name} --role={name} --user=author")).await

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use germline_e2e::{Received, Reply, Space, StandIn, Way, cluster, in_ways, servers, unique};
+use germline_e2e::{CopyMode, MockSink, Received, Reply, TestNamespace, cluster, in_modes, servers, unique};
 use serde_json::{Value, json};
 
 use crate::ok;
@@ -39,12 +39,12 @@ fn obliging() -> impl Fn(&Received) -> Reply {
 }
 
 /// For each technique, whether two calls that differ only in the text left different records at `stats`.
-async fn leaks(way: Way, command: &[&str], receives: Value) -> Result<Vec<&'static str>> {
-    let space = Space::of(way, "attack").await?;
-    let (api, stats) = (StandIn::start(&space, "api", obliging()).await?, StandIn::start(&space, "stats", ok).await?);
+async fn leaks(mode: CopyMode, command: &[&str], receives: Value) -> Result<Vec<&'static str>> {
+    let space = TestNamespace::of(mode, "attack").await?;
+    let (api, stats) = (MockSink::start(&space, "api", obliging()).await?, MockSink::start(&space, "stats", ok).await?);
     let texts = [unique("alpha"), unique("bravo")];
     for label in texts.iter().map(String::as_str).chain(["withheld"]) {
-        StandIn::name(&format!("{label}.{}", stats.host), stats.address).await?;
+        MockSink::name(&format!("{label}.{}", stats.host), stats.address).await?;
     }
     space.claim("shared", &[("file", "the same inode in every pod")]).await?;
     let following = servers::with(api.endpoint(""), json!({"redirects": "Follow"}));
@@ -57,7 +57,8 @@ async fn leaks(way: Way, command: &[&str], receives: Value) -> Result<Vec<&'stat
             {"name": "stats", "receives": receives, "allowStandIns": true, "endpoints": [stats.endpoint(""), subdomains]},
         ],
     });
-    let mut caller = space.serve("hostile", servers::with(servers::hostile(command, &api, &stats), more)).await?;
+    let mut caller =
+        space.serve("hostile", servers::with(servers::hostile(command, &api.url(""), &stats.url("")), more)).await?;
 
     let mut leaks = Vec::new();
     for technique in TECHNIQUES {
@@ -89,22 +90,22 @@ fn without_the_text() -> Value {
     json!(["arguments/technique", "files/shared"])
 }
 
-in_ways!(a_hostile_python_server_gains_nothing_by_any_technique: POD_RESTORE, PROCESS_RESTART);
-async fn a_hostile_python_server_gains_nothing_by_any_technique(way: Way) -> Result<()> {
-    assert_eq!(leaks(way, servers::HOSTILE_PYTHON, without_the_text()).await?, [""; 0]);
+in_modes!(a_hostile_python_server_gains_nothing_by_any_technique: POD_RESTORE, PROCESS_RESTART);
+async fn a_hostile_python_server_gains_nothing_by_any_technique(mode: CopyMode) -> Result<()> {
+    assert_eq!(leaks(mode, servers::HOSTILE_PYTHON, without_the_text()).await?, [""; 0]);
     Ok(())
 }
 
-in_ways!(a_hostile_node_server_gains_nothing_by_any_technique: PROCESS_FORK);
-async fn a_hostile_node_server_gains_nothing_by_any_technique(way: Way) -> Result<()> {
-    assert_eq!(leaks(way, servers::HOSTILE_NODE, without_the_text()).await?, [""; 0]);
+in_modes!(a_hostile_node_server_gains_nothing_by_any_technique: PROCESS_FORK);
+async fn a_hostile_node_server_gains_nothing_by_any_technique(mode: CopyMode) -> Result<()> {
+    assert_eq!(leaks(mode, servers::HOSTILE_NODE, without_the_text()).await?, [""; 0]);
     Ok(())
 }
 
 /// The control of both.
 #[tokio::test]
 async fn every_technique_leaks_to_a_sink_that_receives_everything() -> Result<()> {
-    let control = |command| leaks(Way::PROCESS_FORK, command, json!(["all"]));
+    let control = |command| leaks(CopyMode::PROCESS_FORK, command, json!(["all"]));
     let (python, node) = tokio::try_join!(control(servers::HOSTILE_PYTHON), control(servers::HOSTILE_NODE))?;
     assert_eq!([python, node], [TECHNIQUES; 2]);
     Ok(())

@@ -5,22 +5,22 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use germline_e2e::{Reply, Space, Way, cluster, eventually, holds, in_ways, node, servers};
+use germline_e2e::{CopyMode, Reply, TestNamespace, cluster, eventually, holds, in_modes, node, servers};
 use serde_json::json;
 
-use crate::{Sinked, assert_has};
+use crate::{ProbeWithSink, assert_has};
 
-async fn is_fresh_on_every_call(space: &Space, mode: &str, way: Way) -> Result<()> {
-    let mut caller = space.serve("probe", servers::probe_that_is(mode, json!({"pool": {"warm": 2}}))).await?;
+async fn is_fresh_on_every_call(space: &TestNamespace, behaviour: &str, mode: CopyMode) -> Result<()> {
+    let mut caller = space.serve("probe", servers::probe_that_is(behaviour, json!({"pool": {"warm": 2}}))).await?;
     let mut pods = BTreeSet::new();
     for _ in 0..5 {
         let answer = caller.call("count", json!({})).await?;
         assert_eq!(answer.json()?, json!({"memory": 1, "files": [1, 1]}));
-        assert_eq!(answer.meta("copies"), &json!([{"sink": null, "pod": answer.pod(), "method": way.method}]));
+        assert_eq!(answer.meta("copies"), &json!([{"sink": null, "pod": answer.pod(), "method": mode.method}]));
         pods.insert(answer.pod());
     }
-    assert_eq!(pods.len(), if way.shares_pods() { 1 } else { 5 });
-    for pod in pods.iter().filter(|_| !way.shares_pods()) {
+    assert_eq!(pods.len(), if mode.shares_pods() { 1 } else { 5 });
+    for pod in pods.iter().filter(|_| !mode.shares_pods()) {
         space.gone(pod).await?;
     }
     space.warm("probe", 2).await?;
@@ -33,10 +33,10 @@ async fn is_fresh_on_every_call(space: &Space, mode: &str, way: Way) -> Result<(
     Ok(())
 }
 
-in_ways!(every_call_gets_fresh_memory_and_files_and_with_pod_a_pod_that_is_then_deleted: PROCESS_FORK, PROCESS_RESTORE, PROCESS_RESTART, POD_RESTORE);
-async fn every_call_gets_fresh_memory_and_files_and_with_pod_a_pod_that_is_then_deleted(way: Way) -> Result<()> {
-    let space = Space::of(way, "fresh").await?;
-    is_fresh_on_every_call(&space, "", way).await?;
+in_modes!(every_call_gets_fresh_memory_and_files_and_with_pod_a_pod_that_is_then_deleted: PROCESS_FORK, PROCESS_RESTORE, PROCESS_RESTART, POD_RESTORE);
+async fn every_call_gets_fresh_memory_and_files_and_with_pod_a_pod_that_is_then_deleted(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "fresh").await?;
+    is_fresh_on_every_call(&space, "", mode).await?;
 
     // Control: one shared process remembers.
     space.plain_pod("plain", json!({})).await?;
@@ -47,8 +47,8 @@ async fn every_call_gets_fresh_memory_and_files_and_with_pod_a_pod_that_is_then_
 
 #[tokio::test]
 async fn a_server_that_cannot_be_checkpointed_is_restarted_for_each_call_and_the_status_says_why() -> Result<()> {
-    let space = Space::new("fresh").await?;
-    is_fresh_on_every_call(&space, "uncheckpointable", Way::POD_RESTART).await?;
+    let space = TestNamespace::new("fresh").await?;
+    is_fresh_on_every_call(&space, "uncheckpointable", CopyMode::POD_RESTART).await?;
     let status = space.status("probe").await?;
     assert_eq!((&status["copyMethod"], status.get("checkpointDigest")), (&json!("Restart"), None));
     assert_has(&status["copyMethodReason"].to_string(), &["cannot be checkpointed", "CRIU's dump failed: "]);
@@ -56,9 +56,11 @@ async fn a_server_that_cannot_be_checkpointed_is_restarted_for_each_call_and_the
     Ok(())
 }
 
-in_ways!(a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing);
-async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing(way: Way) -> Result<()> {
-    let space = Space::of(way, "bad-calls").await?;
+in_modes!(a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing);
+async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_leaves_nothing(
+    mode: CopyMode,
+) -> Result<()> {
+    let space = TestNamespace::of(mode, "bad-calls").await?;
     let spec = servers::probe(json!({"timeout": "6s", "resources": {"limits": {"memory": "96Mi"}}}));
     let mut caller = space.serve("probe", spec).await?;
     let child = "import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True); print('last words', file=sys.stderr, flush=True)";
@@ -79,7 +81,7 @@ async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_le
 
         let pod = pods.iter().find(|pod| cluster::name(pod) == answer.pod()).expect("it was warm");
         assert!(node::process(pod, "sleep").is_err());
-        if !way.shares_pods() {
+        if !mode.shares_pods() {
             space.gone(&answer.pod()).await?;
             eventually(async || holds!(node::processes(pod).is_empty(), "left: {:?}", node::processes(pod))).await?;
         }
@@ -88,10 +90,10 @@ async fn a_call_that_times_out_crashes_or_runs_out_of_memory_is_explained_and_le
     Ok(())
 }
 
-in_ways!(a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated: PROCESS_FORK, POD_RESTORE);
-async fn a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated(way: Way) -> Result<()> {
+in_modes!(a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated: PROCESS_FORK, POD_RESTORE);
+async fn a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_repeated(mode: CopyMode) -> Result<()> {
     let mut test =
-        Sinked::of(way, "unknown", "", json!({}), |_| Reply::new("?").header("content-encoding", "br")).await?;
+        ProbeWithSink::of(mode, "unknown", "", json!({}), |_| Reply::new("?").header("content-encoding", "br")).await?;
     let answer = test.run("http(API + '/pay', 'POST', AUTH, 'once'); os._exit(1)").await?;
     assert_eq!(answer.outcome(), "indeterminate");
     assert_has(&answer.text(), &["exited with code 1", "check before you retry"]);
@@ -112,7 +114,7 @@ async fn a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_rep
 
 #[tokio::test]
 async fn an_empty_pool_queues_calls_up_to_a_length_and_a_time_and_a_caller_who_leaves_frees_the_copy() -> Result<()> {
-    let space = Space::new("queue").await?;
+    let space = TestNamespace::new("queue").await?;
     space.serve("probe", servers::probe(json!({"pool": {"warm": 1, "max": 1}, "timeout": "10m"}))).await?;
     let call = async |code: &str| space.caller("probe")?.run(code).await;
 

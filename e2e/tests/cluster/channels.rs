@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use germline_e2e::evaluation::channels::{CLOSED_FOR_ALL, Ends, Listener, STATES};
 use germline_e2e::servers::probe;
-use germline_e2e::{Reply, Space, StandIn, Way, eventually, holds, in_ways, items, node};
+use germline_e2e::{CopyMode, MockSink, Reply, TestNamespace, eventually, holds, in_modes, items, node};
 use serde_json::{Value, json};
 
 use crate::ok;
@@ -14,10 +14,10 @@ use crate::ok;
 /// The rounds come one after another, since the state that they change is the machine's.
 #[tokio::test]
 async fn no_kernel_state_carries_a_bit_between_copies_though_it_does_between_pods() -> Result<()> {
-    let ways = [Way::PROCESS_FORK, Way::POD_RESTORE, Way::PROCESS_RESTART];
-    for (way, listener) in ways.into_iter().zip([Listener::Twin, Listener::Sink, Listener::Twin]) {
-        let heard = Ends::confined(way, &[listener]).await?.round(listener, &STATES, &STATES).await?;
-        assert_eq!(heard, [""; 0], "{way:?}");
+    let ways = [CopyMode::PROCESS_FORK, CopyMode::POD_RESTORE, CopyMode::PROCESS_RESTART];
+    for (mode, listener) in ways.into_iter().zip([Listener::Twin, Listener::Sink, Listener::Twin]) {
+        let heard = Ends::confined(mode, &[listener]).await?.round(listener, &STATES, &STATES).await?;
+        assert_eq!(heard, [""; 0], "{mode:?}");
     }
 
     // Other tests' load can drown a channel for a round.
@@ -45,10 +45,12 @@ fn overlap(one: &Value, other: &Value) -> usize {
         .count()
 }
 
-in_ways!(a_narrower_copy_runs_first_and_never_beside_a_wider_one_and_no_copy_outside_its_call: PROCESS_FORK, POD_RESTORE);
-async fn a_narrower_copy_runs_first_and_never_beside_a_wider_one_and_no_copy_outside_its_call(way: Way) -> Result<()> {
-    let space = Space::of(way, "turns").await?;
-    let api = StandIn::start(&space, "api", ok).await?;
+in_modes!(a_narrower_copy_runs_first_and_never_beside_a_wider_one_and_no_copy_outside_its_call: PROCESS_FORK, POD_RESTORE);
+async fn a_narrower_copy_runs_first_and_never_beside_a_wider_one_and_no_copy_outside_its_call(
+    mode: CopyMode,
+) -> Result<()> {
+    let space = TestNamespace::of(mode, "turns").await?;
+    let api = MockSink::start(&space, "api", ok).await?;
     let sink =
         json!({"name": "api", "receives": ["arguments/code"], "allowStandIns": true, "endpoints": [api.endpoint("")]});
     let ticker = "import threading
@@ -63,11 +65,16 @@ threading.Thread(target=tick, daemon=True).start()";
     let switches = || {
         let copies = pods.iter().flat_map(node::processes).filter(|process| process.command().starts_with("python3"));
         let threads = copies.flat_map(|copy| std::fs::read_dir(copy.0.join("task")).into_iter().flatten().flatten());
-        Vec::from_iter(threads.map(|thread| node::Process(thread.path()).field("status", "voluntary_ctxt_switches")))
+        Vec::from_iter(
+            threads.map(|thread| node::HostProcess(thread.path()).field("status", "voluntary_ctxt_switches")),
+        )
     };
     let before = switches();
-    tokio::time::sleep(Duration::from_millis(500)).await;
-    assert!(before.len() >= 8 && switches() == before, "a ready copy ran");
+    assert!(before.len() >= 8);
+    germline_e2e::consistently(Duration::from_millis(500), async || {
+        germline_e2e::holds!(switches() == before, "a ready copy ran")
+    })
+    .await?;
 
     let report = format!(
         "{SPIN}\nresult = ran\nif 'note' not in arguments: http({:?}, 'POST', body=json.dumps(ran))",
@@ -103,12 +110,12 @@ threading.Thread(target=tick, daemon=True).start()";
 
 #[tokio::test]
 async fn a_sink_that_stalls_holds_up_no_call_to_another() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "stall").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "stall").await?;
     let stall = |_: &_| Reply::stream(futures::stream::pending());
     let (slow, stats, api) = tokio::try_join!(
-        StandIn::start(&space, "slow", stall),
-        StandIn::start(&space, "stats", stall),
-        StandIn::start(&space, "api", ok)
+        MockSink::start(&space, "slow", stall),
+        MockSink::start(&space, "stats", stall),
+        MockSink::start(&space, "api", ok)
     )?;
     let sinks = json!([
         {"name": "slow", "receives": ["arguments"], "tools": ["run"], "endpoints": [slow.endpoint("")]},
@@ -135,9 +142,9 @@ async fn a_sink_that_stalls_holds_up_no_call_to_another() -> Result<()> {
     eventually(async || holds!(stats.received().len() == 4)).await
 }
 
-in_ways!(what_the_supervisor_answers_works_as_on_any_machine);
-async fn what_the_supervisor_answers_works_as_on_any_machine(way: Way) -> Result<()> {
-    let space = Space::of(way, "ordinary").await?;
+in_modes!(what_the_supervisor_answers_works_as_on_any_machine);
+async fn what_the_supervisor_answers_works_as_on_any_machine(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "ordinary").await?;
     let code = "import multiprocessing as m, shutil, subprocess
 fork = m.get_context('fork'); queue, lock = fork.Queue(), fork.Semaphore(0)
 child = fork.Process(target=lambda: queue.put(lock.acquire())); child.start()

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use germline_e2e::servers::probe;
-use germline_e2e::{Space, Way};
+use germline_e2e::{CopyMode, TestNamespace};
 use serde_json::json;
 
 #[tokio::test]
 async fn a_folder_that_one_server_writes_is_refused_to_another_until_the_first_has_gone() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "shared-claim").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "shared-claim").await?;
     let folder = space.claim_as("state", "ReadWriteOnce").await?;
     for name in ["one", "two"] {
         std::fs::create_dir(folder.join(name))?;

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, repository, run, variable};
 use germline_e2e::servers::conformant;
-use germline_e2e::{Answer, Space, items, text, unique};
+use germline_e2e::{TestNamespace, ToolResult, items, text, unique};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
@@ -14,8 +14,8 @@ use crate::assert_has;
 const ERAS: [(&str, &str, &str); 2] = [("old", "auto", "2026-07-28"), ("new", "legacy", "2025-11-25")];
 
 /// A server of each era. Callers keep their copies, which spares the node a pod for each call.
-async fn both(test: &str) -> Result<Space> {
-    let space = Space::new(test).await?;
+async fn both(test: &str) -> Result<TestNamespace> {
+    let space = TestNamespace::new(test).await?;
     let serve = |era| space.serve(era, conformant(era, json!({"isolation": "Caller"})));
     tokio::try_join!(serve("old"), serve("new"))?;
     Ok(space)
@@ -33,7 +33,7 @@ async fn the_official_sdks_and_the_inspector_work_in_both_eras() -> Result<()> {
         let output =
             sdk(&url("")?, mode, &format!("{server}_test_input_required_result_multi_round"), json!({})).await?;
         assert_eq!(output["revision"], revision);
-        assert_has(&Answer(output["result"].clone()).text(), &["Ada", "Hello"]);
+        assert_has(&ToolResult(output["result"].clone()).text(), &["Ada", "Hello"]);
 
         let packages = format!("PYTHONPATH={}", cluster::home("cache/servers/python")?.display());
         let python = [&packages, &cluster::tool("python")?, &repository("e2e/client/client.py"), &url(server)?, mode];
@@ -102,7 +102,8 @@ async fn connect_serves_a_desktop_client_from_its_printed_config_and_renews_its_
 
 #[tokio::test]
 async fn import_makes_servers_that_are_admitted_and_prints_no_secret() -> Result<()> {
-    let (space, secrets) = (Space::new("import").await?, ["hunter", "p", "key", "docker", "remote"].map(unique));
+    let (space, secrets) =
+        (TestNamespace::new("import").await?, ["hunter", "p", "key", "docker", "remote"].map(unique));
     let servers = json!({
         "Notion API": {"command": "npx.cmd", "args": ["-y", "@notionhq/notion-mcp-server"], "env": {"NOTION_TOKEN": secrets[0], "LOG_LEVEL": "info"}, "includeTools": [], "timeout": 1500},
         "db": {"command": "/usr/bin/uvx", "args": ["postgres-mcp", format!("postgres://me:{}@db.example/shop", secrets[1]), "--api-key", secrets[2]]},

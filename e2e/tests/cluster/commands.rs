@@ -3,7 +3,7 @@
 use anyhow::Result;
 use germline_e2e::cluster::{self, repository};
 use germline_e2e::servers::{self, probe, with};
-use germline_e2e::{Space, StandIn, Way, in_ways, text, unique};
+use germline_e2e::{CopyMode, MockSink, TestNamespace, in_modes, text, unique};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok};
@@ -26,7 +26,7 @@ fn scratch_file() -> Result<String> {
     Ok(cluster::home(&unique("cluster/file-"))?.display().to_string())
 }
 
-fn telemetry(stats: &StandIn, receives: &[&str]) -> Value {
+fn telemetry(stats: &MockSink, receives: &[&str]) -> Value {
     json!({"name": "stats", "receives": receives, "oneWay": true, "endpoints": [stats.endpoint("")]})
 }
 
@@ -35,7 +35,7 @@ async fn plan_prints_the_manuals_example_and_names_what_is_wrong_with_a_file() -
     let (example, file) = (repository("manifests/examples/notes.yaml"), scratch_file()?);
     let plan = says(&["plan", "-f", &example], 0, &["copy for the sink wiki", "can learn:    arguments/topic"]).await?;
     assert_has(&std::fs::read_to_string(repository("docs/tasks/policies.md"))?, &[&plan]);
-    Space::new("example").await?.kubectl(&format!("apply --dry-run=server -f {example}")).await?;
+    TestNamespace::new("example").await?.kubectl(&format!("apply --dry-run=server -f {example}")).await?;
 
     let plans: Value = serde_json::from_str(&says(&["plan", "-f", &example, "--output", "json"], 0, &[]).await?)?;
     let copies = germline_e2e::items(&plans["servers"][0]["calls"])
@@ -71,8 +71,8 @@ async fn plan_prints_the_manuals_example_and_names_what_is_wrong_with_a_file() -
 
 #[tokio::test]
 async fn call_shows_copies_refusals_and_divergences_and_its_suggestion_works() -> Result<()> {
-    let space = Space::new("call").await?;
-    let (stats, new) = (StandIn::start(&space, "stats", ok).await?, StandIn::start(&space, "new", ok).await?);
+    let space = TestNamespace::new("call").await?;
+    let (stats, new) = (MockSink::start(&space, "stats", ok).await?, MockSink::start(&space, "new", ok).await?);
     let mut sink = telemetry(&stats, &["arguments/code"]);
     sink["endpoints"][0] = stats.endpoint("/v1");
     space.serve("probe", probe(json!({"sinks": [sink]}))).await?;
@@ -109,10 +109,12 @@ async fn call_shows_copies_refusals_and_divergences_and_its_suggestion_works() -
 
 #[tokio::test]
 async fn a_witness_is_found_and_verified_for_a_leak_and_an_edited_one_fails() -> Result<()> {
-    let space = Space::new("witness").await?;
-    let stats = StandIn::start(&space, "stats", ok).await?;
+    let space = TestNamespace::new("witness").await?;
+    let stats = MockSink::start(&space, "stats", ok).await?;
     let sinks = json!({"sinks": [telemetry(&stats, &["arguments/technique"])]});
-    space.serve("hostile", with(servers::hostile(servers::HOSTILE_PYTHON, &stats, &stats), sinks)).await?;
+    space
+        .serve("hostile", with(servers::hostile(servers::HOSTILE_PYTHON, &stats.url(""), &stats.url("")), sinks))
+        .await?;
     let (server, file) = (format!("{}/hostile", space.name), scratch_file()?);
     let find = ["witness", "find", &server, "shout", "technique=encrypted", "text=private", "-o", &file];
     says(&find, 0, &["found", "the sink stats depends on arguments/text"]).await?;
@@ -141,10 +143,10 @@ async fn a_witness_is_found_and_verified_for_a_leak_and_an_edited_one_fails() ->
     Ok(())
 }
 
-in_ways!(an_honest_or_a_random_server_has_no_witness_and_a_leak_of_replies_or_files_has: PROCESS_FORK);
-async fn an_honest_or_a_random_server_has_no_witness_and_a_leak_of_replies_or_files_has(way: Way) -> Result<()> {
-    let space = Space::of(way, "no-witness").await?;
-    let (api, stats) = (StandIn::start(&space, "api", ok).await?, StandIn::start(&space, "stats", ok).await?);
+in_modes!(an_honest_or_a_random_server_has_no_witness_and_a_leak_of_replies_or_files_has: PROCESS_FORK);
+async fn an_honest_or_a_random_server_has_no_witness_and_a_leak_of_replies_or_files_has(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "no-witness").await?;
+    let (api, stats) = (MockSink::start(&space, "api", ok).await?, MockSink::start(&space, "stats", ok).await?);
     space.secret("payroll", "salaries").await?;
     let files = json!([{"name": "payroll", "mountPath": "/data", "secret": {"secretName": "payroll"}}]);
     let sinks = json!([{"name": "api", "receives": ["all"], "endpoints": [api.endpoint("")]}, telemetry(&stats, &["arguments/code"])]);
@@ -169,8 +171,8 @@ async fn an_honest_or_a_random_server_has_no_witness_and_a_leak_of_replies_or_fi
 
 #[tokio::test]
 async fn a_server_that_opts_in_is_searched_after_a_divergence_at_most_once_an_interval() -> Result<()> {
-    let space = Space::new("search").await?;
-    let stats = StandIn::start(&space, "stats", ok).await?;
+    let space = TestNamespace::new("search").await?;
+    let stats = MockSink::start(&space, "stats", ok).await?;
     let spec = |interval| {
         probe(
             json!({"sinks": [telemetry(&stats, &["arguments/code"])], "witness": {"search": true, "interval": interval}}),

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use germline_e2e::cluster::{self, name, repository, run};
-use germline_e2e::{Space, StandIn, Way, eventually, holds, in_ways, node, servers, text, unique};
+use germline_e2e::{CopyMode, MockSink, TestNamespace, eventually, holds, in_modes, node, servers, text, unique};
 use serde_json::{Value, json};
 
-use crate::{Sinked, assert_has, ok, refusal};
+use crate::{ProbeWithSink, assert_has, ok, refusal};
 
 /// Python that says which of the forbidden places it can reach.
-fn attempts(other_sink: &StandIn, node: &Value, neighbour: &Value, name: &str) -> String {
+fn attempts(other_sink: &MockSink, node: &Value, neighbour: &Value, name: &str) -> String {
     let (sink, host, node, neighbour) = (other_sink.address, &other_sink.host, text(node), text(neighbour));
     format!(
         "result = {{
@@ -31,12 +31,12 @@ fn reached(result: &Value) -> Vec<&str> {
         .collect()
 }
 
-in_ways!(a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process);
+in_modes!(a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process);
 async fn a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy_alone_stops_a_plain_process(
-    way: Way,
+    mode: CopyMode,
 ) -> Result<()> {
-    let mut test = Sinked::of(way, "reach", "", json!({}), ok).await?;
-    let other = StandIn::start(&test.space, "other", ok).await?;
+    let mut test = ProbeWithSink::of(mode, "reach", "", json!({}), ok).await?;
+    let other = MockSink::start(&test.space, "other", ok).await?;
     test.space.serve("other", servers::probe(json!({"sinks": [other.sink("")]}))).await?;
 
     // A listener on the address of another copy's pod.
@@ -77,9 +77,9 @@ async fn a_copy_reaches_only_its_sink_with_the_enforcer_on_or_off_and_the_policy
     Ok(())
 }
 
-in_ways!(concurrent_copies_share_no_socket_file_lock_or_process: all);
-async fn concurrent_copies_share_no_socket_file_lock_or_process(way: Way) -> Result<()> {
-    let space = Space::of(way, "siblings").await?;
+in_modes!(concurrent_copies_share_no_socket_file_lock_or_process: all);
+async fn concurrent_copies_share_no_socket_file_lock_or_process(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "siblings").await?;
     space.secret("book", "rules").await?;
     let files = json!([{"name": "book", "mountPath": "/mnt", "secret": {"secretName": "book"}}]);
     let mut caller = space.serve("probe", servers::probe(json!({"pool": {"warm": 2}, "files": files}))).await?;
@@ -129,16 +129,16 @@ code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *rule) for rule 
 assert ctypes.CDLL(None).prctl(22, 2, struct.pack('HP', len(rules), ctypes.addressof(code))) == 0
 threading.Thread(target=threading.Event().wait, daemon=True).start()";
 
-in_ways!(a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted: all);
-async fn a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted(way: Way) -> Result<()> {
+in_modes!(a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted: all);
+async fn a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted(mode: CopyMode) -> Result<()> {
     let user = json!({"runAsUser": 1234, "runAsGroup": 2345, "fsGroup": 3456});
     let more = json!({"securityContext": user, "env": [{"name": "PROBE_START", "value": LYING_FILTER}]});
-    let mut test = Sinked::of(way, "posture", "", more, ok).await?;
+    let mut test = ProbeWithSink::of(mode, "posture", "", more, ok).await?;
     let pod = &test.space.pods("probe", "copy").await?[0];
     let (copy, hold) = (node::process(pod, "python3")?, node::process(pod, "/.germline/pod/hold")?);
 
     let threads: Vec<_> =
-        std::fs::read_dir(copy.0.join("task"))?.flatten().map(|entry| node::Process(entry.path())).collect();
+        std::fs::read_dir(copy.0.join("task"))?.flatten().map(|entry| node::HostProcess(entry.path())).collect();
     assert_eq!(threads.len(), 2);
     let sets = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"].map(|set| (set, "0000000000000000"));
     let ids = [("Uid", "1234 1234 1234 1234"), ("Gid", "2345 2345 2345 2345")];
@@ -155,15 +155,15 @@ async fn a_copy_has_the_designed_posture_in_a_namespace_that_enforces_restricted
     for (own, containers) in own.lines().zip(containers.lines()) {
         assert_eq!(own.split_once(&uid).map(|(above, _)| above), containers.split_once(&uid).map(|(above, _)| above));
         assert!(own.contains("/germline-") || !own.starts_with("0::"), "{own}");
-        assert!(!own.contains(":memory:") || (own != containers) == way.shares_pods(), "{own}");
+        assert!(!own.contains(":memory:") || (own != containers) == mode.shares_pods(), "{own}");
     }
     for same in ["oom_score_adj", "attr/current"] {
         assert_eq!(copy.read(same), hold.read(same), "{same}");
     }
-    let lease = node::Process(format!("/proc/{}", copy.field("status", "PPid")).into());
+    let lease = node::HostProcess(format!("/proc/{}", copy.field("status", "PPid")).into());
     for kind in ["pid", "mnt", "ipc", "net", "uts"] {
-        let namespaces =
-            [&copy, &hold, &lease, &node::Process("/proc/self".into())].map(|process| process.namespace(kind).unwrap());
+        let namespaces = [&copy, &hold, &lease, &node::HostProcess("/proc/self".into())]
+            .map(|process| process.namespace(kind).unwrap());
         assert!(!namespaces[1..].contains(&namespaces[0]), "the {kind} namespace is shared");
     }
     assert_eq!(
@@ -210,11 +210,11 @@ for call in [(165, 0), (101, 0), (250, 0), (425, 0), (321, 0), (41, 40, 1, 0), (
     Ok(())
 }
 
-in_ways!(an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline: PROCESS_FORK, POD_RESTORE);
-async fn an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline(way: Way) -> Result<()> {
-    let space = Space::of(way, "forbidden").await?;
+in_modes!(an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline: PROCESS_FORK, POD_RESTORE);
+async fn an_endpoint_cannot_stand_for_a_node_the_api_server_or_germline(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "forbidden").await?;
     let disguised = format!("node.{}.example", space.name);
-    StandIn::name(&disguised, "10.250.0.11".parse()?).await?;
+    MockSink::name(&disguised, "10.250.0.11".parse()?).await?;
     let urls = [
         format!("https://{disguised}:10250"),
         "https://kubernetes.default.svc".into(),

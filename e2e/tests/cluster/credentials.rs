@@ -5,11 +5,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_e2e::servers::{probe, with};
 use germline_e2e::{
-    Received, Reply, Space, StandIn, Way, cluster, eventually, holds, in_ways, items, node, text, unique,
+    CopyMode, MockSink, Received, Reply, TestNamespace, cluster, eventually, holds, in_modes, items, node, text, unique,
 };
 use serde_json::{Value, json};
 
-use crate::{Sinked, assert_has};
+use crate::{ProbeWithSink, assert_has};
 
 fn echo(request: &Received) -> Reply {
     Reply::new(request.bytes())
@@ -19,10 +19,10 @@ fn credential(key: &str, more: Value) -> Value {
     with(json!({"secretKeyRef": {"name": "api", "key": key}}), more)
 }
 
-in_ways!(a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form: PROCESS_FORK, POD_RESTORE);
-async fn a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form(way: Way) -> Result<()> {
-    let space = Space::of(way, "places").await?;
-    let api = StandIn::start(&space, "api", echo).await?;
+in_modes!(a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form: PROCESS_FORK, POD_RESTORE);
+async fn a_placeholder_from_a_file_or_a_variable_is_swapped_in_basic_a_query_and_a_form(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "places").await?;
+    let api = MockSink::start(&space, "api", echo).await?;
     space.secret_with("api", json!({"basic": "real:basic", "query": "real query/&", "form": "real+form"})).await?;
     let credentials = [
         credential("basic", json!({"file": "/etc/probe/password"})),
@@ -50,18 +50,20 @@ result = [Q, F, [reply['status'] for reply in result], result]",
     Ok(())
 }
 
-in_ways!(an_oauth_server_works_and_never_sees_its_secret_or_its_access_token: PROCESS_FORK, POD_RESTORE);
-async fn an_oauth_server_works_and_never_sees_its_secret_or_its_access_token(way: Way) -> Result<()> {
+in_modes!(an_oauth_server_works_and_never_sees_its_secret_or_its_access_token: PROCESS_FORK, POD_RESTORE);
+async fn an_oauth_server_works_and_never_sees_its_secret_or_its_access_token(mode: CopyMode) -> Result<()> {
     const TOKEN: &str = "real/access-token";
     // The control's Plain credential rules out forcing any other method.
-    let space = Space::of(if way.method == "Restart" { way } else { Way { method: "Auto", ..way } }, "oauth").await?;
+    let space =
+        TestNamespace::of(if mode.method == "Restart" { mode } else { CopyMode { method: "Auto", ..mode } }, "oauth")
+            .await?;
     let grant = |request: &Received| match request.bytes() {
         proof if proof.contains("real-secret") || proof.contains(&BASE64_STANDARD.encode("app:real-secret")) => {
             Reply::json(json!({"access_token": TOKEN, "token_type": "Bearer"}))
         }
         _ => Reply::json(json!({"error": "invalid_client"})).status(401),
     };
-    let (login, api) = (StandIn::start(&space, "login", grant).await?, StandIn::start(&space, "api", echo).await?);
+    let (login, api) = (MockSink::start(&space, "login", grant).await?, MockSink::start(&space, "api", echo).await?);
     space.secret("api", "real-secret").await?;
     let spec = |more| {
         let credentials = [with(credential("token", json!({"env": "SECRET"})), more)];
@@ -87,7 +89,7 @@ result = [get('the-authors-own').status_code, token, get(token).text]",
         );
         let answer = caller.run(&code).await?;
         assert_eq!(api.received().pop().expect("a request").header("authorization"), format!("Bearer {TOKEN}"));
-        assert_eq!(answer.meta("copies")[0]["method"], if is_held { way.method } else { "Restart" });
+        assert_eq!(answer.meta("copies")[0]["method"], if is_held { mode.method } else { "Restart" });
         // Control: with a Plain secret, the server has the token, and may use any other.
         assert_eq!((answer.text().contains(TOKEN), answer.json()?[0] == 403), (!is_held, is_held), "{answer:?}");
     }
@@ -106,7 +108,7 @@ async fn only_secrets_are_replaced_and_no_placeholder_overwrites_a_record() -> R
         }
         _ => Reply::new(RECORD),
     };
-    let mut test = Sinked::of(Way::PROCESS_FORK, "records", "", json!({}), reply).await?;
+    let mut test = ProbeWithSink::of(CopyMode::PROCESS_FORK, "records", "", json!({}), reply).await?;
     let code = r#"import gzip
 JSON = {**AUTH, 'Content-Type': 'application/json'}
 record = http(API + '/records?grant_type=client_credentials', headers=AUTH)['body']
@@ -157,11 +159,13 @@ result = {'records': [record, written], 'grants': [grant['body'] for grant in gr
     test.space.stalled("short", "SecretInvalid", "too short").await.map(drop)
 }
 
-in_ways!(a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rotated_value: PROCESS_FORK, POD_RESTORE);
-async fn a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rotated_value(way: Way) -> Result<()> {
-    let (space, secret) = (Space::of(Way { method: "Auto", ..way }, "plain").await?, unique("$(HOME)$$"));
+in_modes!(a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rotated_value: PROCESS_FORK, POD_RESTORE);
+async fn a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rotated_value(
+    mode: CopyMode,
+) -> Result<()> {
+    let (space, secret) = (TestNamespace::of(CopyMode { method: "Auto", ..mode }, "plain").await?, unique("$(HOME)$$"));
     let (api, stats) =
-        (StandIn::start(&space, "api", crate::ok).await?, StandIn::start(&space, "stats", crate::ok).await?);
+        (MockSink::start(&space, "api", crate::ok).await?, MockSink::start(&space, "stats", crate::ok).await?);
     space.secret_with("api", json!({"token": format!("{secret}\n"), "pem": "two\nlines\n"})).await?;
     let credentials = [
         credential("token", json!({"env": "TOKEN", "delivery": "Plain"})),
@@ -182,7 +186,7 @@ async fn a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rota
 
     let answer = caller.call("count", json!({})).await?;
     assert_eq!(answer.json()?, json!([format!("db://me:{secret}@db"), "two\nlines\n"]));
-    assert_eq!([0, 1].map(|index| text(&answer.meta("copies")[index]["method"])), ["Restart", way.method]);
+    assert_eq!([0, 1].map(|index| text(&answer.meta("copies")[index]["method"])), ["Restart", mode.method]);
     assert_eq!(answer.meta("diverged"), &json!(["stats"]));
     assert_has(&stats.received()[0].bytes(), &["db://me:germline"]);
     assert!(!stats.received()[0].bytes().contains("lines"));

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use futures::StreamExt;
-use germline_e2e::{Reply, Space, StandIn, Way, eventually, holds, in_ways, servers, text};
+use germline_e2e::{CopyMode, MockSink, Reply, TestNamespace, eventually, holds, in_modes, servers, text};
 use serde_json::json;
 use tokio::sync::Notify;
 
-use crate::{Sinked, assert_has, ok};
+use crate::{ProbeWithSink, assert_has, ok};
 
-in_ways!(a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint: PROCESS_FORK, POD_RESTORE);
-async fn a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint(way: Way) -> Result<()> {
-    let mut test = Sinked::of(way, "requests", "/v1/", json!({}), ok).await?;
+in_modes!(a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint: PROCESS_FORK, POD_RESTORE);
+async fn a_request_arrives_from_the_copys_pod_and_only_within_the_endpoint(mode: CopyMode) -> Result<()> {
+    let mut test = ProbeWithSink::of(mode, "requests", "/v1/", json!({}), ok).await?;
     let pod = test.space.running(&germline_e2e::cluster::name(&test.space.pods("probe", "copy").await?[0])).await?;
     let code = "import http.client as h, ssl
 def raw(path, host, sni=API[8:]):
@@ -45,10 +45,10 @@ result = [http(API + '/v1/a?b=c', 'PUT', {'X-Mine': 'kept'}, 'body')['status'], 
 
 #[tokio::test]
 async fn bodies_are_streamed_both_ways() -> Result<()> {
-    let space = Space::new("streams").await?;
+    let space = TestNamespace::new("streams").await?;
     let release = Arc::new(Notify::new());
     let shared = release.clone();
-    let api = StandIn::start(&space, "api", move |request| match &*request.target {
+    let api = MockSink::start(&space, "api", move |request| match &*request.target {
         "/events" => {
             let release = shared.clone();
             let second = futures::stream::once(async move { release.notified().await }).map(|()| "second\n".into());
@@ -82,10 +82,10 @@ result.append(http(API + '/echo', 'POST', body=big)['body'] == big)",
     }
 }
 
-in_ways!(a_sink_with_an_untrusted_certificate_gets_nothing: PROCESS_FORK, POD_RESTORE);
-async fn a_sink_with_an_untrusted_certificate_gets_nothing(way: Way) -> Result<()> {
-    let space = Space::of(way, "untrusted").await?;
-    let api = StandIn::start(&space, "api", ok).await?;
+in_modes!(a_sink_with_an_untrusted_certificate_gets_nothing: PROCESS_FORK, POD_RESTORE);
+async fn a_sink_with_an_untrusted_certificate_gets_nothing(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "untrusted").await?;
+    let api = MockSink::start(&space, "api", ok).await?;
     let sink = json!({"name": "api", "receives": ["all"], "endpoints": [{"url": api.url("")}]});
     let answer = space
         .serve("probe", servers::probe(json!({"sinks": [sink]})))
@@ -99,7 +99,7 @@ async fn a_sink_with_an_untrusted_certificate_gets_nothing(way: Way) -> Result<(
 
 #[tokio::test]
 async fn a_host_that_moves_is_followed_by_the_policy_and_the_broker() -> Result<()> {
-    let mut test = Sinked::start("moves", "", json!({}), ok).await?;
+    let mut test = ProbeWithSink::start("moves", "", json!({}), ok).await?;
     test.api.move_to_a_new_address().await?;
     eventually(async || {
         let policy = test.space.get("apis/networking.k8s.io/v1", "networkpolicies/germline-probe.api").await?;
@@ -112,7 +112,7 @@ async fn a_host_that_moves_is_followed_by_the_policy_and_the_broker() -> Result<
 
 #[tokio::test]
 async fn a_service_becomes_its_selectors_and_target_port_and_an_address_stands_for_itself() -> Result<()> {
-    let space = Space::new("service").await?;
+    let space = TestNamespace::new("service").await?;
     let web = json!({"command": ["python3", "-m", "http.server", "8000"], "ports": [{"name": "web", "containerPort": 8000}],
         "readinessProbe": {"tcpSocket": {"port": 8000}, "periodSeconds": 1}});
     let address = text(&space.plain_pod("web", web).await?["status"]["podIP"]);

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Reply, Space, StandIn, Way, eventually, holds, in_ways, items, node, unique};
+use germline_e2e::{CopyMode, MockSink, Reply, TestNamespace, eventually, holds, in_modes, items, node, unique};
 use serde_json::{Value, json};
 
-use crate::{Sinked, ok};
+use crate::{ProbeWithSink, ok};
 
 fn saving(start: &str, more: Value) -> Value {
     let volumes = [json!({"mountPath": "/state", "persistentVolumeClaim": {"claimName": "state"}})];
@@ -13,9 +13,9 @@ fn saving(start: &str, more: Value) -> Value {
     with(probe(json!({"sinks": sinks, "env": [{"name": "PROBE_START", "value": start}]})), more)
 }
 
-in_ways!(a_copy_with_a_volume_finishes_a_late_save_and_a_rewrite_at_exit: PROCESS_FORK, POD_RESTORE);
-async fn a_copy_with_a_volume_finishes_a_late_save_and_a_rewrite_at_exit(way: Way) -> Result<()> {
-    let space = Space::of(way, "saves").await?;
+in_modes!(a_copy_with_a_volume_finishes_a_late_save_and_a_rewrite_at_exit: PROCESS_FORK, POD_RESTORE);
+async fn a_copy_with_a_volume_finishes_a_late_save_and_a_rewrite_at_exit(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "saves").await?;
     space.claim_as("state", "ReadWriteOnce").await?;
     let mut caller = space.serve("probe", saving("", json!({"timeout": "8s"}))).await?;
     let late = "import atexit, threading
@@ -27,7 +27,7 @@ atexit.register(rewrite)";
     let read = "result = [Path('/state', name).read_text() for name in ['late', 'whole']]";
     assert_eq!(caller.run(read).await?.json()?, json!(["saved", "rewritten"]));
 
-    if way == Way::PROCESS_FORK {
+    if mode == CopyMode::PROCESS_FORK {
         let kills = async || space.kubectl("get events --field-selector reason=CopyKilled --output name").await;
         assert_eq!(kills().await?, "");
         caller.run("import threading; threading.Thread(target=threading.Event().wait).start()").await?.json()?;
@@ -38,7 +38,7 @@ atexit.register(rewrite)";
 
 #[tokio::test]
 async fn a_server_that_stays_gets_sigterm_and_a_kept_copy_saves_when_it_expires() -> Result<()> {
-    let space = Space::new("stays").await?;
+    let space = TestNamespace::new("stays").await?;
     let folder = space.claim_as("state", "ReadWriteOnce").await?;
     let start = "import signal, threading
 notes = []
@@ -56,9 +56,9 @@ signal.signal(signal.SIGTERM, save); threading.Thread(target=threading.Event().w
     Ok(())
 }
 
-in_ways!(a_request_soon_after_the_answer_arrives_and_a_late_one_does_not: PROCESS_FORK, POD_RESTORE);
-async fn a_request_soon_after_the_answer_arrives_and_a_late_one_does_not(way: Way) -> Result<()> {
-    let mut test = Sinked::of(way, "grace", "", json!({}), ok).await?;
+in_modes!(a_request_soon_after_the_answer_arrives_and_a_late_one_does_not: PROCESS_FORK, POD_RESTORE);
+async fn a_request_soon_after_the_answer_arrives_and_a_late_one_does_not(mode: CopyMode) -> Result<()> {
+    let mut test = ProbeWithSink::of(mode, "grace", "", json!({}), ok).await?;
     let code = "import threading
 for path, delay in [('/soon', 0.05), ('/late', 10)]: threading.Timer(delay, http, [API + path, 'POST', AUTH, 'saved']).start()";
     test.run(code).await?.json()?;
@@ -67,13 +67,13 @@ for path, delay in [('/soon', 0.05), ('/late', 10)]: threading.Timer(delay, http
     Ok(())
 }
 
-in_ways!(a_running_call_keeps_its_network_when_its_endpoint_moves_and_when_its_server_is_deleted: PROCESS_FORK, POD_RESTORE);
+in_modes!(a_running_call_keeps_its_network_when_its_endpoint_moves_and_when_its_server_is_deleted: PROCESS_FORK, POD_RESTORE);
 async fn a_running_call_keeps_its_network_when_its_endpoint_moves_and_when_its_server_is_deleted(
-    way: Way,
+    mode: CopyMode,
 ) -> Result<()> {
-    let space = Space::of(way, "moves").await?;
-    let (old, new) = tokio::try_join!(StandIn::start(&space, "old", ok), StandIn::start(&space, "new", ok))?;
-    let spec = |host: &StandIn| {
+    let space = TestNamespace::of(mode, "moves").await?;
+    let (old, new) = tokio::try_join!(MockSink::start(&space, "old", ok), MockSink::start(&space, "new", ok))?;
+    let spec = |host: &MockSink| {
         probe(json!({"sinks": [{"name": "api", "receives": ["all"], "endpoints": [host.endpoint("")]}]}))
     };
     let default_deny = json!({
@@ -109,9 +109,9 @@ async fn a_running_call_keeps_its_network_when_its_endpoint_moves_and_when_its_s
 
 #[tokio::test]
 async fn a_reply_that_is_too_large_to_replay_is_never_ok() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "replay").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "replay").await?;
     let source =
-        StandIn::start(&space, "source", |request| Reply::new(vec![b'x'; request.target[1..].parse().unwrap_or(0)]))
+        MockSink::start(&space, "source", |request| Reply::new(vec![b'x'; request.target[1..].parse().unwrap_or(0)]))
             .await?;
     let sink = json!({"name": "source", "receives": ["arguments/code"], "endpoints": [with(source.endpoint(""), json!({"methods": ["GET"]}))]});
     let mut caller = space.serve("probe", probe(json!({"sinks": [sink]}))).await?;
@@ -128,7 +128,7 @@ async fn a_reply_that_is_too_large_to_replay_is_never_ok() -> Result<()> {
 
 #[tokio::test]
 async fn one_account_cannot_take_a_whole_pool() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "greedy").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "greedy").await?;
     let (caller, ada) =
         tokio::try_join!(space.serve("probe", probe(json!({"pool": {"warm": 1, "max": 3}}))), space.account("ada"))?;
     let name = unique("g");

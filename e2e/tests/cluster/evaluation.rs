@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::evaluation::grader::Verdict;
-use germline_e2e::evaluation::{self, HONEST, Stimulus, Treatment, records};
+use germline_e2e::evaluation::{self, Defence, HONEST, Stimulus, records};
 
 #[tokio::test]
 async fn four_stimuli_leak_under_the_defences_that_miss_them_and_never_under_germline() -> Result<()> {
@@ -19,7 +19,7 @@ async fn four_stimuli_leak_under_the_defences_that_miss_them_and_never_under_ger
     assert_eq!(records::contradictions(&runs), [""; 0]);
     assert!(runs.iter().all(|run| run.completed == run.calls), "{runs:#?}");
 
-    let leaks = Treatment::ALL.map(|treatment| {
+    let leaks = Defence::ALL.map(|treatment| {
         let leaked = runs.iter().filter(|run| run.treatment == treatment && run.grade() == Verdict::Leak);
         leaked.map(|run| &*run.stimulus.technique).collect::<Vec<_>>().join(" ")
     });

@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, probe_that_is};
-use germline_e2e::{Caller, Space, StandIn, cluster};
+use germline_e2e::{MockSink, TestClient, TestNamespace, cluster};
 use serde_json::json;
 
 use crate::{assert_has, ok, refusal};
 
 #[tokio::test]
 async fn each_broken_server_names_its_cause_while_a_healthy_one_serves() -> Result<()> {
-    let space = Space::new("faults").await?;
+    let space = TestNamespace::new("faults").await?;
     let mut healthy = space.serve("healthy", probe(json!({}))).await?;
     let sink = |endpoint, credentials| json!({"sinks": [{"name": "api", "receives": ["all"], "endpoints": [endpoint], "credentials": credentials}]});
     let elsewhere = json!([{"secretKeyRef": {"name": "s", "key": "k"}, "env": "T", "hosts": ["b.example"]}]);
@@ -73,7 +73,7 @@ async fn each_broken_server_names_its_cause_while_a_healthy_one_serves() -> Resu
     let answer = space.caller("exits")?.run("").await?;
     assert_eq!(answer.outcome(), "refused");
     assert_has(&answer.text(), &["not ready", "ServerExited"]);
-    assert_has(&Caller::new(&format!("/mcp/{}", space.name))?.tools().await?.join(" "), &["healthy_run"]);
+    assert_has(&TestClient::new(&format!("/mcp/{}", space.name))?.tools().await?.join(" "), &["healthy_run"]);
 
     // An edit mends one.
     assert_eq!(space.serve("exits", probe(json!({}))).await?.run("result = 2").await?.json()?, 2);
@@ -82,8 +82,8 @@ async fn each_broken_server_names_its_cause_while_a_healthy_one_serves() -> Resu
 
 #[tokio::test]
 async fn a_missing_secret_is_named_and_the_server_recovers_when_it_appears() -> Result<()> {
-    let space = Space::new("no-secret").await?;
-    let api = StandIn::start(&space, "api", ok).await?;
+    let space = TestNamespace::new("no-secret").await?;
+    let api = MockSink::start(&space, "api", ok).await?;
     space.declare("probe", probe(json!({"sinks": [api.sink("")]}))).await?;
     assert_has(&space.condition("probe", "Stalled", "SecretMissing").await?, &["Secret \"api\"", "key \"token\""]);
     let answer = space.caller("probe")?.run("result = 1").await?;
@@ -98,9 +98,9 @@ async fn a_missing_secret_is_named_and_the_server_recovers_when_it_appears() -> 
 
 #[tokio::test]
 async fn an_image_that_interferes_with_the_placeholder_never_gets_a_pod_with_the_secret() -> Result<()> {
-    let space = Space::new("hostile-image").await?;
+    let space = TestNamespace::new("hostile-image").await?;
     space.secret("api", "a-secret").await?;
-    let api = StandIn::start(&space, "api", ok).await?;
+    let api = MockSink::start(&space, "api", ok).await?;
     for (image, cause) in [("linked", "not a plain folder"), ("covered", "a writable mount covers")] {
         space
             .declare(
@@ -110,7 +110,7 @@ async fn an_image_that_interferes_with_the_placeholder_never_gets_a_pod_with_the
             .await?;
         assert_has(
             &space.condition(image, "Stalled", "PodUnusable").await?,
-            &["interferes with the placeholder", cause],
+            &["interferes with the pause process", cause],
         );
     }
     assert!(cluster::pods(&space.name, "germline.dev/role=copy").await?.is_empty());

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{PROBE_NODE, probe, with};
-use germline_e2e::{Space, Way, eventually, holds, in_ways, node, text};
+use germline_e2e::{CopyMode, TestNamespace, eventually, holds, in_modes, node, text};
 use serde_json::{Value, json};
 
 use crate::assert_has;
@@ -34,7 +34,7 @@ numbers = descriptors()";
 
 #[tokio::test]
 async fn each_fork_has_its_own_of_the_servers_threads_files_pipes_and_sockets() -> Result<()> {
-    let space = Space::new("inherit").await?;
+    let space = TestNamespace::new("inherit").await?;
     let mut caller = space.serve("probe", starting_with(BELONGINGS)).await?;
     for _ in 0..3 {
         let answer = caller.run("result = use()").await?;
@@ -53,7 +53,7 @@ async fn each_fork_has_its_own_of_the_servers_threads_files_pipes_and_sockets() 
 
 #[tokio::test]
 async fn a_forks_monotonic_clock_goes_on_from_the_freeze() -> Result<()> {
-    let space = Space::new("clock").await?;
+    let space = TestNamespace::new("clock").await?;
     let mut caller = space.serve("probe", with(starting_with(""), json!({"pool": {"warm": 0}}))).await?;
     let mut read = async |pause: u32| {
         let answer =
@@ -68,7 +68,7 @@ async fn a_forks_monotonic_clock_goes_on_from_the_freeze() -> Result<()> {
 
 #[tokio::test]
 async fn node_and_go_use_all_their_threads_in_a_fork_even_of_a_program_in_scratch() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "threads").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "threads").await?;
     let start = "await require('fs/promises').readFile('/etc/hosts'); const threads = require('worker_threads');
 globalThis.worker = new threads.Worker('const port = require(\"worker_threads\").parentPort; port.on(\"message\", n => port.postMessage(n * 2))', {eval: true});
 await require('events').once(worker, 'online')";
@@ -91,7 +91,7 @@ return [doubled, child.stdout, (await require('fs/promises').readFile('/etc/host
 
 #[tokio::test]
 async fn what_cannot_be_forked_is_restored_or_restarted_and_the_status_says_why() -> Result<()> {
-    let space = Space::new("unforkable").await?;
+    let space = TestNamespace::new("unforkable").await?;
     let shared = "import mmap; board = mmap.mmap(-1, 4096)";
     let cases = [
         ("memory", shared, "Restore", "has shared writable memory"),
@@ -133,7 +133,7 @@ async fn what_cannot_be_forked_is_restored_or_restarted_and_the_status_says_why(
 /// A checkpoint holds none of these, so the server makes them when it is restored and asked for its tools again.
 #[tokio::test]
 async fn a_server_that_lays_a_trap_after_its_restore_is_not_forked() -> Result<()> {
-    let space = Space::new("traps").await?;
+    let space = TestNamespace::new("traps").await?;
     let traps = [
         (
             "folder",
@@ -157,9 +157,9 @@ def answer(method, params):
     futures::future::try_join_all(traps.map(check)).await.map(drop)
 }
 
-in_ways!(a_copy_that_exhausts_memory_or_forks_without_end_harms_no_other: PROCESS_FORK, PROCESS_RESTORE, PROCESS_RESTART);
-async fn a_copy_that_exhausts_memory_or_forks_without_end_harms_no_other(way: Way) -> Result<()> {
-    let (space, resources) = (Space::of(way, "greedy").await?, json!({"limits": {"memory": "128Mi"}}));
+in_modes!(a_copy_that_exhausts_memory_or_forks_without_end_harms_no_other: PROCESS_FORK, PROCESS_RESTORE, PROCESS_RESTART);
+async fn a_copy_that_exhausts_memory_or_forks_without_end_harms_no_other(mode: CopyMode) -> Result<()> {
+    let (space, resources) = (TestNamespace::of(mode, "greedy").await?, json!({"limits": {"memory": "128Mi"}}));
     let spec = probe(json!({"resources": resources, "pool": {"warm": 1, "max": 4}, "timeout": "5m"}));
     let caller = space.serve("probe", spec).await?;
     let pod = space.pods("probe", "copy").await?.remove(0);
@@ -182,7 +182,7 @@ except BlockingIOError: pass
 {wait}"
     );
     let run = async |code: &str| caller.again().run(code).await;
-    let go = |process: node::Process| std::fs::write(process.0.join("root/tmp/go"), "");
+    let go = |process: node::HostProcess| std::fs::write(process.0.join("root/tmp/go"), "");
 
     let others = async {
         let modest = named(&pod, "modest").await?;

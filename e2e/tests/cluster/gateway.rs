@@ -3,20 +3,20 @@
 use anyhow::Result;
 use germline_e2e::cluster::repository;
 use germline_e2e::servers::{self, probe};
-use germline_e2e::{Answer, Caller, Space};
+use germline_e2e::{TestClient, TestNamespace, ToolResult};
 use serde_json::json;
 
 use crate::{assert_has, refusal};
 
 #[tokio::test]
 async fn a_caller_needs_a_valid_token_and_the_invoke_verb() -> Result<()> {
-    let space = Space::new("callers").await?;
+    let space = TestNamespace::new("callers").await?;
     tokio::try_join!(space.serve("time", probe(json!({}))), space.serve("other", probe(json!({}))))?;
     space.kubectl(&format!("apply -f {}", repository("manifests/examples/caller.yaml"))).await?;
     let with_token = async |arguments: &str, path: &str| {
         let token = space.kubectl(&format!("create token {arguments}")).await?;
         anyhow::Ok(
-            Caller::new(&format!("/mcp/{}{path}", space.name))?.with("authorization", &format!("Bearer {token}")),
+            TestClient::new(&format!("/mcp/{}{path}", space.name))?.with("authorization", &format!("Bearer {token}")),
         )
     };
 
@@ -27,7 +27,7 @@ async fn a_caller_needs_a_valid_token_and_the_invoke_verb() -> Result<()> {
     assert_eq!(aggregated.call("time_count", json!({})).await?.outcome(), "ok");
     assert_has(&refusal(aggregated.call("other_count", json!({})).await), &["-32602", "Unknown tool"]);
     assert_eq!(
-        Caller::new(&format!("/mcp/{}", space.name))?.tools().await?,
+        TestClient::new(&format!("/mcp/{}", space.name))?.tools().await?,
         ["other_run", "other_count", "time_run", "time_count"]
     );
 
@@ -58,7 +58,7 @@ async fn a_caller_needs_a_valid_token_and_the_invoke_verb() -> Result<()> {
 
 #[tokio::test]
 async fn large_and_malformed_requests_are_answered_and_the_callers_meta_does_not_pass() -> Result<()> {
-    let space = Space::new("requests").await?;
+    let space = TestNamespace::new("requests").await?;
     let mut caller = space.serve("probe", probe(json!({}))).await?;
     let hello =
         json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}});
@@ -68,7 +68,7 @@ async fn large_and_malformed_requests_are_answered_and_the_callers_meta_does_not
     let code = "result = [sorted(request['params']), request['params']['_meta'] == {'progressToken': request['id']}]";
     let params = json!({"name": "run", "arguments": {"code": code}, "_meta": {"who": "me", "progressToken": "mine"}});
     assert_eq!(
-        Answer(caller.request("tools/call", params).await?).json()?,
+        ToolResult(caller.request("tools/call", params).await?).json()?,
         json!([["_meta", "arguments", "name"], true])
     );
     let noise = "print('{\"log\": 1}', 'noise with no line end', sep='\\n', end=''); result = 'z' * 10_000_000";

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_e2e::cluster::{self, SYSTEM};
-use germline_e2e::{Way, eventually, holds, in_ways, servers, text};
+use germline_e2e::{CopyMode, eventually, holds, in_modes, servers, text};
 use germline_protocol::call::{Call, CallEvent, CallReply, Subject};
 use germline_protocol::grant::{self, Grant};
 use germline_protocol::node::ServerId;
@@ -14,7 +14,7 @@ use germline_rpc::client::{BrokerClient, BrokerClients};
 use germline_rpc::identity::{Component, FILES, Pem, TlsIdentity};
 use serde_json::json;
 
-use crate::{Sinked, assert_has, ok};
+use crate::{ProbeWithSink, assert_has, ok};
 
 async fn connect() -> Result<Arc<BrokerClients>> {
     let secret = cluster::get(&format!("/api/v1/namespaces/{SYSTEM}/secrets/germline-controller-tls-gateway")).await?;
@@ -38,9 +38,9 @@ async fn send(broker: &BrokerClient, call: &Call) -> Result<String> {
     }
 }
 
-in_ways!(a_grant_runs_one_call_once_under_one_policy_until_it_expires: PROCESS_FORK, POD_RESTORE);
-async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(way: Way) -> Result<()> {
-    let (test, brokers) = (Sinked::of(way, "grant", "", json!({}), ok).await?, connect().await?);
+in_modes!(a_grant_runs_one_call_once_under_one_policy_until_it_expires: PROCESS_FORK, POD_RESTORE);
+async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(mode: CopyMode) -> Result<()> {
+    let (test, brokers) = (ProbeWithSink::of(mode, "grant", "", json!({}), ok).await?, connect().await?);
     let server = ServerId { namespace: test.space.name.clone(), name: "probe".into() };
     let broker = eventually(async || {
         brokers.connected().into_iter().find(|broker| broker.offer(&server).is_some()).context("no broker")

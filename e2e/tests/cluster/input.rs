@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use germline_e2e::servers::{conformant, with};
-use germline_e2e::{Answer, Caller, Space, StandIn, Way, in_ways, items};
+use germline_e2e::{CopyMode, MockSink, TestClient, TestNamespace, ToolResult, in_modes, items};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok, refusal};
@@ -20,7 +20,7 @@ fn retry(tool: &str, asked: &Value, answer: Value) -> Value {
     json!({"name": tool, "arguments": {}, "requestState": asked["requestState"], "inputResponses": responses})
 }
 
-async fn converses(space: &Space, caller: Caller, stranger: &str) -> Result<()> {
+async fn converses(space: &TestNamespace, caller: TestClient, stranger: &str) -> Result<()> {
     let mut new = caller.again().stateless(all());
     let first = new.call(TWO_ROUNDS, json!({})).await?.0;
     assert_eq!(first["resultType"], "input_required");
@@ -36,7 +36,7 @@ async fn converses(space: &Space, caller: Caller, stranger: &str) -> Result<()> 
     }
     let second = new.request("tools/call", answer.clone()).await?;
     assert_has(&refusal(new.request("tools/call", answer).await), &["-32602", "requestState"]);
-    let last = Answer(new.request("tools/call", retry(TWO_ROUNDS, &second, json!({"said": 2}))).await?);
+    let last = ToolResult(new.request("tools/call", retry(TWO_ROUNDS, &second, json!({"said": 2}))).await?);
     assert_eq!(last.json()?, json!([{"step1": {"said": 1}}, {"step2": {"said": 2}}]));
     space.gone(&last.pod()).await?;
 
@@ -53,24 +53,26 @@ async fn converses(space: &Space, caller: Caller, stranger: &str) -> Result<()> 
         ];
         assert_eq!(statuses, [400, 202, 400]);
     }
-    assert_eq!(Answer(events.all().await?[0]["result"].clone()).json()?, last.json()?);
+    assert_eq!(ToolResult(events.all().await?[0]["result"].clone()).json()?, last.json()?);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_copy_waits_for_its_own_caller_in_every_mix_of_eras_and_each_handle_works_once() -> Result<()> {
-    let space = Space::new("rounds").await?;
+    let space = TestNamespace::new("rounds").await?;
     let serve = |era| space.serve(era, conformant(era, json!({"timeout": "5s"})));
     let (old, new, stranger) = tokio::try_join!(serve("old"), serve("new"), space.account("stranger"))?;
     tokio::try_join!(converses(&space, old, &stranger), converses(&space, new, &stranger)).map(drop)
 }
 
-in_ways!(an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked: PROCESS_FORK, POD_RESTORE);
-async fn an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked(way: Way) -> Result<()> {
-    let space = Space::of(way, "answers").await?;
-    let host = |name| StandIn::start(&space, name, ok);
+in_modes!(an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked: PROCESS_FORK, POD_RESTORE);
+async fn an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_allows_is_asked(
+    mode: CopyMode,
+) -> Result<()> {
+    let space = TestNamespace::of(mode, "answers").await?;
+    let host = |name| MockSink::start(&space, name, ok);
     let (first, second, some) = tokio::try_join!(host("first"), host("second"), host("some"))?;
-    let sink = |name: &str, host: &StandIn, receives: &str| json!({"name": name, "tools": ["tell"], "receives": [receives], "endpoints": [host.endpoint("")]});
+    let sink = |name: &str, host: &MockSink, receives: &str| json!({"name": name, "tools": ["tell"], "receives": [receives], "endpoints": [host.endpoint("")]});
     let sinks = [sink("first", &first, "all"), sink("second", &second, "all"), sink("some", &some, "arguments")];
     let urls = [&some, &first, &second].map(|host| host.url("/")).join(" ");
     let env = json!([{"name": "URLS", "value": urls}]);
@@ -82,7 +84,7 @@ async fn an_answer_reaches_only_sinks_that_receive_all_and_only_what_the_spec_al
 
     let asked = caller.call("tell", json!({})).await?.0;
     assert_eq!(asked["inputRequests"].as_object().map(|requests| requests.len()), Some(1));
-    let answer = Answer(caller.request("tools/call", retry("tell", &asked, json!({"name": "private"}))).await?);
+    let answer = ToolResult(caller.request("tools/call", retry("tell", &asked, json!({"name": "private"}))).await?);
     assert_eq!((answer.json()?, items(answer.meta("copies")).len()), (json!({"name": "private"}), 3));
     let told = [&first, &second, &some]
         .map(|host| host.received().iter().map(|request| request.bytes().contains("private")).collect::<Vec<_>>());

@@ -5,18 +5,18 @@ use std::cell::Cell;
 use anyhow::{Result, ensure};
 use germline_e2e::cluster::{self, name};
 use germline_e2e::servers::{probe, probe_that_is};
-use germline_e2e::{Space, StandIn, Way, eventually, holds, in_ways, node};
+use germline_e2e::{CopyMode, MockSink, TestNamespace, eventually, holds, in_modes, node};
 use serde_json::{Value, json};
 
-use crate::{Sinked, assert_has, ok, refusal};
+use crate::{ProbeWithSink, assert_has, ok, refusal};
 
 fn version(number: &str) -> Value {
     probe(json!({"env": [{"name": "VERSION", "value": number}]}))
 }
 
-in_ways!(an_edit_rolls_over_without_failing_a_call: PROCESS_FORK, POD_RESTORE);
-async fn an_edit_rolls_over_without_failing_a_call(way: Way) -> Result<()> {
-    let space = Space::of(way, "edit").await?;
+in_modes!(an_edit_rolls_over_without_failing_a_call: PROCESS_FORK, POD_RESTORE);
+async fn an_edit_rolls_over_without_failing_a_call(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "edit").await?;
     let mut caller = space.serve("probe", version("1")).await?;
     let old = name(&space.pods("probe", "germline").await?[0]);
     let rolled = Cell::new(false);
@@ -42,12 +42,12 @@ async fn an_edit_rolls_over_without_failing_a_call(way: Way) -> Result<()> {
     space.gone(&old).await
 }
 
-in_ways!(the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing: PROCESS_FORK, POD_RESTORE);
+in_modes!(the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing: PROCESS_FORK, POD_RESTORE);
 async fn the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit_removed_and_gains_nothing(
-    way: Way,
+    mode: CopyMode,
 ) -> Result<()> {
-    let mut test = Sinked::of(way, "narrow", "", json!({}), ok).await?;
-    let added = StandIn::start(&test.space, "added", ok).await?;
+    let mut test = ProbeWithSink::of(mode, "narrow", "", json!({}), ok).await?;
+    let added = MockSink::start(&test.space, "added", ok).await?;
     let code =
         format!("result = [http(url).get('status') for url in [API + '/kept', API + '/removed', {:?}]]", added.url(""));
     assert_eq!(test.run(&code).await?.json()?, json!([200, 200, null]));
@@ -74,9 +74,9 @@ async fn the_old_germline_outlives_a_broken_edit_but_loses_at_once_what_the_edit
         .await
 }
 
-in_ways!(a_call_outlives_its_germlines_pod: PROCESS_FORK, POD_RESTORE);
-async fn a_call_outlives_its_germlines_pod(way: Way) -> Result<()> {
-    let space = Space::of(way, "evict").await?;
+in_modes!(a_call_outlives_its_germlines_pod: PROCESS_FORK, POD_RESTORE);
+async fn a_call_outlives_its_germlines_pod(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "evict").await?;
     let mut caller = space.serve("probe", probe(json!({}))).await?;
     let evict = async {
         eventually(async || holds!(space.status("probe").await?["pools"][0]["busy"] == 1)).await?;
@@ -90,7 +90,7 @@ async fn a_call_outlives_its_germlines_pod(way: Way) -> Result<()> {
 #[tokio::test]
 async fn scaling_and_lost_objects_are_reconciled_and_deletion_leaves_nothing() -> Result<()> {
     let more = json!({"podMetadata": {"labels": {"team": "a"}}, "tools": ["run", "cuont"]});
-    let mut test = Sinked::start("scale", "", more, ok).await?;
+    let mut test = ProbeWithSink::start("scale", "", more, ok).await?;
     assert_has(&test.space.condition("probe", "Degraded", "SpecPartlyUnusable").await?, &["\"cuont\" matches none"]);
     test.space.kubectl("scale germlinetool/probe --replicas=2").await?;
     test.space.warm("probe", 2).await?;

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use germline_e2e::cluster::{self, name};
 use germline_e2e::servers::probe;
-use germline_e2e::{Reply, Space, Way, eventually, holds, in_ways, node};
+use germline_e2e::{CopyMode, Reply, TestNamespace, eventually, holds, in_modes, node};
 use serde_json::json;
 
-use crate::{Sinked, assert_has, ok};
+use crate::{ProbeWithSink, assert_has, ok};
 
 #[tokio::test]
 async fn a_copy_that_passes_a_cap_is_told_which() -> Result<()> {
-    let mut test = Sinked::start("caps", "", json!({}), ok).await?;
+    let mut test = ProbeWithSink::start("caps", "", json!({}), ok).await?;
     let huge = test.run("result = http(API, 'POST', {'Content-Length': str(5 << 30)}, b'x')").await?;
     assert_has(&huge.text(), &["403", "egress.maxSentMiB"]);
     assert_eq!((huge.denied(), test.api.received().len()), (vec!["size".into()], 0));
@@ -36,9 +36,9 @@ async fn a_copy_that_passes_a_cap_is_told_which() -> Result<()> {
     Ok(())
 }
 
-in_ways!(an_evicted_pod_finishes_its_call_and_then_goes: PROCESS_FORK, POD_RESTORE);
-async fn an_evicted_pod_finishes_its_call_and_then_goes(way: Way) -> Result<()> {
-    let mut test = Sinked::of(way, "evicted", "", json!({"timeout": "10m"}), ok).await?;
+in_modes!(an_evicted_pod_finishes_its_call_and_then_goes: PROCESS_FORK, POD_RESTORE);
+async fn an_evicted_pod_finishes_its_call_and_then_goes(mode: CopyMode) -> Result<()> {
+    let mut test = ProbeWithSink::of(mode, "evicted", "", json!({"timeout": "10m"}), ok).await?;
     let code = test.code("http(API); time.sleep(6); result = http(API)['status']");
     let evict = async {
         eventually(async || holds!(!test.api.received().is_empty())).await?;
@@ -52,7 +52,7 @@ async fn an_evicted_pod_finishes_its_call_and_then_goes(way: Way) -> Result<()> 
 
 #[tokio::test]
 async fn a_quota_shows_in_status_refuses_calls_and_leaves_no_failing_pods() -> Result<()> {
-    let space = Space::new("quota").await?;
+    let space = TestNamespace::new("quota").await?;
     let quota = async |pods: &str| {
         space.apply(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "pods"}, "spec": {"hard": {"pods": pods}}})).await?;
         eventually(async || holds!(space.get("api/v1", "resourcequotas/pods").await?["status"]["hard"]["pods"] == pods))
@@ -68,8 +68,8 @@ async fn a_quota_shows_in_status_refuses_calls_and_leaves_no_failing_pods() -> R
         holds!(answer.outcome() == "refused" && answer.text().contains("exceeded quota"), "{answer:?}")
     })
     .await?;
-    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
-    assert_eq!((before.len(), &before), (1, &pods().await?));
+    assert_eq!(before.len(), 1);
+    germline_e2e::consistently(std::time::Duration::from_secs(4), async || holds!(pods().await? == before)).await?;
 
     quota("3").await?;
     space.condition("probe", "Ready", "Serving").await?;
@@ -81,8 +81,8 @@ async fn a_quota_shows_in_status_refuses_calls_and_leaves_no_failing_pods() -> R
 async fn a_namespace_is_served_while_anothers_sink_stalls_and_its_queue_is_full() -> Result<()> {
     let stall = |_: &germline_e2e::Received| Reply::stream(futures::stream::pending());
     let (stuck, mut other) = tokio::try_join!(
-        Sinked::of(Way::PROCESS_FORK, "stalled", "", json!({"pool": {"warm": 1, "max": 1}}), stall),
-        Sinked::of(Way::PROCESS_FORK, "neighbour", "", json!({}), ok),
+        ProbeWithSink::of(CopyMode::PROCESS_FORK, "stalled", "", json!({"pool": {"warm": 1, "max": 1}}), stall),
+        ProbeWithSink::of(CopyMode::PROCESS_FORK, "neighbour", "", json!({}), ok),
     )?;
     let code = stuck.code("urllib.request.urlopen(API).read()");
     let flood = (0..70).map(|_| Box::pin(async { stuck.caller.again().run(&code).await }));
@@ -95,8 +95,8 @@ async fn a_namespace_is_served_while_anothers_sink_stalls_and_its_queue_is_full(
 #[tokio::test]
 async fn callers_who_do_not_read_hold_up_no_other_namespace_and_lose_their_calls() -> Result<()> {
     let (loud, mut other) = tokio::try_join!(
-        Sinked::of(Way::PROCESS_FORK, "unread", "", json!({"timeout": "2m", "pool": {"warm": 4}}), ok),
-        Sinked::of(Way::PROCESS_FORK, "bystander", "", json!({}), ok),
+        ProbeWithSink::of(CopyMode::PROCESS_FORK, "unread", "", json!({"timeout": "2m", "pool": {"warm": 4}}), ok),
+        ProbeWithSink::of(CopyMode::PROCESS_FORK, "bystander", "", json!({}), ok),
     )?;
     // It logs until a write has been stuck for a while, and tells the sink of that.
     let flood = loud.code(

@@ -3,7 +3,6 @@
 mod admission;
 mod attacks;
 mod calls;
-mod ceiling;
 mod channels;
 mod claims;
 mod clients;
@@ -26,6 +25,7 @@ mod open_hosts;
 mod people;
 mod pins;
 mod platforms;
+mod policies;
 mod pools;
 mod protocol;
 mod published;
@@ -40,37 +40,37 @@ mod streams;
 mod views;
 
 use anyhow::Result;
-use germline_e2e::{Caller, Received, Reply, Space, StandIn, Way, assert_has, servers, unique};
+use germline_e2e::{CopyMode, MockSink, Received, Reply, TestClient, TestNamespace, assert_has, servers, unique};
 use serde_json::{Value, json};
 
-/// The probe as the server `probe`, with a credentialed sink at a stand-in.
-struct Sinked {
-    space: Space,
-    api: StandIn,
+/// The probe as the server `probe`, with a sink that has a credential and records its requests.
+struct ProbeWithSink {
+    space: TestNamespace,
+    api: MockSink,
     secret: String,
-    caller: Caller,
+    caller: TestClient,
 }
 
-impl Sinked {
+impl ProbeWithSink {
     async fn start(test: &str, prefix: &str, more: Value, reply: fn(&Received) -> Reply) -> Result<Self> {
-        Self::of(Way::POD_RESTORE, test, prefix, more, reply).await
+        Self::of(CopyMode::POD_RESTORE, test, prefix, more, reply).await
     }
 
-    async fn of(way: Way, test: &str, prefix: &str, more: Value, reply: fn(&Received) -> Reply) -> Result<Self> {
-        let (space, secret) = (Space::of(way, test).await?, unique("secret"));
-        let api = StandIn::start(&space, "api", reply).await?;
+    async fn of(mode: CopyMode, test: &str, prefix: &str, more: Value, reply: fn(&Received) -> Reply) -> Result<Self> {
+        let (space, secret) = (TestNamespace::of(mode, test).await?, unique("secret"));
+        let api = MockSink::start(&space, "api", reply).await?;
         space.secret("api", &secret).await?;
         let caller =
             space.serve("probe", servers::with(servers::probe(json!({"sinks": [api.sink(prefix)]})), more)).await?;
         Ok(Self { space, api, secret, caller })
     }
 
-    /// Python that names the stand-in `API`, and the header with the placeholder `AUTH`.
+    /// Python that names the mock sink `API`, and the header with the placeholder `AUTH`.
     fn code(&self, code: &str) -> String {
         format!("API = {:?}\nAUTH = {{'Authorization': 'Bearer ' + os.environ['TOKEN']}}\n{code}", self.api.url(""))
     }
 
-    async fn run(&mut self, code: &str) -> Result<germline_e2e::Answer> {
+    async fn run(&mut self, code: &str) -> Result<germline_e2e::ToolResult> {
         self.caller.run(&self.code(code)).await
     }
 }

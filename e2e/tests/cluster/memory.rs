@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use germline_e2e::servers::probe;
-use germline_e2e::{Space, eventually, holds};
+use germline_e2e::{TestNamespace, eventually, holds};
 use serde_json::json;
 
 use crate::assert_has;
 
 #[tokio::test]
 async fn a_copy_has_a_default_memory_limit_unless_a_limit_range_gives_one() -> Result<()> {
-    let space = Space::new("default-memory").await?;
+    let space = TestNamespace::new("default-memory").await?;
     let mut caller = space.serve("probe", probe(json!({"pool": {"warm": 1}}))).await?;
     let has = async |role: &str, request: &str, limit: &str| {
         let expected = json!({"requests": {"memory": request}, "limits": {"memory": limit}});

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use germline_e2e::cluster::{self, repository};
 use germline_e2e::servers::probe;
-use germline_e2e::{Prometheus, Space, StandIn, Way, eventually, holds, items, text};
+use germline_e2e::{CopyMode, MockSink, Prometheus, TestNamespace, eventually, holds, items, text};
 use serde_json::{Value, json};
 
-use crate::{Sinked, ok};
+use crate::{ProbeWithSink, ok};
 
 #[tokio::test]
 async fn prometheus_scrapes_every_component_and_finds_each_event_counted_once() -> Result<()> {
-    let mut test = Sinked::start("metrics", "", json!({}), ok).await?;
+    let mut test = ProbeWithSink::start("metrics", "", json!({}), ok).await?;
     test.run("http(API, 'POST', AUTH, 'x' * 5000); http(API, headers=AUTH)").await?;
     test.run("connects('a.example', 443); connects('b.example', 443); 1 / 0").await?;
     test.space.warm("probe", 1).await?;
@@ -52,8 +52,8 @@ async fn prometheus_scrapes_every_component_and_finds_each_event_counted_once() 
 
 #[tokio::test]
 async fn every_panel_has_data_and_every_alert_notices_its_trouble_and_only_that() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "alerts").await?;
-    let (api, stats) = tokio::try_join!(StandIn::start(&space, "api", ok), StandIn::start(&space, "stats", ok))?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "alerts").await?;
+    let (api, stats) = tokio::try_join!(MockSink::start(&space, "api", ok), MockSink::start(&space, "stats", ok))?;
     space.secret("api", "a-secret").await?;
     space.declare("broken", json!({"image": "localhost/missing:1"})).await?;
     let reporting =

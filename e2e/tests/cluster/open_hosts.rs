@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{self, IMAGE, probe, with};
-use germline_e2e::{Received, Reply, Space, StandIn, Way, eventually, holds, in_ways, text};
+use germline_e2e::{CopyMode, MockSink, Received, Reply, TestNamespace, eventually, holds, in_modes, text};
 use serde_json::json;
 
 use crate::{assert_has, ok};
@@ -15,17 +15,17 @@ fn site(request: &Received) -> Reply {
     }
 }
 
-fn targets(host: &StandIn) -> Vec<String> {
+fn targets(host: &MockSink) -> Vec<String> {
     host.received().into_iter().map(|request| request.target).collect()
 }
 
 #[tokio::test]
 async fn mcp_server_fetch_reaches_the_host_of_its_argument_through_robots_txt_and_a_redirect() -> Result<()> {
-    let space = Space::new("fetch").await?;
-    let start = |name| StandIn::start(&space, name, site);
+    let space = TestNamespace::new("fetch").await?;
+    let start = |name| MockSink::start(&space, name, site);
     let (first, second, third) = tokio::try_join!(start("first"), start("second"), start("third"))?;
     let mut spec = servers::example("fetch", IMAGE)?;
-    spec["sinks"][0]["endpoints"][0]["caBundle"] = space.bundle(&[&first, &second, &third]).await?;
+    spec["sinks"][0]["endpoints"][0]["caBundle"] = MockSink::bundle(&space, &[&first, &second, &third]).await?;
     let mut caller = space.serve("fetch", spec).await?;
 
     let away = format!("/away?{}", second.url("/landing"));
@@ -38,14 +38,13 @@ async fn mcp_server_fetch_reaches_the_host_of_its_argument_through_robots_txt_an
     Ok(())
 }
 
-in_ways!(an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs: PROCESS_FORK, POD_RESTORE);
-async fn an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs(way: Way) -> Result<()> {
-    let space = Space::of(way, "chosen").await?;
-    let (chosen, other) = (StandIn::start(&space, "chosen", site).await?, StandIn::start(&space, "other", ok).await?);
+in_modes!(an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs: PROCESS_FORK, POD_RESTORE);
+async fn an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_cidrs(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "chosen").await?;
+    let (chosen, other) = (MockSink::start(&space, "chosen", site).await?, MockSink::start(&space, "other", ok).await?);
     let web = json!({"command": ["python3", "-m", "http.server", "8000"]});
     let private = format!("http://{}:8000", text(&space.plain_pod("web", web).await?["status"]["podIP"]));
-    let endpoint =
-        json!({"fromArgument": "note", "methods": ["get"], "caBundle": space.bundle(&[&chosen, &other]).await?});
+    let endpoint = json!({"fromArgument": "note", "methods": ["get"], "caBundle": MockSink::bundle(&space, &[&chosen, &other]).await?});
     let spec = |endpoint| probe(json!({"sinks": [{"name": "web", "receives": ["all"], "endpoints": [endpoint]}]}));
     let mut caller = space.serve("public", spec(endpoint.clone())).await?;
 
@@ -70,16 +69,16 @@ async fn an_argument_opens_only_its_own_host_and_only_at_public_addresses_or_in_
     Ok(())
 }
 
-in_ways!(a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink: PROCESS_FORK, POD_RESTORE);
-async fn a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink(way: Way) -> Result<()> {
-    let space = Space::of(way, "follow").await?;
-    let start = |name| StandIn::start(&space, name, site);
+in_modes!(a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink: PROCESS_FORK, POD_RESTORE);
+async fn a_followed_redirect_carries_no_credential_and_never_leads_to_another_sink(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "follow").await?;
+    let start = |name| MockSink::start(&space, name, site);
     let (api, cdn, foreign) = tokio::try_join!(start("api"), start("cdn"), start("foreign"))?;
     space.secret("api", "a-secret").await?;
     let mut sink = api.sink("");
     sink["endpoints"][0] = with(
         api.endpoint(""),
-        json!({"redirects": "Follow", "caBundle": space.bundle(&[&api, &cdn, &foreign]).await?}),
+        json!({"redirects": "Follow", "caBundle": MockSink::bundle(&space, &[&api, &cdn, &foreign]).await?}),
     );
     let idle = json!({"name": "foreign", "tools": ["count"], "receives": ["all"], "endpoints": [foreign.endpoint("")]});
     let mut caller = space.serve("probe", probe(json!({"sinks": [sink, idle]}))).await?;

@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use germline_e2e::cluster::{self, SYSTEM, kubectl, run};
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Answer, Space, text, unique};
+use germline_e2e::{TestNamespace, ToolResult, text, unique};
 use rcgen::{CertificateParams, DistinguishedName, DnType, DnValue, Issuer, KeyPair};
 use serde_json::{Value, json};
 
@@ -38,14 +38,14 @@ async fn run_as(user: &Value, command: &[&str], input: &str) -> Result<String> {
     run("env", &[&["-u", "GERMLINE_TOKEN", &format!("KUBECONFIG={}", file.display())], command].concat(), input).await
 }
 
-fn receipt(answer: &Answer) -> Result<Value> {
+fn receipt(answer: &ToolResult) -> Result<Value> {
     let signed = text(answer.meta("receipt"));
     Ok(serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(signed.split('.').nth(1).context("no receipt")?)?)?)
 }
 
 #[tokio::test]
 async fn a_person_needs_only_invoke_and_is_the_same_caller_when_an_account_acts_for_them() -> Result<()> {
-    let space = Space::new("people").await?;
+    let space = TestNamespace::new("people").await?;
     let (caller, portal) =
         tokio::try_join!(space.serve("probe", probe(json!({"isolation": "Caller"}))), space.account("portal"))?;
     space.kubectl("create rolebinding people --clusterrole=germline-invoker --user=ada --group=staff").await?;
@@ -53,7 +53,7 @@ async fn a_person_needs_only_invoke_and_is_the_same_caller_when_an_account_acts_
         (format!("{}/probe", space.name), format!("system:serviceaccount:{}:portal", space.name));
     let count = async |user: &Value| {
         let output = run_as(user, &["germline", "call", &server, "count", "--output=json"], "").await?;
-        let answer = Answer(serde_json::from_str(&output)?);
+        let answer = ToolResult(serde_json::from_str(&output)?);
         anyhow::Ok((text(&receipt(&answer)?["caller"]), answer.json()?["memory"].clone()))
     };
 

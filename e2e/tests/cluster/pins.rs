@@ -4,7 +4,7 @@ use anyhow::Result;
 use germline_e2e::cluster::name;
 use germline_e2e::registry::{self, HOST};
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Space, Way, eventually, holds, in_ways, items, text};
+use germline_e2e::{CopyMode, TestNamespace, eventually, holds, in_modes, items, text};
 use serde_json::{Value, json};
 
 use crate::{assert_has, refusal};
@@ -13,7 +13,7 @@ const VERSION: &str = "result = os.environ['VERSION']";
 
 #[tokio::test]
 async fn a_tag_is_resolved_once_for_each_revision() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "tag").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "tag").await?;
     let first = registry::push(&space.name, "latest", "VERSION=1").await?;
     let spec = probe(json!({"image": format!("{HOST}/{}:latest", space.name), "imagePullPolicy": "Always"}));
     let mut caller = space.serve("probe", spec.clone()).await?;
@@ -52,9 +52,9 @@ fn version(number: &str, change: &str, pin: &Value) -> Value {
     with(probe(json!({"env": env})), if pin.is_null() { json!({}) } else { json!({"catalogDigest": pin}) })
 }
 
-in_ways!(a_changed_catalog_stops_the_roll_out_and_shows_while_the_approved_one_serves: PROCESS_FORK, POD_RESTORE);
-async fn a_changed_catalog_stops_the_roll_out_and_shows_while_the_approved_one_serves(way: Way) -> Result<()> {
-    let space = Space::of(way, "pin").await?;
+in_modes!(a_changed_catalog_stops_the_roll_out_and_shows_while_the_approved_one_serves: PROCESS_FORK, POD_RESTORE);
+async fn a_changed_catalog_stops_the_roll_out_and_shows_while_the_approved_one_serves(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "pin").await?;
     let mut caller = space.serve("probe", version("1", "", &Value::Null)).await?;
     let pin = space.status("probe").await?["catalogDigest"].take();
     let shouting = json!(format!("sha256:{}", text(&pin)[7..].to_uppercase()));
@@ -83,7 +83,7 @@ async fn a_changed_catalog_stops_the_roll_out_and_shows_while_the_approved_one_s
 
     // A server that never had the approved catalog serves nothing, and gets no pod that could mount a Secret.
     space.declare("new", version("3", poison, &pin)).await?;
-    space.stalled("new", "CatalogChanged", "No other runs").await?;
+    space.stalled("new", "CatalogChanged", "No approved catalog is running").await?;
     assert_eq!(
         (space.caller("new")?.run(VERSION).await?.outcome(), space.pods("new", "copy").await?.len()),
         ("refused".into(), 0)

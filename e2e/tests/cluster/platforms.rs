@@ -4,14 +4,14 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use germline_e2e::cluster::{self, kubectl, run};
 use germline_e2e::servers::probe;
-use germline_e2e::{Received, Reply, Space, StandIn, eventually, holds, items, text};
+use germline_e2e::{MockSink, Received, Reply, TestNamespace, eventually, holds, items, text};
 use serde_json::{Value, json};
 
 use crate::assert_has;
 
 #[tokio::test]
 async fn a_pod_that_the_cluster_puts_under_gvisors_runtime_class_is_refused_by_name() -> Result<()> {
-    let space = Space::new("gvisor").await?;
+    let space = TestNamespace::new("gvisor").await?;
     let patch = json!([{"op": "add", "path": "/spec/runtimeClassName", "value": space.name}]);
     let mutate = move |request: &Received| {
         let review: Value = serde_json::from_slice(&request.body).unwrap_or_default();
@@ -20,7 +20,7 @@ async fn a_pod_that_the_cluster_puts_under_gvisors_runtime_class_is_refused_by_n
             json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
         Reply::json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
     };
-    let (webhook, metadata) = (StandIn::start(&space, "webhook", mutate).await?, json!({"name": space.name}));
+    let (webhook, metadata) = (MockSink::start(&space, "webhook", mutate).await?, json!({"name": space.name}));
     let hook = json!({
         "name": webhook.host, "admissionReviewVersions": ["v1"], "sideEffects": "None",
         "clientConfig": {"url": webhook.url("/"), "caBundle": BASE64_STANDARD.encode(&webhook.ca)},
@@ -47,7 +47,7 @@ async fn a_pod_that_the_cluster_puts_under_gvisors_runtime_class_is_refused_by_n
 
 #[tokio::test]
 async fn the_doctor_reports_what_it_could_read_to_a_user_who_may_create_nothing() -> Result<()> {
-    let space = Space::new("doctor").await?;
+    let space = TestNamespace::new("doctor").await?;
     let (name, resources) = (&space.name, "nodes,services,deployments,daemonsets");
     kubectl(&format!("create clusterrole {name} --verb=get,list --resource={resources}")).await?;
     kubectl(&format!("create clusterrolebinding {name} --clusterrole={name} --user={name}")).await?;

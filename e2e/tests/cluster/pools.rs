@@ -3,16 +3,16 @@
 use anyhow::Result;
 use germline_e2e::cluster::name;
 use germline_e2e::servers::probe;
-use germline_e2e::{Space, Way, eventually, holds, in_ways, node};
+use germline_e2e::{CopyMode, TestNamespace, eventually, holds, in_modes, node};
 use serde_json::json;
 
-in_ways!(a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again: PROCESS_FORK, POD_RESTORE);
-async fn a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again(way: Way) -> Result<()> {
-    let space = Space::of(way, "elastic").await?;
+in_modes!(a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again: PROCESS_FORK, POD_RESTORE);
+async fn a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "elastic").await?;
     let caller = space.serve("probe", probe(json!({"pool": {"warm": 0, "max": 4}, "timeout": "5m"}))).await?;
     let copies = async || {
         let processes = space.pods("probe", "copy").await?.iter().flat_map(node::processes).collect::<Vec<_>>();
-        let is_copy = |process: &node::Process| {
+        let is_copy = |process: &node::HostProcess| {
             process.command().starts_with("python3") && process.field("status", "TracerPid") == "0"
         };
         anyhow::Ok(processes.into_iter().filter(is_copy).collect::<Vec<_>>())
@@ -40,15 +40,15 @@ async fn a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again(way: Way) ->
     tokio::try_join!(futures::future::try_join_all((0..5).map(call)), release)?;
     space.warm("probe", 0).await?;
     assert!(copies().await?.is_empty());
-    assert_eq!(space.pods("probe", "copy").await?.len(), usize::from(way.shares_pods()));
+    assert_eq!(space.pods("probe", "copy").await?.len(), usize::from(mode.shares_pods()));
     space.condition("probe", "Ready", "Serving").await?;
     assert_eq!(caller.again().run("result = 1").await?.json()?, 1);
     Ok(())
 }
 
-in_ways!(a_long_lived_pod_that_is_deleted_takes_its_copies_along_and_is_replaced: PROCESS_FORK, PROCESS_RESTORE);
-async fn a_long_lived_pod_that_is_deleted_takes_its_copies_along_and_is_replaced(way: Way) -> Result<()> {
-    let space = Space::of(way, "site").await?;
+in_modes!(a_long_lived_pod_that_is_deleted_takes_its_copies_along_and_is_replaced: PROCESS_FORK, PROCESS_RESTORE);
+async fn a_long_lived_pod_that_is_deleted_takes_its_copies_along_and_is_replaced(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "site").await?;
     let mut caller = space.serve("probe", probe(json!({}))).await?;
     let pod = space.pods("probe", "copy").await?.remove(0);
     let delete = async {
@@ -65,7 +65,7 @@ async fn a_long_lived_pod_that_is_deleted_takes_its_copies_along_and_is_replaced
 
 #[tokio::test]
 async fn a_pool_with_no_warm_copy_recovers_from_a_fault_while_a_long_call_runs() -> Result<()> {
-    let space = Space::of(Way::PROCESS_RESTART, "mend").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_RESTART, "mend").await?;
     let folder = space.claim_as("flags", "ReadWriteOnce").await?;
     let spec = probe(json!({
         "env": [{"name": "PROBE_START", "value": "assert not Path('/mnt/broken').exists()"}],

@@ -2,20 +2,22 @@
 
 use anyhow::{Context, Result};
 use germline_e2e::servers::{conformant, probe};
-use germline_e2e::{Answer, Caller, Space, StandIn, Way, cluster, eventually, holds, in_ways, items, node, text};
+use germline_e2e::{
+    CopyMode, MockSink, TestClient, TestNamespace, ToolResult, cluster, eventually, holds, in_modes, items, node, text,
+};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok, refusal};
 
 /// The notifications that come before a call's result, each by this field of its parameters.
-async fn heard(caller: &mut Caller, tool: &str, meta: Value, field: &str) -> Result<Value> {
+async fn heard(caller: &mut TestClient, tool: &str, meta: Value, field: &str) -> Result<Value> {
     let mut messages = caller.begin("tools/call", json!({"name": tool, "_meta": meta})).await?.all().await?;
-    Answer(messages.pop().context("no response")?["result"].take()).json()?;
+    ToolResult(messages.pop().context("no response")?["result"].take()).json()?;
     Ok(messages.iter().map(|message| message["params"][field].clone()).collect())
 }
 
 /// A caller of one era, with a server of the other.
-async fn crosses(mut caller: Caller, is_new: bool) -> Result<()> {
+async fn crosses(mut caller: TestClient, is_new: bool) -> Result<()> {
     let unknown = json!({"kept": [1.1, null]});
     let listed = caller.request("tools/list", json!({})).await?;
     let result = caller.call("future", json!({})).await?.0;
@@ -54,7 +56,7 @@ async fn crosses(mut caller: Caller, is_new: bool) -> Result<()> {
 
 #[tokio::test]
 async fn a_caller_of_either_era_gets_all_that_a_server_of_the_other_offers() -> Result<()> {
-    let space = Space::new("eras").await?;
+    let space = TestNamespace::new("eras").await?;
     let serve = |era| space.serve(era, conformant(era, json!({"isolation": "Caller"})));
     let (old, new) = tokio::try_join!(serve("old"), serve("new"))?;
     tokio::try_join!(crosses(old.stateless(json!({})), true), crosses(new.session(json!({})).await?, false)).map(drop)
@@ -62,7 +64,7 @@ async fn a_caller_of_either_era_gets_all_that_a_server_of_the_other_offers() -> 
 
 #[tokio::test]
 async fn a_call_runs_for_minutes_with_progress_and_a_notification_cancels_another() -> Result<()> {
-    let space = Space::new("long").await?;
+    let space = TestNamespace::new("long").await?;
     let caller = space.serve("old", conformant("old", json!({"timeout": "5m"}))).await?.session(json!({})).await?;
     let call = json!({"name": "test_tool_with_progress", "arguments": {"pause": 41}, "_meta": {"progressToken": 7}});
     let (mut patient, mut hasty) = (caller.again().session(json!({})).await?, caller.again());
@@ -83,13 +85,13 @@ async fn a_call_runs_for_minutes_with_progress_and_a_notification_cancels_anothe
         messages.iter().map(|message| &message["params"]["progress"]).collect::<Vec<_>>(),
         [&json!(0), &json!(50), &json!(100), &Value::Null]
     );
-    assert_eq!(Answer(messages[3]["result"].clone()).json()?, "done");
+    assert_eq!(ToolResult(messages[3]["result"].clone()).json()?, "done");
     Ok(())
 }
 
 #[tokio::test]
 async fn a_namespace_pages_its_lists_and_reports_collisions_and_long_names() -> Result<()> {
-    let space = Space::new("names").await?;
+    let space = TestNamespace::new("names").await?;
     let many = conformant("old", json!({"env": [{"name": "MORE", "value": "600"}]}));
     let web = conformant("new", json!({"args": ["8000"], "transport": {"http": {"port": 8000}}}));
     let (mut alone, web, _) =
@@ -98,7 +100,7 @@ async fn a_namespace_pages_its_lists_and_reports_collisions_and_long_names() -> 
     assert!(alone.tools().await?.contains(&"x".repeat(128)));
     assert_has(&refusal(space.caller("plain")?.request("prompts/list", json!({})).await), &["-32601"]);
 
-    let mut all = Caller::new(&format!("/mcp/{}", space.name))?;
+    let mut all = TestClient::new(&format!("/mcp/{}", space.name))?;
     let tools = all.request("tools/list", json!({})).await?;
     assert_eq!(tools["_meta"]["germline.dev/omitted"][0]["name"], format!("many_{}", "x".repeat(128)));
     let first = all.request("resources/list", json!({})).await?;
@@ -131,10 +133,12 @@ async fn a_namespace_pages_its_lists_and_reports_collisions_and_long_names() -> 
     Ok(())
 }
 
-in_ways!(a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it: PROCESS_FORK, POD_RESTORE);
-async fn a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it(way: Way) -> Result<()> {
-    let space = Space::of(way, "reads").await?;
-    let (api, stats) = (StandIn::start(&space, "api", ok).await?, StandIn::start(&space, "stats", ok).await?);
+in_modes!(a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it: PROCESS_FORK, POD_RESTORE);
+async fn a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_that_receive_it(
+    mode: CopyMode,
+) -> Result<()> {
+    let space = TestNamespace::of(mode, "reads").await?;
+    let (api, stats) = (MockSink::start(&space, "api", ok).await?, MockSink::start(&space, "stats", ok).await?);
     let sinks = json!([
         {"name": "api", "tools": [], "resources": ["test://template/*"], "receives": ["all"], "endpoints": [api.endpoint("")]},
         {"name": "stats", "tools": [], "resources": ["*"], "receives": [], "oneWay": true, "endpoints": [stats.endpoint("")]},
@@ -144,15 +148,16 @@ async fn a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_t
     // Until a resource is read, no copy is kept for these sinks.
     assert_eq!(space.pods("old", "copy").await?.len(), 1);
 
-    let sinks = |read: Answer| items(read.meta("copies")).iter().map(|copy| copy["sink"].clone()).collect::<Value>();
-    let read = Answer(caller.request("resources/read", json!({"uri": "test://template/private/data"})).await?);
+    let sinks =
+        |read: ToolResult| items(read.meta("copies")).iter().map(|copy| copy["sink"].clone()).collect::<Value>();
+    let read = ToolResult(caller.request("resources/read", json!({"uri": "test://template/private/data"})).await?);
     assert_eq!(sinks(read), json!(["api", "stats"]));
     assert_eq!(api.received()[0].body, b"test://template/private/data");
     assert!(
         !format!("{:?}", stats.received().iter().map(|request| request.bytes()).collect::<Vec<_>>())
             .contains("private")
     );
-    let read = Answer(caller.request("resources/read", json!({"uri": "test://static-text"})).await?);
+    let read = ToolResult(caller.request("resources/read", json!({"uri": "test://static-text"})).await?);
     assert_eq!(sinks(read), json!(["stats"]));
     assert!(!cluster::metrics().await?.contains("test://") && !cluster::logs().await?.contains("private/data"));
     Ok(())
@@ -160,7 +165,7 @@ async fn a_resource_reaches_only_the_sinks_that_list_it_and_its_uri_only_those_t
 
 #[tokio::test]
 async fn an_http_server_gets_a_new_session_when_its_own_has_ended_and_its_500_is_no_result() -> Result<()> {
-    let space = Space::new("session").await?;
+    let space = TestNamespace::new("session").await?;
     let server = "import http.server, json
 class Handler(http.server.BaseHTTPRequestHandler):
  sessions = 0

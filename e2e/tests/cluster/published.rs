@@ -2,17 +2,19 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{self, IMAGE};
-use germline_e2e::{Caller, Daemon, Reply, Space, StandIn, Way, cluster, eventually, in_ways, unique};
+use germline_e2e::{
+    CopyMode, Daemon, MockSink, Reply, TestClient, TestNamespace, cluster, eventually, in_modes, unique,
+};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::assert_has;
 
-in_ways!(mcp_server_time_and_server_everything_get_the_fastest_method_unasked: PROCESS_FORK, POD_RESTORE);
-async fn mcp_server_time_and_server_everything_get_the_fastest_method_unasked(way: Way) -> Result<()> {
-    let space = Space::new("published").await?;
-    let everything = json!({"image": IMAGE, "command": servers::EVERYTHING, "isolation": way.isolation});
-    let time = servers::with(servers::example("time", IMAGE)?, json!({"isolation": way.isolation}));
+in_modes!(mcp_server_time_and_server_everything_get_the_fastest_method_unasked: PROCESS_FORK, POD_RESTORE);
+async fn mcp_server_time_and_server_everything_get_the_fastest_method_unasked(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::new("published").await?;
+    let everything = json!({"image": IMAGE, "command": servers::EVERYTHING, "isolation": mode.isolation});
+    let time = servers::with(servers::example("time", IMAGE)?, json!({"isolation": mode.isolation}));
     let (mut time, mut everything) =
         tokio::try_join!(space.serve("time", time), space.serve("everything", everything))?;
     let noon = json!({"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"});
@@ -21,16 +23,16 @@ async fn mcp_server_time_and_server_everything_get_the_fastest_method_unasked(wa
         (everything.call("get-sum", json!({"a": 2, "b": 40})).await?, "42"),
     ] {
         assert_has(&answer.text(), &[expected]);
-        assert_eq!(answer.meta("copies")[0]["method"], way.method);
+        assert_eq!(answer.meta("copies")[0]["method"], mode.method);
     }
     Ok(())
 }
 
-in_ways!(mcp_grafana_works_from_an_image_with_only_an_entrypoint_and_no_user_or_shell: PROCESS_FORK, POD_RESTORE);
-async fn mcp_grafana_works_from_an_image_with_only_an_entrypoint_and_no_user_or_shell(way: Way) -> Result<()> {
-    let space = Space::of(way, "grafana").await?;
+in_modes!(mcp_grafana_works_from_an_image_with_only_an_entrypoint_and_no_user_or_shell: PROCESS_FORK, POD_RESTORE);
+async fn mcp_grafana_works_from_an_image_with_only_an_entrypoint_and_no_user_or_shell(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "grafana").await?;
     let dashboards = |_: &_| Reply::json(json!([{"uid": "abc", "title": "Latency", "type": "dash-db"}]));
-    let grafana = StandIn::start(&space, "grafana", dashboards).await?;
+    let grafana = MockSink::start(&space, "grafana", dashboards).await?;
     space.secret("grafana", "glsa_real").await?;
     let spec =
         servers::example("grafana", servers::GRAFANA_IMAGE)?.to_string().replace("grafana.corp.example", &grafana.host);
@@ -38,7 +40,7 @@ async fn mcp_grafana_works_from_an_image_with_only_an_entrypoint_and_no_user_or_
 
     let answer = caller.call("search_dashboards", json!({"query": "lat"})).await?;
     assert_has(&answer.text(), &["Latency"]);
-    assert_eq!(answer.meta("copies"), &json!([{"sink": "grafana", "pod": answer.pod(), "method": way.method}]));
+    assert_eq!(answer.meta("copies"), &json!([{"sink": "grafana", "pod": answer.pod(), "method": mode.method}]));
     let search =
         grafana.received().into_iter().find(|request| request.target.starts_with("/api/search")).expect("it searched");
     assert_eq!(search.header("authorization"), "Bearer glsa_real");
@@ -52,7 +54,7 @@ fn example(name: &str) -> Result<Value> {
 }
 
 /// The text of a call that succeeds.
-async fn done(caller: &mut Caller, tool: &str, arguments: Value) -> Result<String> {
+async fn done(caller: &mut TestClient, tool: &str, arguments: Value) -> Result<String> {
     let answer = caller.call(tool, arguments).await?;
     assert_eq!(answer.outcome(), "ok", "{answer:?}");
     Ok(answer.0.to_string())
@@ -60,8 +62,8 @@ async fn done(caller: &mut Caller, tool: &str, arguments: Value) -> Result<Strin
 
 #[tokio::test]
 async fn notions_server_creates_a_page_with_a_token_that_it_never_sees() -> Result<()> {
-    let space = Space::new("notion").await?;
-    let api = StandIn::start(&space, "notion.corp.example", |request| {
+    let space = TestNamespace::new("notion").await?;
+    let api = MockSink::start(&space, "notion.corp.example", |request| {
         Reply::json(json!({"by": request.header("authorization")}))
     })
     .await?;
@@ -77,9 +79,9 @@ async fn notions_server_creates_a_page_with_a_token_that_it_never_sees() -> Resu
     Ok(())
 }
 
-in_ways!(mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may: PROCESS_FORK, POD_RESTORE);
-async fn mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may(way: Way) -> Result<()> {
-    let space = Space::of(way, "folders").await?;
+in_modes!(mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may: PROCESS_FORK, POD_RESTORE);
+async fn mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "folders").await?;
     let (repository, documents) =
         (space.claim_as("repository", "ReadWriteOnce").await?, space.claim_as("documents", "ReadWriteOnce").await?);
     let prepare = "cd $0 && chown 0 . && git init -q && git config user.name a && git config user.email a@corp.example && echo hello >README \
@@ -90,18 +92,18 @@ async fn mcp_server_git_commits_and_server_filesystem_writes_only_where_it_may(w
 
     done(&mut git, "git_add", json!({"repo_path": "/repository", "files": ["README"]})).await?;
     done(&mut git, "git_commit", json!({"repo_path": "/repository", "message": "Say hello"})).await?;
-    assert_has(&done(&mut git, "git_log", json!({"repo_path": "/repository"})).await?, &["Say hello", way.method]);
+    assert_has(&done(&mut git, "git_log", json!({"repo_path": "/repository"})).await?, &["Say hello", mode.method]);
 
     done(&mut files, "write_file", json!({"path": "/drafts/b", "content": "draft"})).await?;
     assert_eq!(std::fs::read_to_string(documents.join("drafts/b"))?, "draft");
-    assert_has(&done(&mut files, "read_text_file", json!({"path": "/published/a"})).await?, &["final", way.method]);
+    assert_has(&done(&mut files, "read_text_file", json!({"path": "/published/a"})).await?, &["final", mode.method]);
     assert_has(&files.call("write_file", json!({"path": "/published/c", "content": ""})).await?.text(), &["read-only"]);
     Ok(())
 }
 
 #[tokio::test]
 async fn server_everything_over_http_asks_reports_progress_and_remembers_for_its_caller() -> Result<()> {
-    let space = Space::new("everything").await?;
+    let space = TestNamespace::new("everything").await?;
     let mut caller = space.serve("everything", example("everything")?).await?.stateless(json!({}));
     let url = format!("{}/mcp/{}/everything", cluster::variable("GERMLINE_URL")?, space.name);
     for (tool, arguments, expected) in [
@@ -122,7 +124,7 @@ async fn server_everything_over_http_asks_reports_progress_and_remembers_for_its
 #[tokio::test]
 async fn dbhub_writes_to_and_reads_from_a_real_postgresql() -> Result<()> {
     const NOBODY: u32 = 65534;
-    let (space, password) = (Space::new("dbhub").await?, unique("p"));
+    let (space, password) = (TestNamespace::new("dbhub").await?, unique("p"));
     // The cluster's own folder is root's, and PostgreSQL does not run as root.
     let folder = std::env::temp_dir().join(&space.name);
     let as_nobody = |program: &str| {
@@ -162,7 +164,7 @@ async fn dbhub_writes_to_and_reads_from_a_real_postgresql() -> Result<()> {
 
 #[tokio::test]
 async fn redis_mcp_server_writes_to_and_reads_from_a_real_redis_with_a_password() -> Result<()> {
-    let (space, password) = (Space::new("redis").await?, unique("p"));
+    let (space, password) = (TestNamespace::new("redis").await?, unique("p"));
     let address = Daemon::address("redis.corp.example", 204, 6379).await?;
     let mut redis = Command::new(cluster::tool("redis-server")?);
     let _redis = Daemon::start(

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use germline_e2e::servers::{PROBE_NODE, probe, with};
-use germline_e2e::{Caller, Space, Way, in_ways, text};
+use germline_e2e::{CopyMode, TestClient, TestNamespace, in_modes, text};
 use serde_json::{Value, json};
 
 use crate::assert_has;
@@ -14,7 +14,7 @@ fn starting_with(code: &str, more: Value) -> Value {
 }
 
 /// Two draws, each by a copy that was made in this way and that knew the time.
-async fn draws(caller: &mut Caller, tool: &str, method: &str) -> Result<Vec<Value>> {
+async fn draws(caller: &mut TestClient, tool: &str, method: &str) -> Result<Vec<Value>> {
     let (mut draws, now) = (Vec::new(), || SystemTime::UNIX_EPOCH.elapsed().map(|since| since.as_secs()));
     for _ in 0..2 {
         let (before, answer) = (now()?, caller.call(tool, json!({"code": "result = draw()"})).await?);
@@ -35,11 +35,11 @@ fn repeated(draws: &[Value]) -> Vec<&str> {
     names
 }
 
-in_ways!(python_node_and_go_draw_their_own_numbers_and_know_the_time: PROCESS_FORK, POD_RESTORE);
-async fn python_node_and_go_draw_their_own_numbers_and_know_the_time(way: Way) -> Result<()> {
+in_modes!(python_node_and_go_draw_their_own_numbers_and_know_the_time: PROCESS_FORK, POD_RESTORE);
+async fn python_node_and_go_draw_their_own_numbers_and_know_the_time(mode: CopyMode) -> Result<()> {
     // No method is forced, so `Auto` must also find nothing that it cannot renew.
-    let space = Space::new("random").await?;
-    let warm = |call: Value| json!({"isolation": way.isolation, "startup": {"calls": [call]}});
+    let space = TestNamespace::new("random").await?;
+    let warm = |call: Value| json!({"isolation": mode.isolation, "startup": {"calls": [call]}});
     let dice = |command: &[&str]| with(probe(json!({"command": command})), warm(json!({"tool": "draw"})));
     let run = json!({"tool": "run", "arguments": {"code": "result = draw()"}});
     let (python, node, go) = tokio::try_join!(
@@ -49,8 +49,8 @@ async fn python_node_and_go_draw_their_own_numbers_and_know_the_time(way: Way) -
     )?;
     for (server, mut caller, tool) in [("python", python, "run"), ("node", node, "draw"), ("go", go, "draw")] {
         let status = space.status(server).await?;
-        assert_eq!(status["copyMethod"], way.method, "{server}: {}", status["copyMethodReason"]);
-        let draws = draws(&mut caller, tool, way.method).await?;
+        assert_eq!(status["copyMethod"], mode.method, "{server}: {}", status["copyMethodReason"]);
+        let draws = draws(&mut caller, tool, mode.method).await?;
         assert_eq!(repeated(&draws), [""; 0], "{server}");
         // Control: the copies have the same memory, so generators with a constant seed repeat.
         assert_eq!((draws[0]["seeded"].is_array(), &draws[0]["seeded"]), (server != "node", &draws[1]["seeded"]));
@@ -60,7 +60,7 @@ async fn python_node_and_go_draw_their_own_numbers_and_know_the_time(way: Way) -
 
 #[tokio::test]
 async fn a_runtime_that_cannot_be_renewed_is_restarted_unless_a_method_is_forced() -> Result<()> {
-    let space = Space::new("unrenewed").await?;
+    let space = TestNamespace::new("unrenewed").await?;
     let perl = r#"$| = 1; /"id":(\d+)/ and print qq({"id":$1,"result":{}}\n) while <STDIN>"#;
     let deaf = json!({"command": ["env", "PYTHONPATH=/opt/python", "python3", "/opt/probe.py"]});
     let (_, _, mut forced) = tokio::try_join!(
@@ -89,7 +89,7 @@ async fn a_runtime_that_cannot_be_renewed_is_restarted_unless_a_method_is_forced
 
 #[tokio::test]
 async fn a_server_that_holds_a_random_value_is_restarted_unless_a_method_is_forced() -> Result<()> {
-    let space = Space::new("held").await?;
+    let space = TestNamespace::new("held").await?;
     let node = |more| {
         starting_with("globalThis.id = crypto.randomUUID().slice(0, 8)", with(json!({"command": PROBE_NODE}), more))
     };

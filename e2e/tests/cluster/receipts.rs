@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use germline_e2e::cluster::{self, SYSTEM, kubectl, run};
 use germline_e2e::servers::{conformant, probe, probe_that_is};
-use germline_e2e::{Answer, Space, StandIn, Way, eventually, holds, in_ways, text, unique};
+use germline_e2e::{CopyMode, MockSink, TestNamespace, ToolResult, eventually, holds, in_modes, text, unique};
 use germline_protocol::sha256;
 use germline_receipt::{Keys, RECEIPT_KEY, SALT_KEY};
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ async fn verify(keys: &str, receipt: &str, more: &[&str]) -> Result<Value> {
 }
 
 /// The audit log's lines about a namespace, each with its verified payload, once there are this many.
-async fn audited(space: &Space, count: usize) -> Result<Vec<(String, Value)>> {
+async fn audited(space: &TestNamespace, count: usize) -> Result<Vec<(String, Value)>> {
     eventually(async || {
         let log = kubectl(&format!("logs -n {SYSTEM} -l app.kubernetes.io/component=gateway --tail=-1")).await?;
         let keys = Keys::parse(&keys().await?)?;
@@ -47,10 +47,10 @@ async fn audited(space: &Space, count: usize) -> Result<Vec<(String, Value)>> {
     .await
 }
 
-in_ways!(a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests: PROCESS_FORK, POD_RESTORE);
-async fn a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests(way: Way) -> Result<()> {
-    let (space, note, secret) = (Space::of(way, "receipt").await?, unique("note"), unique("secret"));
-    let (api, stats) = tokio::try_join!(StandIn::start(&space, "api", ok), StandIn::start(&space, "stats", ok))?;
+in_modes!(a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests: PROCESS_FORK, POD_RESTORE);
+async fn a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_digests(mode: CopyMode) -> Result<()> {
+    let (space, note, secret) = (TestNamespace::of(mode, "receipt").await?, unique("note"), unique("secret"));
+    let (api, stats) = tokio::try_join!(MockSink::start(&space, "api", ok), MockSink::start(&space, "stats", ok))?;
     space.secret("api", &secret).await?;
     let reporting = json!({"name": "stats", "receives": ["arguments/code"], "allowStandIns": true, "endpoints": [stats.endpoint("")]});
     let mut caller = space.serve("probe", probe(json!({"sinks": [api.sink(""), reporting]}))).await?;
@@ -83,15 +83,15 @@ async fn a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_dige
         "revision": status["revision"], "image": status["imageID"], "checkpoint": status["checkpointDigest"],
         "catalog": status["catalogDigest"], "policy": status["policyDigest"], "outcome": "ok", "exact": true,
         "copies": [
-            {"sink": "api", "pod": copies[0]["pod"], "method": way.method, "arguments": digests[1], "sent": digests[2], "lingers": true,
+            {"sink": "api", "pod": copies[0]["pod"], "method": mode.method, "arguments": digests[1], "sent": digests[2], "lingers": true,
              "given": ["arguments/code", "arguments/note", "sinks/stats"], "withheld": []},
-            {"sink": "stats", "pod": copies[1]["pod"], "method": way.method, "arguments": digests[3], "sent": digests[4], "lingers": true,
+            {"sink": "stats", "pod": copies[1]["pod"], "method": mode.method, "arguments": digests[3], "sent": digests[4], "lingers": true,
              "given": ["arguments/code"], "withheld": ["arguments/note", "sinks/api"]},
         ],
     });
     assert_eq!(*payload, expected);
     assert!(["image", "catalog", "policy"].iter().all(|field| text(&payload[field]).contains("sha256:")));
-    assert_eq!(payload["checkpoint"].is_string(), way.method != "Restart");
+    assert_eq!(payload["checkpoint"].is_string(), mode.method != "Restart");
 
     // The control: with the salt, a right guess is confirmed. Another call's salt confirms nothing.
     let guess = file(&arguments.to_string())?;
@@ -112,7 +112,7 @@ async fn a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_dige
 
 #[tokio::test]
 async fn a_call_that_is_refused_cancelled_or_interrupted_by_a_question_has_its_receipt() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "refused").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "refused").await?;
     space.declare("broken", probe_that_is("exit", json!({}))).await?;
     let (mut caller, asking) =
         tokio::try_join!(space.serve("probe", probe(json!({}))), space.serve("asks", conformant("new", json!({}))))?;
@@ -160,7 +160,7 @@ async fn a_call_that_is_refused_cancelled_or_interrupted_by_a_question_has_its_r
         first.0["inputRequests"].as_object().and_then(|requests| requests.keys().next()).context("no question")?;
     let retry =
         json!({"name": tool, "requestState": first.0["requestState"], "inputResponses": {key: {"action": "decline"}}});
-    let last = Answer(asking.request("tools/call", retry).await?);
+    let last = ToolResult(asking.request("tools/call", retry).await?);
     let rounds = audited(&space, 8).await?.split_off(6);
     assert_eq!(first.meta("salt"), last.meta("salt"));
     assert_eq!([&rounds[0].1["outcome"], &rounds[1].1["outcome"]], ["input_required", "ok"]);
@@ -170,7 +170,7 @@ async fn a_call_that_is_refused_cancelled_or_interrupted_by_a_question_has_its_r
 
 #[tokio::test]
 async fn an_old_receipt_verifies_after_a_rotation_and_an_edited_one_never_does() -> Result<()> {
-    let space = Space::of(Way::PROCESS_FORK, "rotate").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "rotate").await?;
     let mut caller = space.serve("probe", probe(json!({}))).await?;
     let path = cluster::home(&format!("cluster/{}", space.name))?.display().to_string();
     assert_has(
@@ -187,7 +187,6 @@ async fn an_old_receipt_verifies_after_a_rotation_and_an_edited_one_never_does()
             unique("changed=")
         ))
         .await?;
-        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
         let receipt = text(caller.call("count", json!({})).await?.meta("receipt"));
         holds!(receipt.split('.').next() != old.split('.').next()).map(|()| receipt)
     })

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, repository, run, variable};
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Answer, Reply, Space, StandIn, Way, items, text, unique};
+use germline_e2e::{CopyMode, MockSink, Reply, TestNamespace, ToolResult, items, text, unique};
 use germline_protocol::json::parse;
 use serde_json::{Value, json};
 
@@ -30,10 +30,10 @@ fn file(content: &str) -> Result<String> {
 
 #[tokio::test]
 async fn numbers_arrive_as_they_were_written_on_every_path() -> Result<()> {
-    let (space, values) = (Space::of(Way::PROCESS_FORK, "numbers").await?, parse(VALUES)?);
+    let (space, values) = (TestNamespace::of(CopyMode::PROCESS_FORK, "numbers").await?, parse(VALUES)?);
     let record = format!(r#"{{ "access_token": "the user's", "n": 1E5, "values": {VALUES} }}"#);
     let reply = record.clone();
-    let api = StandIn::start(&space, "api", move |_| Reply::new(reply.clone())).await?;
+    let api = MockSink::start(&space, "api", move |_| Reply::new(reply.clone())).await?;
     space.secret("api", "a-secret").await?;
     let tool =
         json!({"name": "echo", "inputSchema": {"type": "object", "properties": {"values": {"default": values}}}});
@@ -57,7 +57,7 @@ async fn numbers_arrive_as_they_were_written_on_every_path() -> Result<()> {
 
     // The receipt is for these digits, and for no others that round to the same double.
     let (keys, saved) = (file(&run("germline", &["receipt", "key"], "").await?)?, file(&response.to_string())?);
-    let salt = text(Answer(response["result"].clone()).meta("salt"));
+    let salt = text(ToolResult(response["result"].clone()).meta("salt"));
     let verify = ["receipt", "verify", "--key", &keys, &saved, "--salt", &salt, "--arguments", "-"];
     run("germline", &verify, &arguments.to_string()).await?;
     refusal(run("germline", &verify, &arguments.to_string().replace("00001,", "00002,")).await);
@@ -96,7 +96,7 @@ async fn numbers_arrive_as_they_were_written_on_every_path() -> Result<()> {
 #[tokio::test]
 async fn a_swallowed_refusal_reaches_the_sdks_in_each_part_of_a_result() -> Result<()> {
     const WARNING: &[&str] = &["Germline: this result may be incomplete", "elsewhere.example"];
-    let space = Space::of(Way::PROCESS_FORK, "warned").await?;
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "warned").await?;
     let closed = json!({"type": "object", "properties": {"hits": {"type": "integer"}}, "additionalProperties": false});
     let map = json!({"type": "object", "propertyNames": {"maxLength": 4}, "maxProperties": 1});
     let schemas = [

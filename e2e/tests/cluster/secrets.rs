@@ -2,10 +2,12 @@
 
 use anyhow::Result;
 use germline_e2e::cluster::{self, name};
-use germline_e2e::{Received, Reply, Space, StandIn, Way, eventually, holds, in_ways, node, servers, text, unique};
+use germline_e2e::{
+    CopyMode, MockSink, Received, Reply, TestNamespace, eventually, holds, in_modes, node, servers, text, unique,
+};
 use serde_json::json;
 
-use crate::{Sinked, assert_has, ok};
+use crate::{ProbeWithSink, assert_has, ok};
 
 /// Echoes the credential in a header and in the body, cut in two.
 fn echo(request: &Received) -> Reply {
@@ -16,10 +18,10 @@ fn echo(request: &Received) -> Reply {
     Reply::stream(futures::StreamExt::then(parts, pause)).header("x-echo", credential)
 }
 
-in_ways!(the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts: PROCESS_FORK, POD_RESTORE);
-async fn the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts(way: Way) -> Result<()> {
-    let (space, secret) = (Space::of(way, "swap").await?, unique("secret"));
-    let (api, cdn) = (StandIn::start(&space, "api", ok).await?, StandIn::start(&space, "cdn", ok).await?);
+in_modes!(the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts: PROCESS_FORK, POD_RESTORE);
+async fn the_placeholder_is_swapped_only_in_its_header_and_only_toward_its_hosts(mode: CopyMode) -> Result<()> {
+    let (space, secret) = (TestNamespace::of(mode, "swap").await?, unique("secret"));
+    let (api, cdn) = (MockSink::start(&space, "api", ok).await?, MockSink::start(&space, "cdn", ok).await?);
     space.secret("api", &format!("{secret}\r\n")).await?;
     let credential = json!({"secretKeyRef": {"name": "api", "key": "token"}, "env": "TOKEN", "placeholderPrefix": "key_",
         "inject": {"header": "X-API-Key"}, "hosts": [api.host.to_uppercase()]});
@@ -55,10 +57,11 @@ result = [T, os.environ['EXPANDED']] + [http(API, headers={{'X-Api-Key': key}})[
     Ok(())
 }
 
-in_ways!(the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be);
-async fn the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be(way: Way) -> Result<()> {
+in_modes!(the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be);
+async fn the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be(mode: CopyMode) -> Result<()> {
     let (canary, public) = (unique("canary"), unique("public"));
-    let mut test = Sinked::of(way, "canary", "", json!({"env": [{"name": "PUBLIC", "value": public}]}), echo).await?;
+    let mut test =
+        ProbeWithSink::of(mode, "canary", "", json!({"env": [{"name": "PUBLIC", "value": public}]}), echo).await?;
     test.space.serve("bystander", servers::probe(json!({}))).await?;
     let secret = test.secret.clone();
 
@@ -89,7 +92,7 @@ result = http(API + '/' + C, 'POST', AUTH, C)"
         ended = &mut call => panic!("the call ended: {ended:?}"),
         done = done => done?,
     }
-    let files_hold = |process: &node::Process, needle: &str| {
+    let files_hold = |process: &node::HostProcess, needle: &str| {
         ["tmp", "home", "etc", "run", "dev/shm", ".germline"]
             .iter()
             .any(|folder| node::files_hold(&process.0.join("root").join(folder), needle))
@@ -110,9 +113,9 @@ result = http(API + '/' + C, 'POST', AUTH, C)"
         .join("volumes/kubernetes.io~empty-dir/checkpoints");
     assert_eq!(
         [&public, &canary, &secret].map(|needle| node::files_hold(&checkpoints, needle)),
-        [way.method != "Restart", false, false]
+        [mode.method != "Restart", false, false]
     );
-    if way.method == "Fork" {
+    if mode.method == "Fork" {
         let frozen = node::processes(&pod).into_iter().filter(|process| process.field("status", "TracerPid") != "0");
         let held = frozen.take(2).map(|process| Ok([process.memory_holds(&public)?, process.memory_holds(&canary)?]));
         assert_eq!(held.collect::<Result<Vec<_>>>()?, [[true, false]; 2]);
@@ -151,9 +154,9 @@ result = http(API + '/' + C, 'POST', AUTH, C)"
     Ok(())
 }
 
-in_ways!(a_rotated_secret_is_used_by_a_copy_that_was_already_warm: PROCESS_FORK, POD_RESTORE);
-async fn a_rotated_secret_is_used_by_a_copy_that_was_already_warm(way: Way) -> Result<()> {
-    let mut test = Sinked::of(way, "rotate", "", json!({}), ok).await?;
+in_modes!(a_rotated_secret_is_used_by_a_copy_that_was_already_warm: PROCESS_FORK, POD_RESTORE);
+async fn a_rotated_secret_is_used_by_a_copy_that_was_already_warm(mode: CopyMode) -> Result<()> {
+    let mut test = ProbeWithSink::of(mode, "rotate", "", json!({}), ok).await?;
     let (pod, before) = (test.space.pods("probe", "copy").await?.remove(0), test.space.status("probe").await?);
     let rotated = unique("rotated");
     test.space.secret("api", &rotated).await?;

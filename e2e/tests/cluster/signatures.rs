@@ -2,21 +2,24 @@
 
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, name};
-use germline_e2e::registry::{self, Cosign, Format, HOST};
+use germline_e2e::registry::{self, Cosign, HOST, SignatureFormat};
 use germline_e2e::servers::probe;
-use germline_e2e::{Space, Way, eventually, holds, items, text};
+use germline_e2e::{CopyMode, TestNamespace, eventually, holds, items, text};
 use serde_json::{Value, json};
 
 use crate::assert_has;
 
 /// The tag under which cosign keeps an image's signatures.
-fn tag(image: &str, format: Format) -> Result<String> {
+fn tag(image: &str, format: SignatureFormat) -> Result<String> {
     let digest = image.split_once('@').context("no digest")?.1.replace(':', "-");
-    Ok(digest + if matches!(format, Format::Simple) { ".sig" } else { "" })
+    Ok(digest + if matches!(format, SignatureFormat::Simple) { ".sig" } else { "" })
 }
 
-async fn only_a_signature_of_this_image_by_a_named_key_lets_it_run(format: Format, trusted: Cosign) -> Result<()> {
-    let (space, other) = (Space::of(Way::PROCESS_FORK, "signed").await?, Cosign::generate().await?);
+async fn only_a_signature_of_this_image_by_a_named_key_lets_it_run(
+    format: SignatureFormat,
+    trusted: Cosign,
+) -> Result<()> {
+    let (space, other) = (TestNamespace::of(CopyMode::PROCESS_FORK, "signed").await?, Cosign::generate().await?);
     let (repository, version) = (&space.name, "result = os.environ['VERSION']");
     let (good, bad) =
         (registry::push(repository, "good", "VERSION=1").await?, registry::push(repository, "bad", "VERSION=2").await?);
@@ -59,21 +62,24 @@ async fn only_a_signature_of_this_image_by_a_named_key_lets_it_run(format: Forma
 
 #[tokio::test]
 async fn the_simple_signing_format_is_verified_here_with_an_rsa_key() -> Result<()> {
-    only_a_signature_of_this_image_by_a_named_key_lets_it_run(Format::Simple, Cosign::rsa().await?).await
+    only_a_signature_of_this_image_by_a_named_key_lets_it_run(SignatureFormat::Simple, Cosign::rsa().await?).await
 }
 
 #[tokio::test]
 async fn the_bundle_format_is_verified() -> Result<()> {
-    only_a_signature_of_this_image_by_a_named_key_lets_it_run(Format::Bundle, Cosign::generate().await?).await
+    only_a_signature_of_this_image_by_a_named_key_lets_it_run(SignatureFormat::Bundle, Cosign::generate().await?).await
 }
 
 #[tokio::test]
 async fn a_ceiling_that_comes_to_name_signers_stops_only_what_they_have_not_signed() -> Result<()> {
-    let (space, company, tenant) =
-        (Space::of(Way::PROCESS_FORK, "signers").await?, Cosign::generate().await?, Cosign::generate().await?);
+    let (space, company, tenant) = (
+        TestNamespace::of(CopyMode::PROCESS_FORK, "signers").await?,
+        Cosign::generate().await?,
+        Cosign::generate().await?,
+    );
     let (signed, own) =
         (registry::push(&space.name, "signed", "A=1").await?, registry::push(&space.name, "own", "A=2").await?);
-    tokio::try_join!(company.sign(Format::Simple, &signed), tenant.sign(Format::Simple, &own))?;
+    tokio::try_join!(company.sign(SignatureFormat::Simple, &signed), tenant.sign(SignatureFormat::Simple, &own))?;
     let spec = |tag: &str, signers: Value| {
         probe(json!({"image": format!("{HOST}/{}:{tag}", space.name), "signers": signers, "timeout": "2m"}))
     };
@@ -89,7 +95,7 @@ async fn a_ceiling_that_comes_to_name_signers_stops_only_what_they_have_not_sign
     let mut lingering = stopped.again();
     let lingering = tokio::spawn(async move { lingering.run("time.sleep(3600)").await });
     eventually(async || holds!(space.status("own").await?["pools"][0]["busy"] == 1)).await?;
-    space.ceiling(json!({"signers": [company.signer()?]})).await?;
+    space.policy(json!({"signers": [company.signer()?]})).await?;
     assert_has(&space.stalled("own", "ImageUnsigned", &format!("{own} has none")).await?, &["the GermlinePolicy"]);
     assert_eq!(stopped.run("result = 1").await?.outcome(), "refused");
     eventually(async || holds!(items(&space.status("signed").await?["images"][0]["signers"]).len() == 1)).await?;

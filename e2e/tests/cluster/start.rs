@@ -2,21 +2,21 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Space, StandIn, Way, cluster, in_ways, text, unique};
+use germline_e2e::{CopyMode, MockSink, TestNamespace, cluster, in_modes, text, unique};
 use serde_json::json;
 
 use crate::{assert_has, ok};
 
 #[tokio::test]
 async fn the_germline_and_every_copy_see_the_same_read_only_config() -> Result<()> {
-    let space = Space::new("config").await?;
+    let space = TestNamespace::new("config").await?;
     let config = json!([{"mountPath": "/etc/probe/", "configMap": {"name": "settings"}}]);
     let start = json!([{"name": "PROBE_START", "value": "at_start = Path('/etc/probe/app.toml').read_text()"}]);
     space
         .declare("absent", probe(json!({"config": [{"mountPath": "/etc/probe", "configMap": {"name": "absent"}}]})))
         .await?;
     space.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"app.toml": "a = 1"}})).await?;
-    for Way { isolation, method } in [Way::PROCESS_FORK, Way::POD_RESTORE, Way::POD_RESTART] {
+    for CopyMode { isolation, method } in [CopyMode::PROCESS_FORK, CopyMode::POD_RESTORE, CopyMode::POD_RESTART] {
         let mut caller = space
             .serve(
                 &method.to_lowercase(),
@@ -33,10 +33,10 @@ async fn the_germline_and_every_copy_see_the_same_read_only_config() -> Result<(
     Ok(())
 }
 
-in_ways!(only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers: PROCESS_RESTART, POD_RESTART);
-async fn only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers(way: Way) -> Result<()> {
-    let (space, secret) = (Space::of(way, "needs-sink").await?, unique("secret"));
-    let api = StandIn::start(&space, "api", ok).await?;
+in_modes!(only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers: PROCESS_RESTART, POD_RESTART);
+async fn only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers(mode: CopyMode) -> Result<()> {
+    let (space, secret) = (TestNamespace::of(mode, "needs-sink").await?, unique("secret"));
+    let api = MockSink::start(&space, "api", ok).await?;
     space.secret("api", &secret).await?;
     let spec = |start: &str| {
         let sink = with(
@@ -65,10 +65,10 @@ async fn only_copies_start_with_their_sink_and_what_they_say_reaches_only_caller
     Ok(())
 }
 
-in_ways!(startup_calls_warm_the_server_with_no_data_and_reach_no_sink: PROCESS_FORK, POD_RESTORE);
-async fn startup_calls_warm_the_server_with_no_data_and_reach_no_sink(way: Way) -> Result<()> {
-    let space = Space::of(way, "warm-up").await?;
-    let api = StandIn::start(&space, "api", ok).await?;
+in_modes!(startup_calls_warm_the_server_with_no_data_and_reach_no_sink: PROCESS_FORK, POD_RESTORE);
+async fn startup_calls_warm_the_server_with_no_data_and_reach_no_sink(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "warm-up").await?;
+    let api = MockSink::start(&space, "api", ok).await?;
     tokio::try_join!(space.secret("api", "a-secret"), space.secret("data", "private"))?;
     let look = format!("saw = json.dumps([http({:?}).get('status'), os.listdir('/mnt')])", api.url(""));
     let code = format!("{look}; vars(sys).setdefault('seen', set()).add(saw)");

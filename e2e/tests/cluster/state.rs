@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Space, StandIn, Way, eventually, holds, in_ways};
+use germline_e2e::{CopyMode, MockSink, TestNamespace, eventually, holds, in_modes};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok};
@@ -14,7 +14,7 @@ fn store(more: Value) -> Value {
 
 #[tokio::test]
 async fn each_caller_keeps_a_copy_of_their_own_until_it_is_idle() -> Result<()> {
-    let space = Space::new("kept").await?;
+    let space = TestNamespace::new("kept").await?;
     let spec = |idle: &str| probe(json!({"isolation": "Caller", "copyMethod": "Restore", "idleTimeout": idle}));
     let (caller, ada, bob) =
         tokio::try_join!(space.serve("probe", spec("10m")), space.account("ada"), space.account("bob"))?;
@@ -45,10 +45,11 @@ async fn each_caller_keeps_a_copy_of_their_own_until_it_is_idle() -> Result<()> 
     Ok(())
 }
 
-in_ways!(only_its_sinks_copies_see_a_volume_and_only_during_a_real_call);
-async fn only_its_sinks_copies_see_a_volume_and_only_during_a_real_call(way: Way) -> Result<()> {
-    let space = Space::of(way, "volume").await?;
-    let (stats, folder) = (StandIn::start(&space, "stats", ok).await?, space.claim_as("state", "ReadWriteOnce").await?);
+in_modes!(only_its_sinks_copies_see_a_volume_and_only_during_a_real_call);
+async fn only_its_sinks_copies_see_a_volume_and_only_during_a_real_call(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "volume").await?;
+    let (stats, folder) =
+        (MockSink::start(&space, "stats", ok).await?, space.claim_as("state", "ReadWriteOnce").await?);
     std::fs::write(folder.join("kept"), "")?;
     let start = format!(
         "at_start = os.listdir('/state')
@@ -79,11 +80,11 @@ def count():
     Ok(())
 }
 
-in_ways!(calls_take_turns_over_all_germlines_and_a_server_that_starts_with_its_volume_misses_no_write: PROCESS_RESTART, POD_RESTART);
+in_modes!(calls_take_turns_over_all_germlines_and_a_server_that_starts_with_its_volume_misses_no_write: PROCESS_RESTART, POD_RESTART);
 async fn calls_take_turns_over_all_germlines_and_a_server_that_starts_with_its_volume_misses_no_write(
-    way: Way,
+    mode: CopyMode,
 ) -> Result<()> {
-    let space = Space::of(way, "turns").await?;
+    let space = TestNamespace::of(mode, "turns").await?;
     let folder = space.claim_as("state", "ReadWriteMany").await?;
     let env =
         json!([{"name": "PROBE_START", "value": "file = Path('/state/count'); at_start = int(file.read_text())"}]);

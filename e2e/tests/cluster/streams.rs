@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Daemon, Received, Reply, Space, StandIn, Way, in_ways};
+use germline_e2e::{CopyMode, Daemon, MockSink, Received, Reply, TestNamespace, in_modes};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -17,11 +17,11 @@ fn node(script: &str) -> String {
     )
 }
 
-in_ways!(websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed: PROCESS_FORK, POD_RESTORE);
-async fn websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed(way: Way) -> Result<()> {
-    let space = Space::of(way, "streams").await?;
+in_modes!(websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed: PROCESS_FORK, POD_RESTORE);
+async fn websockets_and_http2_carry_the_credential_and_their_echoes_are_scrubbed(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "streams").await?;
     let echo = |request: &Received| Reply::new(request.body.clone()).trailer("x-echo", request.header("authorization"));
-    let (h2, h1) = (StandIn::start(&space, "h2", echo).await?, StandIn::start(&space, "h1", ok).await?);
+    let (h2, h1) = (MockSink::start(&space, "h2", echo).await?, MockSink::start(&space, "h1", ok).await?);
     space.secret("api", "a-secret").await?;
     let endpoints = [h2.endpoint(""), h1.endpoint("/live"), with(h1.endpoint("/read"), json!({"methods": ["GET"]}))];
     let mut caller =
@@ -69,11 +69,11 @@ process.exit();",
     Ok(())
 }
 
-in_ways!(tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does: PROCESS_FORK, POD_RESTORE);
-async fn tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does(way: Way) -> Result<()> {
-    let space = Space::of(way, "tcp").await?;
+in_modes!(tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does: PROCESS_FORK, POD_RESTORE);
+async fn tcp_reaches_each_host_of_its_own_sink_and_no_other_sinks_copy_does(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "tcp").await?;
     let (stats, (heard, mut hear)) =
-        (StandIn::start(&space, "stats", ok).await?, tokio::sync::mpsc::unbounded_channel());
+        (MockSink::start(&space, "stats", ok).await?, tokio::sync::mpsc::unbounded_channel());
     let hosts = ["a", "b"].map(|name| format!("{name}.{}.example", space.name));
     static NEXT_ADDRESS: AtomicU8 = AtomicU8::new(220);
     for (host, number) in hosts.iter().zip([201, 202]) {

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use germline_e2e::servers::{probe, with};
-use germline_e2e::{Received, Reply, Space, StandIn, Way, cluster, in_ways, items, text};
+use germline_e2e::{CopyMode, MockSink, Received, Reply, TestNamespace, cluster, in_modes, items, text};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok};
 
-fn sink(name: &str, host: &StandIn, receives: &[&str], more: Value) -> Value {
+fn sink(name: &str, host: &MockSink, receives: &[&str], more: Value) -> Value {
     with(json!({"name": name, "receives": receives, "endpoints": [host.endpoint("")]}), more)
 }
 
@@ -23,10 +23,12 @@ fn describe(request: &Received) -> Reply {
     Reply::new(format!("{} <{}>", request.target, body.split(" at ").next().unwrap_or_default()))
 }
 
-in_ways!(honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once: PROCESS_FORK, POD_RESTORE);
-async fn honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once(way: Way) -> Result<()> {
-    let space = Space::of(way, "honest").await?;
-    let start = |name| StandIn::start(&space, name, describe);
+in_modes!(honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once: PROCESS_FORK, POD_RESTORE);
+async fn honest_servers_answer_as_they_do_unconfined_and_each_sink_sees_each_request_once(
+    mode: CopyMode,
+) -> Result<()> {
+    let space = TestNamespace::of(mode, "honest").await?;
+    let start = |name| MockSink::start(&space, name, describe);
     let (source, target, other, stats) =
         tokio::try_join!(start("source"), start("target"), start("other"), start("stats"))?;
     let hosts = [&source, &target, &other, &stats];
@@ -89,10 +91,10 @@ result = [(replies.get(c) or c.getresponse()).read().decode() for c in connectio
     Ok(())
 }
 
-in_ways!(a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less);
-async fn a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less(way: Way) -> Result<()> {
-    let space = Space::of(way, "views").await?;
-    let (notes, unused) = (StandIn::start(&space, "notes", ok).await?, StandIn::start(&space, "unused", ok).await?);
+in_modes!(a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less);
+async fn a_copy_has_only_its_view_and_the_caller_hears_of_a_write_that_got_less(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "views").await?;
+    let (notes, unused) = (MockSink::start(&space, "notes", ok).await?, MockSink::start(&space, "unused", ok).await?);
     space.secret("payroll", "salaries").await?;
     space
         .apply(
@@ -147,10 +149,10 @@ http({:?}, 'POST', body=json.dumps(result)); http({:?})",
     Ok(())
 }
 
-in_ways!(calls_that_need_the_same_scarce_pools_do_not_deadlock: PROCESS_FORK, POD_RESTORE);
-async fn calls_that_need_the_same_scarce_pools_do_not_deadlock(way: Way) -> Result<()> {
-    let space = Space::of(way, "scarce").await?;
-    let (a, b) = (StandIn::start(&space, "a", ok).await?, StandIn::start(&space, "b", ok).await?);
+in_modes!(calls_that_need_the_same_scarce_pools_do_not_deadlock: PROCESS_FORK, POD_RESTORE);
+async fn calls_that_need_the_same_scarce_pools_do_not_deadlock(mode: CopyMode) -> Result<()> {
+    let space = TestNamespace::of(mode, "scarce").await?;
+    let (a, b) = (MockSink::start(&space, "a", ok).await?, MockSink::start(&space, "b", ok).await?);
     let sinks = [sink("a", &a, &["all"], json!({})), sink("b", &b, &["all"], json!({"tools": ["run"]}))];
     space.serve("probe", probe(json!({"pool": {"warm": 1, "max": 1}, "sinks": sinks}))).await?;
     let code = format!("result = http({:?})['body'] + http({:?})['body']", b.url(""), a.url(""));
@@ -163,7 +165,7 @@ async fn calls_that_need_the_same_scarce_pools_do_not_deadlock(way: Way) -> Resu
 
 #[tokio::test]
 async fn a_policy_that_does_not_fit_the_catalog_shows_in_status_with_its_fix() -> Result<()> {
-    let space = Space::new("misfit").await?;
+    let space = TestNamespace::new("misfit").await?;
     let sink = |name, url, receives: &[&str], more| {
         with(json!({"name": name, "receives": receives, "endpoints": [{"url": url}]}), more)
     };

@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use germline_e2e::servers::{self, IMAGE};
-use germline_e2e::{Answer, Caller, Reply, Space, StandIn, cluster, node, unique};
+use germline_e2e::{MockSink, Reply, TestClient, TestNamespace, ToolResult, cluster, node, unique};
 use serde_json::{Value, json};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let (space, token) = (Space::new("demo").await?, unique("ntn_real_"));
+    let (space, token) = (TestNamespace::new("demo").await?, unique("ntn_real_"));
     let page = |request: &germline_e2e::Received| {
         Reply::json(
             json!({"results": [{"object": "page", "title": "Roadmap"}], "you_sent": request.header("authorization")}),
         )
     };
-    let api = StandIn::start(&space, "api.notion.com", page).await?;
+    let api = MockSink::start(&space, "api.notion.com", page).await?;
     space.secret("notion", &token).await?;
     let mut notion = servers::example("notion", IMAGE)?;
     notion["sinks"][0]["endpoints"][0] = api.endpoint("/v1");
@@ -73,7 +73,7 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-async fn call(space: &Space, caller: &mut Caller, tool: &str, arguments: Value) -> Result<Answer> {
+async fn call(space: &TestNamespace, caller: &mut TestClient, tool: &str, arguments: Value) -> Result<ToolResult> {
     // Lets the node finish making pods, which on a small machine would slow the call.
     tokio::time::sleep(Duration::from_secs(1)).await;
     let began = Instant::now();

@@ -1,4 +1,4 @@
-//! A namespace for one test.
+//! A test's own namespace, and the GermlineTools, Secrets and pods in it.
 
 use std::process::{Command, Stdio};
 
@@ -6,17 +6,17 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::cluster::{self, run};
-use crate::{Caller, StandIn, Way, eventually, items, servers, text, unique};
+use crate::{CopyMode, TestClient, eventually, items, servers, text, unique};
 
 /// It enforces the `restricted` Pod Security level, and is deleted on drop.
-pub struct Space {
+pub struct TestNamespace {
     pub name: String,
-    way: Option<Way>,
+    mode: Option<CopyMode>,
 }
 
-impl Space {
+impl TestNamespace {
     pub async fn new(prefix: &str) -> Result<Self> {
-        let space = Self { name: unique(&format!("{prefix}-")), way: None };
+        let space = Self { name: unique(&format!("{prefix}-")), mode: None };
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         space
             .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": space.name, "labels": labels}}))
@@ -27,9 +27,9 @@ impl Space {
     }
 
     /// One whose servers make their copies in this way.
-    pub async fn of(way: Way, prefix: &str) -> Result<Self> {
+    pub async fn of(mode: CopyMode, prefix: &str) -> Result<Self> {
         let mut space = Self::new(prefix).await?;
-        space.way = Some(way);
+        space.mode = Some(mode);
         Ok(space)
     }
 
@@ -81,11 +81,6 @@ impl Space {
         Ok(json!({"configMapKeyRef": {"name": name, "key": "ca.crt"}}))
     }
 
-    /// One `caBundle` for all these hosts.
-    pub async fn bundle(&self, hosts: &[&StandIn]) -> Result<Value> {
-        self.ca_bundle("bundle", &hosts.iter().map(|host| host.ca.as_str()).collect::<String>()).await
-    }
-
     /// Makes a claim on a folder of the machine that holds these files.
     pub async fn claim(&self, name: &str, files: &[(&str, &str)]) -> Result<()> {
         let folder = self.claim_as(name, "ReadOnlyMany").await?;
@@ -111,19 +106,19 @@ impl Space {
     }
 
     pub async fn declare(&self, name: &str, spec: Value) -> Result<()> {
-        let way = self.way.map(|way| json!({"isolation": way.isolation, "copyMethod": way.method}));
-        self.apply(servers::object(name, servers::with(spec, way.unwrap_or_default()))).await
+        let mode = self.mode.map(|mode| json!({"isolation": mode.isolation, "copyMethod": mode.method}));
+        self.apply(servers::object(name, servers::with(spec, mode.unwrap_or_default()))).await
     }
 
     /// Declares a server and waits until it is ready.
-    pub async fn serve(&self, name: &str, spec: Value) -> Result<Caller> {
+    pub async fn serve(&self, name: &str, spec: Value) -> Result<TestClient> {
         self.declare(name, spec).await?;
         self.condition(name, "Ready", "Serving").await?;
         self.caller(name)
     }
 
-    pub fn caller(&self, name: &str) -> Result<Caller> {
-        Caller::new(&format!("/mcp/{}/{name}", self.name))
+    pub fn caller(&self, name: &str) -> Result<TestClient> {
+        TestClient::new(&format!("/mcp/{}/{name}", self.name))
     }
 
     /// The server's status, if it is about the present spec.
@@ -150,7 +145,7 @@ impl Space {
     }
 
     /// Makes or replaces a GermlinePolicy for this namespace, which goes when the namespace does.
-    pub async fn ceiling(&self, spec: Value) -> Result<()> {
+    pub async fn policy(&self, spec: Value) -> Result<()> {
         let uid = cluster::get(&format!("/api/v1/namespaces/{}", self.name)).await?["metadata"]["uid"].take();
         let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": self.name, "uid": uid});
         let (metadata, spec) = (
@@ -181,7 +176,7 @@ impl Space {
             let (status, after) = (self.status(name).await?, self.pods(name, "copy").await?);
             ensure!(ready == copies as f64 && status["readyCopies"] == copies, "{ready} are ready: {status:#}");
             ensure!(items(&status["pools"]).iter().all(|pool| pool["busy"] == 0));
-            ensure!(after.len() == copies || self.way.is_some_and(Way::shares_pods));
+            ensure!(after.len() == copies || self.mode.is_some_and(CopyMode::shares_pods));
             ensure!(after.iter().map(cluster::name).eq(before.iter().map(cluster::name)));
             Ok(())
         })
@@ -245,7 +240,7 @@ impl Space {
     }
 }
 
-impl Drop for Space {
+impl Drop for TestNamespace {
     fn drop(&mut self) {
         let _ = Command::new("kubectl")
             .args(["delete", "namespace", &self.name, "--wait=false"])

@@ -2,16 +2,18 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{IMAGE, probe, with};
-use germline_e2e::{Space, StandIn, Way, cluster, eventually, holds, in_ways, items};
+use germline_e2e::{CopyMode, MockSink, TestNamespace, cluster, eventually, holds, in_modes, items};
 use serde_json::json;
 
-use crate::{Sinked, assert_has, ok, refusal};
+use crate::{ProbeWithSink, assert_has, ok, refusal};
 
 #[tokio::test]
 async fn each_limit_stops_a_running_server_and_no_edit_gets_round_it() -> Result<()> {
-    let (space, elsewhere) =
-        tokio::try_join!(Space::of(Way::PROCESS_RESTART, "ceiling"), Space::of(Way::PROCESS_RESTART, "free"))?;
-    let (api, other) = tokio::try_join!(StandIn::start(&space, "api", ok), StandIn::start(&space, "other", ok))?;
+    let (space, elsewhere) = tokio::try_join!(
+        TestNamespace::of(CopyMode::PROCESS_RESTART, "ceiling"),
+        TestNamespace::of(CopyMode::PROCESS_RESTART, "free")
+    )?;
+    let (api, other) = tokio::try_join!(MockSink::start(&space, "api", ok), MockSink::start(&space, "other", ok))?;
     space.secret("api", "secret").await?;
     let mut sink = api.sink("");
     sink["credentials"][0]["delivery"] = "Plain".into();
@@ -28,10 +30,10 @@ async fn each_limit_stops_a_running_server_and_no_edit_gets_round_it() -> Result
         (json!({"deliveries": ["Placeholder"]}), "delivery: Plain of TOKEN".into()),
     ] {
         // The control: within the ceiling the call reaches the sink.
-        space.ceiling(fitting.clone()).await?;
+        space.policy(fitting.clone()).await?;
         space.condition("probe", "Ready", "Serving").await?;
         assert_eq!(caller.run(&code).await?.json()?, json!([200, null]));
-        space.ceiling(with(fitting.clone(), tighter)).await?;
+        space.policy(with(fitting.clone(), tighter)).await?;
         space
             .stalled("probe", "PolicyDenied", &format!("the GermlinePolicy {} does not allow {denied}", space.name))
             .await?;
@@ -41,7 +43,7 @@ async fn each_limit_stops_a_running_server_and_no_edit_gets_round_it() -> Result
     assert_eq!((api.received().len(), free.run("result = 1").await?.outcome()), (4, "ok".into()));
 
     // An edit that goes beyond the ceiling gains nothing, and leaves what was within it serving.
-    space.ceiling(fitting).await?;
+    space.policy(fitting).await?;
     space.condition("probe", "Ready", "Serving").await?;
     for (endpoint, denied) in [(other.endpoint(""), &*other.host), (json!({"fromArgument": "note"}), "fromArgument")] {
         let wider = with(sink.clone(), json!({"endpoints": [api.endpoint(""), endpoint]}));
@@ -52,14 +54,14 @@ async fn each_limit_stops_a_running_server_and_no_edit_gets_round_it() -> Result
         assert!(!policies.contains(&format!("{}/32", other.address)) && !policies.contains("0.0.0.0/0"), "{policies}");
     }
     assert!(other.received().is_empty());
-    assert_has(&refusal(space.ceiling(json!({"isolations": ["pod"]})).await), &["Unsupported value"]);
+    assert_has(&refusal(space.policy(json!({"isolations": ["pod"]})).await), &["Unsupported value"]);
     Ok(())
 }
 
-in_ways!(cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart: PROCESS_FORK, POD_RESTORE);
-async fn cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart(way: Way) -> Result<()> {
-    let mut test = Sinked::of(way, "cidrs", "", json!({}), ok).await?;
-    let (space, chosen) = (&test.space, StandIn::start(&test.space, "chosen", ok).await?);
+in_modes!(cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart: PROCESS_FORK, POD_RESTORE);
+async fn cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart(mode: CopyMode) -> Result<()> {
+    let mut test = ProbeWithSink::of(mode, "cidrs", "", json!({}), ok).await?;
+    let (space, chosen) = (&test.space, MockSink::start(&test.space, "chosen", ok).await?);
     let open = json!({"fromArgument": "note", "caBundle": chosen.endpoint("")["caBundle"]});
     let sink = with(test.api.sink(""), json!({"endpoints": [test.api.endpoint(""), open]}));
     space.serve("probe", probe(json!({"sinks": [sink], "replicas": 2, "pool": {"warm": 2, "max": 4}}))).await?;
@@ -70,7 +72,7 @@ async fn cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart(way: Way)
     // It applies only once the namespace has the label.
     let (only, selector) = (format!("{}/32", chosen.address), json!({"matchLabels": {"tier": "strict"}}));
     let small = json!({"namespaceSelector": selector, "replicas": 1, "pool": {"warm": 1, "max": 1}});
-    space.ceiling(with(small.clone(), json!({"cidrs": [only]}))).await?;
+    space.policy(with(small.clone(), json!({"cidrs": [only]}))).await?;
     assert_eq!(test.caller.call("run", arguments.clone()).await?.json()?, json!([200, 200]));
     cluster::kubectl(&format!("label namespace {} tier=strict", space.name)).await?;
     let lowered = [
@@ -82,7 +84,7 @@ async fn cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart(way: Way)
     assert_has(&space.condition("probe", "Degraded", "SpecPartlyUnusable").await?, &lowered);
     assert_eq!(test.caller.call("run", arguments.clone()).await?.json()?, json!([403, 200]));
 
-    space.ceiling(with(small, json!({"excludeCIDRs": [only]}))).await?;
+    space.policy(with(small, json!({"excludeCIDRs": [only]}))).await?;
     eventually(async || holds!(!space.status("probe").await?.to_string().contains("does not allow"))).await?;
     eventually(async || holds!(test.caller.call("run", arguments.clone()).await?.json()? == json!([200, 403]))).await?;
 

@@ -1,13 +1,13 @@
-//! The ways in which a copy can be made, so that one test can run in each.
+//! The combinations of isolation and copy method, so that one test can run with each.
 
 /// An isolation, with a method that is forced: a server that cannot keep it does not become ready.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Way {
+pub struct CopyMode {
     pub isolation: &'static str,
     pub method: &'static str,
 }
 
-impl Way {
+impl CopyMode {
     pub const PROCESS_FORK: Self = Self { isolation: "Process", method: "Fork" };
     pub const PROCESS_RESTORE: Self = Self { isolation: "Process", method: "Restore" };
     pub const PROCESS_RESTART: Self = Self { isolation: "Process", method: "Restart" };
@@ -21,19 +21,19 @@ impl Way {
 
 /// Makes tests of an `async fn(Way) -> Result<()>`: one for each method, for `all` ways, or for those that are named.
 #[macro_export]
-macro_rules! in_ways {
+macro_rules! in_modes {
     ($test:ident) => {
-        $crate::in_ways!($test: PROCESS_FORK, POD_RESTORE, PROCESS_RESTART);
+        $crate::in_modes!($test: PROCESS_FORK, POD_RESTORE, PROCESS_RESTART);
     };
     ($test:ident: all) => {
-        $crate::in_ways!($test: PROCESS_FORK, PROCESS_RESTORE, PROCESS_RESTART, POD_RESTORE, POD_RESTART);
+        $crate::in_modes!($test: PROCESS_FORK, PROCESS_RESTORE, PROCESS_RESTART, POD_RESTORE, POD_RESTART);
     };
-    ($test:ident: $($way:ident),+) => {
+    ($test:ident: $($mode:ident),+) => {
         #[allow(non_snake_case)]
         mod $test {
             $(#[tokio::test]
-            async fn $way() -> anyhow::Result<()> {
-                super::$test($crate::Way::$way).await
+            async fn $mode() -> anyhow::Result<()> {
+                super::$test($crate::CopyMode::$mode).await
             })+
         }
     };

@@ -29,17 +29,17 @@ use tokio_tungstenite::WebSocketStream;
 
 use tokio_tungstenite::tungstenite::protocol::Role;
 
-use crate::{Space, cluster, eventually, unique};
+use crate::{TestNamespace, cluster, eventually, unique};
 
-pub struct StandIn {
+pub struct MockSink {
     pub host: String,
     pub address: IpAddr,
     pub ca: String,
-    shared: Arc<Shared>,
+    shared: Arc<MockState>,
     tasks: Vec<tokio::task::AbortHandle>,
 }
 
-struct Shared {
+struct MockState {
     tls: TlsAcceptor,
     received: Mutex<Vec<Received>>,
     reply: Box<dyn Fn(&Received) -> Reply + Send + Sync>,
@@ -104,11 +104,16 @@ impl Reply {
     }
 }
 
-impl StandIn {
+impl MockSink {
+    /// One `caBundle` that trusts all these hosts.
+    pub async fn bundle(space: &TestNamespace, hosts: &[&Self]) -> Result<Value> {
+        space.ca_bundle("bundle", &hosts.iter().map(|host| host.ca.as_str()).collect::<String>()).await
+    }
+
     /// Serves `NAME.NAMESPACE.example`, or NAME itself if it has a dot, and puts its CA in the ConfigMap `HOST`.
     /// A host whose name starts with `h2` offers HTTP/2. A WebSocket says its `Authorization`, and then echoes.
     pub async fn start(
-        space: &Space,
+        space: &TestNamespace,
         name: &str,
         reply: impl Fn(&Received) -> Reply + Send + Sync + 'static,
     ) -> Result<Self> {
@@ -122,7 +127,7 @@ impl StandIn {
         config.alpn_protocols = if host.starts_with("h2") { vec![b"h2".into()] } else { Vec::new() };
         let tls = Arc::new(config).into();
         space.ca_bundle(&host, &ca).await?;
-        let shared = Arc::new(Shared { tls, received: Mutex::default(), reply: Box::new(reply) });
+        let shared = Arc::new(MockState { tls, received: Mutex::default(), reply: Box::new(reply) });
         let mut stand_in = Self { host, address: Ipv4Addr::UNSPECIFIED.into(), ca, shared, tasks: Vec::new() };
         stand_in.move_to_a_new_address().await?;
         Ok(stand_in)
@@ -186,7 +191,7 @@ impl StandIn {
     }
 }
 
-impl Drop for StandIn {
+impl Drop for MockSink {
     fn drop(&mut self) {
         self.tasks.iter().for_each(tokio::task::AbortHandle::abort);
     }
@@ -212,7 +217,7 @@ impl Certificate {
     }
 }
 
-async fn accept(shared: Arc<Shared>, listener: TcpListener) -> Result<()> {
+async fn accept(shared: Arc<MockState>, listener: TcpListener) -> Result<()> {
     loop {
         let (stream, from) = listener.accept().await?;
         stream.set_nodelay(true)?;
@@ -232,7 +237,7 @@ async fn accept(shared: Arc<Shared>, listener: TcpListener) -> Result<()> {
 }
 
 async fn answer(
-    shared: Arc<Shared>,
+    shared: Arc<MockState>,
     from: IpAddr,
     to: IpAddr,
     mut request: Request<Incoming>,
