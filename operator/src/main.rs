@@ -58,7 +58,7 @@ enum Command {
     /// Run the gateway, which serves the MCP endpoint.
     Gateway(ComponentArgs<germline_gateway::GatewayOptions>),
     /// Run a node's broker, which keeps copies ready and runs calls on them.
-    Broker(ComponentArgs<germline_broker::Options>),
+    Broker(ComponentArgs<germline_broker::BrokerOptions>),
     /// Print a CustomResourceDefinition.
     Crd {
         #[arg(default_value = "GermlineTool", value_parser = ["GermlineTool", "GermlinePolicy"], ignore_case = true)]

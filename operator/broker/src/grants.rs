@@ -1,78 +1,157 @@
-//! Checks each call's grant, and uses it up.
+//! Checks the grant that comes with each call. A grant is a single-use token with which the gateway authorizes one call
+//! on one broker.
 
 use std::collections::BTreeSet;
 
-use germline_protocol::call::{Call, Refusal};
+use germline_flow::Arguments;
+use germline_protocol::call::{Call, CallerInfo, Refusal, Subject};
 use germline_protocol::grant::{Grant, LIFE};
+use germline_protocol::node::ServerId;
+use germline_protocol::replay::Staging;
 use germline_receipt::digest;
 use parking_lot::Mutex;
 
-pub struct Grants {
-    /// Names this run of the broker.
-    pub broker: String,
-    used: Mutex<Used>,
+/// A call that may be queued: its grant has been redeemed, or the broker made the call itself.
+pub struct AcceptedCall {
+    pub server: ServerId,
+    pub subject: Subject,
+    pub arguments: Arguments,
+    pub caller: CallerInfo,
+    pub mode: CallMode,
+}
+
+/// Only a call with a grant can reach a sink.
+pub enum CallMode {
+    Live(Grant),
+    /// One copy runs against mock sinks, and the result is a transcript of what it would have sent.
+    Replay(Grant, Staging),
+    /// A replay that the broker starts while it looks for a witness.
+    WitnessSearch(Staging),
+}
+
+impl CallMode {
+    pub fn grant(&self) -> Option<&Grant> {
+        match self {
+            Self::Live(grant) | Self::Replay(grant, _) => Some(grant),
+            Self::WitnessSearch(_) => None,
+        }
+    }
+
+    /// The mock sinks' replies, if the call is a replay.
+    pub fn staging(&self) -> Option<&Staging> {
+        match self {
+            Self::Live(_) => None,
+            Self::Replay(_, staging) | Self::WitnessSearch(staging) => Some(staging),
+        }
+    }
+}
+
+pub struct GrantChecker {
+    /// Random, and new at each start. A restarted broker has forgotten which grants were used, so it must accept none
+    /// that was issued before.
+    pub broker_id: String,
+    used: Mutex<UsedGrants>,
 }
 
 #[derive(Default)]
-struct Used {
-    /// The expiry and the id of each grant that has been used, and has not expired.
-    grants: BTreeSet<(u64, u128)>,
-    /// The latest expiry among those that have been forgotten. A clock that steps back cannot revive them.
-    forgotten: u64,
+struct UsedGrants {
+    /// The expiry time and id of each used grant that has not expired.
+    unexpired: BTreeSet<(u64, u128)>,
+    /// The latest expiry time among the grants that were removed from the set. They stay invalid even if the clock steps
+    /// back.
+    forgotten_until: u64,
 }
 
-impl Grants {
+impl GrantChecker {
     pub fn new() -> Self {
-        Self { broker: format!("{:032x}", rand::random::<u128>()), used: Mutex::default() }
+        Self { broker_id: format!("{:032x}", rand::random::<u128>()), used: Mutex::default() }
     }
 
-    /// `now` is in seconds since 1970. The grant's revision is checked when the call gets its copies.
-    pub fn redeem(&self, call: &Call, now: u64) -> Result<(), Refusal> {
-        let grant = &call.grant;
-        if grant.broker != self.broker {
+    /// Uses up the call's grant. `now` is in seconds since 1970.
+    ///
+    /// The grant's revision and policy are checked later, when the call gets its copies.
+    pub fn redeem(&self, call: Call, now: u64) -> Result<AcceptedCall, Refusal> {
+        let subject_digest = Grant::subject_of(&call);
+        let Call { server, subject, arguments, asker: caller, replay, grant } = call;
+        if grant.broker != self.broker_id {
             return Err(Refusal::NotServing);
-        } else if grant.subject != Grant::subject_of(call)
-            || grant.arguments != digest::arguments(&grant.salt, &call.arguments)
-        {
+        }
+        if grant.subject != subject_digest || grant.arguments != digest::arguments(&grant.salt, &arguments) {
             return Err(Refusal::GrantMismatch);
         }
+        self.used.lock().insert(&grant, now)?;
+        let mode = match replay {
+            Some(staging) => CallMode::Replay(grant, staging),
+            None => CallMode::Live(grant),
+        };
+        Ok(AcceptedCall { server, subject, arguments, caller, mode })
+    }
+}
 
-        let mut used = self.used.lock();
-        while let Some((expires, _)) = used.grants.first().copied().filter(|(expires, _)| *expires <= now) {
-            used.grants.pop_first();
-            used.forgotten = expires;
+impl UsedGrants {
+    fn insert(&mut self, grant: &Grant, now: u64) -> Result<(), Refusal> {
+        while let Some((expires, _)) = self.unexpired.first().copied().filter(|(expires, _)| *expires <= now) {
+            self.unexpired.pop_first();
+            self.forgotten_until = expires;
         }
-        if grant.expires <= now.max(used.forgotten) || grant.expires > now + 2 * LIFE.as_secs() {
+        if grant.expires <= now.max(self.forgotten_until) || grant.expires > now + 2 * LIFE.as_secs() {
             return Err(Refusal::GrantExpired);
         }
-        used.grants.insert((grant.expires, grant.id)).then_some(()).ok_or(Refusal::GrantUsed)
+        self.unexpired.insert((grant.expires, grant.id)).then_some(()).ok_or(Refusal::GrantUsed)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use germline_protocol::call::Subject;
-
     use super::*;
 
-    fn call(grants: &Grants, id: u128, expires: u64) -> Call {
+    fn call(checker: &GrantChecker, id: u128, expires: u64) -> Call {
         let (server, arguments, asker, replay, grant) = Default::default();
-        let mut call = Call { server, subject: Subject::tool("t"), arguments, asker, replay, grant };
+        let call = Call { server, subject: Subject::tool("t"), arguments, asker, replay, grant };
         let (subject, arguments) = (Grant::subject_of(&call), digest::arguments("", &call.arguments));
-        call.grant = Grant { id, expires, broker: grants.broker.clone(), subject, arguments, ..Grant::default() };
-        call
+        let broker = checker.broker_id.clone();
+        Call { grant: Grant { id, expires, broker, subject, arguments, ..Grant::default() }, ..call }
     }
 
     #[test]
-    fn a_grant_works_once_even_if_the_broker_restarts_or_its_clock_steps_back() {
-        let grants = Grants::new();
-        let first = call(&grants, 1, 130);
-        assert!(grants.redeem(&first, 100).is_ok());
-        assert!(matches!(grants.redeem(&first, 129), Err(Refusal::GrantUsed)));
-        assert!(matches!(Grants::new().redeem(&first, 100), Err(Refusal::NotServing)));
-        assert!(grants.redeem(&call(&grants, 2, 160), 130).is_ok());
-        assert_eq!(grants.used.lock().grants.len(), 1);
-        assert!(matches!(grants.redeem(&first, 100), Err(Refusal::GrantExpired)));
-        assert!(matches!(grants.redeem(&call(&grants, 3, 1000), 130), Err(Refusal::GrantExpired)));
+    fn a_grant_works_once_even_if_the_broker_restarts() {
+        let checker = GrantChecker::new();
+        assert!(checker.redeem(call(&checker, 1, 130), 100).is_ok());
+        assert_eq!(checker.redeem(call(&checker, 1, 130), 129).err(), Some(Refusal::GrantUsed));
+        assert_eq!(GrantChecker::new().redeem(call(&checker, 1, 130), 100).err(), Some(Refusal::NotServing));
+    }
+
+    #[test]
+    fn an_expired_grant_is_forgotten_and_stays_invalid_if_the_clock_steps_back() {
+        let checker = GrantChecker::new();
+        assert!(checker.redeem(call(&checker, 1, 130), 100).is_ok());
+        assert!(checker.redeem(call(&checker, 2, 160), 130).is_ok());
+        assert_eq!(checker.used.lock().unexpired.len(), 1);
+        assert_eq!(checker.redeem(call(&checker, 1, 130), 100).err(), Some(Refusal::GrantExpired));
+    }
+
+    #[test]
+    fn a_grant_from_far_in_the_future_is_refused() {
+        let checker = GrantChecker::new();
+        assert_eq!(checker.redeem(call(&checker, 1, 1000), 130).err(), Some(Refusal::GrantExpired));
+    }
+
+    #[test]
+    fn a_grant_covers_only_its_own_call_and_a_mismatch_does_not_use_it_up() {
+        let checker = GrantChecker::new();
+        let changes: [fn(&mut Call); 6] = [
+            |call| _ = call.arguments.insert("note".into(), "more".into()),
+            |call| call.subject = Subject::tool("other"),
+            |call| call.server.name = "other".into(),
+            |call| call.asker.identity = "other".into(),
+            |call| call.asker.capabilities = germline_flow::Input::ALL.into(),
+            |call| call.replay = Some(Staging::default()),
+        ];
+        for change in changes {
+            let mut call = call(&checker, 1, 130);
+            change(&mut call);
+            assert_eq!(checker.redeem(call, 100).err(), Some(Refusal::GrantMismatch));
+        }
+        assert!(checker.redeem(call(&checker, 1, 130), 100).is_ok());
     }
 }

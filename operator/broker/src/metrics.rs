@@ -1,4 +1,5 @@
-//! The broker's metrics. Their labels come from the spec and the catalog, never from a call or a copy.
+//! The broker's Prometheus metrics. Label values come from the spec and the public catalog, never from a call or a copy,
+//! because they would otherwise be a way to leak data.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -12,7 +13,15 @@ use germline_protocol::node::ServerId;
 
 const SIZES: [f64; 6] = [1e3, 1e4, 1e5, 1e6, 1e7, 1e8];
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+/// A source's name for metrics and receipts. In a private catalog, a copy that had data chose the arguments' names, so
+/// they are left out.
+pub fn source_label(source: &Source, is_private: bool) -> String {
+    let name =
+        if is_private && matches!(source, Source::Argument(_)) { "arguments".into() } else { source.to_string() };
+    name[..name.floor_char_boundary(128)].into()
+}
+
+pub static METRICS: LazyLock<BrokerMetrics> = LazyLock::new(|| BrokerMetrics {
     phases: histograms("germline_phase_duration_seconds", "Time spent in each phase.", &["phase"], SECONDS),
     copies: counters("germline_copies_total", "Copies that were given a call.", &["sink", "method"]),
     disclosures: counters(
@@ -37,7 +46,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     denied: counters("germline_egress_denied_total", "Calls in which a request was refused.", &["sink", "reason"]),
 });
 
-pub struct Metrics {
+pub struct BrokerMetrics {
     phases: Histograms,
     copies: Counters,
     disclosures: Counters,
@@ -50,12 +59,12 @@ pub struct Metrics {
     denied: Counters,
 }
 
-impl Metrics {
+impl BrokerMetrics {
     pub fn phase(&self, server: &ServerId, phase: &str, began: Instant) {
         self.phases.of(server, &[phase]).observe(began.elapsed().as_secs_f64());
     }
 
-    /// The names of arguments in a catalog that `is_private` are no labels.
+    /// Counts a copy that got a call, and the sources that it was given or denied.
     pub fn copy(
         &self,
         server: &ServerId,
@@ -68,13 +77,13 @@ impl Metrics {
         let Some(sink) = view.sink() else { return };
         for source in sources.iter().filter(|source| **source != sink.source()) {
             let family = if view.has(source) { &self.disclosures } else { &self.withheld };
-            family.of(server, &[&sink.name, &crate::call::evidence::name(source, is_private)]).inc();
+            family.of(server, &[&sink.name, &source_label(source, is_private)]).inc();
         }
     }
 
     pub fn egress(&self, server: &ServerId, sink: &str, record: &TrafficRecord) {
         if record.requests > 0 {
-            // The histogram's sum would give away an exact size, which the copy chose.
+            // The histogram's sum would give away an exact size, in which a copy could encode data.
             let size = SIZES.into_iter().find(|size| record.bytes as f64 <= *size).unwrap_or(1e9);
             self.sizes.of(server, &[sink]).observe(size);
             self.injections.of(server, &[sink]).inc_by(record.injections);

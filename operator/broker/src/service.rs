@@ -1,4 +1,5 @@
-//! The routes of `germline_rpc::client`.
+//! The broker's HTTP/2 routes, over mutual TLS. The peer's certificate decides which routes it may use. The client for
+//! them is `germline_rpc::client`.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,10 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use germline_protocol::call::{self, Call, CallReply};
-use germline_protocol::catalog::Catalog;
+use germline_protocol::call::{Call, CallEvent};
 use germline_protocol::grant;
-use germline_protocol::node::{Assignment, ServerId};
 use germline_rpc::client::{self, KEEP_ALIVE};
 use germline_rpc::identity::{Component, TlsIdentity};
 use http::{Request, Response, StatusCode};
@@ -20,15 +19,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::oneshot;
 
-use crate::Broker;
-use crate::server::{Event, Server};
+use crate::broker::Broker;
 
-/// How long the news that a call has begun waits for the answer, so that the two wake the gateway once.
-const HOLD_BACK: Duration = Duration::from_millis(20);
+/// How long the `Begun` event waits for the call's reply. A short call then wakes the gateway only once. A long call still
+/// sends it early, so its receipt lists its copies even if this node is lost.
+const BEGUN_DELAY: Duration = Duration::from_millis(20);
 
-type Body = UnsyncBoxBody<Bytes, Infallible>;
+type RouteBody = UnsyncBoxBody<Bytes, Infallible>;
 
 pub async fn serve(broker: Arc<Broker>, listener: TcpListener, identity: TlsIdentity) {
     loop {
@@ -43,13 +41,13 @@ async fn connection(broker: Arc<Broker>, identity: TlsIdentity, stream: TcpStrea
         Ok(accepted) => accepted,
         Err(error) => return tracing::warn!(?peer, %error, "refused a connection"),
     };
-    let _visit = (role == Component::Controller).then(|| broker.controller.visit());
+    let _controller = (role == Component::Controller).then(|| broker.controller_connected());
     let service = hyper::service::service_fn(move |request| {
         let broker = broker.clone();
         async move {
             let (status, body) = route(&broker, role, request)
                 .await
-                .map_or_else(|status| (status, Body::default()), |body| (StatusCode::OK, body));
+                .map_or_else(|status| (status, RouteBody::default()), |body| (StatusCode::OK, body));
             Response::builder().status(status).body(body)
         }
     });
@@ -60,54 +58,42 @@ async fn connection(broker: Arc<Broker>, identity: TlsIdentity, stream: TcpStrea
     let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }
 
-async fn route(broker: &Arc<Broker>, role: Component, request: Request<Incoming>) -> Result<Body, StatusCode> {
+async fn route(broker: &Broker, role: Component, request: Request<Incoming>) -> Result<RouteBody, StatusCode> {
     match (role, request.uri().path()) {
-        (Component::Controller, client::ASSIGN) => Ok(json(&assign(broker, read(request).await?).await?)),
+        (Component::Controller, client::ASSIGN) => {
+            broker.assign(read(request).await?).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+            Ok(json(&()))
+        }
         (Component::Controller, client::WELCOME) => {
             broker.welcomed.cancel();
             Ok(json(&()))
         }
-        (Component::Controller, client::CATALOG) => Ok(json(&catalog(broker, read(request).await?).await)),
-        (Component::Controller | Component::Gateway, client::REPORTS) => Ok(lines(broker.reports.lines())),
-        (Component::Gateway, client::OFFERS) => Ok(lines(broker.offers.lines())),
+        (Component::Controller, client::CATALOG) => {
+            let (server, germline) = read(request).await?;
+            Ok(json(&broker.catalog(&server, germline).await))
+        }
+        (Component::Controller | Component::Gateway, client::REPORTS) => Ok(lines(broker.node.reports.lines())),
+        (Component::Gateway, client::OFFERS) => Ok(lines(broker.node.catalogs.lines())),
         (Component::Gateway, client::CALL) => Ok(call(broker, read(request).await?).await),
-        (Component::Gateway, client::CONTROL) => Ok(json(&broker.desk.control(read(request).await?))),
+        (Component::Gateway, client::CONTROL) => Ok(json(&broker.control(read(request).await?))),
         _ => Err(StatusCode::FORBIDDEN),
     }
 }
 
-async fn call(broker: &Arc<Broker>, call: Call) -> Body {
-    if let Err(refusal) = broker.grants.redeem(&call, grant::now()) {
-        return json(&call::CallEvent::Reply(CallReply::NotStarted(refusal)));
-    }
-    let mut events = broker.desk.converse(call, |call| broker.call(call)).boxed().fuse();
+/// Streams the call's events, one JSON line each.
+async fn call(broker: &Broker, call: Call) -> RouteBody {
+    let mut events = broker.call(call, grant::now()).fuse();
     let mut first = Vec::from_iter(events.next().await);
-    if let [call::CallEvent::Begun(_)] = first[..] {
-        first.extend(tokio::time::timeout(HOLD_BACK, events.next()).await.ok().flatten());
+    if let [CallEvent::Begun(_)] = first[..] {
+        first.extend(tokio::time::timeout(BEGUN_DELAY, events.next()).await.ok().flatten());
     }
     match &first[..] {
-        [reply @ call::CallEvent::Reply(_)] => json(reply),
-        [begun, reply @ call::CallEvent::Reply(_)] => {
+        [reply @ CallEvent::Reply(_)] => json(reply),
+        [begun, reply @ CallEvent::Reply(_)] => {
             Full::from(write_line(write_line(Vec::new(), begun), reply)).boxed_unsync()
         }
         _ => lines(futures::stream::iter(first).chain(events).map(|event| line(&event))),
     }
-}
-
-async fn catalog(broker: &Broker, (server, germline): (ServerId, String)) -> Option<Catalog> {
-    let (tell, catalog) = oneshot::channel();
-    broker.servers.lock().get(&server)?.send(Event::Catalog(germline, tell)).ok()?;
-    catalog.await.ok()?
-}
-
-async fn assign(broker: &Arc<Broker>, assignment: Assignment) -> Result<(), StatusCode> {
-    let (done, in_force) = oneshot::channel();
-    {
-        let mut servers = broker.servers.lock();
-        let server = servers.entry(assignment.server.clone()).or_insert_with(|| Server::spawn(broker.clone()));
-        let _ = server.send(Event::Assign(Box::new(assignment), done));
-    }
-    in_force.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 async fn read<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, StatusCode> {
@@ -115,7 +101,7 @@ async fn read<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Stat
     serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)
 }
 
-fn json(message: &impl Serialize) -> Body {
+fn json(message: &impl Serialize) -> RouteBody {
     Full::from(line(message)).boxed_unsync()
 }
 
@@ -129,6 +115,6 @@ fn write_line(mut text: Vec<u8>, message: &impl Serialize) -> Vec<u8> {
     text
 }
 
-fn lines(lines: impl Stream<Item = Bytes> + Send + 'static) -> Body {
+fn lines(lines: impl Stream<Item = Bytes> + Send + 'static) -> RouteBody {
     StreamBody::new(lines.map(|line| Ok(Frame::data(line)))).boxed_unsync()
 }

@@ -10,7 +10,9 @@
 //! A missing field is an error. serde would read a missing `Option` as `None`, which for a limit means no limit, so
 //! such fields have `deserialize_with = "Option::deserialize"`.
 //!
-//! [`copying`] and [`fault`] have the enums that also appear in the custom resources. [`pod`] has the paths inside a server's pod, and [`json`] parses users' JSON without changing its numbers.
+//! [`copying`] and [`fault`] have the enums that also appear in the custom resources.
+//! [`pool_size`] decides how many copies a pool should have. [`pod`] has the paths inside a server's pod, and
+//! [`json`] parses users' JSON without changing its numbers.
 
 pub mod call;
 pub mod catalog;
@@ -22,6 +24,7 @@ pub mod grant;
 pub mod json;
 pub mod node;
 pub mod pod;
+pub mod pool_size;
 pub mod proxy;
 pub mod replay;
 

@@ -316,13 +316,6 @@ pub struct PoolReport {
     pub fault: Option<Fault>,
 }
 
-impl PoolReport {
-    /// Whether a copy must be made even with `warm: 0`. A pool with a fault takes no call, so only this can mend it.
-    pub fn needs_proof(&self) -> bool {
-        !self.proven || self.fault.is_some()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,286 +1,308 @@
-//! A copy's life from its call to its end.
+//! Takes one copy through a call: wait for the narrower copies, send the request, report the result, allow a grace
+//! period, and kill the copy or keep it for its caller.
 
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::Instant;
 
 use germline_egress::{CopyStage, EgressConfig, EgressMode, ReplayLog, TrafficMonitor};
-use germline_flow::{Rank, View};
+use germline_flow::{Rank, Sink, View};
 use germline_protocol::call::{AnswerBody, CopyUsed, InputResponse, Outcome, Subject};
 use germline_protocol::cloner::Exit;
 use germline_protocol::copying::Isolation;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::context::ClaimedCopy;
 use crate::caller::CallerLink;
-use crate::germline::startup::EXIT_GRACE;
+use crate::germline::EXIT_GRACE;
 use crate::mcp::{ExchangeError, ServerProcess, TransportError, run_call};
 use crate::metrics::METRICS;
-use crate::pool::copy::{Copy, Live};
-use crate::pool::shutdown::{self as ending, Ending, GRACE, MAX_GRACE, SAVING};
+use crate::pool::shutdown::{self, GRACE, MAX_GRACE, ShutdownKind, WRITE_GRACE};
+use crate::pool::{CopyProcess, ServerCopy, SlotGuard};
 use crate::scheduler::PERIOD;
-use crate::server::Release;
 
-/// How long a call waits for a oneWay sink's copy, whose result it does not need.
-pub const ONE_WAY_PATIENCE: Duration = Duration::from_secs(1);
-/// How long it waits for such a copy while that only waits for its sink.
+/// The longest that a call waits for a oneWay sink's copy. It does not need that copy's result.
+pub const ONE_WAY_TIMEOUT: Duration = Duration::from_secs(1);
+/// The call stops waiting for such a copy once one of its requests has been open for this long.
 const ONE_WAY_STALL: Duration = Duration::from_millis(10);
-/// Tearing down an address space, or making the next, takes longer than the answer takes to leave.
-const ANSWER_LEAVES: Duration = Duration::from_millis(2);
+/// Teardown waits this long, so that killing the process and making the next one do not delay the answer.
+const TEARDOWN_DELAY: Duration = Duration::from_millis(2);
 
-/// What all copies of a call have in common, and all that ends one apart from its own result and limits.
+/// What all copies of a call have in common.
 #[derive(Clone)]
-pub struct Task {
+pub struct SharedCall {
     pub subject: Subject,
     pub timeout: Duration,
     pub cancelled: CancellationToken,
-    pub ledger: Arc<ReplayLog>,
+    pub replay_log: Arc<ReplayLog>,
 }
 
-/// One copy's part in a call.
-pub struct Part {
+/// What is particular to one copy of a call.
+pub struct CopyRole {
     pub view: View,
-    pub world: EgressMode,
-    pub voice: CallerLink,
+    pub mode: EgressMode,
+    pub caller: CallerLink,
     pub rank: Rank,
-    /// The pools of the call's narrower copies, each with whether its sink is oneWay.
-    pub after: Vec<(String, bool)>,
+    pub runs_after: Vec<NarrowerCopy>,
     /// Whether its result goes to the caller.
-    pub answers: bool,
+    pub is_answering: bool,
 }
 
-/// A copy that has its call.
-pub struct Running {
+pub struct NarrowerCopy {
+    pub pool: String,
+    pub is_one_way: bool,
+}
+
+/// Lets the call observe one of its copies. Dropping it does not stop the copy.
+pub struct CopyHandle {
     pub used: CopyUsed,
-    pub watch: TrafficMonitor,
+    pub traffic: TrafficMonitor,
     pub result: oneshot::Receiver<(Outcome, AnswerBody)>,
 }
 
-struct Life {
-    copy: Box<Copy>,
-    release: Release,
-    watch: TrafficMonitor,
-    task: Task,
-    is_real: bool,
+/// The order of the first two fields matters: the copy dies before its slot is released.
+struct RunningCopy {
+    copy: Box<ServerCopy>,
+    guard: SlotGuard,
+    traffic: TrafficMonitor,
+    call: SharedCall,
+    /// When the call times out for this copy. It moves later while the copy waits for the caller or for narrower copies.
+    deadline: Instant,
+    /// False for a replay.
+    is_live: bool,
     is_narrow: bool,
-    /// Nobody needs its result, or its sink's replies.
-    is_aside: bool,
+    /// Its sink is oneWay and it is not the answering copy, so nothing needs its result or its sink's replies.
+    is_background: bool,
 }
 
-impl Copy {
-    /// Gives the call to a copy that is ready for it. The copy lives in a task of its own, which nothing that another copy
-    /// does can end. `release` is dropped once the copy is dead, or is to be kept for its caller.
-    pub fn start(mut self: Box<Self>, release: Release, part: Part, task: Task) -> Running {
-        let (Part { view, world, voice, rank, after, answers }, live) =
-            (part, self.live.take().expect("the copy was made ready"));
-        let (is_real, is_narrow) = (matches!(world, EgressMode::Live(_)), rank.is_narrow());
-        self.grace = None;
-        self.schedule.set_rank(rank);
-        let is_aside = !answers && view.sink().is_some_and(|sink| sink.one_way);
-        let sink = view.sink().map(|sink| sink.name.clone());
-        let used = CopyUsed { sink, pod: self.pod.name.clone(), method: self.method() };
-        let (watch, (tell, result)) = (live.egress.begin(EgressConfig { view, mode: world }), oneshot::channel());
-        let life = Life { copy: self, release, watch: watch.clone(), task, is_real, is_narrow, is_aside };
-        tokio::spawn(life.run(live, voice, after, tell));
-        Running { used, watch, result }
-    }
+/// Gives the call to a prepared copy. The copy runs in a task of its own, so nothing that another copy does can end it.
+pub fn start(ClaimedCopy { mut copy, guard }: ClaimedCopy, role: CopyRole, call: SharedCall) -> CopyHandle {
+    let CopyRole { view, mode, caller, rank, runs_after, is_answering } = role;
+    let process = copy.process.take().expect("the copy was prepared");
+    let (is_live, is_narrow) = (matches!(mode, EgressMode::Live(_)), rank.is_narrow());
+    let is_background = !is_answering && view.sink().is_some_and(|sink| sink.one_way);
+    copy.freeze_task = None;
+    copy.schedule.set_rank(rank);
+    let sink = view.sink().map(|sink| sink.name.clone());
+    let used = CopyUsed { sink, pod: copy.pod.name.clone(), method: copy.method() };
+    let traffic = process.egress.begin(EgressConfig { view, mode });
 
-    /// Ends a copy that was kept for its caller, and that has a writable volume.
-    pub async fn retire(mut self: Box<Self>, timeout: Duration) -> Ending {
-        self.grace = None;
-        let Some(Live { process, .. }) = self.live.take() else { return Ending::Finished };
-        self.save(process, Instant::now() + timeout).await
-    }
-
-    async fn save(&self, process: ServerProcess, deadline: Instant) -> Ending {
-        let exits = *self.recipe.germline.exits.get().expect("a trial came before the first copy with a volume");
-        ending::save(&self.schedule, &self.lease, process, exits, deadline).await
-    }
-
-    async fn kill(&self) {
-        self.schedule.pause();
-        let _ = self.lease.stop(Duration::ZERO).await;
-    }
+    let ((send_result, result), deadline) = (oneshot::channel(), Instant::now());
+    let running =
+        RunningCopy { copy, guard, traffic: traffic.clone(), call, deadline, is_live, is_narrow, is_background };
+    tokio::spawn(running.run(process, caller, runs_after, send_result));
+    CopyHandle { used, traffic, result }
 }
 
-impl Life {
+impl RunningCopy {
     async fn run(
         mut self,
-        mut live: Live,
-        voice: CallerLink,
-        after: Vec<(String, bool)>,
-        tell: oneshot::Sender<(Outcome, AnswerBody)>,
+        mut started: CopyProcess,
+        caller: CallerLink,
+        runs_after: Vec<NarrowerCopy>,
+        send_result: oneshot::Sender<(Outcome, AnswerBody)>,
     ) {
-        let (germline, schedule, task) =
-            (self.copy.recipe.germline.clone(), self.copy.schedule.clone(), self.task.clone());
-        let (pool, mut deadline) = (self.watch.view().pool().to_owned(), Instant::now());
-        let oom_kills = schedule.oom_kills();
-        let call = async {
-            futures::future::join_all(after.iter().map(|(pool, is_one_way)| has_run(&task.ledger, pool, *is_one_way)))
-                .await;
-            let began = Instant::now();
-            deadline = began + task.timeout;
-            let call = run_call(
-                &mut live.process,
-                &germline.catalog().offer,
-                &task.subject,
-                &self.watch,
-                &voice,
-                &schedule,
-                &mut deadline,
-            );
-            (schedule.during(call).await, METRICS.phase(&germline.server, "run", began)).0
-        };
-        // A oneWay sink that stalls must not use up a pool that the server's other sinks depend on.
-        let is_stalled = async {
-            task.ledger.stalled(&pool, ONE_WAY_STALL).await;
-            self.release.linger();
-            ending::is_ignored(&task.ledger, &pool).await;
-        };
-        let ended = tokio::select! {
-            biased;
-            ended = task.cancelled.run_until_cancelled(call) => ended,
-            () = is_stalled, if self.is_aside => None,
-        };
-        if self.is_narrow {
-            schedule.pause();
-        }
-        drop(voice);
-        deadline += schedule.take_delay();
-
-        let (saves, is_cancelled) = (self.is_real && self.copy.recipe.saves(), ended.is_none());
-        let answer = match ended {
-            Some(Ok(response)) => Some(answer(response)),
+        let oom_kills = self.copy.schedule.oom_kills();
+        let response = self.request(&mut started.process, caller, &runs_after).await;
+        let was_cancelled = response.is_none();
+        let result = match response {
+            Some(Ok(response)) => Some(result_of(response)),
             Some(Err(ExchangeError::Unaskable(error))) => Some((Outcome::Failed, AnswerBody::Error(error.to_string()))),
             Some(Err(failure)) => {
-                let Live { process, egress, .. } = live;
-                drop(egress);
-                self.close();
-                if saves && matches!(failure, ExchangeError::Timeout) {
-                    ending::interrupt(&schedule, &self.copy.lease).await;
-                }
-                let _ = tell.send(explain(&self.copy, process, failure, task.timeout).await);
+                let _ = send_result.send(self.fail(started, failure).await);
                 return;
             }
-            None => (live.process.cancel().await, None).1,
-        };
-        let has_result = answer.as_ref().is_some_and(|(outcome, _)| *outcome != Outcome::Failed);
-        if let Some(answer) = answer {
-            // The kernel may have killed only a child, whose output the server then took for all.
-            if schedule.oom_kills() > oom_kills {
-                self.watch
-                    .record()
-                    .exceeded_limit
-                    .get_or_insert(format!("a process of the server {}", Exit::OutOfMemory));
+            None => {
+                started.process.cancel().await;
+                None
             }
-            task.ledger.advance(&pool, CopyStage::Answered);
-            let _ = tell.send(answer);
-        }
-        // One that was cancelled could go on writing beside the next call.
-        if germline.spec.isolation == Isolation::Caller && !(saves && is_cancelled) {
-            return self.keep(live, saves, deadline).await;
+        };
+        let has_result = result.as_ref().is_some_and(|(outcome, _)| *outcome != Outcome::Failed);
+        if let Some(result) = result {
+            // If the kernel killed only a child process, the server may have taken its partial output for the whole.
+            if self.copy.schedule.oom_kills() > oom_kills {
+                let limit = format!("a process of the server {}", Exit::OutOfMemory);
+                self.traffic.record().exceeded_limit.get_or_insert(limit);
+            }
+            self.call.replay_log.advance(self.pool(), CopyStage::Answered);
+            let _ = send_result.send(result);
         }
 
-        let (Live { mut process, egress, .. }, mut ending) = (live, Ending::Finished);
-        let lingers = has_result && (self.watch.view().lingers() || !self.is_real);
-        let egress = lingers.then_some(egress);
-        // The next copy of a narrow pool is made at a time that owes nothing to the wider copies that run now.
-        schedule.wait(Instant::now() + if self.is_narrow { PERIOD } else { ANSWER_LEAVES }).await;
-        if lingers {
-            self.release.linger();
-            ending = tokio::select! {
-                ending = self.last_requests(saves, deadline) => ending,
-                () = task.cancelled.cancelled() => Ending::Finished,
+        // A cancelled copy with a writable volume is not kept, because it could go on writing during the next call.
+        let is_owned = self.copy.template.germline.spec.isolation == Isolation::Caller;
+        if is_owned && !(self.writes_volume() && was_cancelled) {
+            self.keep(started).await;
+        } else {
+            self.tear_down(started, has_result).await;
+        }
+    }
+
+    fn pool(&self) -> &str {
+        self.traffic.view().pool()
+    }
+
+    fn writes_volume(&self) -> bool {
+        self.is_live && self.copy.template.has_writable_volume()
+    }
+
+    /// Waits for the narrower copies, and then runs the MCP request. Returns `None` if the call was cancelled, or if a
+    /// background copy's sink never replied.
+    async fn request(
+        &mut self,
+        process: &mut ServerProcess,
+        caller: CallerLink,
+        runs_after: &[NarrowerCopy],
+    ) -> Option<Result<InputResponse, ExchangeError>> {
+        let Self { copy, guard, traffic, call, deadline, .. } = self;
+        let (germline, schedule, pool) = (&copy.template.germline, &copy.schedule, traffic.view().pool());
+        let request = async {
+            futures::future::join_all(runs_after.iter().map(|narrower| narrower.has_run(&call.replay_log))).await;
+            let (began, catalog) = (Instant::now(), &germline.catalog().listed);
+            *deadline = began + call.timeout;
+            let exchange = run_call(process, catalog, &call.subject, traffic, &caller, schedule, deadline);
+            let response = schedule.run_during(exchange).await;
+            METRICS.phase(&germline.server, "run", began);
+            response
+        };
+        // A stalled oneWay sink must not use up its pool, because that would block calls to the server's other sinks.
+        let sink_stalled = async {
+            call.replay_log.stalled(pool, ONE_WAY_STALL).await;
+            guard.enter_grace();
+            shutdown::one_way_reply_timeout(&call.replay_log, pool).await;
+        };
+        let response = tokio::select! {
+            biased;
+            response = call.cancelled.run_until_cancelled(request) => response,
+            () = sink_stalled, if self.is_background => None,
+        };
+        if self.is_narrow {
+            schedule.freeze();
+        }
+        *deadline += schedule.take_delay();
+        response
+    }
+
+    /// Stops a copy that gave no response, and describes why it gave none.
+    async fn fail(&self, started: CopyProcess, failure: ExchangeError) -> (Outcome, AnswerBody) {
+        let (CopyProcess { process, egress, .. }, ServerCopy { schedule, lease, .. }) = (started, &*self.copy);
+        drop(egress);
+        self.close_log();
+        if self.writes_volume() && matches!(failure, ExchangeError::Timeout) {
+            shutdown::interrupt(schedule, lease).await;
+        }
+        let closed = matches!(failure, ExchangeError::Transport(TransportError::Closed));
+        let exit = schedule.run_during(lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO })).await;
+        schedule.freeze();
+        let timeout = self.call.timeout;
+        let (outcome, what) = match (failure, exit) {
+            (_, Ok(exit)) if closed => (Outcome::Failed, format!("{exit} before it answered")),
+            (late @ ExchangeError::Timeout, _) => {
+                (Outcome::Timeout, format!("{late} within {timeout:?} (spec.timeout)"))
+            }
+            (late @ ExchangeError::Unanswered, _) => (Outcome::Timeout, late.to_string()),
+            (other, _) => (Outcome::Failed, other.to_string()),
+        };
+        (outcome, AnswerBody::Failure(format!("the server {what}{}", process.final_stderr().await.suffix())))
+    }
+
+    /// Gives the copy its grace period and time to finish writing, if it is entitled to them, and kills it.
+    async fn tear_down(mut self, started: CopyProcess, has_result: bool) {
+        let (CopyProcess { mut process, egress, .. }, mut kind) = (started, ShutdownKind::Clean);
+        let has_grace = has_result && (self.traffic.view().lingers() || !self.is_live);
+        let egress = has_grace.then_some(egress);
+        // A narrow copy waits a fixed time, so the time at which its replacement is made does not depend on the wider
+        // copies that run now.
+        self.copy.schedule.wait_until(Instant::now() + if self.is_narrow { PERIOD } else { TEARDOWN_DELAY }).await;
+        if has_grace {
+            self.guard.enter_grace();
+            kind = tokio::select! {
+                kind = self.send_remaining_requests() => kind,
+                () = self.call.cancelled.cancelled() => ShutdownKind::Clean,
                 never = process.discard_output() => match never {},
             };
         } else {
-            self.close();
+            self.close_log();
         }
-        let closing = Instant::now();
-        if saves {
-            ending = self.copy.save(process, deadline).await;
+        let began = Instant::now();
+        if self.writes_volume() {
+            kind = self.copy.finish_writing(process, self.deadline).await;
         }
         if let Some(egress) = egress {
             drop(egress);
-            self.close();
+            self.close_log();
         }
         self.copy.kill().await;
-        self.release.ending = if self.is_real { ending } else { Ending::Finished };
-        METRICS.phase(&germline.server, "teardown", closing);
+        self.guard.shutdown = if self.is_live { kind } else { ShutdownKind::Clean };
+        METRICS.phase(&self.copy.template.germline.server, "teardown", began);
     }
 
-    /// A copy that `saves` keeps its network until it exits.
-    async fn last_requests(&self, saves: bool, deadline: Instant) -> Ending {
-        let (schedule, answered) = (&self.copy.schedule, Instant::now());
-        if saves && !self.watch.view().sink().is_some_and(germline_flow::Sink::takes_writes) {
-            return Ending::Finished;
-        } else if self.is_narrow {
-            // What it has begun should not wait for the end of the grace.
-            schedule.settle(answered + PERIOD / 4, &mut { answered }).await;
+    /// The grace period. A copy with a writable volume is not drained here, because it keeps its network until it exits.
+    async fn send_remaining_requests(&self) -> ShutdownKind {
+        let (schedule, traffic, answered) = (&self.copy.schedule, &self.traffic, Instant::now());
+        if self.writes_volume() && !traffic.view().sink().is_some_and(Sink::takes_writes) {
+            return ShutdownKind::Clean;
         }
-        let ending = ending::grace(schedule, &self.watch, GRACE.saturating_sub(answered.elapsed()), MAX_GRACE).await;
-        if saves {
-            return ending;
+        if self.is_narrow {
+            // Requests that it has already begun should not have to wait for the end of the grace period.
+            schedule.run_until_idle(answered + PERIOD / 4, &mut { answered }).await;
         }
-        // A narrow copy does not know what the server meant to do, so its work is no loss.
-        let drained = ending::drain(schedule, &self.watch, &self.task.ledger, deadline).await;
-        if self.is_narrow || ending == Ending::Finished { drained } else { ending }
+        let kind = shutdown::grace_period(schedule, traffic, GRACE.saturating_sub(answered.elapsed()), MAX_GRACE).await;
+        if self.writes_volume() {
+            return kind;
+        }
+        let drained = shutdown::drain_requests(schedule, traffic, &self.call.replay_log, self.deadline).await;
+        // A narrow copy works on stand-ins for some of the data, so cutting its work short is not reported as a loss.
+        if self.is_narrow || kind == ShutdownKind::Clean { drained } else { kind }
     }
 
-    /// Gives the copy back for its caller's next call. It is frozen after its grace, unless that call comes first. One that
-    /// `saves` keeps its turn at the volume until it is idle, and is not frozen while it writes.
-    async fn keep(mut self, live: Live, saves: bool, deadline: Instant) {
-        self.close();
-        let (schedule, watch) = (self.copy.schedule.clone(), self.watch);
-        if saves {
-            schedule.settle(Instant::now(), &mut { deadline }).await;
-        }
-        let (least, most) = if saves { (SAVING, SAVING + self.task.timeout) } else { (GRACE, MAX_GRACE) };
-        let freeze = async move { _ = (ending::grace(&schedule, &watch, least, most).await, schedule.pause()) };
-        (self.copy.live, self.copy.grace) = (Some(live), Some(AbortOnDropHandle::new(tokio::spawn(freeze))));
-        self.release.kept = Some(self.copy);
+    /// Returns the copy to its pool for the caller's next call. It is frozen after its grace period, unless that call
+    /// comes first.
+    ///
+    /// A copy with a writable volume stays busy until it is idle, so that it still counts toward `maxConcurrent`. It is
+    /// not frozen in the middle of a write.
+    async fn keep(mut self, started: CopyProcess) {
+        self.close_log();
+        let (schedule, traffic) = (self.copy.schedule.clone(), self.traffic.clone());
+        let (least, most) = if self.writes_volume() {
+            schedule.run_until_idle(Instant::now(), &mut self.deadline).await;
+            (WRITE_GRACE, WRITE_GRACE + self.call.timeout)
+        } else {
+            (GRACE, MAX_GRACE)
+        };
+        self.copy.process = Some(started);
+        self.copy.freeze_task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            shutdown::grace_period(&schedule, &traffic, least, most).await;
+            schedule.freeze();
+        })));
+        self.guard.kept = Some(self.copy);
     }
 
-    fn close(&self) {
-        let pool = self.watch.view().pool();
-        self.task.ledger.advance(pool, CopyStage::Closed);
-        self.is_real.then(|| METRICS.egress(&self.copy.recipe.germline.server, pool, &self.watch.record()));
+    /// Tells the call's other copies that this one will get no more replies, and records its traffic in the metrics.
+    fn close_log(&self) {
+        self.call.replay_log.advance(self.pool(), CopyStage::Closed);
+        if self.is_live {
+            METRICS.egress(&self.copy.template.germline.server, self.pool(), &self.traffic.record());
+        }
     }
 }
 
-/// Waits until a narrower copy of the call has had its turn.
-async fn has_run(ledger: &ReplayLog, pool: &str, is_one_way: bool) {
-    tokio::select! {
-        () = ledger.reached(pool, CopyStage::Answered) => {}
-        () = ledger.stalled(pool, ONE_WAY_STALL), if is_one_way => {}
-        () = tokio::time::sleep(ONE_WAY_PATIENCE), if is_one_way => {}
+impl NarrowerCopy {
+    /// Waits until the copy has answered or, for a oneWay sink, until it is not worth waiting for.
+    async fn has_run(&self, replay_log: &ReplayLog) {
+        tokio::select! {
+            () = replay_log.reached(&self.pool, CopyStage::Answered) => {}
+            () = replay_log.stalled(&self.pool, ONE_WAY_STALL), if self.is_one_way => {}
+            () = tokio::time::sleep(ONE_WAY_TIMEOUT), if self.is_one_way => {}
+        }
     }
 }
 
-fn answer(response: InputResponse) -> (Outcome, AnswerBody) {
+fn result_of(response: InputResponse) -> (Outcome, AnswerBody) {
     match response {
         Ok(result) if result["isError"] == true => (Outcome::ToolError, AnswerBody::Result(result.to_string())),
         Ok(result) => (Outcome::Ok, AnswerBody::Result(result.to_string())),
         Err(error) => (Outcome::ToolError, AnswerBody::Error(error.to_string())),
     }
-}
-
-/// Stops a copy that gave no answer, and says why it gave none.
-async fn explain(
-    copy: &Copy,
-    process: ServerProcess,
-    failure: ExchangeError,
-    timeout: Duration,
-) -> (Outcome, AnswerBody) {
-    let closed = matches!(failure, ExchangeError::Transport(TransportError::Closed));
-    let exit = copy.schedule.during(copy.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO })).await;
-    copy.schedule.pause();
-    let (outcome, what) = match (failure, exit) {
-        (_, Ok(exit)) if closed => (Outcome::Failed, format!("{exit} before it answered")),
-        (late @ ExchangeError::Timeout, _) => (Outcome::Timeout, format!("{late} within {timeout:?} (spec.timeout)")),
-        (late @ ExchangeError::Unanswered, _) => (Outcome::Timeout, late.to_string()),
-        (other, _) => (Outcome::Failed, other.to_string()),
-    };
-    (outcome, AnswerBody::Failure(format!("the server {what}{}", process.final_stderr().await.suffix())))
 }

@@ -1,278 +1,152 @@
-//! Keeps what a caller's later requests refer to, since any gateway may get them: calls that wait for an answer, calls
-//! that can be cancelled, and log levels.
+//! Input requests that wait for the caller's answer, each under a random handle.
+//!
+//! MCP has two ways to answer. A client with a session keeps the call's stream open and sends each answer separately. A
+//! stateless client ends the stream and repeats the call with the answers, so the call is *suspended* here meanwhile.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
-use tokio::time::Instant;
 
-use futures::{Stream, StreamExt};
-use germline_protocol::call::{AnswerBody, Call, CallAnswer, CallEvent, CallReply, Control, Outcome, Refusal};
+use germline_protocol::call::{CallerInfo, InputResponse};
 use germline_protocol::evidence::CallStarted;
 use germline_protocol::node::ServerId;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::caller::{Answers, CallUpdate, INPUT_TIMEOUT};
+use super::link::{Answers, CallUpdate, INPUT_TIMEOUT};
 
-/// How many sessions' log levels are remembered.
-const MAX_LEVELS: usize = 4096;
-/// How many calls of one server may keep their result for a caller who has not come back.
+/// How many of one server's suspended calls may keep their result after they have ended.
 const MAX_ENDED: usize = 8;
 
-#[derive(Default)]
-pub struct Desk {
-    /// By handle.
-    questions: Mutex<HashMap<String, Question>>,
-    cancellable: Mutex<HashMap<String, CancellationToken>>,
-    levels: Mutex<VecDeque<(String, usize)>>,
-}
+#[derive(Clone, Default)]
+pub struct PendingInput(Arc<Mutex<HashMap<String, PendingRound>>>);
 
-struct Question {
+struct PendingRound {
+    /// Only the caller with this identity may answer.
     identity: String,
     keys: Vec<String>,
     answers: Answers,
     reply: oneshot::Sender<Answers>,
-    parked: Option<Parked>,
-}
-
-/// The rest of a call whose caller will come back with the answers.
-struct Parked {
-    /// A digest of the call, which the caller must repeat.
-    call: String,
-    server: ServerId,
+    suspended: Option<SuspendedCall>,
     since: Instant,
-    begun: Option<Box<CallStarted>>,
-    said: mpsc::Receiver<CallUpdate>,
-    _expiry: AbortOnDropHandle<()>,
+    _expiry: Option<AbortOnDropHandle<()>>,
 }
 
-/// One stream of a call. Dropping it cancels the call, unless that has been parked.
-struct Conversation {
-    desk: Arc<Desk>,
-    said: Option<mpsc::Receiver<CallUpdate>>,
-    /// Kept if the call can be parked, since each of its streams starts with this.
-    begun: Option<Box<CallStarted>>,
-    identity: String,
-    server: ServerId,
-    /// The call's digest, if the caller retries.
-    call: Option<String>,
-    request: Option<String>,
-    cancelled: CancellationToken,
-    /// The handles of its questions, if the caller does not retry.
-    asked: Vec<String>,
+/// Dropping it cancels the call.
+pub struct SuspendedCall {
+    /// A digest of the call. The caller must repeat the same call to resume it.
+    pub digest: String,
+    pub server: ServerId,
+    pub started: Option<Box<CallStarted>>,
+    pub updates: mpsc::Receiver<CallUpdate>,
 }
 
-impl Desk {
-    /// The events of a call. `start` queues it, unless it resumes one.
-    pub fn converse(
-        self: &Arc<Self>,
-        mut call: Call,
-        start: impl FnOnce(Call) -> mpsc::Receiver<CallUpdate>,
-    ) -> impl Stream<Item = CallEvent> + Send + 'static {
-        let (identity, request, cancelled) =
-            (call.asker.identity.clone(), call.asker.request.clone(), CancellationToken::new());
-        let digest = (call.asker.retries && !call.asker.capabilities.is_empty()).then(|| {
-            let mut arguments = Value::from(call.arguments.clone());
-            arguments.sort_all_objects();
-            germline_protocol::digest(&(&call.server, &call.subject, arguments))
-        });
-        let level = self
-            .levels
-            .lock()
-            .iter()
-            .find(|(session, _)| Some(session) == call.asker.session.as_ref())
-            .map(|(_, level)| *level);
-        call.asker.level = level.or(call.asker.level);
-        self.cancellable.lock().extend(request.clone().map(|request| (request, cancelled.clone())));
-        let server = call.server.clone();
-        let (said, begun) = match call.asker.resume.take() {
-            Some(handle) => self.resume(&handle, digest.as_deref(), call),
-            None => (start(call), None),
-        };
-        let conversation = Conversation {
-            desk: self.clone(),
-            said: Some(said),
-            begun: begun.clone(),
-            identity,
-            server,
-            call: digest,
-            request,
-            cancelled,
-            asked: Vec::new(),
-        };
-        let rest = futures::stream::unfold(conversation, |mut conversation| async move {
-            Some((conversation.next().await?, conversation))
-        });
-        futures::stream::iter(begun.map(CallEvent::Begun)).chain(rest)
-    }
-
-    /// A wrong caller or request does not use the handle up.
-    fn resume(
+impl PendingInput {
+    /// Adds a round of requests with these keys, and returns its handle.
+    pub fn add(
         &self,
-        handle: &str,
-        digest: Option<&str>,
-        mut call: Call,
-    ) -> (mpsc::Receiver<CallUpdate>, Option<Box<CallStarted>>) {
-        let mut questions = self.questions.lock();
-        let is_theirs = |question: &Question| {
-            question.identity == call.asker.identity
-                && question.parked.as_ref().is_some_and(|parked| Some(&*parked.call) == digest)
-        };
-        match questions.get(handle).is_some_and(is_theirs).then(|| questions.remove(handle)).flatten() {
-            Some(Question { keys, reply, parked: Some(parked), .. }) => {
-                let answers =
-                    keys.into_iter().filter_map(|key| Some((key.clone(), Ok(call.asker.answers.remove(&key)?))));
-                let _ = reply.send(answers.collect());
-                (parked.said, parked.begun)
-            }
-            _ => {
-                let (refuse, said) = mpsc::channel(1);
-                let _ = refuse.try_send(CallUpdate::Reply(CallReply::NotStarted(Refusal::UnknownHandle)));
-                (said, None)
-            }
-        }
-    }
-
-    /// The pool bounds the parked calls that still run, and this bounds the others.
-    fn forget_ended(&self, server: &ServerId) {
-        let mut questions = self.questions.lock();
-        let ended = |(handle, question): (&String, &Question)| {
-            let parked =
-                question.parked.as_ref().filter(|parked| parked.server == *server && parked.said.is_closed())?;
-            Some((parked.since, handle.clone()))
-        };
-        let mut ended: Vec<_> = questions.iter().filter_map(ended).collect();
-        ended.sort();
-        ended.iter().rev().skip(MAX_ENDED).for_each(|(_, handle)| _ = questions.remove(handle));
-    }
-
-    /// Says whether it found what the message is about.
-    pub fn control(&self, control: Control) -> bool {
-        match control {
-            Control::Answer { identity, handle, index, response } => {
-                let mut questions = self.questions.lock();
-                let question =
-                    questions.get_mut(&handle).filter(|one| one.identity == identity && one.parked.is_none());
-                let Some((key, question)) = question.and_then(|one| Some((one.keys.get(index)?.clone(), one))) else {
-                    return false;
-                };
-                let is_new = !question.answers.contains_key(&key);
-                question.answers.entry(key).or_insert(response);
-                if question.answers.len() == question.keys.len()
-                    && let Some(question) = questions.remove(&handle)
-                {
-                    let _ = question.reply.send(question.answers);
-                }
-                is_new
-            }
-            Control::Cancel { request } => {
-                self.cancellable.lock().get(&request).map(CancellationToken::cancel).is_some()
-            }
-            Control::Level { session, level } => {
-                let mut levels = self.levels.lock();
-                levels.retain(|(other, _)| *other != session);
-                levels.push_front((session, level));
-                levels.truncate(MAX_LEVELS);
-                true
-            }
-        }
-    }
-}
-
-impl Conversation {
-    async fn next(&mut self) -> Option<CallEvent> {
-        let cancelled = || {
-            CallUpdate::Reply(CallReply::Finished(CallAnswer::new(
-                Outcome::Cancelled,
-                AnswerBody::Failure("the call was cancelled".into()),
-            )))
-        };
-        let (requests, reply) = match self
-            .cancelled
-            .run_until_cancelled(self.said.as_mut()?.recv())
-            .await
-            .unwrap_or_else(|| Some(cancelled()))?
-        {
-            CallUpdate::Notice(event) => {
-                if let (CallEvent::Begun(begun), Some(_)) = (&event, &self.call) {
-                    self.begun = Some(begun.clone());
-                }
-                return Some(event);
-            }
-            CallUpdate::Reply(reply) => {
-                self.said = None;
-                return Some(CallEvent::Reply(reply));
-            }
-            CallUpdate::Question { requests, answers } => (requests, answers),
-        };
+        identity: String,
+        keys: Vec<String>,
+        reply: oneshot::Sender<Answers>,
+        suspended: Option<SuspendedCall>,
+    ) -> String {
         let handle = format!("{:032x}", rand::random::<u128>());
-        let parked = self.call.take().and_then(|call| {
-            // Longer than the copy waits, so that a caller who is late hears how the call ended.
-            let (desk, handle) = (self.desk.clone(), handle.clone());
-            let expiry = tokio::spawn(async move {
+        let _expiry = suspended.as_ref().map(|call| {
+            self.limit_ended_calls(&call.server);
+            let (pending, handle) = (self.clone(), handle.clone());
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                // Longer than the copy waits, so that a late caller still learns how the call ended.
                 tokio::time::sleep(INPUT_TIMEOUT * 2).await;
-                desk.questions.lock().remove(&handle);
-            });
-            self.desk.forget_ended(&self.server);
-            Some(Parked {
-                call,
-                server: self.server.clone(),
-                since: Instant::now(),
-                begun: self.begun.take(),
-                said: self.said.take()?,
-                _expiry: AbortOnDropHandle::new(expiry),
-            })
+                pending.remove(&handle);
+            }))
         });
-        self.asked.extend(parked.is_none().then(|| handle.clone()));
-        let (identity, keys) = (self.identity.clone(), requests.keys().cloned().collect());
-        self.desk
-            .questions
+        let (answers, since) = (Answers::new(), Instant::now());
+        self.0
             .lock()
-            .insert(handle.clone(), Question { identity, keys, answers: BTreeMap::new(), reply, parked });
-        Some(CallEvent::Ask { handle, requests: Value::from(requests).to_string() })
+            .insert(handle.clone(), PendingRound { identity, keys, answers, reply, suspended, since, _expiry });
+        handle
     }
-}
 
-impl Drop for Conversation {
-    fn drop(&mut self) {
-        self.asked.iter().for_each(|handle| _ = self.desk.questions.lock().remove(handle));
-        self.request.iter().for_each(|request| _ = self.desk.cancellable.lock().remove(request));
+    pub fn remove(&self, handle: &str) {
+        self.0.lock().remove(handle);
+    }
+
+    /// Records one answer from a client with a session. Returns whether that request was waiting for it.
+    pub fn answer(&self, handle: &str, identity: &str, index: usize, response: InputResponse) -> bool {
+        let mut rounds = self.0.lock();
+        let round = rounds.get_mut(handle).filter(|round| round.identity == identity && round.suspended.is_none());
+        let Some((key, round)) = round.and_then(|round| Some((round.keys.get(index)?.clone(), round))) else {
+            return false;
+        };
+        let is_new = !round.answers.contains_key(&key);
+        round.answers.entry(key).or_insert(response);
+        if round.answers.len() == round.keys.len()
+            && let Some(round) = rounds.remove(handle)
+        {
+            let _ = round.reply.send(round.answers);
+        }
+        is_new
+    }
+
+    /// Gives a suspended call the caller's answers, and returns it. A wrong caller or digest does not use up the handle.
+    pub fn resume(&self, handle: &str, digest: &str, mut caller: CallerInfo) -> Option<SuspendedCall> {
+        let mut rounds = self.0.lock();
+        let round = rounds.get(handle)?;
+        if round.identity != caller.identity || round.suspended.as_ref()?.digest != digest {
+            return None;
+        }
+        let PendingRound { keys, reply, suspended, .. } = rounds.remove(handle)?;
+        let answers = keys.into_iter().filter_map(|key| Some((key.clone(), Ok(caller.answers.remove(&key)?))));
+        let _ = reply.send(answers.collect());
+        suspended
+    }
+
+    /// The pool's size limits the suspended calls that still run. This limits those that have ended, oldest first.
+    fn limit_ended_calls(&self, server: &ServerId) {
+        let mut rounds = self.0.lock();
+        let has_ended = |round: &PendingRound| {
+            round.suspended.as_ref().is_some_and(|call| call.server == *server && call.updates.is_closed())
+        };
+        let ended = rounds.iter().filter(|(_, round)| has_ended(round));
+        let mut ended: Vec<_> = ended.map(|(handle, round)| (round.since, handle.clone())).collect();
+        ended.sort();
+        ended.iter().rev().skip(MAX_ENDED).for_each(|(_, handle)| _ = rounds.remove(handle));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use germline_protocol::call::{CallerInfo, Subject};
+    use std::time::Duration;
 
     use super::*;
 
+    /// Suspends a call, and returns its handle and the running call's end of its updates.
+    fn suspend(pending: &PendingInput) -> (String, mpsc::Sender<CallUpdate>) {
+        let (running, updates) = mpsc::channel(1);
+        let call = SuspendedCall { digest: "call".into(), server: ServerId::default(), started: None, updates };
+        (pending.add(String::new(), Vec::new(), oneshot::channel().0, Some(call)), running)
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_call_whose_caller_never_comes_back_is_cancelled_and_forgotten() {
-        let (desk, (caller, said)) = (Arc::new(Desk::default()), mpsc::channel(1));
-        let (subject, asker) = (
-            Subject::tool("t"),
-            CallerInfo { retries: true, capabilities: germline_flow::Input::ALL.into(), ..CallerInfo::default() },
-        );
-        let call = Call {
-            server: Default::default(),
-            subject,
-            arguments: Default::default(),
-            asker,
-            replay: None,
-            grant: Default::default(),
-        };
-        assert!(
-            caller
-                .try_send(CallUpdate::Question { requests: Default::default(), answers: oneshot::channel().0 })
-                .is_ok()
-        );
-        assert_eq!(desk.converse(call, |_| said).count().await, 1);
+        let pending = PendingInput::default();
+        let (_, running) = suspend(&pending);
         tokio::time::sleep(INPUT_TIMEOUT).await;
-        assert!(!caller.is_closed());
-        caller.closed().await;
-        assert!(desk.questions.lock().is_empty());
+        assert!(!running.is_closed());
+        running.closed().await;
+        assert!(pending.0.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_latest_ended_calls_keep_their_results() {
+        let (pending, mut ended) = (PendingInput::default(), Vec::new());
+        let (oldest, _running) = suspend(&pending);
+        for _ in 0..MAX_ENDED + 2 {
+            tokio::time::advance(Duration::from_secs(1)).await;
+            ended.push(suspend(&pending).0);
+        }
+        let resumes = |handle| pending.resume(handle, "call", CallerInfo::default()).is_some();
+        assert_eq!([&oldest, &ended[0], &ended[1]].map(|handle| resumes(handle)), [true, false, true]);
     }
 }

@@ -1,105 +1,42 @@
-//! A lease on one pod from the cloner.
+//! A lease lets the broker run one process at a time in one pod. Its methods are the cloner's requests, with types.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::{Shutdown, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
-use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use germline_protocol::cloner::{
-    self, Activity, Attach, Checkpoint, ClonerReply, ClonerRequest, DataMounts, Exit, ImageConfig, Launch,
+    Attach, Checkpoint, ClonerFailure, ClonerReply, ClonerRequest, DataMounts, Exit, ImageConfig, Launch,
 };
 use germline_protocol::copying::CopyMethod;
-
+use germline_protocol::fault::{Fault, Reason};
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
-use tokio::sync::Mutex;
 
-use crate::scheduler::Freezer;
+use super::client::{ClonerClient, Freezer, LeaseTransport, StdioPipes, descriptors, unexpected_reply};
 
-const FORK_TIMEOUT: Duration = Duration::from_secs(60);
+/// Dropping the lease kills its process and removes its checkpoint.
+pub struct PodLease(Arc<dyn LeaseTransport>);
 
-/// Dropping it kills the process in the pod, and removes the lease's checkpoint.
-pub struct PodLease(ClonerConnection);
-
-/// A way to the cloner that does not keep the lease alive.
+/// Makes sockets for a lease, without keeping the lease alive.
 #[derive(Clone)]
-pub struct ClonerConnection(Arc<Connection>);
+pub struct ClonerConnection(Arc<dyn LeaseTransport>);
 
-struct Connection {
-    socket: UnixStream,
-    /// Held for a whole exchange by a thread that finishes it, so a dropped future cannot put replies out of step.
-    turn: Arc<Mutex<()>>,
-}
-
-/// The cgroup of a lease's process. Freezing is on a call's path, so it does not go through the cloner.
-struct Cgroup {
-    freeze: File,
-    events: File,
-    memory_events: File,
-    channel: ClonerConnection,
-}
-
-/// These files fail only once the cgroup is gone, and its processes with it.
-impl Freezer for Cgroup {
-    fn set(&self, is_frozen: bool) {
-        let _ = self.freeze.write_at(if is_frozen { b"1" } else { b"0" }, 0);
-    }
-
-    fn is_frozen(&self) -> bool {
-        let mut events = [0; 64];
-        self.events.read_at(&mut events, 0).map_or(true, |length| events[..length].ends_with(b"frozen 1\n"))
-    }
-
-    fn oom_kills(&self) -> Option<u64> {
-        let mut events = [0; 256];
-        let length = self.memory_events.read_at(&mut events, 0).ok()?;
-        cloner::oom_kills(&events[..length])
-    }
-
-    fn activity(&self) -> BoxFuture<'_, Activity> {
-        Box::pin(async {
-            match self.channel.ask(ClonerRequest::Activity).await {
-                Ok((ClonerReply::Activity(activity), _)) => activity,
-                _ => Activity::Ended,
-            }
-        })
-    }
-}
-
-impl Drop for PodLease {
-    fn drop(&mut self) {
-        let _ = self.0.0.socket.shutdown(Shutdown::Both);
+/// The fault to report when a request about the pod itself has failed.
+pub fn pod_fault(error: io::Error) -> Fault {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(ClonerFailure::OtherRelease) => Fault::new(Reason::NoBroker, error),
+        _ => Fault::new(Reason::PodUnusable, error),
     }
 }
 
 impl ClonerConnection {
-    async fn ask(&self, request: ClonerRequest) -> io::Result<(ClonerReply, Vec<OwnedFd>)> {
-        let (connection, turn) = (self.0.clone(), self.0.turn.clone().lock_owned().await);
-        let exchange = move || {
-            let _turn = turn;
-            germline_ipc::send(&connection.socket, &request, &[])?;
-            germline_ipc::receive(&connection.socket)
-        };
-        match tokio::task::spawn_blocking(exchange).await? {
-            Ok((ClonerReply::Failed(why), _)) => Err(io::Error::other(why)),
-            Ok(reply) => Ok(reply),
-            Err(error) => Err(io::Error::other(format!("the cloner did not answer: {error}"))),
-        }
-    }
-
-    /// A socket in the pod's network namespace, or `inside` that of its process.
+    /// An unconnected socket in the pod's network namespace or, with `inside`, in the process's own.
     pub async fn tcp_socket(&self, ipv6: bool, inside: bool) -> io::Result<TcpSocket> {
-        let [socket] = self.descriptors(ClonerRequest::Socket { ipv6, inside }).await?;
+        let [socket] = descriptors(self.0.request(ClonerRequest::Socket { ipv6, inside }).await?)?;
         Ok(TcpSocket::from_std_stream(socket.into()))
-    }
-
-    async fn descriptors<const N: usize>(&self, request: ClonerRequest) -> io::Result<[OwnedFd; N]> {
-        self.ask(request).await?.1.try_into().map_err(|_| unexpected())
     }
 }
 
@@ -109,79 +46,76 @@ impl germline_egress::SocketFactory for ClonerConnection {
     }
 }
 
+impl Drop for PodLease {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
 impl PodLease {
     /// Waits for as long as the pod takes to start.
-    pub async fn attach(cloner: &Path, request: Attach) -> io::Result<(Self, ImageConfig)> {
-        let socket = tokio::net::UnixStream::connect(cloner).await?.into_std()?;
-        germline_ipc::send(&socket, &ClonerRequest::Attach(request), &[])?;
-        match Self::first_reply(socket).await? {
-            (lease, ClonerReply::Attached(image)) => Ok((lease, image)),
-            _ => Err(unexpected()),
-        }
-    }
-
-    /// The wait can be long, so it must not hold a thread.
-    async fn first_reply(socket: UnixStream) -> io::Result<(Self, ClonerReply)> {
-        socket.set_nonblocking(true)?;
-        let socket = tokio::net::UnixStream::from_std(socket)?;
-        socket.readable().await?;
-        let socket = socket.into_std()?;
-        socket.set_nonblocking(false)?;
-        match germline_ipc::receive(&socket)?.0 {
-            ClonerReply::Failed(why) => Err(io::Error::other(why)),
-            reply => Ok((Self(ClonerConnection(Arc::new(Connection { socket, turn: Arc::default() }))), reply)),
-        }
+    pub async fn attach(cloner: &dyn ClonerClient, request: Attach) -> Result<(Self, ImageConfig), Fault> {
+        let (transport, image) = cloner.attach(request).await.map_err(pod_fault)?;
+        Ok((Self(transport), image))
     }
 
     pub fn channel(&self) -> ClonerConnection {
-        self.0.clone()
+        ClonerConnection(self.0.clone())
     }
 
-    pub async fn start(&self, launch: &Launch) -> io::Result<[OwnedFd; 3]> {
-        self.0.descriptors(ClonerRequest::Start(launch.clone())).await
+    pub async fn start(&self, launch: &Launch) -> io::Result<StdioPipes> {
+        descriptors(self.0.request(ClonerRequest::Start(launch.clone())).await?)
     }
 
+    /// Ends the process and saves it. With the method `Restart`, only its files are saved.
     pub async fn checkpoint(&self, method: Option<CopyMethod>) -> io::Result<Checkpoint> {
-        match self.0.ask(ClonerRequest::Checkpoint { method }).await?.0 {
+        match self.0.request(ClonerRequest::Checkpoint { method }).await?.0 {
             ClonerReply::Checkpointed(checkpoint) => Ok(checkpoint),
-            _ => Err(unexpected()),
+            _ => Err(unexpected_reply()),
         }
     }
 
-    pub async fn restore(&self, checkpoint: &Checkpoint) -> io::Result<[OwnedFd; 3]> {
-        self.0.descriptors(ClonerRequest::Restore { checkpoint: checkpoint.id }).await
+    /// The restored process is frozen.
+    pub async fn restore(&self, checkpoint: &Checkpoint) -> io::Result<StdioPipes> {
+        descriptors(self.0.request(ClonerRequest::Restore { checkpoint: checkpoint.id }).await?)
     }
 
     pub async fn freezer(&self) -> io::Result<Arc<dyn Freezer>> {
-        let [freeze, events, memory_events] = self.0.descriptors(ClonerRequest::Freezer).await?.map(File::from);
-        Ok(Arc::new(Cgroup { freeze, events, memory_events, channel: self.channel() }))
+        self.0.clone().freezer().await
     }
 
+    /// Sends SIGTERM to the process and its descendants.
     pub async fn terminate(&self) -> io::Result<()> {
-        self.0.ask(ClonerRequest::Terminate).await.map(drop)
+        self.0.request(ClonerRequest::Terminate).await.map(drop)
     }
 
-    pub async fn make_stem(&self) -> io::Result<()> {
-        self.0.ask(ClonerRequest::Stem).await.map(drop)
+    /// Stops the restored process for good. After this the lease can only [`Self::fork`].
+    pub async fn make_zygote(&self) -> io::Result<()> {
+        self.0.request(ClonerRequest::Stem).await.map(drop)
     }
 
-    pub async fn fork(&self) -> io::Result<(Self, [OwnedFd; 3])> {
-        let [connection, stdio @ ..] = self.0.descriptors::<4>(ClonerRequest::Fork).await?;
-        Ok((tokio::time::timeout(FORK_TIMEOUT, Self::first_reply(connection.into())).await??.0, stdio))
+    /// The child is frozen.
+    pub async fn fork(&self) -> io::Result<(Self, StdioPipes)> {
+        let (transport, stdio) = self.0.fork().await?;
+        Ok((Self(transport), stdio))
     }
 
-    pub async fn renew(&self) -> io::Result<()> {
-        self.0.ask(ClonerRequest::Renew).await.map(drop)
+    /// Makes a restored or forked process reseed its random number generators. The process must be thawed.
+    pub async fn reseed(&self) -> io::Result<()> {
+        self.0.request(ClonerRequest::Renew).await.map(drop)
     }
 
-    pub async fn teach(&self) -> io::Result<()> {
-        self.0.ask(ClonerRequest::Teach).await.map(drop)
+    /// Records which memory pages this fork has used, so that later forks fault them in ahead of their calls.
+    pub async fn record_used_pages(&self) -> io::Result<()> {
+        self.0.request(ClonerRequest::Teach).await.map(drop)
     }
 
-    pub async fn show(&self, data: DataMounts) -> io::Result<()> {
-        self.0.ask(ClonerRequest::Show(data)).await.map(drop)
+    /// Mounts some of the pod's data into the running process.
+    pub async fn mount(&self, data: DataMounts) -> io::Result<()> {
+        self.0.request(ClonerRequest::Show(data)).await.map(drop)
     }
 
+    /// Listens inside the process's network namespace.
     pub async fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
         TcpListener::from_std(self.listen(address, false).await?.into())
     }
@@ -191,28 +125,25 @@ impl PodLease {
     }
 
     async fn listen(&self, address: SocketAddr, udp: bool) -> io::Result<OwnedFd> {
-        let [socket] = self.0.descriptors(ClonerRequest::Listen { address, udp }).await?;
+        let [socket] = descriptors(self.0.request(ClonerRequest::Listen { address, udp }).await?)?;
         rustix::io::ioctl_fionbio(&socket, true)?;
         Ok(socket)
     }
 
-    /// Reads a file of the pod's volume, which is in memory and at most as large as a Secret.
+    /// Reads a file of the pod's projected volume, if it exists. The volume is in memory and the file is no larger than
+    /// a Secret, so the read does not block.
     pub async fn read(&self, path: String) -> io::Result<Option<Vec<u8>>> {
-        let Some(file) = self.0.ask(ClonerRequest::Open { path }).await?.1.pop() else { return Ok(None) };
+        let Some(file) = self.0.request(ClonerRequest::Open { path }).await?.1.pop() else { return Ok(None) };
         let mut content = Vec::new();
         File::from(file).read_to_end(&mut content)?;
         Ok(Some(content))
     }
 
-    /// Gives the process `grace` to end, kills it, and says how it ended.
+    /// Gives the process `grace` to exit by itself, then kills it. Returns how it ended.
     pub async fn stop(&self, grace: Duration) -> io::Result<Exit> {
-        match self.0.ask(ClonerRequest::Stop { grace_ms: grace.as_millis() as u32 }).await?.0 {
+        match self.0.request(ClonerRequest::Stop { grace_ms: grace.as_millis() as u32 }).await?.0 {
             ClonerReply::Stopped(exit) => Ok(exit),
-            _ => Err(unexpected()),
+            _ => Err(unexpected_reply()),
         }
     }
-}
-
-fn unexpected() -> io::Error {
-    io::Error::other("the cloner gave an unexpected reply")
 }

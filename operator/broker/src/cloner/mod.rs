@@ -1,5 +1,12 @@
-//! The client for the cloner.
+//! The client for the cloner, the privileged process that starts, checkpoints, forks and kills servers for the broker.
+//!
+//! The rest of the broker works with a [`PodLease`]. Below it, the traits in `client` are the only way to the cloner:
+//! `socket` implements them for the real one, and the tests implement them in process.
 
+mod client;
 mod lease;
+mod socket;
 
-pub use lease::{ClonerConnection, PodLease};
+pub use client::{ClonerClient, Freezer};
+pub use lease::{ClonerConnection, PodLease, pod_fault};
+pub use socket::ClonerSocket;

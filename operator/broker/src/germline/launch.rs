@@ -1,4 +1,4 @@
-//! A server's command line and environment, worked out as the kubelet and the runtime would.
+//! Works out a server's command line and environment, by the same rules as the kubelet and the container runtime.
 
 use germline_protocol::cloner::{ImageConfig, Launch};
 use germline_protocol::copying::CopyMethod;
@@ -8,7 +8,7 @@ use germline_protocol::pod::{CA_BUNDLE, HOME, HOOKS};
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The variables through which the usual TLS libraries take a CA bundle.
-const TRUST: [&str; 9] = [
+const CA_BUNDLE_VARIABLES: [&str; 9] = [
     "AWS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
     "DENO_CERT",
@@ -20,18 +20,20 @@ const TRUST: [&str; 9] = [
     "SSL_CERT_FILE",
 ];
 
-/// The most that expansion may add to the command and the environment. Variables can double one another.
+/// The most that expansion may add to the command and the environment. Without a limit, variables that refer to each
+/// other could grow exponentially.
 const MAX_EXPANSION: usize = 1 << 20;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Error {
+pub enum CommandLineError {
     #[error("the image has no ENTRYPOINT or CMD; set spec.command")]
     NoCommand,
     #[error("the $(NAME) references in command, args and env expand to more than 1 MiB")]
     TooLarge,
 }
 
-pub fn launch(process: &ProcessSpec, image: &ImageConfig, ca: String) -> Result<Launch, Error> {
+/// `ca` is the PEM bundle that the server will trust.
+pub fn for_germline(process: &ProcessSpec, image: &ImageConfig, ca: String) -> Result<Launch, CommandLineError> {
     let (mut declared, mut budget) = (Vec::<(String, String)>::new(), MAX_EXPANSION);
     for (name, value) in &process.env {
         declared.push((name.clone(), expand(value, &declared, &mut budget)?));
@@ -50,7 +52,7 @@ pub fn launch(process: &ProcessSpec, image: &ImageConfig, ca: String) -> Result<
         .chain(image.env.iter().filter_map(|variable| variable.split_once('=')))
         .chain([("HOME", HOME)])
         .chain(declared.iter().map(|(name, value)| (name.as_str(), value.as_str())))
-        .chain(TRUST.map(|name| (name, CA_BUNDLE)))
+        .chain(CA_BUNDLE_VARIABLES.map(|name| (name, CA_BUNDLE)))
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
     let mut env: Vec<_> = env.collect();
     if process.method != Some(CopyMethod::Restart) && !process.needs_sink {
@@ -68,17 +70,19 @@ pub fn launch(process: &ProcessSpec, image: &ImageConfig, ca: String) -> Result<
         process.working_dir.clone().unwrap_or_else(|| format!("/{}", image.working_dir.trim_start_matches('/')));
     (!argv.is_empty())
         .then(|| Launch { argv, env, working_dir, ca, credentials, ..Launch::default() })
-        .ok_or(Error::NoCommand)
+        .ok_or(CommandLineError::NoCommand)
 }
 
-/// The variables that load the hooks which renew a copy's random numbers, each with its value and its list's separator.
+/// Python and Node.js load a hook that reseeds their random number generators in each copy. Returns the name of each
+/// variable that loads a hook, the entry to add, and the separator between entries.
 fn hooks() -> [(&'static str, String, &'static str); 2] {
     [("PYTHONPATH", HOOKS.into(), ":"), ("NODE_OPTIONS", format!("--require {HOOKS}/renew.cjs"), " ")]
 }
 
-/// Makes the germline's launch that of a copy which starts afresh. With `inherits`, it has what the germline downloaded.
+/// Adapts the germline's launch for copies with the method `Restart`. With `inherits`, they start with the files that the
+/// germline downloaded.
 pub fn for_copies(mut launch: Launch, checkpoint: u64, inherits: bool) -> Launch {
-    // It needs no hooks. The variables' earlier entries, which are the server's own, then win again.
+    // A new process needs no reseeding. Removing the hooks brings back the server's own values of those variables.
     launch.env.retain(|(name, value)| !hooks().iter().any(|(own, hook, _)| name == own && value.starts_with(hook)));
     if inherits {
         launch.env.extend(["NPM_CONFIG_OFFLINE", "UV_OFFLINE"].map(|name| (name.into(), "true".into())));
@@ -86,8 +90,9 @@ pub fn for_copies(mut launch: Launch, checkpoint: u64, inherits: bool) -> Launch
     Launch { checkpoint: Some(checkpoint), inherits, ..launch }
 }
 
-/// Puts `Plain` secrets in the place of their placeholders. This follows expansion, so a `$` in a secret stays one.
-pub fn reveal(mut launch: Launch, secrets: &[(String, String)]) -> Launch {
+/// Replaces the placeholders of `Plain` credentials with their values. This runs after expansion, so a `$` in a secret is
+/// left alone.
+pub fn with_secrets(mut launch: Launch, secrets: &[(String, String)]) -> Launch {
     for text in
         launch.argv.iter_mut().chain(launch.env.iter_mut().map(|(_, value)| value)).chain(&mut launch.credentials)
     {
@@ -98,7 +103,7 @@ pub fn reveal(mut launch: Launch, secrets: &[(String, String)]) -> Launch {
 }
 
 /// Replaces `$(NAME)` with the variable's value and `$$` with `$`. An unknown name stays as it is written.
-pub fn expand(text: &str, variables: &[(String, String)], budget: &mut usize) -> Result<String, Error> {
+pub fn expand(text: &str, variables: &[(String, String)], budget: &mut usize) -> Result<String, CommandLineError> {
     let (mut output, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('$') {
         output.push_str(before);
@@ -107,7 +112,7 @@ pub fn expand(text: &str, variables: &[(String, String)], budget: &mut usize) ->
             reference.and_then(|(name, after)| Some((&variables.iter().rfind(|(other, _)| other == name)?.1, after)));
         rest = match known {
             Some((value, after)) => {
-                *budget = budget.checked_sub(value.len()).ok_or(Error::TooLarge)?;
+                *budget = budget.checked_sub(value.len()).ok_or(CommandLineError::TooLarge)?;
                 output.push_str(value);
                 after
             }
@@ -135,9 +140,9 @@ mod tests {
             [("", "", "entry cmd"), ("", "a", "entry a"), ("c", "", "c"), ("c", "a", "c a")]
         {
             let process = ProcessSpec { command: words(command), args: words(args), ..ProcessSpec::default() };
-            assert_eq!(launch(&process, &image, String::new()).unwrap().argv, words(expected));
+            assert_eq!(for_germline(&process, &image, String::new()).unwrap().argv, words(expected));
         }
-        assert!(launch(&ProcessSpec::default(), &ImageConfig::default(), String::new()).is_err());
+        assert!(for_germline(&ProcessSpec::default(), &ImageConfig::default(), String::new()).is_err());
     }
 
     #[test]
@@ -146,7 +151,7 @@ mod tests {
         let last = |launch: &Launch, name: &str| {
             launch.env.iter().rfind(|(other, _)| other == name).map(|entry| entry.1.clone())
         };
-        let germline = launch(&ProcessSpec::default(), &image, String::new()).unwrap();
+        let germline = for_germline(&ProcessSpec::default(), &image, String::new()).unwrap();
         assert_eq!(last(&germline, "PYTHONPATH"), Some(format!("{HOOKS}:/own")));
         let copy = for_copies(germline, 0, false);
         assert_eq!([last(&copy, "PYTHONPATH"), last(&copy, "NODE_OPTIONS")], [Some("/own".into()), None]);
@@ -162,6 +167,9 @@ mod tests {
     fn variables_that_double_one_another_are_refused() {
         let env = std::iter::once("x").chain(["$(A)$(A)"; 100]).map(|value| ("A".into(), value.into())).collect();
         let process = ProcessSpec { command: words("c"), env, ..ProcessSpec::default() };
-        assert_eq!(launch(&process, &ImageConfig::default(), String::new()).err(), Some(Error::TooLarge));
+        assert_eq!(
+            for_germline(&process, &ImageConfig::default(), String::new()).err(),
+            Some(CommandLineError::TooLarge)
+        );
     }
 }

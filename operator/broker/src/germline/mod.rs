@@ -1,8 +1,28 @@
-//! Starts a server with no data, reads its catalog, and checkpoints it.
+//! Builds a germline: the server, started with no data and then checkpointed. All copies are made from it.
+//!
+//! `build` has the steps in order, and uses the other modules for them:
+//!
+//! 1. `launch` works out the command line, `secrets` reads what the startup network needs, and `network` sets it up.
+//! 2. `startup` starts the server, lists its `catalog`, and makes the warm-up calls.
+//! 3. `checkpoint` restores the checkpoint once, and `zygote` forks it once, to see whether these work.
+//! 4. `method` picks the fastest copy method that worked. The result is a [`Germline`], defined in `template`.
+//!
+//! The germline's process ends when it is checkpointed, because copies need only the checkpoint. Its pod stays, to keep
+//! the image and a place on the node.
 
-pub mod build;
-pub mod catalog;
-pub mod checkpoint;
+mod build;
+mod catalog;
+mod checkpoint;
 pub mod launch;
+mod method;
+pub mod network;
 pub mod secrets;
-pub mod startup;
+mod startup;
+mod template;
+mod zygote;
+
+pub use build::{BuildProgress, build_with_retries};
+pub use catalog::IndexedCatalog;
+pub use startup::{EXIT_GRACE, StartingServer};
+pub use template::{ExitTrigger, Germline};
+pub use zygote::Zygote;

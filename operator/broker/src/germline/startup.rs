@@ -1,128 +1,110 @@
-//! Starts a server afresh, as a germline or as a copy, and says why if that fails.
+//! Starts the server's command, for a germline or for a copy with the method `Restart`, and explains a failed start.
 
 use std::collections::BTreeSet;
-use std::io;
-use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::Instant;
 
-use germline_egress::{
-    self as egress, Egress, EgressCa, EgressConfig, EgressMode, LiveEgress, ReplayLog, SinkSecrets, TrafficMonitor,
-};
-use germline_flow::{Input, Origin, Sink, View};
+use germline_egress::TrafficMonitor;
+use germline_flow::{Host, Input, Policy};
 use germline_protocol::catalog::{Catalog, CatalogList};
-use germline_protocol::cloner::ClonerFailure;
 use germline_protocol::cloner::Launch;
 use germline_protocol::fault::{Fault, Reason};
-use germline_protocol::node::{self, NetworkAccess};
-use tokio::sync::watch;
+use germline_protocol::node::ProcessSpec;
+use tokio::time::Instant;
 
 use crate::cloner::PodLease;
 use crate::mcp::{CatalogError, ServerProcess, TransportError, read_catalog};
 
-/// How long a start may be silent before the status says so.
-const SLOW: Duration = Duration::from_secs(5);
+/// After this long with no answer, the status says that the start is slow.
+const SLOW_START: Duration = Duration::from_secs(5);
 /// How long a process that closed its pipes may take to exit by itself, so that its own exit code is reported.
 pub const EXIT_GRACE: Duration = Duration::from_millis(500);
-/// Runtimes compile and specialise code only after it has run many times. So the public calls are made in
-/// this many rounds, or in as many as begin in this time.
+/// A JIT compiler optimizes code only after it has run many times. So the warm-up calls are repeated until one of these
+/// limits is reached.
 const WARM_UP_ROUNDS: u32 = 1000;
 const WARM_UP_TIME: Duration = Duration::from_secs(2);
 
-pub fn unusable(error: io::Error) -> Fault {
-    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(ClonerFailure::OtherRelease) => Fault::new(Reason::NoBroker, error),
-        _ => Fault::new(Reason::PodUnusable, error),
-    }
-}
-
-/// The network of the lease's process, or of its next one, with sockets for these origins.
-pub async fn network<'a>(
-    lease: &PodLease,
-    authority: &Arc<EgressCa>,
-    origins: impl Iterator<Item = &'a Origin>,
-) -> io::Result<Egress> {
-    let mut egress = Egress::new(authority.clone(), lease.listen_udp(egress::DNS).await?);
-    widen(&mut egress, lease, origins).await.map(|()| egress)
-}
-
-/// Adds the sockets that it lacks for these origins.
-pub async fn widen<'a>(
-    egress: &mut Egress,
-    lease: &PodLease,
-    origins: impl Iterator<Item = &'a Origin>,
-) -> io::Result<()> {
-    for address in egress::addresses(origins) {
-        if !egress.listens_on(address) {
-            egress.listen(address, lease.listen_tcp(address).await?);
-        }
-    }
-    Ok(())
-}
-
-/// Lets a process that has no call yet reach the sink.
-pub fn connect(
-    egress: &Egress,
-    lease: &PodLease,
-    sink: &Sink,
-    materials: SinkSecrets,
-    reach: watch::Receiver<NetworkAccess>,
-) -> TrafficMonitor {
-    let view = View::at_start(sink);
-    let (ledger, dial) = (ReplayLog::new(std::slice::from_ref(&view)), Arc::new(lease.channel()));
-    egress.begin(EgressConfig {
-        view,
-        mode: EgressMode::Live(LiveEgress { access: reach, secrets: materials, sockets: dial, replay_log: ledger }),
-    })
-}
-
-pub struct Start<'a> {
+pub struct StartingServer<'a> {
     lease: &'a PodLease,
-    spec: &'a node::ProcessSpec,
+    spec: &'a ProcessSpec,
     pub process: ServerProcess,
-    /// The record of its network, if that is open.
-    watch: Option<TrafficMonitor>,
+    /// Set if the process has a network while it starts.
+    traffic: Option<TrafficMonitor>,
 }
 
-/// Why a process did not list its tools. With none, it took too long.
-pub type Failure = Option<CatalogError>;
+/// Why a server did not list its catalog.
+pub enum StartupError {
+    Timeout,
+    Mcp(CatalogError),
+}
 
-impl<'a> Start<'a> {
-    pub async fn new(
+impl<'a> StartingServer<'a> {
+    pub async fn start(
         lease: &'a PodLease,
-        spec: &'a node::ProcessSpec,
+        spec: &'a ProcessSpec,
         launch: &Launch,
-        watch: Option<TrafficMonitor>,
+        traffic: Option<TrafficMonitor>,
     ) -> Result<Self, Fault> {
         let started =
             async { ServerProcess::new(lease.start(launch).await?, lease, spec.http.as_ref(), Default::default()) };
-        Ok(Self {
-            lease,
-            spec,
-            process: started.await.map_err(|error| Fault::new(Reason::CommandFailed, error))?,
-            watch,
-        })
+        let process = started.await.map_err(|error| Fault::new(Reason::CommandFailed, error))?;
+        Ok(Self { lease, spec, process, traffic })
     }
 
-    pub async fn greet(&mut self, input: &BTreeSet<Input>, slow: impl Fn(String)) -> Result<Catalog, Failure> {
+    /// Does the MCP handshake and lists the catalog, within `spec.startup.timeout`.
+    pub async fn list_catalog(
+        &mut self,
+        input: &BTreeSet<Input>,
+        report_slow: impl Fn(String),
+    ) -> Result<Catalog, StartupError> {
         let (stderr, timeout) = (self.process.stderr(), self.spec.startup_timeout);
-        let silence = async {
-            tokio::time::sleep(SLOW.min(timeout)).await;
-            slow(format!("the server has not answered yet{}{}", refused(self.watch.as_ref()), stderr.suffix()));
-            tokio::time::sleep(timeout.saturating_sub(SLOW)).await;
+        let timed_out = async {
+            tokio::time::sleep(SLOW_START.min(timeout)).await;
+            let denied = denied_requests(self.traffic.as_ref());
+            report_slow(format!("the server has not answered yet{denied}{}", stderr.suffix()));
+            tokio::time::sleep(timeout.saturating_sub(SLOW_START)).await;
         };
         tokio::select! {
-            opened = read_catalog(&mut self.process, input) => opened.map_err(Some),
-            () = silence => Err(None),
+            listed = read_catalog(&mut self.process, input) => listed.map_err(StartupError::Mcp),
+            () = timed_out => Err(StartupError::Timeout),
         }
     }
 
-    /// Makes the spec's public calls, so that a checkpoint holds the code that they load and compile.
-    pub async fn warm_up(&mut self, offer: &Catalog) -> Result<(), Fault> {
+    /// Runs a server that needs its sink to start, without the sink, until it asks for the sink or fails. By then a
+    /// launcher such as `npx` has downloaded its packages, and copies inherit those files.
+    pub async fn download_packages(
+        &mut self,
+        policy: &Policy,
+        traffic: &TrafficMonitor,
+        report_slow: impl Fn(String),
+    ) -> Result<(), StartupError> {
+        let is_sink_host = |host: &str| {
+            let mut hosts = policy.sinks.iter().flat_map(|sink| &sink.endpoints).map(|endpoint| &endpoint.origin.host);
+            Host::parse(host).is_ok_and(|host| hosts.any(|own| own.covers(&host)))
+        };
+        let asks_for_its_sink = async {
+            while !traffic.record().denied.iter().any(|denied| is_sink_host(&denied.host)) {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        let listed = tokio::select! {
+            listed = self.list_catalog(&policy.input, report_slow) => listed.map(drop),
+            () = asks_for_its_sink => Ok(()),
+        };
+        let record = traffic.record();
+        let has_downloaded =
+            record.replies > 0 && !record.lost_a_reply && record.denied.iter().all(|denied| is_sink_host(&denied.host));
+        match listed {
+            Err(StartupError::Mcp(_)) if has_downloaded => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Makes the calls in `spec.startup.calls`, so that the checkpoint includes the code that they load and compile.
+    pub async fn warm_up(&mut self, catalog: &Catalog) -> Result<(), Fault> {
         let (calls, timeout) = (&self.spec.warm_up, self.spec.startup_timeout);
         let fault =
             |what: String| Fault::new(Reason::StartupCallFailed, format!("spec.startup.calls: the server {what}"));
-        if let Some(unknown) = calls.iter().find(|call| offer.find(CatalogList::Tools, &call.tool).is_none()) {
+        if let Some(unknown) = calls.iter().find(|call| catalog.find(CatalogList::Tools, &call.tool).is_none()) {
             return Err(fault(format!("has no tool {:?}", unknown.tool)));
         }
         let rounds = async {
@@ -140,50 +122,50 @@ impl<'a> Start<'a> {
         Err(fault(format!("{what}{}", self.process.stderr().suffix())))
     }
 
-    /// Stops the process. If it `had_data`, only callers are told what it said.
-    pub async fn explain(self, failure: Failure, had_data: bool) -> Fault {
-        let closed = matches!(failure, Some(CatalogError::Transport(TransportError::Closed)));
+    /// Stops the process and describes the failure. If the process `had_data`, its output may contain that data. The
+    /// output then goes only to callers, and not into the status.
+    pub async fn stop_with_fault(self, error: StartupError, had_data: bool) -> Fault {
+        let closed = matches!(error, StartupError::Mcp(CatalogError::Transport(TransportError::Closed)));
         let exit = self.lease.stop(if closed { EXIT_GRACE } else { Duration::ZERO }).await;
-        let (reason, what, detail) = match (failure, exit) {
-            (Some(_), Ok(exit)) if closed => {
+        let (reason, what, detail) = match (error, exit) {
+            (_, Ok(exit)) if closed => {
                 (Reason::ServerExited, format!("{exit} before it had listed its tools"), String::new())
             }
-            (Some(error), _) => (Reason::ProtocolError, "did not list its tools".into(), format!(": it {error}")),
-            (None, _) => {
-                let place = self
-                    .spec
-                    .http
-                    .as_ref()
-                    .map_or("on stdin and stdout".into(), |http| format!("at port {}", http.port));
-                let timeout = self.spec.startup_timeout;
-                (
-                    Reason::StartupTimeout,
-                    format!("did not answer {place} within {timeout:?} (spec.startup.timeout)"),
-                    String::new(),
-                )
+            (StartupError::Mcp(error), _) => {
+                (Reason::ProtocolError, "did not list its tools".into(), format!(": it {error}"))
+            }
+            (StartupError::Timeout, _) => {
+                let place = match &self.spec.http {
+                    Some(http) => format!("at port {}", http.port),
+                    None => "on stdin and stdout".into(),
+                };
+                let what =
+                    format!("did not answer {place} within {:?} (spec.startup.timeout)", self.spec.startup_timeout);
+                (Reason::StartupTimeout, what, String::new())
             }
         };
-        let said = format!("{detail}{}{}", refused(self.watch.as_ref()), self.process.final_stderr().await.suffix());
-        match had_data {
-            true => {
-                Fault { private: said, ..Fault::new(reason, format!("a copy {what} (a call gives its own words)")) }
-            }
-            false => Fault::new(reason, format!("the server {what}{said}")),
+        let denied = denied_requests(self.traffic.as_ref());
+        let output = format!("{detail}{denied}{}", self.process.final_stderr().await.suffix());
+        if had_data {
+            let message = format!("a copy {what} (its output may contain data, so only a call to the server shows it)");
+            Fault { private: output, ..Fault::new(reason, message) }
+        } else {
+            Fault::new(reason, format!("the server {what}{output}"))
         }
     }
 }
 
-/// What a starting process was refused, as part of a message.
-pub fn refused(watch: Option<&TrafficMonitor>) -> String {
-    let record = watch.map(TrafficMonitor::record);
-    let denied = record.iter().flat_map(|record| &record.denied).take(8);
-    let all: Vec<_> = denied
-        .map(|one| {
-            format!("{:?} ({})", format!("{}{}", one.host, one.path.as_deref().unwrap_or_default()), one.reason.name())
-        })
-        .collect();
-    match all.is_empty() {
-        true => String::new(),
-        false => format!("; it was refused {} (see spec.startup.endpoints and spec.startup.sink)", all.join(", ")),
-    }
+/// Lists the requests of a starting process that were denied, as part of a message.
+fn denied_requests(traffic: Option<&TrafficMonitor>) -> String {
+    let Some(record) = traffic.map(TrafficMonitor::record).filter(|record| !record.denied.is_empty()) else {
+        return String::new();
+    };
+    let requests = record.denied.iter().take(8).map(|denied| {
+        let target = format!("{}{}", denied.host, denied.path.as_deref().unwrap_or_default());
+        format!("{target:?} ({})", denied.reason.name())
+    });
+    format!(
+        "; it was refused {} (see spec.startup.endpoints and spec.startup.sink)",
+        Vec::from_iter(requests).join(", ")
+    )
 }

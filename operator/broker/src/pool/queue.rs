@@ -1,161 +1,203 @@
-//! Calls that wait for their copies.
+//! One server's queue of calls that wait for copies.
 //!
-//! A call takes all its copies at once or none, so calls cannot deadlock. The copies that a waiting call could already
-//! have are kept from later ones, so it cannot starve. One account never gets all copies of a pool, or all of the queue.
+//! - A call takes all its copies at once or none, so calls cannot deadlock.
+//! - Copies that a waiting call could use are reserved for it, so later calls cannot starve it.
+//! - One account never gets all copies of a pool or all places in the queue.
 
 use std::collections::{BTreeMap, VecDeque};
-use tokio::time::Instant;
 
-use germline_protocol::call::{Call, CallReply, Refusal};
+use germline_protocol::call::Refusal;
 use germline_protocol::node::{Assignment, PoolName};
-use germline_rpc::wait_slots::{WaitSlot, share};
+use germline_rpc::wait_slots::{WaitSlot, WaitSlots, share};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::Broker;
+use super::assigned_germline::AssignedGermline;
+use super::copy::ServerCopy;
+use super::slot::SlotCall;
 use crate::caller::CallUpdate;
-use crate::pool::copy::Copy;
-use crate::pool::revision::Line;
-use crate::pool::slots::Taker;
+use crate::grants::AcceptedCall;
 
-pub struct Waiter {
-    pub call: Call,
-    pub reply: mpsc::Sender<CallUpdate>,
-    pub since: Instant,
-    pub tracked: TaskTrackerToken,
-    /// One of its namespace's places, while it waits.
-    pub place: Option<WaitSlot>,
+/// The limits that all queues on the node share.
+pub struct QueueLimits {
+    pub per_server: usize,
+    pub per_namespace: usize,
+    pub timeout_seconds: u64,
+    /// Counts the waiting calls of each namespace.
+    pub namespace_slots: WaitSlots,
 }
 
-/// A call, the UID of its germline's pod, and its copies with the keys of their slots.
-pub type Admitted = (Waiter, String, Vec<(String, Box<Copy>)>);
+pub struct QueuedCall {
+    pub call: AcceptedCall,
+    /// The call is cancelled when this is closed.
+    pub updates: mpsc::Sender<CallUpdate>,
+    pub arrived: Instant,
+    /// Makes the broker's shutdown wait for the call.
+    pub in_flight: TaskTrackerToken,
+    /// Held while the call waits.
+    pub namespace_slot: Option<WaitSlot>,
+}
+
+pub struct AdmittedCall {
+    pub queued: QueuedCall,
+    /// The UID of the germline's pod.
+    pub germline: String,
+    /// Each copy with the key of its slot.
+    pub copies: Vec<(String, Box<ServerCopy>)>,
+}
 
 #[derive(Default)]
-pub struct Queue {
-    waiters: VecDeque<Waiter>,
+pub struct CallQueue {
+    calls: VecDeque<QueuedCall>,
     /// By germline and pool.
-    demand: BTreeMap<(String, PoolName), Demand>,
+    demand: BTreeMap<(String, PoolName), PoolDemand>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Demand {
-    pub waiting: u32,
-    /// Those of them that take the next copies.
-    next: u32,
+struct PoolDemand {
+    waiting: u32,
+    /// How many of the waiting calls have the next copies reserved.
+    reserved: u32,
 }
 
-impl Queue {
-    pub fn push(&mut self, waiter: Waiter) {
-        self.waiters.push_back(waiter);
+/// Where a call would run, and whether it has to wait.
+struct CallPlacement {
+    germline: String,
+    pools: Vec<PoolName>,
+    /// How many copies the emptiest pool lacks, plus one for each limit that is reached. At 0 the call can start.
+    shortfall: u32,
+    /// The caller has a copy of their own there.
+    has_own_copy: bool,
+    /// The account already uses its share of a pool. The call waits for that account's calls, and reserves no copy.
+    is_at_share: bool,
+}
+
+impl CallQueue {
+    pub fn push(&mut self, call: QueuedCall) {
+        self.calls.push_back(call);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.waiters.is_empty()
+        self.calls.is_empty()
     }
 
-    pub fn demand(&self, germline: &str, pool: &str) -> Demand {
+    /// How many calls wait for a copy from this pool.
+    pub fn waiting(&self, germline: &str, pool: &str) -> u32 {
+        self.demand(germline, pool).waiting
+    }
+
+    fn demand(&self, germline: &str, pool: &str) -> PoolDemand {
         self.demand.get(&(germline.into(), pool.into())).copied().unwrap_or_default()
     }
 
-    /// Gives waiting calls their copies, in order, and refuses those that cannot or may not wait.
+    /// Goes through the queue in order. Each call gets its copies, keeps waiting, or is refused.
     pub fn dispatch(
         &mut self,
-        lines: &mut BTreeMap<String, Line>,
+        germlines: &mut BTreeMap<String, AssignedGermline>,
         assignment: &Assignment,
-        broker: &Broker,
-    ) -> Vec<Admitted> {
-        let (mut admitted, options) = (Vec::new(), &broker.options);
+        limits: &QueueLimits,
+    ) -> Vec<AdmittedCall> {
+        let mut admitted = Vec::new();
         self.demand.clear();
-        for mut waiter in std::mem::take(&mut self.waiters).into_iter().filter(|waiter| !waiter.reply.is_closed()) {
-            let choice = self.choose(lines, assignment, &waiter.call);
-            if let Ok(Choice { germline, pools, .. }) = &choice {
-                lines.entry(germline.clone()).and_modify(|line| pools.iter().for_each(|pool| line.pools.want(pool)));
-            }
-            let waits = choice.as_ref().is_ok_and(|choice| choice.lacking > 0);
-            let (namespace, places) = (&waiter.call.server.namespace, options.namespace_queue_length);
-            let account = &waiter.call.asker.account;
-            waiter.place = waits
-                .then(|| waiter.place.take().or_else(|| broker.places.take_share(namespace, account, places)))
-                .flatten();
-            let refusal = match choice {
-                Err(refusal) => refusal,
-                Ok(Choice { germline, pools, lacking: 0, .. }) => {
-                    let line = lines.get_mut(&germline).expect("it was just chosen");
-                    let caller = line.keeper(&waiter.call);
-                    let (account, policy) = (waiter.call.asker.account.clone(), line.revision.policy.clone());
-                    let taker = Taker { account, policy, timeout: assignment.timeout };
-                    let copies = pools.iter().map(|pool| line.pools.take(pool, caller, taker.clone())).collect();
-                    admitted.push((waiter, germline, copies));
-                    continue;
-                }
-                Ok(_) if let Some(why) = &assignment.no_room => Refusal::Broken(why.clone()),
-                Ok(_) if self.waiters.len() >= options.queue_length && self.has_one_of(&waiter.call.asker.account) => {
-                    Refusal::QueueFull(options.queue_length)
-                }
-                Ok(_) if waiter.place.is_none() => Refusal::NamespaceQueueFull(places),
-                Ok(_) if waiter.since.elapsed().as_secs() >= options.queue_timeout => {
-                    Refusal::QueueTimeout(options.queue_timeout)
-                }
-                Ok(Choice { germline, pools, is_own, has_its_share, .. }) => {
-                    for pool in pools.into_iter().filter(|_| !is_own) {
-                        let demand = self.demand.entry((germline.clone(), pool)).or_default();
-                        demand.waiting += 1;
-                        demand.next += u32::from(!has_its_share);
-                    }
-                    self.waiters.push_back(waiter);
+        for mut queued in std::mem::take(&mut self.calls).into_iter().filter(|queued| !queued.updates.is_closed()) {
+            let placement = match self.place(germlines, assignment, &queued.call) {
+                Ok(placement) => placement,
+                Err(refusal) => {
+                    let _ = queued.updates.try_send(refusal.into());
                     continue;
                 }
             };
-            let _ = waiter.reply.try_send(CallUpdate::Reply(CallReply::NotStarted(refusal)));
+            let assigned = germlines.get_mut(&placement.germline).expect("the call was placed there");
+            placement.pools.iter().for_each(|pool| assigned.pools.mark_needed(pool));
+            if placement.shortfall == 0 {
+                queued.namespace_slot = None;
+                let (account, policy) = (queued.call.caller.account.clone(), assigned.revision.policy.clone());
+                let (owner, call) =
+                    (assigned.owner(&queued.call), SlotCall { account, policy, timeout: assignment.timeout });
+                let copies =
+                    placement.pools.iter().map(|pool| assigned.pools.take(pool, owner, call.clone())).collect();
+                admitted.push(AdmittedCall { queued, germline: placement.germline, copies });
+            } else if let Err(refusal) = self.check_may_wait(&mut queued, assignment, limits) {
+                let _ = queued.updates.try_send(refusal.into());
+            } else {
+                for pool in placement.pools.into_iter().filter(|_| !placement.has_own_copy) {
+                    let demand = self.demand.entry((placement.germline.clone(), pool)).or_default();
+                    demand.waiting += 1;
+                    demand.reserved += u32::from(!placement.is_at_share);
+                }
+                self.calls.push_back(queued);
+            }
         }
         admitted
     }
 
-    fn has_one_of(&self, account: &str) -> bool {
-        self.waiters.is_empty() || self.waiters.iter().any(|waiter| waiter.call.asker.account == account)
+    /// Checks the limits on waiting, and takes a slot of the call's namespace. `self.calls` has the calls ahead of it.
+    fn check_may_wait(
+        &self,
+        queued: &mut QueuedCall,
+        assignment: &Assignment,
+        limits: &QueueLimits,
+    ) -> Result<(), Refusal> {
+        let (namespace, account) = (&queued.call.server.namespace, &queued.call.caller.account);
+        if let Some(why) = &assignment.no_room {
+            return Err(Refusal::Broken(why.clone()));
+        }
+        // A full queue still takes one call from each account that has none in it.
+        if self.calls.len() >= limits.per_server
+            && (self.calls.is_empty() || self.calls.iter().any(|ahead| ahead.call.caller.account == *account))
+        {
+            return Err(Refusal::QueueFull(limits.per_server));
+        }
+        if queued.namespace_slot.is_none() {
+            let slot = limits.namespace_slots.take_share(namespace, account, limits.per_namespace);
+            queued.namespace_slot = Some(slot.ok_or(Refusal::NamespaceQueueFull(limits.per_namespace))?);
+        }
+        if queued.arrived.elapsed().as_secs() >= limits.timeout_seconds {
+            return Err(Refusal::QueueTimeout(limits.timeout_seconds));
+        }
+        Ok(())
     }
 
-    /// The germline that has the caller's own copy, or else the one at which the call would wait least.
-    fn choose(&self, lines: &BTreeMap<String, Line>, assignment: &Assignment, call: &Call) -> Result<Choice, Refusal> {
-        let consider = |(uid, line): (&String, &Line)| {
-            let pools = line.needs(call)?;
-            let own = line.keeper(call).and_then(|caller| line.pools.own(caller));
-            let lacking = |pool: &PoolName| match own {
+    /// Picks the germline that has the caller's own copy, or else the one with the shortest wait.
+    fn place(
+        &self,
+        germlines: &BTreeMap<String, AssignedGermline>,
+        assignment: &Assignment,
+        call: &AcceptedCall,
+    ) -> Result<CallPlacement, Refusal> {
+        let place_at = |(uid, assigned): (&String, &AssignedGermline)| {
+            let pools = assigned.pools_for(call)?;
+            let own_copy = assigned.owner(call).and_then(|owner| assigned.pools.is_own_copy_free(owner));
+            let missing = |pool: &PoolName| match own_copy {
                 Some(is_free) => u32::from(!is_free),
-                None => (self.demand(uid, pool).next + 1).saturating_sub(line.pools.alive(pool)),
+                None => (self.demand(uid, pool).reserved + 1).saturating_sub(assigned.pools.available(pool)),
             };
-            if let Some(fault) =
-                pools.iter().filter(|pool| own.is_none() && lacking(pool) > 0).find_map(|pool| line.pools.fault(pool))
-            {
+            let mut empty_pools = pools.iter().filter(|pool| own_copy.is_none() && missing(pool) > 0);
+            if let Some(fault) = empty_pools.find_map(|pool| assigned.pools.fault(pool)) {
                 return Err(Refusal::Broken(fault.for_caller()));
             }
-            let mut lacking = pools.iter().map(lacking).max().unwrap_or_default();
-            let held = |pool: &PoolName| line.pools.held_by(pool, &call.asker.account);
-            let has_its_share = own.is_none()
-                && pools.iter().any(|pool| held(pool) as usize >= share(assignment.max.unwrap_or(u32::MAX) as usize));
-            lacking += u32::from(has_its_share);
-            for (pool, limit) in line.limits().filter(|(pool, _)| pools.contains(pool)) {
-                assignment.leads.then_some(()).ok_or(Refusal::NotServing)?;
-                // The calls of a germline that is being replaced count too.
-                lacking += u32::from(lines.values().map(|line| line.pools.busy(pool)).sum::<u32>() >= limit);
-            }
-            Ok(Choice { germline: uid.clone(), pools, lacking, is_own: own.is_some(), has_its_share })
-        };
-        let rank = |choice: &Result<Choice, Refusal>| match choice {
-            Ok(choice) => (u32::from(!choice.is_own), choice.lacking),
-            Err(refusal) => (2, u32::from(matches!(refusal, Refusal::NotServing))),
-        };
-        lines.iter().map(consider).min_by_key(rank).unwrap_or(Err(Refusal::NotServing))
-    }
-}
 
-struct Choice {
-    germline: String,
-    pools: Vec<PoolName>,
-    /// How many copies the emptiest of the pools lacks, and one more for each limit that is reached.
-    lacking: u32,
-    /// The caller has a copy there.
-    is_own: bool,
-    /// The call waits for one of its own account, so no copy is held back for it.
-    has_its_share: bool,
+            let account_share = share(assignment.max.unwrap_or(u32::MAX) as usize);
+            let is_at_share = own_copy.is_none()
+                && pools
+                    .iter()
+                    .any(|pool| assigned.pools.held_by(pool, &call.caller.account) as usize >= account_share);
+            let mut shortfall = pools.iter().map(missing).max().unwrap_or_default() + u32::from(is_at_share);
+            for (pool, limit) in assigned.concurrency_limits().filter(|(pool, _)| pools.contains(pool)) {
+                // One node runs all calls of a sink with `maxConcurrent`, so it can count them by itself.
+                if !assignment.leads {
+                    return Err(Refusal::NotServing);
+                }
+                // The calls of a germline that is being replaced count too.
+                shortfall += u32::from(germlines.values().map(|any| any.pools.busy(pool)).sum::<u32>() >= limit);
+            }
+            Ok(CallPlacement { germline: uid.clone(), pools, shortfall, has_own_copy: own_copy.is_some(), is_at_share })
+        };
+        let preference = |placement: &Result<CallPlacement, Refusal>| match placement {
+            Ok(placement) => (u32::from(!placement.has_own_copy), placement.shortfall),
+            Err(refusal) => (2, u32::from(*refusal == Refusal::NotServing)),
+        };
+        germlines.iter().map(place_at).min_by_key(preference).unwrap_or(Err(Refusal::NotServing))
+    }
 }

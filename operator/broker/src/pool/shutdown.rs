@@ -1,4 +1,5 @@
-//! What a copy may still do after its answer, while the caller goes on: send its last requests, and save to its volume.
+//! What a copy may still do after it has returned its result: send remaining requests, such as telemetry, and finish
+//! writing to its volume. The caller does not wait for any of this.
 
 use std::time::Duration;
 
@@ -7,123 +8,130 @@ use germline_protocol::cloner::Activity;
 use tokio::time::Instant;
 
 use crate::cloner::PodLease;
+use crate::germline::ExitTrigger;
 use crate::mcp::ServerProcess;
 use crate::scheduler::{CopySchedule, PERIOD};
 
-/// How long a copy may make requests after its answer: this long, and then while it is at work, up to the second.
+/// After its result, a copy has this long to send remaining requests.
 pub const GRACE: Duration = Duration::from_millis(250);
+/// The grace period is extended up to this while the copy is still busy.
 pub const MAX_GRACE: Duration = Duration::from_secs(1);
-/// How long a oneWay sink may take to reply to a request that it has all of.
+/// How long a oneWay sink may take to reply once it has the whole request.
 const ONE_WAY_REPLY: Duration = Duration::from_secs(2);
-/// How long a server that does not exit by itself has for a late save.
-pub const SAVING: Duration = Duration::from_secs(2);
-/// How long a trial waits for a server to exit, at each of its two steps.
-const TRIAL: Duration = Duration::from_secs(5);
-/// How long a copy that has run past its deadline has after SIGTERM.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
-
-/// What ends a server, as its trial showed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Exits {
-    AtEndOfInput,
-    AtSigterm,
-    /// The first process of a container gets no SIGTERM unless it handles that.
-    Never,
-}
+/// How long a server that does not exit when its stdin closes gets to start a delayed write.
+pub const WRITE_GRACE: Duration = Duration::from_secs(2);
+/// How long a trial waits for a server to exit after each trigger.
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a copy that is past its deadline has after SIGTERM.
+const SIGTERM_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
-    Finished,
-    /// It was still at work, so a request or a write may be lost.
+pub enum ShutdownKind {
+    Clean,
+    /// The copy was still busy, so a request or a write may have been lost.
     Killed,
 }
 
-/// Lets a copy that has answered make its last requests: for `least`, and for `most` while it is at work. It may be running
-/// afterwards.
-pub async fn grace(schedule: &CopySchedule, watch: &TrafficMonitor, least: Duration, most: Duration) -> Ending {
+/// Lets a copy run for at least `least`, and for up to `most` while it is busy. It may still be running afterwards.
+pub async fn grace_period(
+    schedule: &CopySchedule,
+    traffic: &TrafficMonitor,
+    least: Duration,
+    most: Duration,
+) -> ShutdownKind {
     let (mut from, mut limit) = (Instant::now() + least, Instant::now() + most);
     loop {
-        match schedule.settle(from, &mut limit).await {
-            Activity::Ended => return Ending::Finished,
-            Activity::Idle { .. } if watch.is_quiet() || Instant::now() >= limit => return Ending::Finished,
+        match schedule.run_until_idle(from, &mut limit).await {
+            Activity::Ended => return ShutdownKind::Clean,
+            Activity::Idle { .. } if traffic.is_quiet() || Instant::now() >= limit => return ShutdownKind::Clean,
             Activity::Idle { .. } => from = Instant::now() + PERIOD,
-            Activity::Busy => return Ending::Killed,
+            Activity::Busy => return ShutdownKind::Killed,
         }
     }
 }
 
-/// Lets no new request leave, and waits for the replies to those that have. Other copies may still need them.
-pub async fn drain(schedule: &CopySchedule, watch: &TrafficMonitor, ledger: &ReplayLog, deadline: Instant) -> Ending {
-    let pool = watch.view().pool();
-    watch.seal();
-    ledger.advance(pool, CopyStage::Sealed);
-    let has_left = async {
-        ledger.delivered(pool).await;
-        let is_one_way = watch.view().sink().is_some_and(|sink| sink.one_way);
+/// Blocks new requests, and waits for the replies to those already sent. The call's other copies may still need them.
+pub async fn drain_requests(
+    schedule: &CopySchedule,
+    traffic: &TrafficMonitor,
+    replay_log: &ReplayLog,
+    deadline: Instant,
+) -> ShutdownKind {
+    let pool = traffic.view().pool();
+    traffic.seal();
+    replay_log.advance(pool, CopyStage::Sealed);
+    let one_way_timeout = async {
+        replay_log.delivered(pool).await;
+        let is_one_way = traffic.view().sink().is_some_and(|sink| sink.one_way);
         tokio::time::sleep(if is_one_way { ONE_WAY_REPLY } else { Duration::MAX }).await;
     };
     tokio::select! {
         biased;
-        () = ledger.drained(pool) => Ending::Finished,
-        () = schedule.during(has_left) => Ending::Finished,
-        () = tokio::time::sleep_until(deadline) => Ending::Killed,
+        () = replay_log.drained(pool) => ShutdownKind::Clean,
+        () = schedule.run_during(one_way_timeout) => ShutdownKind::Clean,
+        () = tokio::time::sleep_until(deadline) => ShutdownKind::Killed,
     }
 }
 
-/// Waits until a oneWay sink has a whole request, and does not reply.
-pub async fn is_ignored(ledger: &ReplayLog, pool: &str) {
-    ledger.delivered(pool).await;
-    ledger.stalled(pool, ONE_WAY_REPLY).await;
-    ledger.delivered(pool).await;
+/// Completes when a oneWay sink has received a whole request and has not replied in time.
+pub async fn one_way_reply_timeout(replay_log: &ReplayLog, pool: &str) {
+    replay_log.delivered(pool).await;
+    replay_log.stalled(pool, ONE_WAY_REPLY).await;
+    replay_log.delivered(pool).await;
 }
 
-/// Gives a copy that has run out of time the chance to leave its volume in order.
+/// Sends SIGTERM to a copy that has timed out, so that it can leave its volume consistent.
 pub async fn interrupt(schedule: &CopySchedule, lease: &PodLease) {
     let _ = lease.terminate().await;
-    wait(schedule, Instant::now() + GRACE, Instant::now() + LAST_CHANCE).await;
+    wait_for_exit(schedule, Instant::now() + GRACE, Instant::now() + SIGTERM_GRACE).await;
 }
 
-/// Waits until the copy has ended or, from `idle_from` on, is idle. Gives what it does then, or at the limit.
-async fn wait(schedule: &CopySchedule, idle_from: Instant, mut limit: Instant) -> Activity {
+/// Closes the stdin of a copy that has a writable volume, sends SIGTERM if necessary, and waits for it to finish.
+pub async fn finish_writing(
+    schedule: &CopySchedule,
+    lease: &PodLease,
+    process: ServerProcess,
+    trigger: ExitTrigger,
+    deadline: Instant,
+) -> ShutdownKind {
+    let (_output, grace_end) = (process.close_input(), Instant::now() + WRITE_GRACE);
+    let deadline = deadline.max(grace_end);
+    let idle_from = if trigger == ExitTrigger::StdinClosed { deadline } else { grace_end };
+    if wait_for_exit(schedule, idle_from, deadline).await == Activity::Ended {
+        return ShutdownKind::Clean;
+    }
+    let _ = lease.terminate().await;
+    let limit = deadline.max(Instant::now() + SIGTERM_GRACE);
+    let idle_from = if trigger == ExitTrigger::Nothing { Instant::now() } else { limit };
+    match wait_for_exit(schedule, idle_from, limit).await {
+        Activity::Ended => ShutdownKind::Clean,
+        Activity::Idle { .. } if trigger == ExitTrigger::Nothing => ShutdownKind::Clean,
+        _ => ShutdownKind::Killed,
+    }
+}
+
+/// Finds out what makes the server exit, using a copy that has had no call.
+pub async fn find_exit_trigger(schedule: &CopySchedule, lease: &PodLease, process: ServerProcess) -> ExitTrigger {
+    let _output = process.close_input();
+    let exits = async || {
+        let now = Instant::now();
+        wait_for_exit(schedule, now + TRIAL_TIMEOUT, now + TRIAL_TIMEOUT * 2).await == Activity::Ended
+    };
+    if exits().await {
+        return ExitTrigger::StdinClosed;
+    }
+    let _ = lease.terminate().await;
+    if exits().await { ExitTrigger::Sigterm } else { ExitTrigger::Nothing }
+}
+
+/// Waits until the copy exits, is idle at or after `idle_from`, or reaches `limit`. Returns its activity at that time.
+async fn wait_for_exit(schedule: &CopySchedule, idle_from: Instant, mut limit: Instant) -> Activity {
     let (began, mut from) = (Instant::now(), Instant::now());
     loop {
-        match schedule.settle(from, &mut limit).await {
+        match schedule.run_until_idle(from, &mut limit).await {
             Activity::Idle { .. } if Instant::now() < idle_from.min(limit) => {}
             other => return other,
         }
         from = Instant::now() + (began.elapsed() / 8).min(GRACE);
     }
-}
-
-/// Closes the stdin of a copy that has a writable volume, and lets it finish.
-pub async fn save(
-    schedule: &CopySchedule,
-    lease: &PodLease,
-    process: ServerProcess,
-    exits: Exits,
-    deadline: Instant,
-) -> Ending {
-    let (_output, soon) = (process.close_input(), Instant::now() + SAVING);
-    let deadline = deadline.max(soon);
-    if wait(schedule, if exits == Exits::AtEndOfInput { deadline } else { soon }, deadline).await == Activity::Ended {
-        return Ending::Finished;
-    }
-    let _ = lease.terminate().await;
-    let limit = deadline.max(Instant::now() + LAST_CHANCE);
-    match wait(schedule, if exits == Exits::Never { Instant::now() } else { limit }, limit).await {
-        Activity::Ended => Ending::Finished,
-        Activity::Idle { .. } if exits == Exits::Never => Ending::Finished,
-        _ => Ending::Killed,
-    }
-}
-
-/// Finds out what ends a copy that has had no call.
-pub async fn trial(schedule: &CopySchedule, lease: &PodLease, process: ServerProcess) -> Exits {
-    let _output = process.close_input();
-    let ends = async || wait(schedule, Instant::now() + TRIAL, Instant::now() + TRIAL * 2).await == Activity::Ended;
-    if ends().await {
-        return Exits::AtEndOfInput;
-    }
-    let _ = lease.terminate().await;
-    if ends().await { Exits::AtSigterm } else { Exits::Never }
 }

@@ -1,4 +1,7 @@
-//! Whether a controller has been connected lately.
+//! Tracks whether a controller has been connected recently.
+//!
+//! One node is the leader for each server with `maxConcurrent`. A leader that is cut off from the controller must stop
+//! leading, because the controller will pick another node.
 
 use std::sync::Arc;
 
@@ -6,29 +9,29 @@ use germline_protocol::node::LEAD_LAPSES;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// How many are connected, and when the last one left.
+/// How many connections are open, and when one last closed.
 #[derive(Default)]
-pub struct Presence(Mutex<(usize, Option<Instant>)>);
+pub struct ControllerConnections(Mutex<(usize, Option<Instant>)>);
 
-/// A connection of a controller, until it is dropped.
-pub struct Visit(Arc<Presence>);
+/// Counts as an open connection until it is dropped.
+pub struct ControllerConnection(Arc<ControllerConnections>);
 
-impl Presence {
-    pub fn visit(self: &Arc<Self>) -> Visit {
+impl ControllerConnections {
+    pub fn add(self: &Arc<Self>) -> ControllerConnection {
         self.0.lock().0 += 1;
-        Visit(self.clone())
+        ControllerConnection(self.clone())
     }
 
-    pub fn is_recent(&self) -> bool {
-        let (connected, left) = *self.0.lock();
-        connected > 0 || left.is_some_and(|left| left.elapsed() < LEAD_LAPSES)
+    pub fn was_connected_recently(&self) -> bool {
+        let (open, last_closed) = *self.0.lock();
+        open > 0 || last_closed.is_some_and(|closed| closed.elapsed() < LEAD_LAPSES)
     }
 }
 
-impl Drop for Visit {
+impl Drop for ControllerConnection {
     fn drop(&mut self) {
-        let mut state = self.0.0.lock();
-        *state = (state.0 - 1, Some(Instant::now()));
+        let (open, last_closed) = &mut *self.0.0.lock();
+        (*open, *last_closed) = (*open - 1, Some(Instant::now()));
     }
 }
 
@@ -37,14 +40,14 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn it_lapses_only_after_the_last_controller_has_left() {
-        let presence = Arc::new(Presence::default());
-        let (first, second) = (presence.visit(), presence.visit());
+    async fn the_time_runs_only_from_when_the_last_controller_left() {
+        let connections = Arc::new(ControllerConnections::default());
+        let (first, second) = (connections.add(), connections.add());
         drop(first);
         tokio::time::advance(LEAD_LAPSES).await;
         drop(second);
-        assert!(presence.is_recent());
+        assert!(connections.was_connected_recently());
         tokio::time::advance(LEAD_LAPSES).await;
-        assert!(!presence.is_recent());
+        assert!(!connections.was_connected_recently());
     }
 }

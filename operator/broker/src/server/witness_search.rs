@@ -1,45 +1,45 @@
-//! Looks for a witness after a call has diverged.
+//! After a call has diverged, replays it to look for a witness: two runs that differ only in withheld data, and that send
+//! a sink different requests.
 //!
-//! The replays have the call's own arguments. What they would have sent is compared and dropped: only the names of the
-//! tool, the sink and the source are reported.
+//! The replays use the call's own arguments. Their requests are compared and then dropped. Only the names of the tool,
+//! the sink and the sources are reported.
 
 use std::sync::Arc;
 
-use germline_protocol::call::{AnswerBody, Call, CallAnswer, CallReply};
+use germline_protocol::call::{AnswerBody, CallAnswer, CallReply, CallerInfo};
 use germline_protocol::replay::{ReplayInput, Transcript};
 use germline_witness::{Finding, Search};
 
-use crate::Broker;
-use crate::call::run::Terms;
+use super::event::DivergedCall;
+use super::node::NodeState;
 use crate::caller::CallUpdate;
+use crate::grants::{AcceptedCall, CallMode};
 use crate::metrics::METRICS;
 
-/// Gives the message for the status, if it proves a leak.
-pub async fn search(broker: Arc<Broker>, call: Call, terms: Terms, sinks: Vec<String>) -> Option<String> {
-    let Call { server, subject, arguments, .. } = call;
-    let tool = &subject.name;
-    let replay = |run: ReplayInput| {
-        let (server, subject, asker) = (server.clone(), subject.clone(), Default::default());
-        let (revision, policy) = (terms.revision.name.clone(), terms.revision.policy.clone());
-        let grant = germline_protocol::grant::Grant { revision, policy, ..Default::default() };
-        let call = Call { server, subject, arguments: run.arguments, asker, replay: Some(run.staging), grant };
-        let (broker, image) = (broker.clone(), terms.germline.image_id.clone());
+/// Returns the message for the server's status, if the search proves a leak.
+pub async fn search(node: Arc<NodeState>, DivergedCall { call, context, sinks }: DivergedCall) -> Option<String> {
+    let AcceptedCall { server, subject, arguments, .. } = call;
+    let replay = |input: ReplayInput| {
+        let call = AcceptedCall {
+            server: server.clone(),
+            subject: subject.clone(),
+            arguments: input.arguments,
+            caller: CallerInfo::default(),
+            mode: CallMode::WitnessSearch(input.staging),
+        };
+        let (node, image) = (node.clone(), context.germline.image_id.clone());
         async move {
             let Some(CallUpdate::Reply(CallReply::Finished(CallAnswer { body: AnswerBody::Result(json), .. }))) =
-                broker.call(call).recv().await
+                node.submit(call).recv().await
             else {
                 return Err(());
             };
+            // A rollout during the search could run the replay on another image.
             serde_json::from_str::<Transcript>(&json).ok().filter(|transcript| transcript.image == image).ok_or(())
         }
     };
-    let name = server.to_string();
-    let mut search = Search::new(
-        &name,
-        &terms.policy,
-        &terms.germline.catalog().entries[&subject],
-        ReplayInput { arguments, ..ReplayInput::default() },
-    );
+    let (name, tool, entry) = (server.to_string(), &subject.name, &context.germline.catalog().entries[&subject]);
+    let mut search = Search::new(&name, &context.policy, entry, ReplayInput { arguments, ..ReplayInput::default() });
     search.sinks = sinks;
     let Ok(Finding::Found(witness)) = search.run(&replay).await else {
         tracing::info!(%server, tool, "a search found no witness");

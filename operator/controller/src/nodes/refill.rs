@@ -6,6 +6,7 @@ use germline_api::labels;
 use germline_flow::Sink;
 use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::DesiredState;
+use germline_protocol::pool_size::wanted_copies;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::admission::policy::ServerSizes;
@@ -55,10 +56,10 @@ fn pool_needs<'a>(germline: &'a ObservedGermline<'_>, sizes: ServerSizes) -> Opt
     };
     let need = |sink| {
         let pool = report.pools.get(pool_name(sink))?;
-        let warm = if pool.dormant { 0 } else { sizes.warm.max(pool.needs_proof().into()) };
         let want = match germline.spec.shares_pods() {
+            // The broker keeps the copies inside the one pod.
             true => u32::from(!pool.dormant),
-            false => (warm + pool.busy + pool.queued).min(sizes.max),
+            false => wanted_copies(pool, sizes.warm, sizes.max),
         };
         let all = germline.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink));
         let have = all.filter(|copy| !germline.is_spent(copy) && !report.draining.contains(uid(copy))).count() as u32;

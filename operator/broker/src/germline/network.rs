@@ -1,0 +1,62 @@
+//! Sets up a process's network. Its namespace has only loopback, so all it can reach is the sockets that the egress
+//! proxy listens on there.
+
+use std::io;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use germline_egress::{Egress, EgressCa, EgressConfig, EgressMode, LiveEgress, ReplayLog, SinkSecrets, TrafficMonitor};
+use germline_flow::{Origin, Policy, Sink, View};
+use germline_protocol::node::NetworkAccess;
+use tokio::sync::watch;
+
+use crate::cloner::PodLease;
+
+/// Creates the proxy for the lease's current or next process, with listeners for DNS and these origins. It answers
+/// nothing until [`Egress::begin`] is called.
+pub async fn create<'a>(
+    lease: &PodLease,
+    ca: &Arc<EgressCa>,
+    origins: impl Iterator<Item = &'a Origin>,
+) -> io::Result<Egress> {
+    let mut egress = Egress::new(ca.clone(), lease.listen_udp(germline_egress::DNS).await?);
+    add_listeners(&mut egress, lease, origins).await.map(|()| egress)
+}
+
+/// Adds a listener for each of these origins that has none.
+pub async fn add_listeners<'a>(
+    egress: &mut Egress,
+    lease: &PodLease,
+    origins: impl Iterator<Item = &'a Origin>,
+) -> io::Result<()> {
+    for address in germline_egress::addresses(origins) {
+        if !egress.listens_on(address) {
+            egress.listen(address, lease.listen_tcp(address).await?);
+        }
+    }
+    Ok(())
+}
+
+/// Lets a starting process, which has no call yet, reach this sink.
+pub fn open_for_startup(
+    egress: &Egress,
+    lease: &PodLease,
+    sink: &Sink,
+    secrets: SinkSecrets,
+    access: watch::Receiver<NetworkAccess>,
+) -> TrafficMonitor {
+    let view = View::at_start(sink);
+    let (replay_log, sockets) = (ReplayLog::new(std::slice::from_ref(&view)), Arc::new(lease.channel()));
+    egress.begin(EgressConfig { view, mode: EgressMode::Live(LiveEgress { access, secrets, sockets, replay_log }) })
+}
+
+/// The CAs that the server trusts, as PEM. The proxy does not terminate TLS on `tcp://` endpoints, so a server with such
+/// an endpoint also needs the public CAs.
+pub fn ca_bundle(ca: &EgressCa, policy: &Policy) -> String {
+    let public = if policy.sinks.iter().any(Sink::has_tcp) { &germline_net::web::PUBLIC_CAS[..] } else { &[] };
+    public.iter().fold(ca.pem(), |pem, certificate| {
+        let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
+        format!("{pem}-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    })
+}

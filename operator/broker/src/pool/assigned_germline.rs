@@ -1,0 +1,224 @@
+//! One germline that the controller has assigned to this node, with its policy and its pools.
+//!
+//! A server has more than one during a rollout. The policy can change without a new germline.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use germline_flow::{CatalogKind, Policy, Tool};
+use germline_protocol::call::Refusal;
+use germline_protocol::catalog::{Catalog, CatalogList, MAX_NAME};
+use germline_protocol::copying::Isolation;
+use germline_protocol::evidence::Revision;
+use germline_protocol::grant::Grant;
+use germline_protocol::node::{DesiredState, GermlinePhase, GermlineReport, PolicyReview, PoolName, ReadyGermline};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::pools::CopyPools;
+use crate::germline::{BuildProgress, Germline};
+use crate::grants::AcceptedCall;
+
+/// How many refusals, and how many other problems, go into the status.
+const MAX_FINDINGS: usize = 8;
+/// Findings include names that the server chose, so their length is limited too.
+const MAX_FINDING_CHARS: usize = 800;
+
+pub struct AssignedGermline {
+    pub desired: DesiredState,
+    /// It has left the assignment, and stays only until its calls have ended.
+    pub is_orphaned: bool,
+    pub policy: Arc<Policy>,
+    /// Only the name is set until the catalog is known.
+    pub revision: Arc<Revision>,
+    /// Set once the germline has been built.
+    pub germline: Option<Arc<Germline>>,
+    pub pools: CopyPools,
+    /// The status message for a leak that a witness search has proved.
+    pub witness: Option<String>,
+    phase: GermlinePhase,
+    review: PolicyReview,
+    /// The pools that calls can need. The value is true if only prompts and resources need it, so it starts dormant.
+    needed_pools: BTreeMap<PoolName, bool>,
+    _build_task: AbortOnDropHandle<()>,
+}
+
+impl AssignedGermline {
+    pub fn new(revision: String, build_task: AbortOnDropHandle<()>) -> Self {
+        Self {
+            desired: DesiredState::Prepare,
+            is_orphaned: false,
+            policy: Arc::default(),
+            revision: Revision { name: revision, ..Revision::default() }.into(),
+            germline: None,
+            pools: CopyPools::default(),
+            witness: None,
+            phase: GermlinePhase::default(),
+            review: PolicyReview::default(),
+            needed_pools: BTreeMap::new(),
+            _build_task: build_task,
+        }
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        if *self.policy != policy {
+            self.policy = Arc::new(policy);
+            self.review_policy();
+        }
+    }
+
+    pub fn set_progress(&mut self, progress: BuildProgress) {
+        match progress {
+            BuildProgress::Phase(phase) => self.phase = phase,
+            BuildProgress::Done(germline) => {
+                self.phase = GermlinePhase::Up(germline.status.clone());
+                self.germline = Some(germline);
+            }
+        }
+        self.review_policy();
+    }
+
+    /// Checks the policy against the catalog, and works out the pools and the revision. Call it when either has changed.
+    pub fn review_policy(&mut self) {
+        let (Some(germline), policy) = (&self.germline, &self.policy) else { return };
+        let Some(catalog) = germline.catalog.get() else {
+            self.needed_pools = policy.sinks.iter().map(|sink| (sink.name.clone(), false)).collect();
+            return;
+        };
+        let entries: Vec<_> = catalog.entries.values().cloned().collect();
+        let is_allowed_tool = |entry: &&Tool| entry.kind == CatalogKind::Tool && policy.allows(entry);
+        let tools: Vec<_> = entries.iter().filter(is_allowed_tool).cloned().collect();
+        let is_private = catalog.listed.private;
+        self.review = PolicyReview { tools: tools.len() as u32, ..findings(policy, germline, &entries, is_private) };
+
+        let active = policy.pools(if tools.is_empty() { &entries } else { &tools });
+        let pools = policy.pools(&entries).into_iter();
+        self.needed_pools = pools.map(|sink| (sink.unwrap_or_default().into(), !active.contains(&sink))).collect();
+
+        // A private catalog may contain data, and a digest would let a reader of the status test guesses about it.
+        let digest = if is_private { "private" } else { &catalog.digest };
+        self.phase =
+            GermlinePhase::Up(ReadyGermline { catalog_digest: Some(digest.into()), ..germline.status.clone() });
+        self.revision = Arc::new(Revision {
+            name: self.revision.name.clone(),
+            image: germline.image_id.clone(),
+            catalog: digest.into(),
+            policy: germline_protocol::node::policy_digest(policy),
+        });
+    }
+
+    /// Whether a copy has supplied the catalog since the last review.
+    pub fn has_new_catalog(&self) -> bool {
+        matches!(&self.phase, GermlinePhase::Up(status) if status.catalog_digest.is_none())
+            && self.germline.as_ref().is_some_and(|germline| germline.catalog.get().is_some())
+    }
+
+    /// Whether some of its copies get more data than others.
+    pub fn has_several_views(&self) -> bool {
+        self.needed_pools.len() > 1
+    }
+
+    /// The germline, if it takes calls.
+    pub fn serving(&self) -> Option<&Arc<Germline>> {
+        let matches_pin =
+            |germline: &Germline| germline.spec.pin.as_ref().is_none_or(|pin| *pin == self.revision.catalog);
+        self.germline.as_ref().filter(|germline| {
+            self.desired == DesiredState::Serve && germline.catalog.get().is_some() && matches_pin(germline)
+        })
+    }
+
+    /// With `isolation: Caller`, the identity that owns the call's copy.
+    pub fn owner<'a>(&self, call: &'a AcceptedCall) -> Option<&'a str> {
+        (self.germline.as_ref()?.spec.isolation == Isolation::Caller).then_some(&call.caller.identity)
+    }
+
+    /// How many copies each pod has room for, if the germline is built and its copies share pods.
+    pub fn shared_pod_capacity(&self) -> Option<u32> {
+        let spec = &self.germline.as_ref()?.spec;
+        (spec.isolation == Isolation::Process).then_some(spec.max_copies)
+    }
+
+    /// Each pool whose sink sets `maxConcurrent`, with that limit.
+    pub fn concurrency_limits(&self) -> impl Iterator<Item = (&PoolName, u32)> {
+        self.policy.sinks.iter().filter_map(|sink| Some((&sink.name, sink.max_concurrent?)))
+    }
+
+    /// The call needs one copy from each of the returned pools.
+    pub fn pools_for(&self, call: &AcceptedCall) -> Result<Vec<PoolName>, Refusal> {
+        // After `NotServing`, the gateway tries again with a grant for the current revision and policy.
+        let is_current = |grant: &Grant| grant.revision == self.revision.name && grant.policy == self.revision.policy;
+        let germline = self.serving().filter(|_| call.mode.grant().is_none_or(is_current));
+        let tool = germline.and_then(|germline| germline.catalog().entries.get(&call.subject));
+        let (tool, staging) = (tool.ok_or(Refusal::NotServing)?, call.mode.staging());
+        if let Some(field) = self.policy.sole.as_ref().filter(|_| staging.is_some()) {
+            return Err(Refusal::Policy(format!(
+                "a server with {field} cannot be replayed: nothing is withheld from its copy, and the copy cannot be cut off from its sink"
+            )));
+        }
+        let (pools, answering) =
+            self.policy.needs(tool, &call.arguments).map_err(|why| Refusal::Policy(why.to_string()))?;
+        match staging.map(|staging| staging.files_of.as_deref().unwrap_or(pools[answering])) {
+            None => Ok(pools.into_iter().map(Into::into).collect()),
+            Some(pool) if pools.contains(&pool) => Ok(vec![pool.into()]),
+            Some(_) => Err(Refusal::Policy("the replay names a sink that does not serve this tool".into())),
+        }
+    }
+
+    pub fn report(&self) -> GermlineReport {
+        let (spent, draining) = self.pools.spent_and_draining();
+        let pool_report = |(pool, dormant): (&PoolName, &bool)| (pool.clone(), self.pools.report(pool, *dormant));
+        let policies = self.pools.policies_in_use().chain([&self.revision.policy]);
+        GermlineReport {
+            stage: self.phase.clone(),
+            review: self.review.clone(),
+            witness: self.witness.clone(),
+            pools: self.needed_pools.iter().map(pool_report).collect(),
+            callers: self.pools.owners(),
+            spent,
+            draining,
+            policies: policies.filter(|digest| !digest.is_empty()).cloned().collect(),
+            drained: self.desired == DesiredState::Retire && self.pools.is_idle(),
+        }
+    }
+
+    /// The whole catalog, for the controller. `None` if it may contain data.
+    pub fn public_catalog(&self) -> Option<Catalog> {
+        Some(&self.germline.as_ref()?.catalog.get()?.listed).filter(|catalog| !catalog.private).cloned()
+    }
+
+    /// The catalog that gateways show to callers. `None` unless the germline takes calls.
+    pub fn served_catalog(&self) -> Option<Catalog> {
+        let germline = self.serving()?;
+        let mut catalog = germline.catalog().listed.clone();
+        if germline.spec.pin.is_some()
+            && let Some(info) = catalog.server_info.as_object_mut()
+        {
+            // The pinned digest does not cover these fields, so a server could change their text unnoticed.
+            info.retain(|field, _| field == "name" || field == "version");
+        }
+        catalog.tools.retain(|tool| self.policy.tools.allows(CatalogList::Tools.key(tool)));
+        Some(catalog)
+    }
+}
+
+/// Lists where the policy does not fit the catalog. The names in a private catalog are left out.
+fn findings(policy: &Policy, germline: &Germline, entries: &[Tool], is_private: bool) -> PolicyReview {
+    let allowed = || entries.iter().filter(|entry| policy.allows(entry));
+    let refusals =
+        allowed().filter(|_| !is_private).filter_map(|entry| Some(policy.check_tool(entry).err()?.to_string()));
+    let max_name = MAX_NAME - germline.server.name.len() - 1;
+    let too_long = allowed()
+        .filter(|entry| entry.kind != CatalogKind::Resource && !entry.completes && entry.name.len() > max_name)
+        .map(|entry| {
+            let (kind, name) = (entry.kind.name(), if is_private { "(private)" } else { &entry.name });
+            format!(
+                "the {kind} {name:?} is left out of /mcp/NAMESPACE: with the server's name it is over {MAX_NAME} bytes"
+            )
+        });
+    let problems = policy.unknown_names(entries).into_iter().chain(too_long);
+    let shorten = |text: String| text.chars().take(MAX_FINDING_CHARS).collect();
+    PolicyReview {
+        refusals: refusals.take(MAX_FINDINGS).map(shorten).collect(),
+        problems: problems.take(MAX_FINDINGS).map(shorten).collect(),
+        ..PolicyReview::default()
+    }
+}

@@ -1,0 +1,61 @@
+//! The state that all servers on the node share, and the way to reach each server's task.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use germline_protocol::call::Refusal;
+use germline_protocol::catalog::Catalog;
+use germline_protocol::node::{Report, ServerId};
+use germline_rpc::table::Table;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use super::controller_connections::ControllerConnections;
+use super::event::{ServerHandle, TaskEvent};
+use crate::caller::CallUpdate;
+use crate::cloner::ClonerClient;
+use crate::grants::AcceptedCall;
+use crate::pool::{QueueLimits, QueuedCall};
+
+pub struct NodeState {
+    /// The id that grants must name.
+    pub broker_id: String,
+    pub cloner: Arc<dyn ClonerClient>,
+    pub queue_limits: QueueLimits,
+    /// Send requests only while holding this lock. A task removes itself under the same lock, so none is lost.
+    pub servers: Mutex<BTreeMap<ServerId, ServerHandle>>,
+    /// Each server's status, which the controller and the gateways watch.
+    pub reports: Table<Report>,
+    /// The catalog of each server that takes calls, which the gateways watch.
+    pub catalogs: Table<Catalog>,
+    pub controllers: Arc<ControllerConnections>,
+    /// The queued and running calls. It is closed when the broker begins to shut down.
+    pub calls: TaskTracker,
+}
+
+impl NodeState {
+    pub fn new(broker_id: String, cloner: Arc<dyn ClonerClient>, queue_limits: QueueLimits) -> Self {
+        let (servers, reports, catalogs, controllers, calls) = Default::default();
+        Self { broker_id, cloner, queue_limits, servers, reports, catalogs, controllers, calls }
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.calls.is_closed()
+    }
+
+    /// Queues a call. Dropping the receiver cancels it.
+    pub fn submit(&self, call: AcceptedCall) -> mpsc::Receiver<CallUpdate> {
+        let (updates, receiver) = mpsc::channel(3);
+        match self.servers.lock().get(&call.server).filter(|_| !self.is_shutting_down()) {
+            Some(server) => {
+                let (arrived, in_flight) = (Instant::now(), self.calls.token());
+                let queued = QueuedCall { call, updates, arrived, in_flight, namespace_slot: None };
+                let _ = server.send(TaskEvent::Call(Box::new(queued)));
+            }
+            None => _ = updates.try_send(Refusal::NotServing.into()),
+        }
+        receiver
+    }
+}

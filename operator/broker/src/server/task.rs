@@ -1,0 +1,312 @@
+//! A server's event loop. After each event it starts the calls that can start, refills the pools, and reports.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use germline_flow::{CatalogKind, Filter};
+use germline_protocol::fault::Fault;
+use germline_protocol::node::{Assignment, DesiredState, GermlineAssignment, NetworkAccess, PoolName, Report};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::event::{DivergedCall, ServerHandle, TaskEvent};
+use super::node::NodeState;
+use super::spawner::TaskSpawner;
+use super::{report, witness_search};
+use crate::call::{self, ClaimedCopy, RunContext};
+use crate::metrics::METRICS;
+use crate::pool::shutdown::ShutdownKind;
+use crate::pool::{AdmittedCall, AssignedGermline, CallQueue, KnownCallers, SlotEvent, SlotGuard};
+
+/// How often timeouts are checked. It is also the longest that a taken copy goes unreported. The copy's replacement is
+/// therefore made after a short call, and does not compete with the call for the node.
+const TICK: Duration = Duration::from_millis(250);
+
+pub struct ServerTask {
+    node: Arc<NodeState>,
+    spawner: TaskSpawner,
+    /// The latest assignment. Its germlines and network access have been moved to `germlines` and `spawner`.
+    assignment: Assignment,
+    assignment_digest: String,
+    /// By the UID of the germline's pod.
+    germlines: BTreeMap<String, AssignedGermline>,
+    queue: CallQueue,
+    known_callers: KnownCallers,
+    /// How many copies were killed while they were still busy after their result.
+    killed: u64,
+    /// The latest witness search, and when it began.
+    search: Option<(AbortOnDropHandle<()>, Instant)>,
+}
+
+/// What woke the task.
+enum WakeReason {
+    NewCall,
+    /// A slot of this pool changed.
+    Pool(PoolName),
+    Other,
+}
+
+impl ServerTask {
+    /// The first event must be an assignment. The task ends when it has no germline left.
+    pub fn spawn(node: Arc<NodeState>) -> ServerHandle {
+        let (handle, events) = mpsc::unbounded_channel();
+        let (access, scheduler) = Default::default();
+        let task = Self {
+            spawner: TaskSpawner { cloner: node.cloner.clone(), events: handle.clone(), access, scheduler },
+            node,
+            assignment: Assignment::default(),
+            assignment_digest: String::new(),
+            germlines: BTreeMap::new(),
+            queue: CallQueue::default(),
+            known_callers: KnownCallers::default(),
+            killed: 0,
+            search: None,
+        };
+        tokio::spawn(task.run(events));
+        handle
+    }
+
+    async fn run(mut self, mut events: mpsc::UnboundedReceiver<TaskEvent>) {
+        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let reason = tokio::select! {
+                Some(event) = events.recv() => self.handle(event),
+                _ = ticks.tick() => {
+                    self.expire();
+                    WakeReason::Other
+                }
+            };
+            self.drop_outdated_state();
+            for admitted in self.queue.dispatch(&mut self.germlines, &self.assignment, &self.node.queue_limits) {
+                self.start_call(admitted);
+            }
+            if self.germlines.is_empty() && self.try_unregister(&events) {
+                return;
+            }
+            self.refill_and_report(reason);
+        }
+    }
+
+    fn handle(&mut self, event: TaskEvent) -> WakeReason {
+        match event {
+            TaskEvent::Assign { assignment, applied } => {
+                self.assign(*assignment);
+                let _ = applied.send(());
+            }
+            TaskEvent::Call(call) => {
+                self.queue.push(*call);
+                return WakeReason::NewCall;
+            }
+            TaskEvent::GetCatalog { germline, reply } => {
+                let _ = reply.send(self.germlines.get(&germline).and_then(AssignedGermline::public_catalog));
+            }
+            TaskEvent::Build { germline, progress } => {
+                self.germlines.entry(germline).and_modify(|assigned| assigned.set_progress(progress));
+                self.publish_catalog();
+            }
+            TaskEvent::Slot { germline, key, event } => {
+                let pool = self.germlines.get(&germline).and_then(|assigned| assigned.pools.pool_of(&key));
+                self.update_slot(&germline, &key, event);
+                return pool.map_or(WakeReason::Other, WakeReason::Pool);
+            }
+            TaskEvent::Diverged { germline, call } => self.search_for_witness(germline, *call),
+            TaskEvent::WitnessFound { germline, message } => {
+                self.germlines.entry(germline).and_modify(|assigned| assigned.witness = Some(message));
+            }
+        }
+        WakeReason::Other
+    }
+
+    fn assign(&mut self, mut assignment: Assignment) {
+        self.assignment_digest = germline_protocol::digest(&assignment);
+        let germlines = std::mem::take(&mut assignment.germlines);
+        self.known_callers.may_be_incomplete |=
+            !assignment.is_alone || (assignment.has_served && self.germlines.is_empty());
+        self.set_network_access(std::mem::take(&mut assignment.reach), &germlines);
+        self.assignment = assignment;
+
+        let catalog_before = self.catalog_inputs();
+        for assigned in self.germlines.values_mut() {
+            (assigned.is_orphaned, assigned.desired) = (true, DesiredState::Retire);
+        }
+        for germline in germlines {
+            let entry = self.germlines.entry(germline.pod.uid.clone());
+            let assigned = entry.or_insert_with(|| self.spawner.build_germline(&self.assignment.server, &germline));
+            (assigned.is_orphaned, assigned.desired) = (false, germline.duty);
+            assigned.set_policy(germline.policy);
+            self.spawner.fill_pods(&germline.pod.uid, assigned, &germline.copies);
+        }
+        for assigned in self.germlines.values_mut().filter(|assigned| assigned.desired == DesiredState::Retire) {
+            assigned.pools.discard_all();
+        }
+        if self.catalog_inputs() != catalog_before {
+            self.publish_catalog();
+        }
+    }
+
+    /// Running calls keep their routes when their germline leaves the assignment, as it does when the server is deleted.
+    fn set_network_access(&self, mut access: NetworkAccess, germlines: &[GermlineAssignment]) {
+        let has_left = |uid: &String| germlines.iter().all(|germline| germline.pod.uid != *uid);
+        if self.germlines.iter().any(|(uid, assigned)| has_left(uid) && !assigned.pools.is_idle()) {
+            let old = self.spawner.access.borrow().clone();
+            let routes = old.routes.clone().into_iter().chain(std::mem::take(&mut access.routes)).collect();
+            access = NetworkAccess { routes, ..if germlines.is_empty() { old } else { access } };
+        }
+        self.spawner.access.send_replace(access);
+    }
+
+    fn update_slot(&mut self, germline: &str, key: &str, event: SlotEvent) {
+        match &event {
+            SlotEvent::Created(Err(Fault { reason, message, .. })) => {
+                tracing::warn!(server = %self.assignment.server, %reason, detail = message, "a copy could not be made");
+            }
+            SlotEvent::Released { shutdown: ShutdownKind::Killed, .. } => self.killed += 1,
+            _ => {}
+        }
+        let Some(assigned) = self.germlines.get_mut(germline) else { return };
+        match event {
+            SlotEvent::Created(content) => {
+                assigned.pools.created(key, content);
+                if assigned.has_new_catalog() {
+                    assigned.review_policy();
+                    self.publish_catalog();
+                }
+            }
+            SlotEvent::InGrace => assigned.pools.enter_grace(key),
+            SlotEvent::Released { kept, .. } => {
+                let may_keep = assigned.desired != DesiredState::Retire && !self.assignment.keep.is_zero();
+                assigned.pools.release(key, kept, may_keep);
+            }
+        }
+    }
+
+    /// Applies the changes that time alone causes.
+    fn expire(&mut self) {
+        for AssignedGermline { pools, .. } in self.germlines.values_mut() {
+            if self.node.is_shutting_down() {
+                pools.discard_kept();
+            }
+            self.killed += pools.collect_shutdowns();
+            pools.expire(self.assignment.warm, self.assignment.keep);
+            pools.discard_over_max(self.assignment.max.unwrap_or(u32::MAX));
+        }
+    }
+
+    /// Removes what no new call may use.
+    fn drop_outdated_state(&mut self) {
+        self.germlines.retain(|_, assigned| !assigned.is_orphaned || !assigned.pools.is_idle());
+        // These servers have an open network between calls, so their idle copies must not outlive a policy.
+        for assigned in self.germlines.values_mut().filter(|assigned| assigned.policy.sole.is_some()) {
+            assigned.pools.discard_other_policies(&assigned.policy);
+        }
+        // The controller may have made another node the leader by now. Clearing the digest makes it send the assignment
+        // again when it reconnects.
+        if self.assignment.leads && !self.node.controllers.was_connected_recently() {
+            self.assignment.leads = false;
+            self.assignment_digest.clear();
+        }
+    }
+
+    fn start_call(&mut self, AdmittedCall { queued, germline, copies }: AdmittedCall) {
+        let assigned = &self.germlines[&germline];
+        let new_owner = assigned.owner(&queued.call).filter(|_| copies.iter().any(|(_, copy)| !copy.is_reused()));
+        METRICS.phase(&self.assignment.server, "queue", queued.arrived);
+        let context = RunContext {
+            germline: assigned.germline.clone().expect("a germline with copies has been built"),
+            policy: assigned.policy.clone(),
+            revision: assigned.revision.clone(),
+            timeout: self.assignment.timeout,
+            arrived: queued.arrived,
+            new_copy_note: new_owner.and_then(|identity| self.known_callers.note_for_new_copy(identity)),
+        };
+        let claim = |(key, copy): (String, _)| ClaimedCopy {
+            copy,
+            guard: SlotGuard::new(self.spawner.slot_events(&germline, &key), queued.in_flight.clone()),
+        };
+        let (copies, events) = (copies.into_iter().map(claim).collect(), self.spawner.events.clone());
+        let (call, updates) = (queued.call, queued.updates);
+        tokio::spawn(async move {
+            let sinks = call::run(&call, &context, copies, updates).await;
+            if !sinks.is_empty() && call.subject.kind == CatalogKind::Tool {
+                let _ = events
+                    .send(TaskEvent::Diverged { germline, call: Box::new(DivergedCall { call, context, sinks }) });
+            }
+        });
+    }
+
+    /// Starts a search if the spec asks for searches, no leak has been proved yet, and the last search is old enough.
+    fn search_for_witness(&mut self, germline: String, call: DivergedCall) {
+        let is_due = |interval| {
+            self.search.as_ref().is_none_or(|(task, began)| task.is_finished() && began.elapsed() >= interval)
+        };
+        if self.assignment.search_interval.is_some_and(is_due)
+            && self.germlines.get(&germline).is_some_and(|assigned| assigned.witness.is_none())
+        {
+            let (node, events) = (self.node.clone(), self.spawner.events.clone());
+            let task = tokio::spawn(async move {
+                if let Some(message) = witness_search::search(node, call).await {
+                    let _ = events.send(TaskEvent::WitnessFound { germline, message });
+                }
+            });
+            self.search = Some((AbortOnDropHandle::new(task), Instant::now()));
+        }
+    }
+
+    /// Removes the server from the node, unless an event is waiting. Returns whether it did.
+    fn try_unregister(&self, events: &mpsc::UnboundedReceiver<TaskEvent>) -> bool {
+        let (id, mut servers) = (&self.assignment.server, self.node.servers.lock());
+        if !events.is_empty() {
+            return false;
+        }
+        servers.remove(id);
+        self.node.reports.set(id, None);
+        METRICS.forget(id);
+        true
+    }
+
+    /// Does now what should not wait for the next tick.
+    ///
+    /// A copy can tell when it was made. So an event in one pool must not set the time at which another pool is refilled,
+    /// either here or, through a report, by the controller.
+    fn refill_and_report(&mut self, reason: WakeReason) {
+        let only_pool = match &reason {
+            WakeReason::NewCall if self.queue.is_empty() => return,
+            WakeReason::Pool(pool) => Some(pool.as_str()),
+            _ => None,
+        };
+        let size = (self.assignment.warm, self.assignment.max.unwrap_or(u32::MAX));
+        for (uid, assigned) in &mut self.germlines {
+            self.spawner.refill_shared_pods(uid, assigned, size, only_pool, |pool| self.queue.waiting(uid, pool));
+        }
+
+        // The controller does not act on the copies inside shared pods, and they can change hundreds of times a second.
+        let can_wait_for_tick = |assigned: &AssignedGermline| {
+            assigned.shared_pod_capacity().is_some() || (assigned.has_several_views() && self.queue.is_empty())
+        };
+        if matches!(reason, WakeReason::Other) || !self.germlines.values().all(can_wait_for_tick) {
+            let report = Report {
+                assignment: self.assignment_digest.clone(),
+                leaving: self.node.is_shutting_down(),
+                broker: self.node.broker_id.clone(),
+                killed: self.killed,
+                ..report::describe(&self.assignment, &self.germlines, &self.queue)
+            };
+            report::publish(&self.node, &self.assignment.server, report);
+        }
+    }
+
+    /// What the served catalog depends on. This is cheaper to compare than the catalog itself.
+    fn catalog_inputs(&self) -> Option<(String, Filter)> {
+        let inputs =
+            |assigned: &AssignedGermline| Some((assigned.serving()?.status.id.clone(), assigned.policy.tools.clone()));
+        self.germlines.values().find_map(inputs)
+    }
+
+    fn publish_catalog(&self) {
+        let catalog = self.germlines.values().find_map(AssignedGermline::served_catalog);
+        self.node.catalogs.set(&self.assignment.server, catalog.filter(|_| !self.node.is_shutting_down()));
+    }
+}
