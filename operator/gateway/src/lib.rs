@@ -21,6 +21,8 @@ mod mcp;
 mod rate_limit;
 mod reload;
 mod run;
+#[cfg(test)]
+mod tests;
 mod url;
 
 pub use crate::audit::AUDIT;

@@ -23,6 +23,8 @@ mod review_cache;
 mod tests;
 mod token_review;
 
+#[cfg(test)]
+pub use self::authenticator::ResourceUrls;
 pub use self::authenticator::{Authenticator, Permission};
 pub use self::caller::VerifiedCaller;
 pub use self::error::{AuthError, BadToken};

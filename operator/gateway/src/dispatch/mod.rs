@@ -10,5 +10,7 @@ mod brokers;
 mod directory;
 mod dispatcher;
 
+#[cfg(test)]
+pub use self::brokers::{BrokerLink, BrokerLinks, CallEventStream};
 pub use self::directory::ServerDirectory;
 pub use self::dispatcher::{DispatchError, dispatch, failure};

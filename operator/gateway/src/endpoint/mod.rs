@@ -15,6 +15,8 @@ mod oauth;
 pub mod routes;
 pub mod tls;
 
+#[cfg(test)]
+pub use self::connection::serve_http;
 pub use self::connection::serve_tcp;
 pub use self::gateway::Gateway;
 pub use self::oauth::OAuthMetadata;
