@@ -26,7 +26,7 @@
 //! | `server` | Each server's event loop, which ties the above together |
 //! | `broker`, `service` | The operations for the controller and the gateways, and their HTTP routes |
 //!
-//! `tests` runs everything below `service` in process, with a fake cloner and paused time.
+//! `tests` runs the broker in process, with a fake cloner and paused time.
 
 mod broker;
 mod call;
@@ -43,6 +43,8 @@ mod pool;
 mod scheduler;
 mod server;
 mod service;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::sync::Arc;

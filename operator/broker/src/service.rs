@@ -14,7 +14,7 @@ use germline_rpc::identity::{Component, TlsIdentity};
 use http::{Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::{Frame, Incoming};
+use hyper::body::{Body, Frame};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,7 +26,7 @@ use crate::broker::Broker;
 /// sends it early, so its receipt lists its copies even if this node is lost.
 const BEGUN_DELAY: Duration = Duration::from_millis(20);
 
-type RouteBody = UnsyncBoxBody<Bytes, Infallible>;
+pub type RouteBody = UnsyncBoxBody<Bytes, Infallible>;
 
 pub async fn serve(broker: Arc<Broker>, listener: TcpListener, identity: TlsIdentity) {
     loop {
@@ -58,7 +58,7 @@ async fn connection(broker: Arc<Broker>, identity: TlsIdentity, stream: TcpStrea
     let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }
 
-async fn route(broker: &Broker, role: Component, request: Request<Incoming>) -> Result<RouteBody, StatusCode> {
+pub async fn route(broker: &Broker, role: Component, request: Request<impl Body>) -> Result<RouteBody, StatusCode> {
     match (role, request.uri().path()) {
         (Component::Controller, client::ASSIGN) => {
             broker.assign(read(request).await?).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
@@ -96,7 +96,7 @@ async fn call(broker: &Broker, call: Call) -> RouteBody {
     }
 }
 
-async fn read<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, StatusCode> {
+async fn read<T: DeserializeOwned>(request: Request<impl Body>) -> Result<T, StatusCode> {
     let body = request.into_body().collect().await.map_err(|_| StatusCode::BAD_REQUEST)?;
     serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)
 }

@@ -8,5 +8,7 @@ mod lease;
 mod socket;
 
 pub use client::{ClonerClient, Freezer};
+#[cfg(test)]
+pub use client::{LeaseTransport, StdioPipes};
 pub use lease::{ClonerConnection, PodLease, pod_fault};
 pub use socket::ClonerSocket;
