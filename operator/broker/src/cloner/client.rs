@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use germline_protocol::cloner::{Activity, Attach, ClonerReply, ClonerRequest, ImageConfig};
 
 /// The broker's ends of a process's stdin, stdout and stderr.
-pub type StdioPipes = [OwnedFd; 3];
+pub type StdioFds = [OwnedFd; 3];
 
 pub trait ClonerClient: Send + Sync {
     /// Opens a lease on a pod. It waits for as long as the pod takes to start.
@@ -26,7 +26,7 @@ pub trait LeaseTransport: Send + Sync {
     fn request(&self, request: ClonerRequest) -> BoxFuture<'_, io::Result<(ClonerReply, Vec<OwnedFd>)>>;
 
     /// Forks the lease's process. The child is frozen, and has a lease of its own.
-    fn fork(&self) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioPipes)>>;
+    fn fork(&self) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioFds)>>;
 
     /// The freezer of the lease's process, and of any process that the lease starts later.
     fn freezer(self: Arc<Self>) -> BoxFuture<'static, io::Result<Arc<dyn Freezer>>>;

@@ -15,7 +15,7 @@ use germline_protocol::copying::CopyMethod;
 use germline_protocol::fault::{Fault, Reason};
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 
-use super::client::{ClonerClient, Freezer, LeaseTransport, StdioPipes, descriptors, unexpected_reply};
+use super::client::{ClonerClient, Freezer, LeaseTransport, StdioFds, descriptors, unexpected_reply};
 
 /// Dropping the lease kills its process and removes its checkpoint.
 pub struct PodLease(Arc<dyn LeaseTransport>);
@@ -63,7 +63,7 @@ impl PodLease {
         ClonerConnection(self.0.clone())
     }
 
-    pub async fn start(&self, launch: &Launch) -> io::Result<StdioPipes> {
+    pub async fn start(&self, launch: &Launch) -> io::Result<StdioFds> {
         descriptors(self.0.request(ClonerRequest::Start(launch.clone())).await?)
     }
 
@@ -76,7 +76,7 @@ impl PodLease {
     }
 
     /// The restored process is frozen.
-    pub async fn restore(&self, checkpoint: &Checkpoint) -> io::Result<StdioPipes> {
+    pub async fn restore(&self, checkpoint: &Checkpoint) -> io::Result<StdioFds> {
         descriptors(self.0.request(ClonerRequest::Restore { checkpoint: checkpoint.id }).await?)
     }
 
@@ -95,7 +95,7 @@ impl PodLease {
     }
 
     /// The child is frozen.
-    pub async fn fork(&self) -> io::Result<(Self, StdioPipes)> {
+    pub async fn fork(&self) -> io::Result<(Self, StdioFds)> {
         let (transport, stdio) = self.0.fork().await?;
         Ok((Self(transport), stdio))
     }

@@ -9,6 +9,6 @@ mod socket;
 
 pub use client::{ClonerClient, Freezer};
 #[cfg(test)]
-pub use client::{LeaseTransport, StdioPipes};
+pub use client::{LeaseTransport, StdioFds};
 pub use lease::{ClonerConnection, PodLease, pod_fault};
 pub use socket::ClonerSocket;

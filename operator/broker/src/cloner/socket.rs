@@ -15,7 +15,7 @@ use germline_protocol::cloner::{self, Activity, Attach, ClonerReply, ClonerReque
 use tokio::io::AsyncReadExt;
 use tokio::sync::Mutex;
 
-use super::client::{ClonerClient, Freezer, LeaseTransport, StdioPipes, descriptors, unexpected_reply};
+use super::client::{ClonerClient, Freezer, LeaseTransport, StdioFds, descriptors, unexpected_reply};
 
 const FORK_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -95,7 +95,7 @@ impl LeaseTransport for SocketTransport {
         })
     }
 
-    fn fork(&self) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioPipes)>> {
+    fn fork(&self) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioFds)>> {
         Box::pin(async {
             let [connection, stdio @ ..] = descriptors::<4>(self.request(ClonerRequest::Fork).await?)?;
             Ok((tokio::time::timeout(FORK_TIMEOUT, Self::open(connection.into())).await??.0, stdio))

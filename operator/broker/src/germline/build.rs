@@ -17,7 +17,7 @@ use super::catalog::IndexedCatalog;
 use super::checkpoint::CheckpointedServer;
 use super::startup::StartingServer;
 use super::template::Germline;
-use super::zygote::Zygote;
+use super::zygote::ZygoteLease;
 use super::{launch, method, network, secrets};
 use crate::cloner::{ClonerClient, PodLease, pod_fault};
 use crate::mcp::ServerProcess;
@@ -110,7 +110,7 @@ async fn build(
     let mut forked = None;
     if digest.is_ok() && spec.isolation == Isolation::Process && forced != Some(CopyMethod::Restore) {
         let (lease, _) = PodLease::attach(cloner, Attach { shares: Some(1), ..attach }).await?;
-        let zygote = Zygote::new(lease, &checkpointed, &scheduler, &rank).await;
+        let zygote = ZygoteLease::new(lease, &checkpointed, &scheduler, &rank).await;
         forked = Some(zygote.map(drop).map_err(|error| error.to_string()));
     }
 

@@ -25,4 +25,4 @@ pub use build::{BuildProgress, build_with_retries};
 pub use catalog::IndexedCatalog;
 pub use startup::{EXIT_GRACE, StartingServer};
 pub use template::{ExitTrigger, Germline};
-pub use zygote::Zygote;
+pub use zygote::ZygoteLease;

@@ -14,13 +14,13 @@ use crate::mcp::{SavedSession, ServerProcess};
 use crate::scheduler::{CopySchedule, Scheduler};
 
 /// Dropping it kills all its forks.
-pub struct Zygote {
+pub struct ZygoteLease {
     lease: PodLease,
     /// The state of the MCP session when the process was stopped.
     session: SavedSession,
 }
 
-impl Zygote {
+impl ZygoteLease {
     /// Restores the checkpoint and stops the process. It then makes one trial fork, which gets only the warm-up calls.
     /// The trial shows that forks work, and which memory pages they will need.
     pub async fn new(

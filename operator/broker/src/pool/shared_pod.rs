@@ -5,12 +5,12 @@ use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::PodRef;
 
 use super::template::CopyTemplate;
-use crate::germline::Zygote;
+use crate::germline::ZygoteLease;
 
 pub struct SharedPod {
     pub pod: PodRef,
     /// Set if the copy method is `Fork`. With the other methods, each copy opens its own lease on the pod.
-    pub zygote: Option<Zygote>,
+    pub zygote: Option<ZygoteLease>,
 }
 
 impl SharedPod {
@@ -18,7 +18,7 @@ impl SharedPod {
         let checkpoint = template.germline.checkpoint.as_ref().filter(|_| template.method() == CopyMethod::Fork);
         let Some(checkpoint) = checkpoint else { return Ok(Self { pod, zygote: None }) };
         let lease = template.attach(&pod).await?;
-        let zygote = Zygote::new(lease, checkpoint, &template.scheduler, &template.rank()).await;
+        let zygote = ZygoteLease::new(lease, checkpoint, &template.scheduler, &template.rank()).await;
         Ok(Self { pod, zygote: Some(zygote.map_err(|error| Fault::new(Reason::ForkFailed, error))?) })
     }
 }

@@ -1,11 +1,10 @@
 //! A slot tracks one copy or one shared pod.
 //!
 //! ```text
-//! Creating ──► Ready ──► Busy ──► Spent
-//!     │                  ▲  │
-//!     │                  Kept◄┘            only with `isolation: Caller`, and always for the same caller
-//!     ├──────► SharedPod ───────► Spent    only with `isolation: Process`
-//!     └──────► Failed ──────────► Spent
+//! Creating → Ready → Busy → Spent           the usual case
+//! Creating → Ready → Busy ⇄ Kept → Spent    `isolation: Caller`, always for the same caller
+//! Creating → SharedPod → Spent              `isolation: Process`
+//! Creating → Failed → Spent
 //! ```
 //!
 //! A slot never returns to `Creating` or `Ready`, so a pod that is not shared holds at most one copy in its life. Each

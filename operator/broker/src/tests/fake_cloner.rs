@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::fake_server::{Behaviour, FakeProcess, FakeSandbox};
-use crate::cloner::{ClonerClient, Freezer, LeaseTransport, StdioPipes};
+use crate::cloner::{ClonerClient, Freezer, LeaseTransport, StdioFds};
 
 /// The text of each failure that a test asks for.
 pub const CAUSE: &str = "the test asked for a failure";
@@ -107,7 +107,7 @@ impl ClonerClient for FakeCloner {
 }
 
 impl FakeLease {
-    fn spawn(&self, made_by: CopyMethod, launch: Option<Launch>) -> StdioPipes {
+    fn spawn(&self, made_by: CopyMethod, launch: Option<Launch>) -> StdioFds {
         assert!(self.process().is_none_or(|process| process.exit().is_some()), "a lease has one process at a time");
         if made_by != CopyMethod::Restart {
             self.set(true);
@@ -197,7 +197,7 @@ impl LeaseTransport for FakeLease {
         Box::pin(self.answer(request))
     }
 
-    fn fork(&self) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioPipes)>> {
+    fn fork(&self) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioFds)>> {
         Box::pin(async {
             self.cloner.check(|settings| settings.fails_to_fork)?;
             let child = self.cloner.lease(self.pod.clone());

@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::cloner::StdioPipes;
+use crate::cloner::StdioFds;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Step {
@@ -108,7 +108,7 @@ impl FakeProcess {
         launch: Option<Launch>,
         sandbox: Arc<Mutex<FakeSandbox>>,
         behaviour: Behaviour,
-    ) -> (Arc<Self>, StdioPipes) {
+    ) -> (Arc<Self>, StdioFds) {
         let [stdin, stdout, stderr] = [(); 3].map(|()| std::io::pipe().unwrap());
         let (ended, sigterm, exit, calls) = Default::default();
         let process = Arc::new(Self { pod, made_by, launch, sandbox, ended, sigterm, exit, calls });
