@@ -1,6 +1,8 @@
 //! The entry point through which `fuzz/run` tests this crate's parsers.
 
+use crate::mcp::McpSdk;
 use crate::mcp::message::{self, CallerMessage};
+use crate::mcp::reply::ReplyStream;
 use crate::mcp::session::{CallerSession, PendingInputId};
 
 /// The input is header lines of the form `NAME:VALUE`, followed by one line with the body.
@@ -13,7 +15,9 @@ pub fn request(data: &[u8]) {
     if let Ok(CallerMessage::Request(request)) =
         message::parse(body).and_then(|message| CallerMessage::read(message, &headers))
     {
-        let _ = (request.level(), request.check_headers(&headers, &request.params["schema"]));
+        let _ = (request.level(), request.check_argument_headers(&headers, &request.params["schema"]));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().expect("it has no I/O");
+        let _ = runtime.block_on(McpSdk::default().serve("", &request, &headers, None, &ReplyStream::closed()));
     }
     let _ = CallerSession::of(&headers, "").map(|session| session.capabilities());
     let _ = (PendingInputId::parse(body), crate::audit::parse_traceparent(body), crate::endpoint::routes::route(body));

@@ -19,7 +19,7 @@ use crate::audit::{self, Auditor, METRICS, TraceExporter, TraceOptions};
 use crate::auth::{KubernetesAuthenticator, LoginStore, OidcOptions, OidcProvider};
 use crate::dispatch::ServerDirectory;
 use crate::endpoint::{self, Gateway, OAuthMetadata, tls};
-use crate::mcp::{CallRateLimit, McpServices};
+use crate::mcp::{CallRateLimit, McpSdk, McpServices};
 use crate::reload::Reloading;
 
 /// How long a Service may keep sending connections to a terminating pod.
@@ -56,7 +56,7 @@ pub struct GatewayOptions {
     traces: TraceOptions,
 }
 
-/// Cancels `ready` once it accepts requests. Returns after `shutdown` is cancelled and the requests in flight have ended.
+/// Cancels `ready` once it accepts requests. Returns after `shutdown`, when the requests in flight have ended.
 pub async fn run(options: GatewayOptions, ready: CancellationToken, shutdown: CancellationToken) -> io::Result<()> {
     let client = Client::try_default().await.map_err(io::Error::other)?;
     let (servers, events) = watch::cache(Api::<GermlineTool>::all(client.clone()), "");
@@ -91,6 +91,7 @@ pub async fn run(options: GatewayOptions, ready: CancellationToken, shutdown: Ca
         services: Arc::new(McpServices {
             directory,
             auditor,
+            sdk: McpSdk::default(),
             rate_limit: CallRateLimit::new(options.calls_per_second),
         }),
         external_url: options.external_url,

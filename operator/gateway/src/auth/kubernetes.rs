@@ -1,4 +1,4 @@
-//! The real [`Authenticator`]. It accepts service-account tokens, logins and OIDC tokens, and asks RBAC for permissions.
+//! The real [`Authenticator`]. It accepts service-account tokens, logins and OIDC tokens, and asks RBAC.
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -25,8 +25,8 @@ use super::review_cache::{DENIED_TTL, ReviewCache};
 const POLICY: &str = "germline-logins";
 /// How long an API server may take to enforce a new policy.
 const POLICY_DELAY: Duration = Duration::from_secs(3);
-/// How long the watch may take to deliver a new login. It covers [`POLICY_DELAY`], so a client that is refused just after
-/// an install succeeds with its next login.
+/// How long the watch may take to deliver a new login. It covers [`POLICY_DELAY`], so a client that is refused just
+/// after an install succeeds with its next login.
 const WATCH_DELAY: Duration = Duration::from_secs(3);
 /// Beyond this, a person's oldest logins are deleted.
 const MAX_PER_PERSON: usize = 256;

@@ -101,7 +101,7 @@ impl ServerDirectory {
         slot.is_some()
     }
 
-    /// The output of a copy that failed to start. It may contain private data, so it goes only to callers, never to logs.
+    /// The output of a copy that failed to start. It may hold private data, so only callers get it, never logs.
     pub fn private_failure_output(&self, server: &ServerId) -> String {
         let output = |broker: &Arc<dyn BrokerLink>| {
             let report = broker.report(server)?;

@@ -69,7 +69,7 @@ pub async fn call(
     }
     let tool = catalog.find(CatalogList::Tools, &name).filter(|_| requested.kind == CatalogKind::Tool);
     if let Some(tool) = tool {
-        request.check_headers(&context.headers, &tool["inputSchema"])?;
+        request.check_argument_headers(&context.headers, &tool["inputSchema"])?;
     }
 
     let (mut asker, resume_at) = caller_info(context, &request, stream)?;

@@ -8,6 +8,7 @@ use rmcp::model::ErrorCode;
 
 use super::catalog::RouteServers;
 use super::error::McpError;
+use super::sdk::McpSdk;
 use super::session::CallerSession;
 use crate::audit::{Auditor, CallRecord};
 use crate::auth::VerifiedCaller;
@@ -19,6 +20,7 @@ pub struct McpServices {
     pub directory: Arc<ServerDirectory>,
     pub auditor: Arc<Auditor>,
     pub rate_limit: CallRateLimit,
+    pub sdk: McpSdk,
 }
 
 /// One HTTP request of an authorized caller.

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use germline_mcp::{HANDSHAKE, SERVER_INFO_KEY, SESSION_HEADER, STATELESS, VERSION_HEADER};
+use germline_mcp::{SERVER_INFO_KEY, SESSION_HEADER, VERSION_HEADER};
 use germline_protocol::call::{Control, InputResponse, MAX_RESULT_BYTES};
 use germline_protocol::catalog::{Catalog, CatalogList};
 use germline_protocol::replay;
 use http::{Response, StatusCode};
-use rmcp::model::{ErrorCode, Implementation};
+use rmcp::model::{ErrorCode, Implementation, ServerConfig};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -126,7 +126,7 @@ async fn forward_input(context: &McpContext, id: &Value, response: InputResponse
     ))
 }
 
-/// Returns `None` if the request was cancelled.
+/// Lets rmcp check the request and answer it if it can, and otherwise forwards it. Returns `None` if it was cancelled.
 async fn handle_request(
     context: &McpContext,
     request: CallerRequest,
@@ -135,21 +135,26 @@ async fn handle_request(
 ) -> Result<Option<Value>, McpError> {
     let is_stateless = request.is_stateless;
     let list = CatalogList::ALL.into_iter().find(|list| list.method() == request.method);
-    let is_cacheable = list.is_some() || matches!(&*request.method, "server/discover" | "resources/read");
-    let result = match (&*request.method, is_stateless, list) {
-        (_, _, Some(list)) => Some(list_page(context, &request, list).await?),
-        _ if let Some(record) = record => call::call(context, request, stream, record).await?,
-        (replay::METHOD, ..) => Some(call::replay(context, request).await?),
-        ("server/discover", true, _) | ("initialize", false, _) => Some(describe(context, &request).await),
-        ("subscriptions/listen", true, _) => {
-            // Nothing can be subscribed to, so the subscription is empty and ends at once.
-            let meta = json!({"io.modelcontextprotocol/subscriptionId": request.id});
-            let params = json!({"_meta": meta, "notifications": {}});
-            stream.send(message::notification("notifications/subscriptions/acknowledged", params)).await;
-            Some(json!({"_meta": meta}))
+    let is_cacheable = list.is_some() || request.method == "resources/read";
+    let is_handshake = request.is_handshake();
+    let wants_description = is_handshake || request.method == "server/discover";
+    let description = if wants_description { Some(describe(context).await?) } else { None };
+    let served =
+        context.services.sdk.serve(&context.caller.identity, &request, &context.headers, description, stream).await?;
+    let result = match (served, list, record) {
+        (Some(mut result), ..) => {
+            // Set here and not through rmcp, whose type would drop the server's unknown fields.
+            if is_handshake {
+                result["serverInfo"] = server_info(context).await;
+            } else if is_stateless {
+                result["_meta"][SERVER_INFO_KEY] = server_info(context).await;
+            }
+            return Ok(Some(result));
         }
-        ("ping", false, _) => Some(json!({})),
-        ("logging/setLevel", false, _) => Some(set_log_level(context, &request).await?),
+        (None, Some(list), _) => Some(list_page(context, &request, list).await?),
+        (None, _, Some(record)) => call::call(context, request, stream, record).await?,
+        _ if request.method == replay::METHOD => Some(call::replay(context, request).await?),
+        _ if request.method == "logging/setLevel" && !is_stateless => Some(set_log_level(context, &request).await?),
         _ => return Err(request.not_found()),
     };
     let Some(mut result) = result else { return Ok(None) };
@@ -193,25 +198,14 @@ async fn server_info(context: &McpContext) -> Value {
 }
 
 /// The route's capabilities. None has `listChanged` or `subscribe`, because no copy runs between calls to notify.
-async fn describe(context: &McpContext, request: &CallerRequest) -> Value {
+async fn describe(context: &McpContext) -> Result<ServerConfig, McpError> {
     let catalogs = context.servers.catalogs(context.directory()).await.unwrap_or_default();
     let own = catalogs.first().filter(|_| matches!(context.servers, RouteServers::Server(_)));
     // A client asks only once, and a server that is not ready yet may turn out to have any capability.
     let is_waiting = catalogs.len() < context.servers.servers().len();
     let has = |name: &&str| is_waiting || *name == "tools" || catalogs.iter().any(|(_, catalog)| catalog.has(name));
-    let capabilities = Catalog::CAPABILITIES.into_iter().filter(has);
-    let mut result = json!({"capabilities": capabilities.map(|name| (name, json!({}))).collect::<Value>()});
-    if let Some(instructions) = own.and_then(|(_, catalog)| catalog.instructions.as_deref()) {
-        result["instructions"] = instructions.into();
-    }
-
-    if request.is_stateless {
-        result["supportedVersions"] = message::revisions().collect();
-    } else {
-        let asked =
-            message::revisions().find(|known| *known != STATELESS && request.params["protocolVersion"] == *known);
-        (result["protocolVersion"], result["serverInfo"]) =
-            (asked.unwrap_or(HANDSHAKE).into(), server_info(context).await);
-    }
-    result
+    let capabilities: Value = Catalog::CAPABILITIES.into_iter().filter(has).map(|name| (name, json!({}))).collect();
+    let mut description = ServerConfig::new(serde_json::from_value(capabilities).map_err(McpError::internal)?);
+    description.instructions = own.and_then(|(_, catalog)| catalog.instructions.clone());
+    Ok(description)
 }

@@ -1,22 +1,20 @@
-//! Parses a caller's JSON-RPC messages.
+//! Parses a caller's JSON-RPC messages, keeping their parameters exactly as written.
+//!
+//! rmcp's parser cannot do that. The rules of MCP itself are checked afterwards, by rmcp (see `sdk`).
 
 use std::collections::BTreeSet;
 
 use germline_flow::Input;
-use germline_mcp::{CAPABILITIES_KEY, LEVEL_KEY, STATELESS, VERSION_HEADER, VERSION_KEY};
+use germline_mcp::{LEVEL_KEY, STATELESS, VERSION_HEADER, VERSION_KEY};
 use germline_protocol::call::{InputResponse, LEVELS};
 use http::{HeaderMap, StatusCode};
-use rmcp::model::{ErrorCode, ProtocolVersion};
+use rmcp::model::ErrorCode;
 use serde_json::{Value, json};
 
 use super::error::McpError;
 
 /// The only revision that has batches. A request that names no revision is assumed to use it.
 pub const BATCH_REVISION: &str = "2025-03-26";
-
-pub fn revisions() -> impl Iterator<Item = &'static str> {
-    ProtocolVersion::KNOWN_VERSIONS.iter().rev().map(ProtocolVersion::as_str).filter(|revision| *revision <= STATELESS)
-}
 
 pub enum CallerMessage {
     Request(CallerRequest),
@@ -72,7 +70,7 @@ impl CallerMessage {
             (Some(Value::String(_)), ..) if !params.is_object() => invalid("params must be an object"),
             (Some(Value::String(method)), None, ..) => Ok(Self::Notification { method, params }),
             (Some(Value::String(method)), Some(id), ..) => {
-                CallerRequest::check(id, method, params, headers).map(Self::Request)
+                Ok(Self::Request(CallerRequest::new(id, method, params, headers)))
             }
             (None, Some(id), Some(result), None) => Ok(Self::Response { id, response: Ok(result) }),
             (None, Some(id), None, Some(error)) if error.is_object() => Ok(Self::Response { id, response: Err(error) }),
@@ -82,39 +80,37 @@ impl CallerMessage {
 }
 
 impl CallerRequest {
-    fn check(id: Value, method: String, params: Value, headers: &HeaderMap) -> Result<Self, McpError> {
-        let header = headers.get(VERSION_HEADER).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        let (meta, header) = (&params["_meta"], header.as_deref());
-        if meta.get(VERSION_KEY).is_some_and(|stated| stated.is_string() && stated.as_str() != header) {
-            return Err(mismatch(VERSION_HEADER));
-        }
-        // A handshake negotiates its revision.
-        if let Some(unknown) =
-            header.filter(|header| method != "initialize" && !revisions().any(|known| known == *header))
-        {
-            let data = json!({"supported": revisions().collect::<Vec<_>>(), "requested": unknown});
-            return Err(McpError::malformed(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version")
-                .with_data(data));
-        }
-        let is_stateless = header == Some(STATELESS) && (method != "initialize" || meta.get(VERSION_KEY).is_some());
-        if is_stateless && !(meta[VERSION_KEY].is_string() && meta[CAPABILITIES_KEY].is_object()) {
-            return Err(McpError::malformed(
-                ErrorCode::INVALID_PARAMS,
-                format!("_meta needs {VERSION_KEY} and {CAPABILITIES_KEY}"),
-            ));
-        }
-        let request = Self { id, method, params, is_stateless };
-        request.check_headers(headers, &Value::Null).map(|()| request)
+    fn new(id: Value, method: String, params: Value, headers: &HeaderMap) -> Self {
+        let is_stateless = headers.get(VERSION_HEADER).is_some_and(|stated| stated == STATELESS)
+            && (method != "initialize" || params["_meta"].get(VERSION_KEY).is_some());
+        Self { id, method, params, is_stateless }
     }
 
-    /// `schema` is that of the tool which is called, once that is known.
-    pub fn check_headers(&self, headers: &HeaderMap, schema: &Value) -> Result<(), McpError> {
+    /// Whether this request opens a session.
+    pub fn is_handshake(&self) -> bool {
+        self.method == "initialize" && !self.is_stateless
+    }
+
+    /// The protocol revision that the request's `_meta` names.
+    pub fn revision(&self) -> Option<&str> {
+        self.params["_meta"][VERSION_KEY].as_str()
+    }
+
+    /// Checks the `Mcp-Param-*` headers against the arguments that the tool's input `schema` marks with `x-mcp-header`.
+    ///
+    /// rmcp cannot do this. It wants the schema when the request arrives, but the catalog may not be known until the
+    /// server has started, and it would have to parse the arguments.
+    pub fn check_argument_headers(&self, headers: &HeaderMap, schema: &Value) -> Result<(), McpError> {
         let method = Value::from(&*self.method);
-        let agrees = |name: &String, value| {
-            headers.get_all(name).iter().count() <= 1 && germline_mcp::agrees(headers.get(name), value)
-        };
-        let mirrored = germline_mcp::mirrored(&method, &self.params, schema).into_iter().filter(|_| self.is_stateless);
-        { mirrored }.find(|(name, value)| !agrees(name, value)).map_or(Ok(()), |(name, _)| Err(mismatch(&name)))
+        let mirrored =
+            if self.is_stateless { germline_mcp::mirrored(&method, &self.params, schema) } else { Vec::new() };
+        for (name, value) in mirrored {
+            if headers.get_all(&name).iter().count() > 1 || !germline_mcp::agrees(headers.get(&name), value) {
+                let why = format!("Header mismatch: {name} is missing, or disagrees with the body");
+                return Err(McpError::malformed(ErrorCode::HEADER_MISMATCH, why));
+            }
+        }
+        Ok(())
     }
 
     pub fn text(&self, field: &str) -> Result<&str, McpError> {
@@ -130,13 +126,6 @@ impl CallerRequest {
         let status = if self.is_stateless { StatusCode::NOT_FOUND } else { StatusCode::OK };
         McpError::new(status, ErrorCode::METHOD_NOT_FOUND, format!("Method not found: {}", self.method))
     }
-}
-
-fn mismatch(header: &str) -> McpError {
-    McpError::malformed(
-        ErrorCode::HEADER_MISMATCH,
-        format!("Header mismatch: {header} is missing, or disagrees with the body"),
-    )
 }
 
 /// Returns the index of a log level in [`LEVELS`].

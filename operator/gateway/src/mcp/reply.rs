@@ -1,5 +1,8 @@
 //! Writes an HTTP reply: one JSON object if possible, or server-sent events if there are several messages or the
 //! response takes long.
+//!
+//! rmcp's server picks between the two only when the first message is ready. A long call would stay silent until then,
+//! and a proxy would close its connection.
 
 use std::convert::Infallible;
 use std::time::Duration;

@@ -1,5 +1,7 @@
 //! Turns a broker's answer into the caller's result or error. It keeps everything that the server said, adds Germline's
 //! `_meta` keys, and adapts the result to the caller's revision of MCP.
+//!
+//! rmcp adapts only its own typed results, which would drop unknown fields.
 
 use germline_flow::CatalogKind;
 use germline_protocol::call::{AnswerBody, CallAnswer, DO_NOT_RETRY, Outcome, Subject};
@@ -51,7 +53,7 @@ pub fn from_answer(
                     if result["content"].is_null() {
                         result["content"] = json!([]);
                     }
-                    // The server may not know that the call failed, for example when a limit cut off one of its requests.
+                    // The server may not know that the call failed, as when a limit cut off a request.
                     if outcome != Outcome::Ok {
                         result["isError"] = true.into();
                     }

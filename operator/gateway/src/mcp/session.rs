@@ -2,6 +2,9 @@
 //!
 //! Each ID contains everything that a gateway needs to know about it, so gateways keep no state. Pending requests and
 //! log levels live in the brokers. An ID authorizes nothing, because every request carries its own token.
+//!
+//! rmcp's sessions cannot be used: it numbers its requests to the client itself, and only the process that sent a
+//! request can receive the response.
 
 use std::collections::BTreeSet;
 

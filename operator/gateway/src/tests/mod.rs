@@ -8,4 +8,5 @@ mod input;
 mod receipts;
 mod requests;
 mod revisions;
+mod rmcp_limits;
 mod streaming;

@@ -33,6 +33,7 @@ async fn each_malformed_or_oversized_request_has_its_status_and_error_code() {
     for (body, status, code) in [
         (call_with(&nested(120)), 200, None),
         (ping_with("params", Value::Null), 200, None),
+        (ping_with("id", parse("-0").unwrap()), 200, None),
         (text("tools/call", json!({"name": "echo", "arguments": null, "_meta": 1})), 200, None),
         (json!({"jsonrpc": "2.0", "method": "notifications/unknown"}).to_string(), 202, None),
         ("{".into(), 400, Some(-32700)),

@@ -65,7 +65,10 @@ async fn a_method_of_another_revision_is_not_found() {
         assert_eq!(test.caller().stateless(json!({})).error(method, params.clone()).await, (404, -32601), "{method}");
     }
     for method in ["server/discover", "subscriptions/listen"] {
-        assert_eq!(test.caller().error(method, json!({"notifications": {}})).await, (200, -32601), "{method}");
+        for meta in [json!({}), json!({VERSION_KEY: REVISIONS[1], CAPABILITIES_KEY: {}})] {
+            let params = json!({"notifications": {}, "_meta": meta});
+            assert_eq!(test.caller().error(method, params).await, (200, -32601), "{method}");
+        }
     }
 }
 
@@ -84,6 +87,9 @@ async fn an_unknown_revision_is_refused_with_the_list_of_known_ones() {
 async fn a_stateless_request_needs_its_meta_and_headers_that_agree_with_its_body() {
     let test = TestGateway::start();
     let (caller, echo) = (test.caller().stateless(json!({})), json!({"name": "echo"}));
+    // A valid call must not let the invalid ones after it pass.
+    caller.outcome().await;
+    test.nodes[0].calls.lock().clear();
     for wrong in [
         caller.without(VERSION_HEADER),
         caller.with(VERSION_HEADER, REVISIONS[1]),

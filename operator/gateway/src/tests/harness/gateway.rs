@@ -59,7 +59,7 @@ impl TestGateway {
         let (issuer, scopes) = ("https://issuer.example".into(), vec!["mcp".into()]);
         let gateway = Arc::new(Gateway {
             authenticator: Box::new(FakeAuthenticator),
-            services: Arc::new(McpServices { directory, auditor, rate_limit }),
+            services: Arc::new(McpServices { directory, auditor, rate_limit, sdk: Default::default() }),
             external_url: Some(EXTERNAL_URL.into()),
             oauth: Some(OAuthMetadata { external_url: EXTERNAL_URL.into(), issuer, scopes }),
             certificate: None,
