@@ -117,7 +117,7 @@ async fn a_namespace_has_so_many_places_to_wait_in(space: &TestNamespace) -> Res
     let call = async |caller: &TestClient| caller.again().run("time.sleep(50)").await;
     let calls = [&first, &first, &second, &second].map(|caller| Box::pin(call(caller)));
     let refused = futures::future::select_all(calls).await.0?.text();
-    assert!(refused.contains("among the 1 at which calls of this namespace wait"), "{refused}");
+    assert!(refused.contains("namespace's queue of 1 calls"), "{refused}");
     space.kubectl("delete germlinetools --all").await.map(drop)
 }
 

@@ -43,19 +43,19 @@ async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(mode: Copy
     let (test, brokers) = (ProbeWithSink::of(mode, "grant", "", json!({}), ok).await?, connect().await?);
     let server = ServerId { namespace: test.space.name.clone(), name: "probe".into() };
     let broker = eventually(async || {
-        brokers.connected().into_iter().find(|broker| broker.offer(&server).is_some()).context("no broker")
+        brokers.connected().into_iter().find(|broker| broker.served_catalog(&server).is_some()).context("no broker")
     })
     .await?;
     let serving = || broker.report(&server).and_then(|report| report.serving.clone()).unwrap_or_default();
     let granted = || {
         let arguments =
             [("code".into(), test.code("result = http(API + '/write', 'POST', AUTH)").into())].into_iter().collect();
-        let (asker, serving) = (Default::default(), serving());
+        let (caller_info, serving) = (Default::default(), serving());
         let mut call = Call {
             server: server.clone(),
             subject: Subject::tool("run"),
             arguments,
-            asker,
+            caller_info,
             replay: None,
             grant: Grant::default(),
         };
@@ -82,7 +82,7 @@ async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(mode: Copy
     let changes: [(Change, &str); 5] = [
         (|call| _ = call.arguments.insert("note".into(), "more".into()), "for another call"),
         (|call| call.subject = Subject::tool("count"), "for another call"),
-        (|call| call.asker.identity = "another".into(), "for another call"),
+        (|call| call.caller_info.identity = "another".into(), "for another call"),
         (|call| call.grant.expires = grant::now(), "has expired"),
         (|call| call.grant.broker.clear(), "no germline serves"),
     ];

@@ -17,6 +17,6 @@ pub const SPEC: &str = "germline.dev/spec";
 /// An annotation on a copy's pod: the UID of its germline's pod.
 pub const PARENT: &str = "germline.dev/parent";
 /// An annotation on a copy's pod: the start of the germline for which it was made.
-pub const SEED: &str = "germline.dev/seed";
+pub const START_ID: &str = "germline.dev/seed";
 /// An annotation on a copy's pod: a digest of its volume.
 pub const VOLUME: &str = "germline.dev/volume";

@@ -2,7 +2,7 @@
 
 use germline_flow::{
     self as flow, Delivery, EndpointOptions, Filter, FromArgument, Host, Input, Policy, PolicyError, Receives, Scheme,
-    Source, Store, Volume,
+    SinkVolume, Source, Volume,
 };
 
 use crate::process::path;
@@ -22,13 +22,13 @@ impl GermlineToolSpec {
             sinks: self.sinks.iter().map(|sink| sink.to_flow(self, uid)).collect::<Result<_, _>>()?,
             input: Input::ALL.into_iter().filter(|kind| self.input.iter().any(|name| name == kind.name())).collect(),
             startup: (!startup.endpoints.is_empty()).then(|| startup.to_flow(self, uid)).transpose()?,
-            sole: self.sole().map(Into::into),
+            single_copy_field: self.single_copy_field().map(Into::into),
         };
         self.check_paths()?;
         policy.check().map(|()| policy)
     }
 
-    fn sole(&self) -> Option<&'static str> {
+    fn single_copy_field(&self) -> Option<&'static str> {
         self.startup.sink.as_ref().map(|_| "startup.sink").or(self.keep().map(|_| "isolation: Caller"))
     }
 }
@@ -45,11 +45,11 @@ impl FileSpec {
 impl SinkSpec {
     fn to_flow(&self, spec: &GermlineToolSpec, uid: &str) -> Result<flow::Sink, PolicyError> {
         let syntax = |problem: String| PolicyError::Syntax { sink: self.name.clone(), problem };
-        let listed = |patterns: &Option<Vec<String>>| match spec.sole() {
+        let listed = |patterns: &Option<Vec<String>>| match spec.single_copy_field() {
             Some(_) => Some(Filter::default()),
             None => patterns.clone().map(|patterns| Filter::new(Some(patterns), Vec::new())),
         };
-        let store = |volume: &crate::VolumeSpec| Store {
+        let store = |volume: &crate::VolumeSpec| SinkVolume {
             mount_path: path(&volume.mount_path),
             claim: volume.persistent_volume_claim.claim_name.clone(),
             sub_path: volume.sub_path.clone(),
@@ -68,20 +68,20 @@ impl SinkSpec {
         };
         sink.max_concurrent = self.max_concurrent.or(sink.has_writable_volume().then_some(1));
         for endpoint in &self.endpoints {
-            let terms = endpoint.terms().map_err(syntax)?;
+            let options = endpoint.options().map_err(syntax)?;
             match (&endpoint.url, endpoint.from_argument.clone()) {
                 (Some(url), None) => {
                     let refuse = |problem| PolicyError::Endpoint { sink: self.name.clone(), url: url.clone(), problem };
                     let mut endpoint = flow::Endpoint::parse(url).map_err(refuse)?;
-                    if endpoint.origin.scheme == Scheme::Tcp && terms != EndpointOptions::default() {
+                    if endpoint.origin.scheme == Scheme::Tcp && options != EndpointOptions::default() {
                         return Err(syntax(format!(
                             "{url} is not read, so methods, redirects and caBundle cannot apply to it"
                         )));
                     }
-                    endpoint.terms = terms;
+                    endpoint.options = options;
                     sink.endpoints.push(endpoint);
                 }
-                (None, Some(argument)) => sink.from_arguments.push(FromArgument { argument, terms }),
+                (None, Some(argument)) => sink.from_arguments.push(FromArgument { argument, options }),
                 _ => return Err(syntax("an endpoint needs exactly one of url and fromArgument".into())),
             }
         }
@@ -119,7 +119,7 @@ impl SinkSpec {
 }
 
 impl EndpointSpec {
-    fn terms(&self) -> Result<EndpointOptions, String> {
+    fn options(&self) -> Result<EndpointOptions, String> {
         let cidr = |text: &String| {
             text.parse().map(|net: ipnet::IpNet| net.trunc()).map_err(|_| format!("{text:?} is not a CIDR"))
         };

@@ -26,7 +26,7 @@ const SHUTDOWN_DELAY: Duration = Duration::from_secs(1);
 pub struct Broker {
     pub node: Arc<NodeState>,
     /// Cancelled when a controller has assigned the node's replicated servers.
-    pub welcomed: CancellationToken,
+    pub synced: CancellationToken,
     grants: GrantChecker,
     streams: Arc<CallStreams>,
 }
@@ -35,7 +35,7 @@ impl Broker {
     pub fn new(cloner: Arc<dyn ClonerClient>, queue_limits: QueueLimits) -> Self {
         let grants = GrantChecker::new();
         let node = Arc::new(NodeState::new(grants.broker_id.clone(), cloner, queue_limits));
-        Self { node, welcomed: CancellationToken::new(), grants, streams: Arc::default() }
+        Self { node, synced: CancellationToken::new(), grants, streams: Arc::default() }
     }
 
     /// Hold the result for as long as a controller is connected.
@@ -78,7 +78,7 @@ impl Broker {
     /// Waits until a controller has assigned this node's servers, and the replicated ones can take calls. Only then
     /// should a rollout go on to the next node, which may run their other replicas.
     pub async fn warmed_up(&self) {
-        self.welcomed.cancelled().await;
+        self.synced.cancelled().await;
         while self.node.reports.any(|report| report.is_warming) {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }

@@ -72,7 +72,7 @@ impl GrantChecker {
     /// The grant's revision and policy are checked later, when the call gets its copies.
     pub fn redeem(&self, call: Call, now: u64) -> Result<AcceptedCall, Refusal> {
         let subject_digest = Grant::subject_of(&call);
-        let Call { server, subject, arguments, asker: caller, replay, grant } = call;
+        let Call { server, subject, arguments, caller_info: caller, replay, grant } = call;
         if grant.broker != self.broker_id {
             return Err(Refusal::NotServing);
         }
@@ -106,8 +106,8 @@ mod tests {
     use super::*;
 
     fn call(checker: &GrantChecker, id: u128, expires: u64) -> Call {
-        let (server, arguments, asker, replay, grant) = Default::default();
-        let call = Call { server, subject: Subject::tool("t"), arguments, asker, replay, grant };
+        let (server, arguments, caller_info, replay, grant) = Default::default();
+        let call = Call { server, subject: Subject::tool("t"), arguments, caller_info, replay, grant };
         let (subject, arguments) = (Grant::subject_of(&call), digest::arguments("", &call.arguments));
         let broker = checker.broker_id.clone();
         Call { grant: Grant { id, expires, broker, subject, arguments, ..Grant::default() }, ..call }
@@ -143,8 +143,8 @@ mod tests {
             |call| _ = call.arguments.insert("note".into(), "more".into()),
             |call| call.subject = Subject::tool("other"),
             |call| call.server.name = "other".into(),
-            |call| call.asker.identity = "other".into(),
-            |call| call.asker.capabilities = germline_flow::Input::ALL.into(),
+            |call| call.caller_info.identity = "other".into(),
+            |call| call.caller_info.capabilities = germline_flow::Input::ALL.into(),
             |call| call.replay = Some(Staging::default()),
         ];
         for change in changes {

@@ -64,8 +64,8 @@ pub async fn route(broker: &Broker, role: Component, request: Request<impl Body>
             broker.assign(read(request).await?).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
             Ok(json(&()))
         }
-        (Component::Controller, client::WELCOME) => {
-            broker.welcomed.cancel();
+        (Component::Controller, client::SYNCED) => {
+            broker.synced.cancel();
             Ok(json(&()))
         }
         (Component::Controller, client::CATALOG) => {
@@ -73,7 +73,7 @@ pub async fn route(broker: &Broker, role: Component, request: Request<impl Body>
             Ok(json(&broker.catalog(&server, germline).await))
         }
         (Component::Controller | Component::Gateway, client::REPORTS) => Ok(lines(broker.node.reports.lines())),
-        (Component::Gateway, client::OFFERS) => Ok(lines(broker.node.catalogs.lines())),
+        (Component::Gateway, client::CATALOGS) => Ok(lines(broker.node.catalogs.lines())),
         (Component::Gateway, client::CALL) => Ok(call(broker, read(request).await?).await),
         (Component::Gateway, client::CONTROL) => Ok(json(&broker.control(read(request).await?))),
         _ => Err(StatusCode::FORBIDDEN),
@@ -84,7 +84,7 @@ pub async fn route(broker: &Broker, role: Component, request: Request<impl Body>
 async fn call(broker: &Broker, call: Call) -> RouteBody {
     let mut events = broker.call(call, grant::now()).fuse();
     let mut first = Vec::from_iter(events.next().await);
-    if let [CallEvent::Begun(_)] = first[..] {
+    if let [CallEvent::Started(_)] = first[..] {
         first.extend(tokio::time::timeout(BEGUN_DELAY, events.next()).await.ok().flatten());
     }
     match &first[..] {

@@ -82,7 +82,7 @@ pub fn serve(options: &ClonerOptions, id: u64) -> ClonerResult<()> {
         }
         let Ok((request, _)) = germline_ipc::receive(&broker) else { break };
         let makes_zygote = |process: &mut WorkerChild| {
-            matches!((&request, &process.origin), (ClonerRequest::Stem, ProcessOrigin::Checkpoint(_)))
+            matches!((&request, &process.origin), (ClonerRequest::Zygote, ProcessOrigin::Checkpoint(_)))
         };
         if let Some(WorkerChild { pid, origin: ProcessOrigin::Checkpoint(pipes), supervisor, .. }) =
             worker.process.take_if(makes_zygote)
@@ -134,7 +134,7 @@ fn attach<'a>(
 
 impl PodWorker<'_> {
     fn answer(&mut self, request: ClonerRequest) -> BrokerAnswer {
-        if let (ClonerRequest::Show(_), Some(process)) = (&request, &mut self.process) {
+        if let (ClonerRequest::MountData(_), Some(process)) = (&request, &mut self.process) {
             process.origin = ProcessOrigin::Other;
         }
         Ok(match request {

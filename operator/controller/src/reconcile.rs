@@ -241,7 +241,7 @@ impl ServerReconciler {
         }
 
         let blocked = match has_unnamed_hosts(&plan.reachable) {
-            true => BlockedAddresses { ceiling: ranges, ..context.forbidden.for_brokers() },
+            true => BlockedAddresses { policy_ranges: ranges, ..context.forbidden.for_brokers() },
             false => BlockedAddresses::all(),
         };
         let access = endpoints.network_access(blocked, context.options.max_bytes());
@@ -266,7 +266,7 @@ impl ServerReconciler {
 
 /// Whether a copy can reach a host that the spec does not name, through a wildcard, an argument or a redirect.
 fn has_unnamed_hosts(policy: &Policy) -> bool {
-    policy.destinations().any(|sink| sink.open_terms().next().is_some())
+    policy.destinations().any(|sink| sink.open_endpoints().next().is_some())
 }
 
 fn write_refused(error: &kube::Error) -> Fault {

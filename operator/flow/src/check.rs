@@ -152,7 +152,7 @@ impl Policy {
         }
         let sinks = self.sinks_of(tool);
         let answers = |sink: &Sink| self.always_answering(tool, &sinks).is_some_and(|other| other.name == sink.name);
-        if let Some(field) = self.sole.as_ref().filter(|_| !self.sinks.iter().all(answers)) {
+        if let Some(field) = self.single_copy_field.as_ref().filter(|_| !self.sinks.iter().all(answers)) {
             return Err(PolicyRefusal::Sole { tool: name(), field: field.clone() });
         }
         for (index, sink) in sinks.iter().enumerate() {

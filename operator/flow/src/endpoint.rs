@@ -43,7 +43,8 @@ pub struct Endpoint {
     pub origin: Origin,
     /// The decoded segments that a request's path must start with.
     prefix: Vec<String>,
-    pub terms: EndpointOptions,
+    #[serde(rename = "terms")]
+    pub options: EndpointOptions,
 }
 
 /// What an endpoint says apart from its URL.
@@ -242,12 +243,12 @@ impl Endpoint {
         Ok(Self {
             origin,
             prefix: segments(url.path().trim_end_matches('/')).collect(),
-            terms: EndpointOptions::default(),
+            options: EndpointOptions::default(),
         })
     }
 
-    pub(crate) fn whole(origin: Origin, terms: EndpointOptions) -> Self {
-        Self { origin, prefix: Vec::new(), terms }
+    pub(crate) fn whole(origin: Origin, options: EndpointOptions) -> Self {
+        Self { origin, prefix: Vec::new(), options }
     }
 
     /// The path that requests must start with.
@@ -267,13 +268,13 @@ impl Endpoint {
     pub(crate) fn and(&self, newer: &Self) -> Option<Self> {
         let longer = if self.prefix.len() > newer.prefix.len() { &self.prefix } else { &newer.prefix };
         let origin = Origin { host: self.origin.host.and(&newer.origin.host)?, ..self.origin.clone() };
-        let terms = self.terms.and(&newer.terms);
+        let options = self.options.and(&newer.options);
         let overlap =
             newer.origin.covers(&origin) && longer.starts_with(&self.prefix) && longer.starts_with(&newer.prefix);
-        (overlap && terms.methods.as_ref().is_none_or(|methods| !methods.is_empty())).then(|| Self {
+        (overlap && options.methods.as_ref().is_none_or(|methods| !methods.is_empty())).then(|| Self {
             origin,
             prefix: longer.clone(),
-            terms,
+            options,
         })
     }
 }

@@ -30,7 +30,7 @@ pub use endpoint::{Endpoint, EndpointOptions, Host, Origin, Scheme, UrlError};
 pub use filter::Filter;
 pub use key_ref::KeyRef;
 pub use plan::Plan;
-pub use policy::{Credential, Delivery, File, FromArgument, Policy, Sink, Store, Volume};
+pub use policy::{Credential, Delivery, File, FromArgument, Policy, Sink, SinkVolume, Volume};
 pub use rank::{Rank, Slot};
 pub use source::{Input, Receives, Source};
 pub use tool::{Arguments, CatalogKind, Tool};

@@ -12,7 +12,7 @@ impl Policy {
             sinks: self.sinks.iter().filter_map(|old| Some(old.narrowed_to(newer.sink(&old.name)?))).collect(),
             input: &self.input & &newer.input,
             startup: self.startup.as_ref().zip(newer.startup.as_ref()).map(|(old, new)| old.narrowed_to(new)),
-            sole: self.sole.clone(),
+            single_copy_field: self.single_copy_field.clone(),
         }
     }
 }
@@ -22,7 +22,7 @@ impl Sink {
         let endpoints = self.endpoints.iter().flat_map(|old| newer.endpoints.iter().filter_map(|new| old.and(new)));
         let from_arguments = self.from_arguments.iter().flat_map(|old| {
             let same = newer.from_arguments.iter().filter(|new| new.argument == old.argument);
-            same.map(|new| FromArgument { argument: old.argument.clone(), terms: old.terms.and(&new.terms) })
+            same.map(|new| FromArgument { argument: old.argument.clone(), options: old.options.and(&new.options) })
         });
         let kept = self.credentials.iter().filter_map(|old| {
             let new = newer.credentials.iter().find(|new| new.secret == old.secret && new.delivery == old.delivery)?;

@@ -1,4 +1,6 @@
-//! The policy's data types. Their JSON is hashed into the policy digest, which receipts and the status show.
+//! The policy's data types.
+//!
+//! Their JSON is hashed into the policy digest in users' receipts, so a serialized name must not change.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +18,8 @@ pub struct Policy {
     pub startup: Option<Sink>,
     /// Set if every call must run in a single copy, to the spec's field that requires it: `isolation: Caller` or
     /// `startup.sink`. Error messages quote it.
-    pub sole: Option<String>,
+    #[serde(rename = "sole")]
+    pub single_copy_field: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,14 +36,14 @@ pub struct Sink {
     pub endpoints: Vec<Endpoint>,
     pub from_arguments: Vec<FromArgument>,
     pub credentials: Vec<Credential>,
-    pub volumes: Vec<Store>,
+    pub volumes: Vec<SinkVolume>,
     /// How many of its copies may have a call at once.
     pub max_concurrent: Option<u32>,
 }
 
 /// A sink's volume.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Store {
+pub struct SinkVolume {
     pub mount_path: String,
     pub claim: String,
     pub sub_path: Option<String>,
@@ -51,7 +54,8 @@ pub struct Store {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FromArgument {
     pub argument: String,
-    pub terms: EndpointOptions,
+    #[serde(rename = "terms")]
+    pub options: EndpointOptions,
 }
 
 /// Where a secret comes from and where it may go. It holds no secret itself.
@@ -154,16 +158,16 @@ impl Sink {
         }
     }
 
-    pub fn terms(&self) -> impl Iterator<Item = &EndpointOptions> {
+    pub fn options(&self) -> impl Iterator<Item = &EndpointOptions> {
         self.endpoints
             .iter()
-            .map(|endpoint| &endpoint.terms)
-            .chain(self.from_arguments.iter().map(|chosen| &chosen.terms))
+            .map(|endpoint| &endpoint.options)
+            .chain(self.from_arguments.iter().map(|chosen| &chosen.options))
     }
 
     /// Whether a request to it can change anything.
     pub fn takes_writes(&self) -> bool {
-        self.terms().any(|terms| !terms.is_read_only())
+        self.options().any(|options| !options.is_read_only())
     }
 
     /// Whether a request that was made with stand-ins could change something that matters.
@@ -173,9 +177,10 @@ impl Sink {
 
     /// The endpoints that can lead to hosts not named in the spec (wildcards, redirects, arguments), each with its port
     /// if that is fixed.
-    pub fn open_terms(&self) -> impl Iterator<Item = (&EndpointOptions, Option<u16>)> {
-        let open = self.endpoints.iter().filter(|endpoint| endpoint.terms.follow || endpoint.origin.host.is_wildcard());
-        let open = open.map(|endpoint| (&endpoint.terms, (!endpoint.terms.follow).then_some(endpoint.origin.port)));
-        open.chain(self.from_arguments.iter().map(|chosen| (&chosen.terms, None)))
+    pub fn open_endpoints(&self) -> impl Iterator<Item = (&EndpointOptions, Option<u16>)> {
+        let open =
+            self.endpoints.iter().filter(|endpoint| endpoint.options.follow || endpoint.origin.host.is_wildcard());
+        let open = open.map(|endpoint| (&endpoint.options, (!endpoint.options.follow).then_some(endpoint.origin.port)));
+        open.chain(self.from_arguments.iter().map(|chosen| (&chosen.options, None)))
     }
 }

@@ -91,7 +91,7 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Receives, Store};
+    use crate::{Receives, SinkVolume};
 
     fn sink(name: &str, receives: &[&str]) -> Sink {
         let sources = receives.iter().filter_map(|source| source.parse().ok()).chain([Source::Sink(name.into())]);
@@ -128,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_sink_that_receives_everything_still_lacks_anothers_volume() {
-        let volume = Store { mount_path: "/state".into(), claim: "state".into(), sub_path: None, read_only: false };
+        let volume =
+            SinkVolume { mount_path: "/state".into(), claim: "state".into(), sub_path: None, read_only: false };
         let store = Sink { volumes: vec![volume], ..sink("store", &["arguments", "sinks/api"]) };
         let policy = Policy { sinks: vec![store, sink("api", &["arguments", "sinks/store"])], ..Policy::default() };
         assert!(policy.rank("api").is_narrower_than(&policy.rank("store")) && !policy.rank("store").is_narrow());

@@ -171,7 +171,7 @@ impl View {
             for endpoint in
                 if chosen { &route.chosen } else { &route.fixed }.iter().filter(|own| own.origin.covers(origin))
             {
-                match (endpoint.admits(path), endpoint.terms.allows(method)) {
+                match (endpoint.admits(path), endpoint.options.allows(method)) {
                     (true, true) => {
                         return Ok(Match { sink: &route.sink, treatment: route.treatment, endpoint, chosen });
                     }
@@ -201,7 +201,7 @@ fn chosen(sink: &Sink, arguments: &Arguments) -> Vec<Endpoint> {
                 ..origin.clone()
             });
             endpoints
-                .extend([origin].into_iter().chain(secure).map(|origin| Endpoint::whole(origin, from.terms.clone())));
+                .extend([origin].into_iter().chain(secure).map(|origin| Endpoint::whole(origin, from.options.clone())));
         }
     }
     endpoints

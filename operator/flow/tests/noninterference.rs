@@ -1,7 +1,7 @@
 //! Properties of plans, over seeded random policies and calls.
 
 use germline_flow::{
-    Arguments, Endpoint, EndpointOptions, File, Filter, FromArgument, Input, Policy, Sink, Source, Store, Tool,
+    Arguments, Endpoint, EndpointOptions, File, Filter, FromArgument, Input, Policy, Sink, SinkVolume, Source, Tool,
     Treatment, View, Volume,
 };
 use rand::rngs::StdRng;
@@ -36,10 +36,10 @@ fn policy(rng: &mut StdRng) -> Policy {
         sink.tools = Filter::new(rng.random_bool(0.1).then(Vec::new), vec![]);
         sink.endpoints.push(Endpoint::parse(&format!("https://s{number}.example")).unwrap());
         sink.from_arguments.extend(
-            rng.random_bool(0.2).then(|| FromArgument { argument: "url".into(), terms: EndpointOptions::default() }),
+            rng.random_bool(0.2).then(|| FromArgument { argument: "url".into(), options: EndpointOptions::default() }),
         );
         let store =
-            Store { mount_path: "/state".into(), claim: format!("c{number}"), sub_path: None, read_only: false };
+            SinkVolume { mount_path: "/state".into(), claim: format!("c{number}"), sub_path: None, read_only: false };
         sink.volumes.extend(rng.random_bool(0.1).then_some(store));
         let generosity = rng.random();
         sink.receives.all_arguments = rng.random_bool(generosity);
@@ -113,7 +113,7 @@ fn calls_that_agree_on_a_sinks_view_give_its_copy_identical_inputs() {
 #[test]
 fn a_host_from_an_argument_belongs_to_one_sink_and_never_to_a_fixed_endpoints() {
     let web = |name: &str| {
-        let from_arguments = vec![FromArgument { argument: "url".into(), terms: EndpointOptions::default() }];
+        let from_arguments = vec![FromArgument { argument: "url".into(), options: EndpointOptions::default() }];
         let receives = germline_flow::Receives { all_arguments: true, sources: [Source::Sink(name.into())].into() };
         Sink { name: name.into(), from_arguments, receives, ..Sink::default() }
     };

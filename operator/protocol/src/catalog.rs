@@ -1,4 +1,4 @@
-//! What a server offers.
+//! A server's tools, prompts and resources, as a broker publishes them to the gateways.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -111,10 +111,10 @@ mod tests {
     fn a_uri_finds_its_template() {
         let templates =
             ["db://{table}/rows{?limit}", "file:///{+path}"].map(|text| serde_json::json!({"uriTemplate": text}));
-        let offer = Catalog { templates: templates.into(), ..Catalog::default() };
-        assert_eq!(offer.template_of("db://users/rows?limit=1"), Some("db://{table}/rows{?limit}"));
+        let catalog = Catalog { templates: templates.into(), ..Catalog::default() };
+        assert_eq!(catalog.template_of("db://users/rows?limit=1"), Some("db://{table}/rows{?limit}"));
         assert_eq!(
-            (offer.template_of("file:///a/b"), offer.template_of("db://users")),
+            (catalog.template_of("file:///a/b"), catalog.template_of("db://users")),
             (Some("file:///{+path}"), None)
         );
     }

@@ -1,12 +1,12 @@
-//! What the broker asks of the cloner.
+//! The requests that a broker sends to the cloner on its node, over a unix socket.
 //!
-//! One connection is a *lease* on one pod. It starts with [`ClonerRequest::Attach`] and holds at most one process at a time.
-//! When either side closes it, that process dies and the lease's checkpoint is removed.
+//! Each connection is for one pod. It starts with [`ClonerRequest::Attach`], and has at most one server process at a
+//! time. When either side closes the connection, that process is killed and the connection's checkpoint is removed.
 
 use std::fmt;
 use std::net::SocketAddr;
 
-use germline_flow::{File, Store};
+use germline_flow::{File, SinkVolume};
 use serde::{Deserialize, Serialize};
 
 use crate::copying::CopyMethod;
@@ -14,39 +14,40 @@ use crate::copying::CopyMethod;
 /// It has no `Debug`, since a launch can hold a secret.
 #[derive(Serialize, Deserialize)]
 pub enum ClonerRequest {
-    /// Waits until the pod's container runs, and checks that it runs the real placeholder. Gives [`ClonerReply::Attached`].
+    /// Waits until the pod's container runs, and checks that it runs the real pause program. Returns [`ClonerReply::Attached`].
     Attach(Attach),
-    /// Starts a confined process. Gives the descriptors of its stdin, stdout and stderr.
+    /// Starts a confined process. Returns the descriptors of its stdin, stdout and stderr.
     Start(Launch),
     /// Ends the process, and saves its files. Unless the method is `Restart`, it also tries to save the process
-    /// itself. Gives [`ClonerReply::Checkpointed`].
+    /// itself. Returns [`ClonerReply::Checkpointed`].
     Checkpoint { method: Option<CopyMethod> },
-    /// Restores a checkpoint, this lease's or another's. Gives descriptors as `Start` does, and leaves the process frozen.
+    /// Restores a checkpoint, made on this connection or another. Returns descriptors as `Start` does, and leaves the process frozen.
     Restore { checkpoint: u64 },
-    /// Stops a restored process for good. From then on the lease takes only `Fork`.
-    Stem,
-    /// Makes a copy of the stem. Gives a connection, and then descriptors as `Start` does. The connection has
-    /// one reply unasked, once the copy is made and frozen, and is then like a lease with that process.
+    /// Turns a restored process into a zygote: it never runs again, and only serves to be forked.
+    Zygote,
+    /// Forks the zygote. Returns a new connection for the copy, and then descriptors as `Start` does. That connection
+    /// gets one reply once the copy is made and frozen, and then takes requests like any other.
     Fork,
     /// Has a restored or forked process renew its random numbers. It must be thawed for that.
     Renew,
-    /// Has later forks fault in the pages that this one has used. Only the first fork can teach.
-    Teach,
-    /// Shows the running process some of the pod's data.
-    Show(DataMounts),
-    /// Gives a socket that is bound to this address inside the network namespace of the process, or of the next one.
+    /// Records the pages that this fork has used, so that later forks fault them in ahead of their call. Only for the
+    /// first fork.
+    LearnPrefault,
+    /// Mounts the pod's data files or volumes into the running process.
+    MountData(DataMounts),
+    /// Returns a socket that is bound to this address inside the network namespace of the process, or of the next one.
     Listen { address: SocketAddr, udp: bool },
-    /// Gives an unconnected TCP socket of the pod's network namespace, or of the process's.
+    /// Returns an unconnected TCP socket of the pod's network namespace, or of the process's.
     Socket { ipv6: bool, inside: bool },
-    /// Gives a file of the pod's volume, opened for reading, or no descriptor if there is no such file.
+    /// Returns a file of the pod's volume, opened for reading, or no descriptor if there is no such file.
     Open { path: String },
-    /// Gives the `cgroup.freeze`, the `cgroup.events` and the file for [`oom_kills`] of the process, or of the next one.
+    /// Returns the `cgroup.freeze`, the `cgroup.events` and the file for [`oom_kills`] of the process, or of the next one.
     Freezer,
-    /// Gives [`ClonerReply::Activity`].
+    /// Returns [`ClonerReply::Activity`].
     Activity,
     /// Sends SIGTERM to the process and all that it started.
     Terminate,
-    /// Waits this long for the process to end by itself, then kills it. Gives [`ClonerReply::Stopped`].
+    /// Waits this long for the process to end by itself, then kills it. Returns [`ClonerReply::Stopped`].
     Stop { grace_ms: u32 },
 }
 
@@ -61,7 +62,7 @@ pub struct Attach {
     pub shares: Option<u32>,
     /// The files and volumes that this pod mounts.
     pub files: Vec<File>,
-    pub volumes: Vec<Store>,
+    pub volumes: Vec<SinkVolume>,
 }
 
 /// The paths that a spec adds to its image. All of a server's processes have the same tree.

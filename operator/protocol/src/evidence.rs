@@ -1,4 +1,4 @@
-//! What a broker tells a gateway for a call's receipt. None of it holds data.
+//! The facts about a call that a broker gives the gateway for its receipt. They include no call data.
 
 use serde::{Deserialize, Serialize};
 

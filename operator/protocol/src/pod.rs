@@ -1,4 +1,4 @@
-//! The layout of a server's pod, and of a copy's files.
+//! The paths inside a server's pod and inside a copy, on which the controller, the broker and the cloner agree.
 
 use germline_flow::KeyRef;
 

@@ -1,4 +1,4 @@
-//! A replay: one copy runs a call, and what it would send each sink is recorded and goes nowhere.
+//! Replays, from which witnesses are made. One copy runs a call, and its requests are recorded and not sent.
 
 use std::collections::BTreeMap;
 

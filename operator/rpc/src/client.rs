@@ -3,10 +3,10 @@
 //! | Route | From | Body | Reply |
 //! |---|---|---|---|
 //! | [`ASSIGN`] | controller | [`Assignment`] | `null`, once it is in force |
-//! | [`WELCOME`] | controller, once the broker has its replicated servers | | `null` |
+//! | [`SYNCED`] | controller, once the broker has its replicated servers | | `null` |
 //! | [`CATALOG`] | controller | a server, and the UID of a germline's pod | its whole catalog as an [`Catalog`], or `null` |
 //! | [`REPORTS`] | both | | a [`crate::table`] of [`Report`]s |
-//! | [`OFFERS`] | gateway | | a table of [`Catalog`]s |
+//! | [`CATALOGS`] | gateway | | a table of [`Catalog`]s |
 //! | [`CALL`] | gateway | [`Call`] | lines of [`CallEvent`]s; a reset stream cancels the call |
 //! | [`CONTROL`] | gateway | [`Control`] | whether it found its call |
 
@@ -40,10 +40,10 @@ use germline_protocol::node::{Assignment, Report, ServerId};
 pub const PORT: u16 = 8443;
 // Each route has the protocol version, so a broker with another version answers 404 and acts on nothing.
 pub const ASSIGN: &str = "/v2/assign";
-pub const WELCOME: &str = "/v2/welcome";
+pub const SYNCED: &str = "/v2/synced";
 pub const CATALOG: &str = "/v2/catalog";
 pub const REPORTS: &str = "/v2/reports";
-pub const OFFERS: &str = "/v2/offers";
+pub const CATALOGS: &str = "/v2/catalogs";
 pub const CALL: &str = "/v2/call";
 pub const CONTROL: &str = "/v2/control";
 
@@ -86,9 +86,9 @@ pub struct BrokerClient {
 struct ConnectionState {
     /// Set from the first report on.
     sender: Option<Http2Sender>,
-    is_welcomed: bool,
+    is_synced: bool,
     reports: Rows<Report>,
-    offers: Rows<Catalog>,
+    catalogs: Rows<Catalog>,
 }
 
 impl BrokerClients {
@@ -188,7 +188,7 @@ impl BrokerClients {
         }
         tokio::select! {
             ended = reports => ended,
-            ended = self.subscribe(broker, &sender, OFFERS, |state| &mut state.offers) => ended,
+            ended = self.subscribe(broker, &sender, CATALOGS, |state| &mut state.catalogs) => ended,
         }
     }
 
@@ -229,8 +229,8 @@ impl BrokerClient {
         self.state.lock().reports.get(server).cloned()
     }
 
-    pub fn offer(&self, server: &ServerId) -> Option<Arc<Catalog>> {
-        self.state.lock().offers.get(server).cloned()
+    pub fn served_catalog(&self, server: &ServerId) -> Option<Arc<Catalog>> {
+        self.state.lock().catalogs.get(server).cloned()
     }
 
     pub async fn assign(&self, assignment: &Assignment) -> Result<(), RpcError> {
@@ -239,16 +239,16 @@ impl BrokerClient {
     }
 
     /// Whether [`Self::mark_synced`] has been called on this connection.
-    pub fn is_welcomed(&self) -> bool {
-        self.state.lock().is_welcomed
+    pub fn is_synced(&self) -> bool {
+        self.state.lock().is_synced
     }
 
     /// Tells the broker that it has been assigned all its replicated servers, so that it may become ready.
-    pub fn welcome(self: Arc<Self>) -> impl Future<Output = ()> {
+    pub fn mark_synced(self: Arc<Self>) -> impl Future<Output = ()> {
         let mut state = self.state.lock();
-        state.is_welcomed = state.sender.is_some();
+        state.is_synced = state.sender.is_some();
         drop(state);
-        async move { _ = tokio::time::timeout(KEEP_ALIVE, self.ask::<()>(WELCOME, &())).await }
+        async move { _ = tokio::time::timeout(KEEP_ALIVE, self.ask::<()>(SYNCED, &())).await }
     }
 
     pub async fn catalog(&self, server: &ServerId, germline: &str) -> Option<Catalog> {
@@ -301,7 +301,7 @@ mod tests {
 
     #[test]
     fn every_route_has_the_protocol_version() {
-        for route in [ASSIGN, WELCOME, CATALOG, REPORTS, OFFERS, CALL, CONTROL] {
+        for route in [ASSIGN, SYNCED, CATALOG, REPORTS, CATALOGS, CALL, CONTROL] {
             assert_eq!(route.split('/').nth(1), Some(&*format!("v{}", germline_protocol::VERSION)));
         }
     }

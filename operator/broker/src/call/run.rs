@@ -74,7 +74,7 @@ async fn run_live(
     let prepared = prepared.map(|(claimed, view)| claimed.copy.prepare_for_call(view, replay_log.clone()));
     let networks = futures::future::try_join_all(prepared).await.map_err(refusal)?;
     let started = evidence::call_started(grant, context, &plan, &copies);
-    let _ = updates.send(CallUpdate::Event(CallEvent::Begun(started.into()))).await;
+    let _ = updates.send(CallUpdate::Event(CallEvent::Started(started.into()))).await;
 
     let (order, is_private) = (run_order(&context.policy, &plan.views), context.germline.catalog().listed.private);
     let roles = plan.views.into_iter().zip(networks).zip(links).zip(order);

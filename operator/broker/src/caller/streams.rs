@@ -88,7 +88,7 @@ impl CallStreams {
             handles: Vec::new(),
         };
         let rest = futures::stream::unfold(stream, |mut stream| async move { Some((stream.next().await?, stream)) });
-        futures::stream::iter(started.map(CallEvent::Begun)).chain(rest)
+        futures::stream::iter(started.map(CallEvent::Started)).chain(rest)
     }
 
     /// Returns whether the message applied to anything on this node.
@@ -127,7 +127,7 @@ impl OpenStream {
         };
         Some(match update {
             CallUpdate::Event(event) => {
-                if let (CallEvent::Begun(started), Some(_)) = (&event, &self.digest) {
+                if let (CallEvent::Started(started), Some(_)) = (&event, &self.digest) {
                     self.started = Some(started.clone());
                 }
                 event

@@ -91,7 +91,7 @@ impl PodLease {
 
     /// Stops the restored process for good. After this the lease can only [`Self::fork`].
     pub async fn make_zygote(&self) -> io::Result<()> {
-        self.0.request(ClonerRequest::Stem).await.map(drop)
+        self.0.request(ClonerRequest::Zygote).await.map(drop)
     }
 
     /// The child is frozen.
@@ -107,12 +107,12 @@ impl PodLease {
 
     /// Records which memory pages this fork has used, so that later forks fault them in ahead of their calls.
     pub async fn record_used_pages(&self) -> io::Result<()> {
-        self.0.request(ClonerRequest::Teach).await.map(drop)
+        self.0.request(ClonerRequest::LearnPrefault).await.map(drop)
     }
 
     /// Mounts some of the pod's data into the running process.
     pub async fn mount(&self, data: DataMounts) -> io::Result<()> {
-        self.0.request(ClonerRequest::Show(data)).await.map(drop)
+        self.0.request(ClonerRequest::MountData(data)).await.map(drop)
     }
 
     /// Listens inside the process's network namespace.

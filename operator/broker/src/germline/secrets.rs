@@ -34,7 +34,7 @@ pub async fn read(lease: &PodLease, sink: Option<&Sink>) -> Result<(SinkSecrets,
             secrets.values.insert(reference.clone(), value);
         }
     }
-    for reference in sink.terms().filter_map(|options| options.ca_bundle.as_ref()) {
+    for reference in sink.options().filter_map(|options| options.ca_bundle.as_ref()) {
         let fault = |why| {
             let (key, name) = (&reference.key, &reference.name);
             let message = format!("sink {}: the key {key:?} of the ConfigMap {name:?} {why}", sink.name);

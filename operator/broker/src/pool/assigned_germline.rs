@@ -149,7 +149,7 @@ impl AssignedGermline {
         let germline = self.serving().filter(|_| call.mode.grant().is_none_or(is_current));
         let tool = germline.and_then(|germline| germline.catalog().entries.get(&call.subject));
         let (tool, staging) = (tool.ok_or(Refusal::NotServing)?, call.mode.staging());
-        if let Some(field) = self.policy.sole.as_ref().filter(|_| staging.is_some()) {
+        if let Some(field) = self.policy.single_copy_field.as_ref().filter(|_| staging.is_some()) {
             return Err(Refusal::Policy(format!(
                 "a server with {field} cannot be replayed: nothing is withheld from its copy, and the copy cannot be cut off from its sink"
             )));
@@ -168,7 +168,7 @@ impl AssignedGermline {
         let pool_report = |(pool, dormant): (&PoolName, &bool)| (pool.clone(), self.pools.report(pool, *dormant));
         let policies = self.pools.policies_in_use().chain([&self.revision.policy]);
         GermlineReport {
-            stage: self.phase.clone(),
+            phase: self.phase.clone(),
             review: self.review.clone(),
             witness: self.witness.clone(),
             pools: self.needed_pools.iter().map(pool_report).collect(),

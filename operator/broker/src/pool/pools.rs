@@ -340,7 +340,7 @@ mod tests {
     #[tokio::test]
     async fn a_spent_pod_gets_no_second_copy_even_if_it_is_assigned_again() {
         let pod = PodRef { name: "p".into(), uid: "u".into() };
-        let pods = [CopyPod { pod, pool: "api".into(), seed: "s".into(), outdated: false }];
+        let pods = [CopyPod { pod, pool: "api".into(), start_id: "s".into(), outdated: false }];
         let (mut pools, mut created) = (CopyPools::default(), 0);
         let mut create = |_: &CopyPod| {
             created += 1;

@@ -140,7 +140,7 @@ impl CallQueue {
         limits: &QueueLimits,
     ) -> Result<(), Refusal> {
         let (namespace, account) = (&queued.call.server.namespace, &queued.call.caller.account);
-        if let Some(why) = &assignment.no_room {
+        if let Some(why) = &assignment.no_capacity {
             return Err(Refusal::Broken(why.clone()));
         }
         // A full queue still takes one call from each account that has none in it.
@@ -178,7 +178,7 @@ impl CallQueue {
                 return Err(Refusal::Broken(fault.for_caller()));
             }
 
-            let account_share = share(assignment.max.unwrap_or(u32::MAX) as usize);
+            let account_share = share(assignment.max as usize);
             let is_at_share = own_copy.is_none()
                 && pools
                     .iter()
@@ -186,7 +186,7 @@ impl CallQueue {
             let mut shortfall = pools.iter().map(missing).max().unwrap_or_default() + u32::from(is_at_share);
             for (pool, limit) in assigned.concurrency_limits().filter(|(pool, _)| pools.contains(pool)) {
                 // One node runs all calls of a sink with `maxConcurrent`, so it can count them by itself.
-                if !assignment.leads {
+                if !assignment.is_primary {
                     return Err(Refusal::NotServing);
                 }
                 // The calls of a germline that is being replaced count too.

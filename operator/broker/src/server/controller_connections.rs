@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use germline_protocol::node::LEAD_LAPSES;
+use germline_protocol::node::PRIMARY_TIMEOUT;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -24,7 +24,7 @@ impl ControllerConnections {
 
     pub fn was_connected_recently(&self) -> bool {
         let (open, last_closed) = *self.0.lock();
-        open > 0 || last_closed.is_some_and(|closed| closed.elapsed() < LEAD_LAPSES)
+        open > 0 || last_closed.is_some_and(|closed| closed.elapsed() < PRIMARY_TIMEOUT)
     }
 }
 
@@ -44,10 +44,10 @@ mod tests {
         let connections = Arc::new(ControllerConnections::default());
         let (first, second) = (connections.add(), connections.add());
         drop(first);
-        tokio::time::advance(LEAD_LAPSES).await;
+        tokio::time::advance(PRIMARY_TIMEOUT).await;
         drop(second);
         assert!(connections.was_connected_recently());
-        tokio::time::advance(LEAD_LAPSES).await;
+        tokio::time::advance(PRIMARY_TIMEOUT).await;
         assert!(!connections.was_connected_recently());
     }
 }

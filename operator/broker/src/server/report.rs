@@ -18,14 +18,14 @@ pub fn describe(assignment: &Assignment, germlines: &BTreeMap<String, AssignedGe
     let runs_limited_call =
         |assigned: &AssignedGermline| assigned.concurrency_limits().any(|(pool, _)| assigned.pools.busy(pool) > 0);
     let has_started_or_failed = |report: &GermlineReport| {
-        matches!(report.stage, GermlinePhase::Failed(_)) || report.has_pools(|pool| pool.proven || pool.fault.is_some())
+        matches!(report.phase, GermlinePhase::Failed(_)) || report.has_pools(|pool| pool.proven || pool.fault.is_some())
     };
     let serving = germlines.values().find(|assigned| assigned.serving().is_some());
     Report {
-        is_warming: !assignment.is_alone
-            && assignment.no_room.is_none()
+        is_warming: !assignment.is_single_replica
+            && assignment.no_capacity.is_none()
             && !reports.values().all(has_started_or_failed),
-        leads: assignment.leads || germlines.values().any(runs_limited_call),
+        is_primary: assignment.is_primary || germlines.values().any(runs_limited_call),
         serving: serving.map(|assigned| (*assigned.revision).clone()),
         germlines: reports,
         ..Report::default()

@@ -36,7 +36,7 @@ impl TaskSpawner {
         assigned.pools.assign(pods, |pod| {
             // A pod that was made for an earlier start of the germline may already have held a copy, so it is declined.
             let template = template_for.as_ref()?(&pod.pool);
-            if template.germline.status.id != pod.seed {
+            if template.germline.status.id != pod.start_id {
                 return None;
             }
             let (key, pod) = (&pod.pod.uid, pod.pod.clone());

@@ -124,8 +124,8 @@ impl ServerTask {
         self.assignment_digest = germline_protocol::digest(&assignment);
         let germlines = std::mem::take(&mut assignment.germlines);
         self.known_callers.may_be_incomplete |=
-            !assignment.is_alone || (assignment.has_served && self.germlines.is_empty());
-        self.set_network_access(std::mem::take(&mut assignment.reach), &germlines);
+            !assignment.is_single_replica || (assignment.has_served && self.germlines.is_empty());
+        self.set_network_access(std::mem::take(&mut assignment.network), &germlines);
         self.assignment = assignment;
 
         let catalog_before = self.catalog_inputs();
@@ -135,7 +135,7 @@ impl ServerTask {
         for germline in germlines {
             let entry = self.germlines.entry(germline.pod.uid.clone());
             let assigned = entry.or_insert_with(|| self.spawner.build_germline(&self.assignment.server, &germline));
-            (assigned.is_orphaned, assigned.desired) = (false, germline.duty);
+            (assigned.is_orphaned, assigned.desired) = (false, germline.desired_state);
             assigned.set_policy(germline.policy);
             self.spawner.fill_pods(&germline.pod.uid, assigned, &germline.copies);
         }
@@ -191,7 +191,7 @@ impl ServerTask {
             }
             self.killed += pools.collect_shutdowns();
             pools.expire(self.assignment.warm, self.assignment.keep);
-            pools.discard_over_max(self.assignment.max.unwrap_or(u32::MAX));
+            pools.discard_over_max(self.assignment.max);
         }
     }
 
@@ -199,13 +199,13 @@ impl ServerTask {
     fn drop_outdated_state(&mut self) {
         self.germlines.retain(|_, assigned| !assigned.is_orphaned || !assigned.pools.is_idle());
         // These servers have an open network between calls, so their idle copies must not outlive a policy.
-        for assigned in self.germlines.values_mut().filter(|assigned| assigned.policy.sole.is_some()) {
+        for assigned in self.germlines.values_mut().filter(|assigned| assigned.policy.single_copy_field.is_some()) {
             assigned.pools.discard_other_policies(&assigned.policy);
         }
         // The controller may have made another node the leader by now. Clearing the digest makes it send the assignment
         // again when it reconnects.
-        if self.assignment.leads && !self.node.controllers.was_connected_recently() {
-            self.assignment.leads = false;
+        if self.assignment.is_primary && !self.node.controllers.was_connected_recently() {
+            self.assignment.is_primary = false;
             self.assignment_digest.clear();
         }
     }
@@ -277,7 +277,7 @@ impl ServerTask {
             WakeReason::Pool(pool) => Some(pool.as_str()),
             _ => None,
         };
-        let size = (self.assignment.warm, self.assignment.max.unwrap_or(u32::MAX));
+        let size = (self.assignment.warm, self.assignment.max);
         for (uid, assigned) in &mut self.germlines {
             self.spawner.refill_shared_pods(uid, assigned, size, only_pool, |pool| self.queue.waiting(uid, pool));
         }

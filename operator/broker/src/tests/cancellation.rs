@@ -9,7 +9,7 @@ use super::fake_sink::FakeSink;
 use super::harness::{TestCall, TestNode, TestServer, serve, settle, sized, spec, until, with_sinks};
 
 fn cancellable(server: &TestServer, key: &str, steps: &[Step]) -> TestCall {
-    server.send(server.granted(key, steps, |call| call.asker.request = Some(key.into())))
+    server.send(server.granted(key, steps, |call| call.caller_info.request = Some(key.into())))
 }
 
 fn cancel(node: &TestNode, key: &str) -> bool {

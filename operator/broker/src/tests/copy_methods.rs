@@ -74,7 +74,7 @@ async fn a_server_that_needs_its_sink_is_restarted_and_its_catalog_is_private() 
     let (node, api) = (TestNode::new(), FakeSink::replying("api").await);
     let mut assignment = with_sinks(spec(Isolation::Pod), [api.wide()]);
     assignment.germlines[0].process.needs_sink = true;
-    assignment.germlines[0].policy.sole = Some("startup.sink".into());
+    assignment.germlines[0].policy.single_copy_field = Some("startup.sink".into());
     let id = assignment.server.clone();
     assert_method(&node, assignment, Restart, MethodReason::NeedsSink).await;
     assert!(node.broker.node.catalogs.get(&id).unwrap().private);

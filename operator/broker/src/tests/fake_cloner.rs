@@ -180,10 +180,10 @@ impl FakeLease {
                     descriptors.push(reader.into());
                 }
             }
-            ClonerRequest::Show(data) => self.cloner.mounts.lock().push(data),
+            ClonerRequest::MountData(data) => self.cloner.mounts.lock().push(data),
             // A zygote runs none of the server's code, so it does not count as a process here.
-            ClonerRequest::Stem => self.kill(),
-            ClonerRequest::Renew | ClonerRequest::Teach => {}
+            ClonerRequest::Zygote => self.kill(),
+            ClonerRequest::Renew | ClonerRequest::LearnPrefault => {}
             ClonerRequest::Attach(_) | ClonerRequest::Fork | ClonerRequest::Freezer | ClonerRequest::Activity => {
                 unreachable!("these have methods of their own")
             }

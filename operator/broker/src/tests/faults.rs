@@ -54,10 +54,10 @@ async fn a_slow_start_is_reported_but_a_slow_retry_does_not_hide_the_fault() {
     node.cloner.settings.lock().behaviour = Behaviour::Silent;
     let server = node.assign(spec(Isolation::Pod)).await;
     node.skip(6).await;
-    assert!(matches!(server.germline().stage, GermlinePhase::Slow(_)));
+    assert!(matches!(server.germline().phase, GermlinePhase::Slow(_)));
     node.skip(19).await;
     assert_eq!(node.cloner.living().len(), 1);
-    assert!(matches!(server.germline().stage, GermlinePhase::Failed(_)));
+    assert!(matches!(server.germline().phase, GermlinePhase::Failed(_)));
 }
 
 #[tokio::test(start_paused = true)]

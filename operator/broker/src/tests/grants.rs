@@ -25,7 +25,7 @@ async fn no_copy_sees_a_call_whose_grant_is_wrong() {
         (|call| call.grant.broker = "another broker".into(), Refusal::NotServing),
         (|call| call.grant.revision = "another revision".into(), Refusal::NotServing),
         (|call| call.arguments["secret"] = "changed".into(), Refusal::GrantMismatch),
-        (|call| call.asker.identity = "bob".into(), Refusal::GrantMismatch),
+        (|call| call.caller_info.identity = "bob".into(), Refusal::GrantMismatch),
     ];
     for (change, refusal) in cases {
         let mut call = server.granted("ada", &[], |_| {});
@@ -37,9 +37,10 @@ async fn no_copy_sees_a_call_whose_grant_is_wrong() {
 
 #[test]
 fn a_call_with_no_grant_cannot_be_read() {
-    let (server, arguments, asker, replay, grant) = Default::default();
+    let (server, arguments, caller_info, replay, grant) = Default::default();
     let mut json =
-        serde_json::to_value(Call { server, subject: Subject::tool("run"), arguments, asker, replay, grant }).unwrap();
+        serde_json::to_value(Call { server, subject: Subject::tool("run"), arguments, caller_info, replay, grant })
+            .unwrap();
     assert!(serde_json::from_str::<Call>(&json.to_string()).is_ok());
     json.as_object_mut().unwrap().remove("grant");
     assert!(serde_json::from_str::<Call>(&json.to_string()).is_err());

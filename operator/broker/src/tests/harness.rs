@@ -63,10 +63,10 @@ pub fn spec(isolation: Isolation) -> Assignment {
     let germline = GermlineAssignment {
         pod: PodRef { name: "germline".into(), uid: "germline".into() },
         revision: "first".into(),
-        duty: DesiredState::Serve,
+        desired_state: DesiredState::Serve,
         process,
         policy: Policy {
-            sole: (isolation == Isolation::Caller).then(|| "isolation: Caller".into()),
+            single_copy_field: (isolation == Isolation::Caller).then(|| "isolation: Caller".into()),
             ..Policy::default()
         },
         copies: Vec::new(),
@@ -75,17 +75,17 @@ pub fn spec(isolation: Isolation) -> Assignment {
         server: ServerId { namespace: "team".into(), name: "probe".into() },
         timeout: CALL_TIMEOUT,
         warm: 1,
-        max: Some(4),
-        is_alone: true,
+        max: 4,
+        is_single_replica: true,
         keep: if isolation == Isolation::Caller { Duration::from_secs(10) } else { Duration::ZERO },
-        leads: true,
+        is_primary: true,
         germlines: vec![germline],
         ..Assignment::default()
     }
 }
 
 pub fn sized(isolation: Isolation, warm: u32, max: u32) -> Assignment {
-    Assignment { warm, max: Some(max), ..spec(isolation) }
+    Assignment { warm, max, ..spec(isolation) }
 }
 
 /// Adds sinks, and routes each of their endpoints to loopback.
@@ -93,7 +93,7 @@ pub fn with_sinks(mut assignment: Assignment, sinks: impl IntoIterator<Item = Si
     for sink in sinks {
         for endpoint in &sink.endpoints {
             let route = EgressRoute::Direct(vec![Ipv4Addr::LOCALHOST.into()]);
-            assignment.reach.routes.insert(endpoint.origin.to_string(), Ok(route));
+            assignment.network.routes.insert(endpoint.origin.to_string(), Ok(route));
         }
         assignment.germlines[0].policy.sinks.push(sink);
     }
@@ -232,19 +232,24 @@ impl TestServer {
             return false;
         }
         let (report, mut assignment, mut changed) = (self.report(), self.assignment.lock(), false);
-        let (warm, max) = (assignment.warm, assignment.max.unwrap());
+        let (warm, max) = (assignment.warm, assignment.max);
         for germline in &mut assignment.germlines {
             let Some(report) = report.germlines.get(&germline.pod.uid) else { continue };
-            let GermlinePhase::Up(ready) = &report.stage else { continue };
+            let GermlinePhase::Up(ready) = &report.phase else { continue };
             changed |= germline.copies.extract_if(.., |copy| report.spent.contains(&copy.pod.uid)).count() > 0;
-            for (pool, counts) in report.pools.iter().filter(|_| germline.duty != DesiredState::Retire) {
+            for (pool, counts) in report.pools.iter().filter(|_| germline.desired_state != DesiredState::Retire) {
                 let is_usable = |copy: &&CopyPod| copy.pool == *pool && !report.draining.contains(&copy.pod.uid);
                 let is_shared = germline.process.isolation == Isolation::Process;
                 let wanted = if is_shared { 1 } else { wanted_copies(counts, warm, max) };
                 for _ in germline.copies.iter().filter(is_usable).count() as u32..wanted {
                     let name = format!("{pool}-{:06}", NEXT_POD.fetch_add(1, Relaxed));
                     let pod = PodRef { uid: name.clone(), name };
-                    germline.copies.push(CopyPod { pod, pool: pool.clone(), seed: ready.id.clone(), outdated: false });
+                    germline.copies.push(CopyPod {
+                        pod,
+                        pool: pool.clone(),
+                        start_id: ready.id.clone(),
+                        outdated: false,
+                    });
                     changed = true;
                 }
             }
@@ -267,11 +272,11 @@ impl TestServer {
     }
 
     pub async fn started(&self) -> ReadyGermline {
-        eventually(|| if let GermlinePhase::Up(ready) = self.germline().stage { Some(ready) } else { None }).await
+        eventually(|| if let GermlinePhase::Up(ready) = self.germline().phase { Some(ready) } else { None }).await
     }
 
     pub async fn failed(&self) -> Fault {
-        eventually(|| if let GermlinePhase::Failed(fault) = self.germline().stage { Some(fault) } else { None }).await
+        eventually(|| if let GermlinePhase::Failed(fault) = self.germline().phase { Some(fault) } else { None }).await
     }
 
     /// The report of the first pool.
@@ -292,7 +297,7 @@ impl TestServer {
             server: self.id(),
             subject: Subject::tool("run"),
             arguments: arguments.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            asker: CallerInfo { identity: account.into(), account: account.into(), ..CallerInfo::default() },
+            caller_info: CallerInfo { identity: account.into(), account: account.into(), ..CallerInfo::default() },
             replay: None,
             grant: Grant::default(),
         };
@@ -328,7 +333,7 @@ impl TestCall {
 
     /// Waits until the call has its copies.
     pub async fn begun(mut self) -> Self {
-        assert!(matches!(self.next().await, Some(CallEvent::Begun(_))), "the call did not begin");
+        assert!(matches!(self.next().await, Some(CallEvent::Started(_))), "the call did not begin");
         self
     }
 

@@ -20,7 +20,7 @@ async fn serve_with_input() -> (TestNode, TestServer) {
 
 fn eliciting(server: &TestServer, account: &str, change: impl FnOnce(&mut Call)) -> TestCall {
     server.send(server.granted(account, &[Step::Elicit], |call| {
-        call.asker.capabilities = Input::ALL.into();
+        call.caller_info.capabilities = Input::ALL.into();
         change(call);
     }))
 }
@@ -55,15 +55,15 @@ async fn only_the_caller_can_answer_once_and_the_wait_does_not_count_against_the
 #[tokio::test(start_paused = true)]
 async fn a_stateless_caller_resumes_the_same_copy_by_repeating_the_call() {
     let (node, server) = serve_with_input().await;
-    let mut first = eliciting(&server, "ada", |call| call.asker.retries = true);
+    let mut first = eliciting(&server, "ada", |call| call.caller_info.retries = true);
     let (handle, key) = question(&mut first).await;
     assert!(first.next().await.is_none());
     drop(first);
 
     let resume = |account: &str, change: fn(&mut Call)| {
         eliciting(&server, account, |call| {
-            (call.asker.retries, call.asker.resume) = (true, Some(handle.clone()));
-            call.asker.answers.insert(key.clone(), accept());
+            (call.caller_info.retries, call.caller_info.resume) = (true, Some(handle.clone()));
+            call.caller_info.answers.insert(key.clone(), accept());
             change(call);
         })
     };
@@ -106,7 +106,10 @@ async fn a_caller_gets_only_the_notifications_that_it_asked_for() {
         counts
     };
     assert_eq!(progress_and_logs(|_| {}).await, (0, 0));
-    assert_eq!(progress_and_logs(|call| (call.asker.wants_progress, call.asker.level) = (true, Some(0))).await, (1, 2));
+    assert_eq!(
+        progress_and_logs(|call| (call.caller_info.wants_progress, call.caller_info.level) = (true, Some(0))).await,
+        (1, 2)
+    );
     node.broker.control(Control::Level { session: "session".into(), level: 4 });
-    assert_eq!(progress_and_logs(|call| call.asker.session = Some("session".into())).await, (0, 1));
+    assert_eq!(progress_and_logs(|call| call.caller_info.session = Some("session".into())).await, (0, 1));
 }

@@ -56,7 +56,7 @@ async fn a_caller_whose_copy_crashed_gets_a_new_one_and_is_told() {
 
 #[tokio::test(start_paused = true)]
 async fn every_new_copy_comes_with_a_note_if_the_caller_may_have_had_one_elsewhere() {
-    let replicated = Assignment { is_alone: false, ..spec(Isolation::Caller) };
+    let replicated = Assignment { is_single_replica: false, ..spec(Isolation::Caller) };
     let after_a_restart = Assignment { has_served: true, ..spec(Isolation::Caller) };
     for assignment in [replicated, after_a_restart] {
         let (_, server) = serve(assignment).await;

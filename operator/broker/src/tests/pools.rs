@@ -82,7 +82,7 @@ async fn a_lowered_maximum_removes_idle_copies_and_spares_running_calls() {
     for isolation in POOLED {
         let (node, server) = serve(sized(isolation, 4, 4)).await;
         let calls = ["ada", "bob"].map(|account| server.call(account, &[Step::Sleep(2000)]));
-        server.edit(|assignment| assignment.max = Some(1)).await;
+        server.edit(|assignment| assignment.max = 1).await;
         settle().await;
         assert_eq!((server.counts(), node.cloner.living().len()), ([0, 2, 0], 2));
         for call in calls {
@@ -136,7 +136,7 @@ async fn a_pod_made_for_an_earlier_start_of_the_germline_gets_no_copy() {
     let (node, server) = serve(spec(Isolation::Pod)).await;
     server.stop_replacing_pods();
     let pod = PodRef { name: "stale".into(), uid: "stale".into() };
-    let stale = CopyPod { pod, pool: String::new(), seed: "earlier".into(), outdated: false };
+    let stale = CopyPod { pod, pool: String::new(), start_id: "earlier".into(), outdated: false };
     server.edit(|assignment| assignment.germlines[0].copies.push(stale)).await;
     settle().await;
     assert_eq!(server.germline().spent, ["stale".to_owned()].into());

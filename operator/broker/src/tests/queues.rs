@@ -5,7 +5,7 @@ use std::time::Duration;
 use germline_flow::Sink;
 use germline_protocol::call::{Outcome, Refusal};
 use germline_protocol::copying::Isolation;
-use germline_protocol::node::{Assignment, LEAD_LAPSES, ServerId};
+use germline_protocol::node::{Assignment, PRIMARY_TIMEOUT, ServerId};
 use tokio::time::Instant;
 
 use super::fake_server::Step;
@@ -94,7 +94,7 @@ async fn one_account_leaves_a_copy_for_the_others_who_pass_its_waiting_calls() {
 #[tokio::test(start_paused = true)]
 async fn on_a_node_with_no_room_a_call_may_take_a_ready_copy_but_does_not_wait() {
     let (_, server) = serve(one_copy()).await;
-    server.edit(|assignment| assignment.no_room = Some("full".into())).await;
+    server.edit(|assignment| assignment.no_capacity = Some("full".into())).await;
     let [first, second] = ["ada", "bob"].map(|account| server.call(account, &[]));
     assert_eq!([first.outcome().await, second.outcome().await], [Ok(Outcome::Ok), Err(Refusal::Broken("full".into()))]);
 }
@@ -128,15 +128,15 @@ async fn a_leader_that_loses_the_controller_stops_running_calls_with_max_concurr
     let api = FakeSink::replying("api").await;
     let (mut node, server) = serve(with_sinks(one_copy(), [Sink { max_concurrent: Some(1), ..api.wide() }])).await;
     node.controller = None;
-    node.skip(LEAD_LAPSES.as_secs() - 2).await;
+    node.skip(PRIMARY_TIMEOUT.as_secs() - 2).await;
     let running = server.call("ada", &[Step::Sleep(5000)]);
     node.skip(3).await;
     assert_eq!(server.call("bob", &[]).outcome().await, Err(Refusal::NotServing));
     // No other node may lead while the last call runs.
-    assert!(server.report().leads);
+    assert!(server.report().is_primary);
     running.ok().await;
     settle().await;
-    assert!(!server.report().leads);
+    assert!(!server.report().is_primary);
 
     node.controller = Some(node.broker.controller_connected());
     server.edit(|_| {}).await;

@@ -16,8 +16,8 @@ use super::harness::{TestNode, TestServer, outputs, serve, settle, spec, until, 
 async fn prepare_second_revision(server: &TestServer) {
     let add = |assignment: &mut Assignment| {
         let (pod, first) = (PodRef { name: "next".into(), uid: "next".into() }, assignment.germlines[0].clone());
-        let (revision, duty) = ("second".into(), DesiredState::Prepare);
-        assignment.germlines.push(GermlineAssignment { pod, revision, duty, copies: Vec::new(), ..first });
+        let (revision, desired_state) = ("second".into(), DesiredState::Prepare);
+        assignment.germlines.push(GermlineAssignment { pod, revision, desired_state, copies: Vec::new(), ..first });
     };
     server.edit(add).await;
     until(|| server.report().germlines["next"].has_pools(|pool| pool.ready > 0)).await;
@@ -25,7 +25,8 @@ async fn prepare_second_revision(server: &TestServer) {
 
 async fn switch_to_second_revision(server: &TestServer) {
     let switch = |assignment: &mut Assignment| {
-        (assignment.germlines[0].duty, assignment.germlines[1].duty) = (DesiredState::Retire, DesiredState::Serve);
+        (assignment.germlines[0].desired_state, assignment.germlines[1].desired_state) =
+            (DesiredState::Retire, DesiredState::Serve);
     };
     server.edit(switch).await;
 }
@@ -65,9 +66,7 @@ async fn a_deleted_servers_call_keeps_its_network_and_then_the_server_is_forgott
     let running = server.call("ada", &[Step::Sleep(1000), api.post("x")]).begun().await;
     let late = server.granted("bob", &[], |_| {});
     server
-        .edit(|assignment| {
-            *assignment = Assignment { server: assignment.server.clone(), max: Some(0), ..Default::default() }
-        })
+        .edit(|assignment| *assignment = Assignment { server: assignment.server.clone(), max: 0, ..Default::default() })
         .await;
     assert_eq!(server.send(late).outcome().await, Err(Refusal::NotServing));
     assert_eq!(node.broker.node.catalogs.get(&server.id()), None);
@@ -93,7 +92,7 @@ async fn a_germline_serves_only_with_the_pinned_catalog() {
 
 #[tokio::test(start_paused = true)]
 async fn a_shutdown_refuses_new_calls_and_waits_for_running_and_queued_ones() {
-    let (node, server) = serve(Assignment { max: Some(1), ..spec(Isolation::Pod) }).await;
+    let (node, server) = serve(Assignment { max: 1, ..spec(Isolation::Pod) }).await;
     let [running, queued] = ["ada", "bob"].map(|account| server.call(account, &[Step::Sleep(2000)]));
     let (broker, shutdown) = (node.broker.clone(), CancellationToken::new());
     shutdown.cancel();
@@ -108,12 +107,12 @@ async fn a_shutdown_refuses_new_calls_and_waits_for_running_and_queued_ones() {
 
 #[tokio::test(start_paused = true)]
 async fn the_broker_has_warmed_up_when_each_replicated_server_has_started_or_failed() {
-    for (is_alone, waits) in [(true, false), (false, true)] {
+    for (is_single_replica, waits) in [(true, false), (false, true)] {
         let node = TestNode::new();
         node.cloner.settings.lock().behaviour = Behaviour::Silent;
-        let server = node.assign(Assignment { is_alone, ..spec(Isolation::Pod) }).await;
+        let server = node.assign(Assignment { is_single_replica, ..spec(Isolation::Pod) }).await;
         assert!(node.broker.warmed_up().now_or_never().is_none());
-        node.broker.welcomed.cancel();
+        node.broker.synced.cancel();
         assert_eq!(node.broker.warmed_up().now_or_never().is_none(), waits);
         server.failed().await;
         assert!(node.broker.warmed_up().now_or_never().is_some());

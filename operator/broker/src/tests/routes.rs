@@ -42,5 +42,5 @@ async fn a_calls_events_arrive_as_lines_of_json() {
     let body = post(&node, Component::Gateway, CALL, serde_json::to_string(&call).unwrap()).await.unwrap();
     let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
     let events: Vec<CallEvent> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(matches!(events[..], [CallEvent::Begun(_), CallEvent::Reply(CallReply::Finished(_))]));
+    assert!(matches!(events[..], [CallEvent::Started(_), CallEvent::Reply(CallReply::Finished(_))]));
 }

@@ -48,7 +48,7 @@ async fn a_withheld_argument_reaches_neither_the_sink_nor_its_copy_and_the_call_
     let api = FakeSink::replying("api").await;
     let (node, server) = serve(with_sinks(spec(Isolation::Pod), [api.narrow()])).await;
     let mut call = server.call("ada", &[api.post_secret()]);
-    let Some(CallEvent::Begun(started)) = call.next().await else { panic!("the call did not begin") };
+    let Some(CallEvent::Started(started)) = call.next().await else { panic!("the call did not begin") };
     let record = started.copies.iter().find(|copy| copy.sink.is_some()).unwrap();
     assert!(record.given == ["arguments/steps"] && record.withheld == ["arguments/secret"]);
 

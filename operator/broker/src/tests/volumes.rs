@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use germline_flow::{Sink, Store};
+use germline_flow::{Sink, SinkVolume};
 use germline_protocol::call::Outcome;
 use germline_protocol::cloner::Exit;
 use germline_protocol::copying::Isolation;
@@ -13,7 +13,7 @@ use super::fake_sink::FakeSink;
 use super::harness::{TestNode, eventually, serve, settle, spec, until, with_sinks};
 
 async fn with_volume(isolation: Isolation) -> Assignment {
-    let volume = Store { mount_path: "/state".into(), claim: "state".into(), sub_path: None, read_only: false };
+    let volume = SinkVolume { mount_path: "/state".into(), claim: "state".into(), sub_path: None, read_only: false };
     let sink = Sink { volumes: vec![volume], endpoints: Vec::new(), ..FakeSink::replying("store").await.wide() };
     with_sinks(Assignment { timeout: Duration::from_secs(4), ..spec(isolation) }, [sink])
 }

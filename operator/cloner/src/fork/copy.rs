@@ -74,7 +74,7 @@ impl ForkedCopy<'_> {
             ClonerRequest::Renew => {
                 self.fork.plan.renewal.run_hook(process?).map(|()| (ClonerReply::Descriptors, vec![]))
             }
-            ClonerRequest::Teach => {
+            ClonerRequest::LearnPrefault => {
                 let mappings = prefault_mappings.ok_or(ClonerError::Order(
                     "only the first fork can report pages to pre-fault, and only before other requests",
                 ))?;
@@ -82,7 +82,7 @@ impl ForkedCopy<'_> {
                 Ok((ClonerReply::Descriptors, vec![]))
             }
             other => {
-                if let ClonerRequest::Show(_) = other {
+                if let ClonerRequest::MountData(_) = other {
                     // The mounts that this request stages then vanish with this thread.
                     unshare(UnshareFlags::FS | UnshareFlags::NEWNS)?;
                 }

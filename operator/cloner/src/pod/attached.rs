@@ -39,7 +39,7 @@ impl AttachedPod {
         network: &OwnedFd,
     ) -> BrokerAnswer {
         let descriptors = match request {
-            ClonerRequest::Show(data) => DetachedMounts::clone_from(&self.pod, &self.mounts, &self.attach, data)?
+            ClonerRequest::MountData(data) => DetachedMounts::clone_from(&self.pod, &self.mounts, &self.attach, data)?
                 .mount_for(process?)
                 .map(|()| vec![])?,
             ClonerRequest::Listen { address, udp } => vec![network::listen(network, address, udp)?],

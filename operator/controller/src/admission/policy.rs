@@ -159,10 +159,10 @@ fn denied_destinations(sink: &Sink, hosts: Option<&[Host]>, ranges: &PolicyRange
         let within = |list: &Vec<IpNet>| IpNet::aggregate(list).iter().any(|range| range.contains(*cidr));
         !ranges.only.as_ref().is_none_or(within) || within(&ranges.except)
     };
-    let cidrs = sink.terms().flat_map(|options| &options.cidrs).filter(is_wider);
+    let cidrs = sink.options().flat_map(|options| &options.cidrs).filter(is_wider);
     let open = [
         ("fromArgument", !sink.from_arguments.is_empty()),
-        ("redirects: Follow", sink.terms().any(|options| options.follow)),
+        ("redirects: Follow", sink.options().any(|options| options.follow)),
     ];
     (named.map(|host| format!("the host {host}")))
         .chain(cidrs.map(|cidr| format!("the CIDR {cidr}")))

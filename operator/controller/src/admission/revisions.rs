@@ -64,7 +64,7 @@ impl RevisionChecker {
         self.germlines.retain(|uid, _| uids.contains(uid));
         for (pod, (uid, spec)) in pods.iter().filter_map(|pod| Some((pod, pod.uid().zip(spec_of(pod))?))) {
             exact_image(pod).into_iter().for_each(|image| self.images.observe(&spec, image));
-            let catalog = reports.values().find_map(|report| match &report.germlines.get(&uid)?.stage {
+            let catalog = reports.values().find_map(|report| match &report.germlines.get(&uid)?.phase {
                 GermlinePhase::Up(started) => started.catalog_digest.clone(),
                 _ => None,
             });

@@ -74,7 +74,7 @@ fn unnamed_host_rules(sink: &Sink) -> impl Iterator<Item = NetworkPolicyEgressRu
         };
         NetworkPolicyEgressRule { to: Some(blocks.map(peer).collect()), ports: Some(vec![port]) }
     };
-    sink.open_terms().map(rule)
+    sink.open_endpoints().map(rule)
 }
 
 fn rule(peer: &EgressPeer) -> NetworkPolicyEgressRule {

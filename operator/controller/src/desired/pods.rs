@@ -131,7 +131,7 @@ pub fn copy_pod(
     pod.labels_mut().extend(sink.map(|sink| (labels::SINK.into(), sink.name.clone())));
     let annotations = [
         (labels::PARENT, parent.uid),
-        (labels::SEED, parent.start_id),
+        (labels::START_ID, parent.start_id),
         (labels::VOLUME, &volumes::digest(sink, files)),
     ];
     pod.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value.into())));

@@ -28,7 +28,7 @@ pub fn projections(sink: Option<&Sink>) -> Vec<VolumeProjection> {
     let secrets: BTreeSet<&KeyRef> =
         sink.iter().flat_map(|sink| &sink.credentials).flat_map(|credential| &credential.secret).collect();
     let bundles: BTreeSet<&KeyRef> =
-        sink.iter().flat_map(|sink| sink.terms()).flat_map(|options| &options.ca_bundle).collect();
+        sink.iter().flat_map(|sink| sink.options()).flat_map(|options| &options.ca_bundle).collect();
     let secrets = secrets.into_iter().map(|key| {
         let secret = SecretProjection {
             name: key.name.clone(),

@@ -53,7 +53,7 @@ impl ForbiddenAddresses {
         BlockedAddresses {
             addresses: self.addresses().into_iter().map(|(address, _)| address).collect(),
             except: self.allowed.clone(),
-            ceiling: Vec::new(),
+            policy_ranges: Vec::new(),
         }
     }
 

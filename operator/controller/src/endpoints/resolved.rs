@@ -76,7 +76,7 @@ impl ResolvedEndpoints {
         let route = |(origin, entry): (&Origin, &ResolvedEndpoint)| (origin.to_string(), entry.route.clone());
         NetworkAccess {
             routes: self.entries.iter().map(route).collect(),
-            barred: blocked,
+            blocked,
             proxy,
             max_sent,
             max_received,
@@ -86,7 +86,8 @@ impl ResolvedEndpoints {
     /// Where the sink's pods connect: the hosts that it names, and the proxy if it uses that.
     pub fn peers<'a>(&'a self, sink: &'a Sink) -> impl Iterator<Item = &'a EgressPeer> {
         let own = || sink.endpoints.iter().filter_map(|endpoint| self.entries.get(&endpoint.origin));
-        let is_proxied = sink.open_terms().next().is_some() || own().any(|entry| entry.route == Ok(EgressRoute::Proxy));
+        let is_proxied =
+            sink.open_endpoints().next().is_some() || own().any(|entry| entry.route == Ok(EgressRoute::Proxy));
         let proxy = self.proxy.as_ref().filter(|_| is_proxied).and_then(|(_, entry)| entry.as_ref());
         own().chain(proxy).flat_map(|entry| &entry.peers).map(|(peer, _)| peer)
     }

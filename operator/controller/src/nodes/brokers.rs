@@ -47,13 +47,13 @@ pub fn assignment(server: &GermlineTool, plan: &ServerPlan<'_>, node: &str, acce
         let copy = |pod: &&Pod| CopyPod {
             pod: pod_ref(pod),
             pool: label(pod, labels::SINK).into(),
-            seed: annotation(pod, labels::SEED).into(),
+            start_id: annotation(pod, labels::START_ID).into(),
             outdated: germline.is_outdated(pod) || cap == 0,
         };
         GermlineAssignment {
             pod: pod_ref(germline.pod),
             revision: germline.revision.into(),
-            duty: germline.desired_state,
+            desired_state: germline.desired_state,
             process: ProcessSpec {
                 pin: germline.pinned_catalog.clone(),
                 ..germline.spec.process(server.metadata.uid.as_deref().unwrap_or_default())
@@ -63,7 +63,7 @@ pub fn assignment(server: &GermlineTool, plan: &ServerPlan<'_>, node: &str, acce
             copies: germline.copies.iter().map(copy).collect(),
         }
     };
-    let no_room = plan.refill.fault.as_ref().filter(|_| cap == 0);
+    let no_capacity = plan.refill.fault.as_ref().filter(|_| cap == 0);
     // The budget counts pods, so it does not limit copies that share a pod. Nor may it lower `max` where callers keep
     // their copies, because those hold state.
     let cap = if server.spec.shares_pods() { u32::MAX } else { cap };
@@ -73,13 +73,13 @@ pub fn assignment(server: &GermlineTool, plan: &ServerPlan<'_>, node: &str, acce
         server: server.id(),
         timeout: duration(&server.spec.timeout),
         warm: plan.sizes.warm.min(cap),
-        max: Some(max),
-        no_room: no_room.map(|fault| format!("{}: {}", fault.reason, fault.message)),
-        is_alone: plan.sizes.replicas <= 1,
+        max,
+        no_capacity: no_capacity.map(|fault| format!("{}: {}", fault.reason, fault.message)),
+        is_single_replica: plan.sizes.replicas <= 1,
         has_served: plan.has_served,
         keep: server.spec.keep().unwrap_or_default(),
-        reach: access.clone(),
-        leads: plan.leader_node == Some(node),
+        network: access.clone(),
+        is_primary: plan.leader_node == Some(node),
         search_interval: search.map(|witness| duration(&witness.interval)),
         germlines: plan.germlines.iter().filter(|germline| germline.node == Some(node)).map(assign).collect(),
     }

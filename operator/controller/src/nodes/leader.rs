@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use germline_protocol::node::{DesiredState, LEAD_LAPSES};
+use germline_protocol::node::{DesiredState, PRIMARY_TIMEOUT};
 use germline_rpc::client::KEEP_ALIVE;
 
 use crate::nodes::observed::{NodeReports, ObservedGermline};
@@ -17,7 +17,7 @@ pub struct LeaderNode(Option<BTreeMap<String, Option<Instant>>>);
 
 /// How long an unreachable leader may still run calls, if a call takes at most `timeout`.
 pub fn failover_time(timeout: Duration) -> Duration {
-    KEEP_ALIVE * 3 + LEAD_LAPSES + timeout
+    KEEP_ALIVE * 3 + PRIMARY_TIMEOUT + timeout
 }
 
 impl LeaderNode {
@@ -57,7 +57,7 @@ impl LeaderNode {
         possible_leaders.retain(|node, unreachable_since| {
             !reports.contains_key(node) && now < *unreachable_since.get_or_insert(now) + wait
         });
-        let holder = reports.iter().find(|(_, report)| report.leads).map(|(node, _)| node.as_str());
+        let holder = reports.iter().find(|(_, report)| report.is_primary).map(|(node, _)| node.as_str());
         let chosen = match holder {
             Some(holder) => candidates.find(|node| *node == holder),
             None => candidates
@@ -79,8 +79,9 @@ mod tests {
     fn an_unreachable_leader_is_replaced_after_the_wait_and_one_that_stepped_down_at_once() {
         let (mut leader, began, wait) = (LeaderNode::default(), Instant::now(), Duration::from_secs(100));
         let mut step = |seconds, nodes: &[(&'static str, bool)], candidates: &[&'static str]| {
-            let report =
-                |(node, leads): &(&str, bool)| (node.to_string(), Report { leads: *leads, ..Report::default() }.into());
+            let report = |(node, is_primary): &(&str, bool)| {
+                (node.to_string(), Report { is_primary: *is_primary, ..Report::default() }.into())
+            };
             leader.choose_among(
                 candidates.iter().copied(),
                 &nodes.iter().map(report).collect(),

@@ -101,7 +101,7 @@ impl<'a> ObservedGermline<'a> {
 
     /// Set once the germline has started and copies can be made from it.
     pub fn started(&self) -> Option<&'a ReadyGermline> {
-        match &self.report?.stage {
+        match &self.report?.phase {
             GermlinePhase::Up(started) if !has_ended(self.pod) => Some(started),
             _ => None,
         }

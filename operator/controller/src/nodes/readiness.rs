@@ -23,9 +23,9 @@ pub async fn run(
     let is_replicated = move |id: &ServerId| server(id).is_some_and(|server| server.spec.replicas > 1);
     loop {
         let mut connected = brokers.connected();
-        connected.retain(|broker| !broker.is_welcomed() && has_all(broker, &pods, &is_replicated));
+        connected.retain(|broker| !broker.is_synced() && has_all(broker, &pods, &is_replicated));
         for broker in connected {
-            tokio::spawn(broker.welcome());
+            tokio::spawn(broker.mark_synced());
         }
         tokio::time::sleep(CHECK_EVERY).await;
     }

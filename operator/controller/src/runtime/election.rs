@@ -241,7 +241,7 @@ mod tests {
             Self { election, standing_by, access, task }
         }
 
-        fn leads(&self) -> bool {
+        fn is_primary(&self) -> bool {
             self.election.leadership().is_leader()
         }
 
@@ -249,7 +249,7 @@ mod tests {
         async fn replaces(&self, other: &Self) -> Duration {
             let began = Instant::now();
             timeout(SECOND * 60, self.election.leadership().wait()).await.unwrap();
-            assert!(!other.leads());
+            assert!(!other.is_primary());
             began.elapsed()
         }
     }
@@ -266,12 +266,12 @@ mod tests {
         assert_eq!(api.list::<Lease>()[0].owner_references()[0].name, NAME);
         api.take_writes();
         sleep(SECOND * 60).await;
-        assert_eq!((first.leads(), api.take_writes()), (true, vec![]));
+        assert_eq!((first.is_primary(), api.take_writes()), (true, vec![]));
 
         backdate_lease(&api);
         let second = Candidate::start(&api, "second").await;
         for _ in 0..240 {
-            assert!(first.leads() && !second.leads() && second.standing_by.is_cancelled());
+            assert!(first.is_primary() && !second.is_primary() && second.standing_by.is_cancelled());
             sleep(SECOND / 4).await;
         }
     }
@@ -283,7 +283,7 @@ mod tests {
         backdate_lease(&api);
         second.election.release().await;
         sleep(SECOND * 30).await;
-        assert!(first.leads());
+        assert!(first.is_primary());
         first.task.abort();
         first.election.release().await;
         timeout(READ_EVERY * 2, second.election.leadership().wait()).await.unwrap();
@@ -319,7 +319,7 @@ mod tests {
         let leader = Candidate::start(&api, "first").await;
         *leader.access.lock() = Access::Hangs;
         sleep(SECOND * 8).await;
-        assert!(!leader.leads());
+        assert!(!leader.is_primary());
         *leader.access.lock() = Access::Full;
         timeout(SECOND * 6, leader.election.leadership().wait()).await.unwrap();
     }

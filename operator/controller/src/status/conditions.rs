@@ -53,7 +53,7 @@ fn germline_state(germline: &ObservedGermline<'_>) -> ServerState {
         }
         (None, _) => return reconciling(Reason::Starting, "the germline is starting"),
     };
-    match &report.stage {
+    match &report.phase {
         GermlinePhase::Starting => reconciling(Reason::Starting, "the germline is starting"),
         GermlinePhase::Slow(note) => reconciling(Reason::Starting, note),
         GermlinePhase::Failed(fault) if fault.reason == Reason::NoBroker => ServerState::Reconciling(fault.clone()),

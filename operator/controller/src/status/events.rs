@@ -95,7 +95,7 @@ mod tests {
             (MethodReason::PlainCredential { sink: "api".into() }, &[]),
         ] {
             let mut cluster = Simulation::serving(json!({}));
-            let GermlinePhase::Up(started) = &mut cluster.germline(0).stage else { unreachable!() };
+            let GermlinePhase::Up(started) = &mut cluster.germline(0).phase else { unreachable!() };
             started.method_reason = why;
             assert_eq!(step(&mut cluster), expected);
             assert_eq!(step(&mut cluster), []);
@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn a_servers_output_is_cut_to_one_line_that_the_api_server_accepts() {
         let mut cluster = Simulation::serving(json!({}));
-        cluster.germline(0).stage = GermlinePhase::Failed(Fault::new(Reason::ServerExited, "é\n".repeat(5000)));
+        cluster.germline(0).phase = GermlinePhase::Failed(Fault::new(Reason::ServerExited, "é\n".repeat(5000)));
         assert_eq!(step(&mut cluster), [("ServerExited", true)]);
         let note = cluster.events[0].note.as_ref().unwrap();
         assert!(note.len() <= 1024 && !note.contains('\n'));

@@ -173,7 +173,7 @@ mod tests {
         let revision = cluster.status.revision.clone();
         cluster.server.spec.image = "two".into();
         cluster.step();
-        cluster.germline(3).stage = GermlinePhase::Failed(Fault::new(Reason::ServerExited, ""));
+        cluster.germline(3).phase = GermlinePhase::Failed(Fault::new(Reason::ServerExited, ""));
         assert_eq!(step(&mut cluster), (Some(STALLED), Reason::ServerExited));
         assert_eq!((&cluster.status.revision, cluster.status.replicas), (&revision, Some(1)));
     }

@@ -141,7 +141,7 @@ impl Simulation {
             catalog_digest: Some("sha256:catalog".into()),
         };
         let pools = [("".into(), PoolReport::default())].into();
-        let report = GermlineReport { stage: GermlinePhase::Up(started), pools, ..Default::default() };
+        let report = GermlineReport { phase: GermlinePhase::Up(started), pools, ..Default::default() };
         self.report.germlines.entry(uid(&self.pods[pod]).into()).or_insert(report)
     }
 

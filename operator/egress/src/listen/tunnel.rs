@@ -39,7 +39,7 @@ pub(crate) async fn tcp(
     else {
         return Ok(());
     };
-    let (host, options) = (origin.to_string(), found.endpoint.terms.clone());
+    let (host, options) = (origin.to_string(), found.endpoint.options.clone());
     let target = UpstreamTarget { origin, options, named: true, public_cas: false, h2: false };
     let sink = match connect::open(live, &target).await {
         Ok(sink) => sink,

@@ -43,7 +43,7 @@ pub(crate) fn check<'a>(
 
     match view.route(&origin, request.method().as_str(), request.uri().path()) {
         // A WebSocket can write, whatever its method says.
-        Ok(found) if websocket.is_some() && !found.endpoint.terms.allows("POST") => Err(DenialReason::Tunnel),
+        Ok(found) if websocket.is_some() && !found.endpoint.options.allows("POST") => Err(DenialReason::Tunnel),
         Ok(found) => Ok((origin, found, websocket.is_some())),
         Err(Miss::Host) => Err(DenialReason::Host),
         Err(Miss::Path) => Err(DenialReason::Path),

@@ -119,7 +119,7 @@ async fn resolve(live: &LiveEgress, target: &UpstreamTarget) -> Result<Vec<IpAdd
         },
         Host::Wildcard(_) => Vec::new(),
     };
-    found.retain(|address| live.access.borrow().barred.admits(*address, &target.options.cidrs));
+    found.retain(|address| live.access.borrow().blocked.admits(*address, &target.options.cidrs));
     let none = || {
         RequestFailure::refused(
             DenialReason::Address,

@@ -65,7 +65,7 @@ impl OutgoingRequest<'_> {
         request: Request<Incoming>,
         hash: BodyHash,
     ) -> Result<Response<ProxyBody>, RequestFailure> {
-        let (call, live, options) = (self.call, self.live, &self.found.endpoint.terms);
+        let (call, live, options) = (self.call, self.live, &self.found.endpoint.options);
         let (mut head, body) = request.into_parts();
         let (headers, h2) = (&mut head.headers, head.version == Version::HTTP_2);
         // The body's own length frames the request, whatever the headers claimed.

@@ -93,7 +93,7 @@ impl Harness {
     /// The sink at `https://NAME.example` and this path. It receives all arguments, and has a bearer token.
     pub fn sink(&self, name: &str, path: &str) -> Result<Sink> {
         let mut endpoint = Endpoint::parse(&format!("https://{name}.example:{}{path}", self.port))?;
-        endpoint.terms.ca_bundle = Some(key("ca"));
+        endpoint.options.ca_bundle = Some(key("ca"));
         Ok(Sink {
             name: name.into(),
             receives: Receives { all_arguments: true, sources: [Source::Sink(name.into())].into() },

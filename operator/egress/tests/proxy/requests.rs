@@ -34,7 +34,7 @@ async fn an_allowed_request_arrives_once_and_is_counted() -> Result<()> {
 async fn a_request_outside_the_endpoint_is_refused_with_its_reason() -> Result<()> {
     let mut test = Harness::new(ok).await?;
     let mut sink = test.sink("api", "/v1/")?;
-    sink.endpoints[0].terms.methods = Some(["GET".into()].into());
+    sink.endpoints[0].options.methods = Some(["GET".into()].into());
     let [copy] = test.copies([sink]).await?;
     let (other, absolute) = (copy.host("other"), format!("GET https://{}/v1/absolute", copy.host("other")));
     for (server_name, line, header, reason) in [
@@ -61,7 +61,7 @@ async fn a_request_outside_the_endpoint_is_refused_with_its_reason() -> Result<(
 async fn a_sink_with_an_untrusted_certificate_gets_nothing() -> Result<()> {
     let mut test = Harness::new(ok).await?;
     let mut sink = test.sink("api", "")?;
-    sink.endpoints[0].terms.ca_bundle = None;
+    sink.endpoints[0].options.ca_bundle = None;
     let [copy] = test.copies([sink]).await?;
     assert_eq!((copy.send("GET /", &[], "").await?.0, copy.denied()), (502, vec![DenialReason::Certificate]));
     assert_eq!((test.sink.received().len(), copy.monitor.record().requests), (0, 0));
@@ -126,7 +126,7 @@ async fn a_redirect_to_a_reserved_address_is_not_followed() -> Result<()> {
     })
     .await?;
     let mut sink = test.sink("api", "")?;
-    sink.endpoints[0].terms.follow = true;
+    sink.endpoints[0].options.follow = true;
     let [copy] = test.copies([sink]).await?;
     let location = format!("https://127.0.0.1:{}/", test.port);
     assert_eq!(copy.send("GET /", &[("x-redirect-to", &location)], "").await?.0, 302);

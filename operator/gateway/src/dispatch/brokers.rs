@@ -49,7 +49,7 @@ impl BrokerLink for BrokerClient {
     }
 
     fn catalog(&self, server: &ServerId) -> Option<Arc<Catalog>> {
-        BrokerClient::offer(self, server)
+        BrokerClient::served_catalog(self, server)
     }
 
     fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<CallEventStream, RpcError>> {

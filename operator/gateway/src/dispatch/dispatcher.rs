@@ -104,7 +104,10 @@ fn candidates(directory: &ServerDirectory, call: &Call) -> Vec<Arc<dyn BrokerLin
     brokers.retain(|broker| broker.catalog(&call.server).is_some());
     if keeps_copies(directory, call) {
         brokers.sort_by_cached_key(|broker| {
-            (!has_callers_copy(&**broker, call), germline_protocol::digest(&(&call.asker.identity, broker.node())))
+            (
+                !has_callers_copy(&**broker, call),
+                germline_protocol::digest(&(&call.caller_info.identity, broker.node())),
+            )
         });
         return brokers;
     }
@@ -128,7 +131,7 @@ fn keeps_copies(directory: &ServerDirectory, call: &Call) -> bool {
 
 fn has_callers_copy(broker: &dyn BrokerLink, call: &Call) -> bool {
     let report = broker.report(&call.server).unwrap_or_default();
-    report.germlines.values().any(|germline| germline.callers.contains(&call.asker.identity))
+    report.germlines.values().any(|germline| germline.callers.contains(&call.caller_info.identity))
 }
 
 /// Gives the call a new single-use grant, valid only at this broker and for the revision that it serves.

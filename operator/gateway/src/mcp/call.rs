@@ -72,9 +72,9 @@ pub async fn call(
         request.check_argument_headers(&context.headers, &tool["inputSchema"])?;
     }
 
-    let (mut asker, resume_at) = caller_info(context, &request, stream)?;
+    let (mut caller_info, resume_at) = caller_info(context, &request, stream)?;
     // MCP has no input requests during a completion.
-    asker.capabilities.retain(|_| !requested.completes && !target.server.spec.input.is_empty());
+    caller_info.capabilities.retain(|_| !requested.completes && !target.server.spec.input.is_empty());
     let is_listed = || catalog.find(CatalogList::Resources, &name).is_some();
     let mut take = |field| request.params.as_object_mut().and_then(|params| params.remove(field));
     let arguments = match requested.kind {
@@ -90,7 +90,7 @@ pub async fn call(
         server,
         subject: Subject { name, ..requested },
         arguments,
-        asker,
+        caller_info,
         replay: None,
         grant: Default::default(),
     };
@@ -127,9 +127,15 @@ pub async fn replay(context: &McpContext, request: CallerRequest) -> Result<Valu
 
     let server = target.server.id();
     tracing::info!(%server, tool = audit_label(&target, catalog, &subject), caller = context.caller.name(), "replay");
-    let asker = CallerInfo { account: context.caller.account.clone(), ..CallerInfo::default() };
-    let mut call =
-        Call { server, subject, arguments: run.arguments, asker, replay: Some(run.staging), grant: Default::default() };
+    let caller_info = CallerInfo { account: context.caller.account.clone(), ..CallerInfo::default() };
+    let mut call = Call {
+        server,
+        subject,
+        arguments: run.arguments,
+        caller_info,
+        replay: Some(run.staging),
+        grant: Default::default(),
+    };
     // A replay reaches no sink, so it has no receipt.
     call.grant = audit::grant_for(&call, String::new(), String::new());
     match relay(context, &mut call, None, &request, &ReplyStream::closed(), drop).await? {
@@ -160,11 +166,12 @@ async fn relay(
     let parse = |json: &str| germline_protocol::json::parse_object(json).unwrap_or_default();
     loop {
         match running.next_event().await {
-            CallEvent::Begun(started) => on_start(*started),
+            CallEvent::Started(started) => on_start(*started),
             CallEvent::Reply(CallReply::Finished(answer)) => return Ok(CallEnd::Answered(answer.into())),
             CallEvent::Reply(CallReply::NotStarted(refusal)) => return refused(refusal),
             // The broker filters by the first request's level, but a request that resumes a call has its own.
-            CallEvent::Log(params) if call.asker.retries && !is_wanted(&parse(&params), call.asker.level) => {}
+            CallEvent::Log(params)
+                if call.caller_info.retries && !is_wanted(&parse(&params), call.caller_info.level) => {}
             CallEvent::Log(params) => {
                 stream.send(message::notification("notifications/message", parse(&params).into())).await
             }

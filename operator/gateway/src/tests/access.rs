@@ -86,10 +86,10 @@ async fn an_account_that_acts_for_a_user_has_the_users_permissions_and_identity(
     assert_eq!(portal.with("germline-user", "eve").error("ping", json!({})).await.0, 403);
 
     let (_, response) = portal.with("germline-user", "ada").post(request("tools/call", json!({"name": "echo"}))).await;
-    let (receipt, through_portal) = (test.receipt(&response), test.nodes[0].last_call().asker);
+    let (receipt, through_portal) = (test.receipt(&response), test.nodes[0].last_call().caller_info);
     assert_eq!([&receipt["caller"], &receipt["account"]], ["ada", "portal"]);
     test.caller().outcome().await;
-    let direct = test.nodes[0].last_call().asker;
+    let direct = test.nodes[0].last_call().caller_info;
     assert!(through_portal.identity == direct.identity && through_portal.account != direct.account);
 }
 

@@ -72,7 +72,7 @@ async fn a_caller_who_keeps_a_copy_goes_only_to_its_node() {
     let test = two_nodes(json!({"isolation": "Caller"}));
     test.caller().outcome().await;
     let [usual, other] = if test.nodes[0].calls.lock().is_empty() { [1, 0] } else { [0, 1] };
-    let identity = test.nodes[usual].last_call().asker.identity;
+    let identity = test.nodes[usual].last_call().caller_info.identity;
     test.nodes[other].report.lock().germlines.get_mut("pod").unwrap().callers.insert(identity);
     for reason in [Refusal::QueueFull(1), Refusal::Broken(String::new())] {
         test.nodes[other].script([refusal(reason)]);

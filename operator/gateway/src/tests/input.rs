@@ -37,7 +37,7 @@ async fn a_stateless_caller_resumes_the_call_at_the_node_where_it_waits() {
     let retry = |state: &Value| json!({"name": "echo", "requestState": state, "inputResponses": answers});
     let state = &asked["result"]["requestState"];
     caller.result("tools/call", retry(state)).await;
-    let resumed = test.nodes[0].last_call().asker;
+    let resumed = test.nodes[0].last_call().caller_info;
     assert_eq!((resumed.resume.as_deref(), &json!(resumed.answers)), (Some("handle"), &answers));
 
     test.nodes[0].script([refusal(Refusal::UnknownHandle)]);
@@ -58,7 +58,7 @@ async fn a_session_is_asked_on_the_calls_stream_and_may_answer_at_another_gatewa
     let asked = reply.next().await.unwrap();
     assert_eq!([&asked["method"], &asked["params"]], [&question()["method"], &question()["params"]]);
 
-    let identity = test.nodes[0].last_call().asker.identity;
+    let identity = test.nodes[0].last_call().caller_info.identity;
     *other.nodes[0].awaits_input_from.lock() = Some(identity.clone());
     let answer = json!({"jsonrpc": "2.0", "id": asked["id"], "result": parse(FRAGILE).unwrap()});
     assert_eq!([other.caller().token("bob").post(&answer).await.0, other.caller().post(&answer).await.0], [400, 202]);
@@ -85,6 +85,6 @@ async fn the_broker_learns_only_the_kinds_of_input_that_the_caller_can_provide()
         (session.at("/mcp/tools/quiet"), &[]),
     ] {
         caller.outcome().await;
-        assert_eq!(Vec::from_iter(test.nodes[0].last_call().asker.capabilities), expected);
+        assert_eq!(Vec::from_iter(test.nodes[0].last_call().caller_info.capabilities), expected);
     }
 }

@@ -35,7 +35,7 @@ async fn a_reply_is_a_stream_only_if_there_are_notifications_and_the_caller_acce
         test.nodes[0].script([progress(), finished(&json!({}))]);
         let reply = caller.begin("tools/call", params).await;
         assert_eq!(reply.headers["content-type"], if is_stream { "text/event-stream" } else { "application/json" });
-        assert_eq!(test.nodes[0].last_call().asker.wants_progress, is_stream);
+        assert_eq!(test.nodes[0].last_call().caller_info.wants_progress, is_stream);
         let mut messages = reply.all().await;
         assert_eq!(test.receipt(&messages.pop().unwrap())["outcome"], "ok");
         let tokens: Vec<_> = messages.iter().map(|message| &message["params"]["progressToken"]).collect();
@@ -78,7 +78,7 @@ async fn a_sessions_log_level_goes_to_every_broker() {
     assert_eq!(session.error("logging/setLevel", json!({"level": "loud"})).await, (200, -32602));
     assert_eq!(test.caller().error("logging/setLevel", json!({"level": "warning"})).await, (200, -32602));
     session.outcome().await;
-    let key = test.nodes[0].last_call().asker.session.unwrap();
+    let key = test.nodes[0].last_call().caller_info.session.unwrap();
     for node in &test.nodes {
         assert_eq!(*node.controls.lock(), [json!({"Level": {"session": key, "level": 3}})]);
     }
@@ -120,7 +120,7 @@ async fn a_cancellation_names_only_its_own_sessions_call_and_the_call_gets_no_re
     let (session, events) = (test.caller().session(json!({})).await, test.nodes[0].script_live());
     events.unbounded_send(progress()).unwrap();
     let mut reply = session.begin("tools/call", call_with_progress()).await;
-    let key = test.nodes[0].last_call().asker.request.unwrap();
+    let key = test.nodes[0].last_call().caller_info.request.unwrap();
 
     let cancel = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}});
     let other_session = test.caller().session(json!({})).await;

@@ -33,7 +33,7 @@ pub struct PlanOptions {
 
 /// One GermlineTool.
 #[derive(Default, Serialize)]
-struct ServerPlan {
+struct PlanReport {
     name: String,
     refused: Option<String>,
     calls: Vec<ToolPlan>,
@@ -81,9 +81,9 @@ pub fn run(options: &PlanOptions) -> Result<ExitCode> {
         let spec = spec(&server["spec"]).with_context(|| format!("GermlineTool {name}"))?;
         let report = match spec.policy("") {
             Ok(policy) => describe(&policy, catalog.as_deref(), &guess(&spec, &policy)),
-            Err(error) => ServerPlan { refused: Some(error.to_string()), ..ServerPlan::default() },
+            Err(error) => PlanReport { refused: Some(error.to_string()), ..PlanReport::default() },
         };
-        let report = ServerPlan { name: name.into(), ..report };
+        let report = PlanReport { name: name.into(), ..report };
         if options.output == Format::Text {
             print(&text(&report)?)?;
         }
@@ -93,11 +93,11 @@ pub fn run(options: &PlanOptions) -> Result<ExitCode> {
         print_json(&json!({"servers": reports}))?;
     }
     let is_accepted =
-        |report: &ServerPlan| report.refused.is_none() && report.calls.iter().all(|calls| calls.refused.is_none());
+        |report: &PlanReport| report.refused.is_none() && report.calls.iter().all(|calls| calls.refused.is_none());
     Ok(if reports.iter().all(is_accepted) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn text(report: &ServerPlan) -> Result<String> {
+fn text(report: &PlanReport) -> Result<String> {
     let mut text = format!("GermlineTool {}\n", report.name);
     report.refused.iter().try_for_each(|why| writeln!(text, "  refused: {why}"))?;
     for calls in &report.calls {
@@ -141,7 +141,7 @@ fn guess(spec: &GermlineToolSpec, policy: &Policy) -> Vec<Tool> {
     names.into_iter().rev().map(tool).collect()
 }
 
-fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> ServerPlan {
+fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> PlanReport {
     let mut groups: Vec<ToolPlan> = Vec::new();
     for tool in catalog.unwrap_or(guessed).iter().filter(|tool| policy.tools.allows(&tool.name)) {
         let named =
@@ -174,7 +174,7 @@ fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> Serv
         Some(catalog) => policy.unknown_names(catalog),
         None => policy.sinks.iter().filter(is_strict).map(caution).collect(),
     };
-    ServerPlan { calls: groups, warnings, ..ServerPlan::default() }
+    PlanReport { calls: groups, warnings, ..PlanReport::default() }
 }
 
 fn copies(policy: &Policy, tool: &Tool, arguments: &Arguments) -> Result<Vec<CopyPlan>> {
@@ -205,18 +205,18 @@ fn copies(policy: &Policy, tool: &Tool, arguments: &Arguments) -> Result<Vec<Cop
 }
 
 fn reach(sink: &Sink) -> Vec<String> {
-    let terms = |terms: &EndpointOptions| {
-        let methods = terms.methods.as_ref().map(|methods| format!(" ({})", list(methods, "")));
-        format!("{}{}", methods.unwrap_or_default(), if terms.follow { " and where it redirects" } else { "" })
+    let options = |options: &EndpointOptions| {
+        let methods = options.methods.as_ref().map(|methods| format!(" ({})", list(methods, "")));
+        format!("{}{}", methods.unwrap_or_default(), if options.follow { " and where it redirects" } else { "" })
     };
     let fixed = sink
         .endpoints
         .iter()
-        .map(|endpoint| format!("{}{}{}", endpoint.origin, endpoint.prefix(), terms(&endpoint.terms)));
+        .map(|endpoint| format!("{}{}{}", endpoint.origin, endpoint.prefix(), options(&endpoint.options)));
     let chosen = sink
         .from_arguments
         .iter()
-        .map(|chosen| format!("the host in arguments/{}{}", chosen.argument, terms(&chosen.terms)));
+        .map(|chosen| format!("the host in arguments/{}{}", chosen.argument, options(&chosen.options)));
     let volumes = sink.volumes.iter().map(|volume| format!("the claim {}", volume.claim));
     fixed.chain(chosen).chain(volumes).collect()
 }

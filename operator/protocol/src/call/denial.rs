@@ -1,0 +1,54 @@
+//! The requests that a copy tried to make and was denied.
+
+use serde::{Deserialize, Serialize};
+
+/// An entry of `_meta["germline.dev/denied"]`. A refused DNS question has only a host.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Denied {
+    pub sink: Option<String>,
+    pub method: Option<String>,
+    pub host: String,
+    pub path: Option<String>,
+    pub reason: DenialReason,
+}
+
+/// Why a copy's request did not leave. Users see the variant's name in lower case.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr, thiserror::Error,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DenialReason {
+    #[error("the host and port are not among the sink's endpoints")]
+    Host,
+    #[error("the path is outside the sink's endpoints")]
+    Path,
+    #[error("the method is not among the endpoint's")]
+    Method,
+    #[error("a redirect may not lead to another sink")]
+    Redirect,
+    #[error("the TLS server name, the Host header and the request's target disagree")]
+    Mismatch,
+    #[error("tunnels and upgrades are not allowed, except for WebSockets at an endpoint that allows POST")]
+    Tunnel,
+    #[error("the credential's place holds something other than the placeholder")]
+    Credential,
+    #[error("the call would send more than the chart's egress.maxSentMiB allows")]
+    Size,
+    #[error("the call would receive more than the chart's egress.maxReceivedMiB allows")]
+    Received,
+    #[error("the copy has too many connections open")]
+    Connections,
+    #[error("the host has no address that may be dialled")]
+    Address,
+    #[error("the sink cannot be reached")]
+    Unreachable,
+    #[error("the sink's certificate is not trusted")]
+    Certificate,
+}
+
+impl DenialReason {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
