@@ -74,13 +74,7 @@ impl ResolvedEndpoints {
             _ => (proxy, Vec::new()),
         });
         let route = |(origin, entry): (&Origin, &ResolvedEndpoint)| (origin.to_string(), entry.route.clone());
-        NetworkAccess {
-            routes: self.entries.iter().map(route).collect(),
-            blocked,
-            proxy,
-            max_sent,
-            max_received,
-        }
+        NetworkAccess { routes: self.entries.iter().map(route).collect(), blocked, proxy, max_sent, max_received }
     }
 
     /// Where the sink's pods connect: the hosts that it names, and the proxy if it uses that.
