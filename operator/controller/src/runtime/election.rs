@@ -1,8 +1,9 @@
 //! Leader election, so that only one of several controllers acts.
 //!
-//! `kube_lease_manager` acquires, renews and releases the Lease. It does not tell a leader that renewals are failing,
-//! it compares the clocks of different nodes, and it clears an expired Lease without a precondition. So this module
-//! also reads the Lease every second, and applies two rules that depend only on each process's monotonic clock:
+//! `kube_lease_manager` renews and releases the Lease. Its way of acquiring one compares the clocks of different nodes,
+//! and clears an expired Lease without a precondition, so this module takes the Lease itself. The crate also does not
+//! tell a leader that renewals are failing. So the Lease is read every second, and two rules apply that depend only on
+//! each process's monotonic clock:
 //!
 //! - The leader acts only for [`CONFIRMED_FOR`] after a read that showed it as the holder.
 //! - A controller that takes the Lease from another one waits for [`CONFIRMED_FOR`] before it acts. There is no wait
@@ -18,9 +19,12 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ListParams, Patch};
 use kube::{Api, Client, Resource, ResourceExt};
 use kube_lease_manager::{LeaseCreateMode, LeaseManager, LeaseManagerBuilder};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -34,7 +38,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 const LEASE_DURATION: Duration = Duration::from_secs(10);
 const CONFIRMED_FOR: Duration = Duration::from_secs(5);
 /// How long a leader that has stopped acting tries to recover. It must then exit and close its connections, because a
-/// leader node goes on admitting `maxConcurrent` calls while any controller is connected to its broker.
+/// primary node goes on admitting `maxConcurrent` calls while any controller is connected to its broker.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(15);
 const CONTROLLER_PODS: &str = "app.kubernetes.io/name=germline,app.kubernetes.io/component=controller";
 
@@ -113,7 +117,7 @@ impl LeaderElection {
                     standing_by.cancel();
                     return Ok(None);
                 }
-                // A manager caches the Lease until it expires, so each attempt needs a new one.
+                self.take(seen).await?;
                 let manager = self.manager().await?;
                 Ok(manager.changed().await?.then_some(manager))
             };
@@ -125,6 +129,20 @@ impl LeaderElection {
             }
             sleep(READ_EVERY).await;
         }
+    }
+
+    /// Writes this pod in as the holder. Fails with a conflict if the Lease has changed since it was `seen`.
+    async fn take(&self, seen: &SeenLease) -> kube::Result<Lease> {
+        let now = MicroTime(Timestamp::now());
+        let patch = json!({
+            "metadata": {"resourceVersion": seen.version},
+            "spec": {
+                "holderIdentity": self.pod, "acquireTime": now, "renewTime": now,
+                "leaseDurationSeconds": LEASE_DURATION.as_secs(),
+            },
+        });
+        let leases = Api::default_namespaced(self.client.clone());
+        leases.patch(&self.name, &Default::default(), &Patch::Merge(patch)).await
     }
 
     async fn lead(&self, seen: &mut SeenLease, manager: Arc<LeaseManager>) {
@@ -193,7 +211,7 @@ impl LeaderElection {
 async fn renew(manager: Arc<LeaseManager>) {
     loop {
         // `changed` returns only on a change of holder or an error. The timeout frees it from a request that hangs.
-        match timeout(LEASE_DURATION, manager.changed()).await {
+        match timeout(REQUEST_TIMEOUT, manager.changed()).await {
             Ok(Ok(false)) => return,
             Ok(Ok(true)) | Err(_) => {}
             Ok(Err(error)) => {
@@ -241,7 +259,7 @@ mod tests {
             Self { election, standing_by, access, task }
         }
 
-        fn is_primary(&self) -> bool {
+        fn is_leader(&self) -> bool {
             self.election.leadership().is_leader()
         }
 
@@ -249,7 +267,7 @@ mod tests {
         async fn replaces(&self, other: &Self) -> Duration {
             let began = Instant::now();
             timeout(SECOND * 60, self.election.leadership().wait()).await.unwrap();
-            assert!(!other.is_primary());
+            assert!(!other.is_leader());
             began.elapsed()
         }
     }
@@ -266,12 +284,12 @@ mod tests {
         assert_eq!(api.list::<Lease>()[0].owner_references()[0].name, NAME);
         api.take_writes();
         sleep(SECOND * 60).await;
-        assert_eq!((first.is_primary(), api.take_writes()), (true, vec![]));
+        assert_eq!((first.is_leader(), api.take_writes()), (true, vec![]));
 
         backdate_lease(&api);
         let second = Candidate::start(&api, "second").await;
         for _ in 0..240 {
-            assert!(first.is_primary() && !second.is_primary() && second.standing_by.is_cancelled());
+            assert!(first.is_leader() && !second.is_leader() && second.standing_by.is_cancelled());
             sleep(SECOND / 4).await;
         }
     }
@@ -283,7 +301,7 @@ mod tests {
         backdate_lease(&api);
         second.election.release().await;
         sleep(SECOND * 30).await;
-        assert!(first.is_primary());
+        assert!(first.is_leader());
         first.task.abort();
         first.election.release().await;
         timeout(READ_EVERY * 2, second.election.leadership().wait()).await.unwrap();
@@ -303,6 +321,25 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn a_dead_leader_whose_clock_was_ahead_is_replaced_as_soon_as_any_other() {
+        let api = FakeApiServer::new();
+        let (first, second) = (Candidate::start(&api, "first").await, Candidate::start(&api, "second").await);
+        first.task.abort();
+        api.put::<Lease>(SYSTEM, NAME, json!({"spec": {"renewTime": "2999-01-01T00:00:00.000000Z"}}));
+        assert!((15..=18).contains(&second.replaces(&first).await.as_secs()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_that_has_changed_since_it_was_read_is_not_taken() {
+        let api = FakeApiServer::new();
+        let (_first, second) = (Candidate::start(&api, "first").await, Candidate::start(&api, "second").await);
+        let mut seen = SeenLease { holder: None, version: None, unchanged_since: Instant::now() };
+        second.election.read(&mut seen).await.unwrap();
+        backdate_lease(&api);
+        assert!(matches!(second.election.take(&seen).await, Err(kube::Error::Api(status)) if status.code == 409));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_leader_that_does_not_know_of_its_successor_has_stopped_when_that_starts() {
         let api = FakeApiServer::new();
         let (first, second) = (Candidate::start(&api, "first").await, Candidate::start(&api, "second").await);
@@ -319,7 +356,7 @@ mod tests {
         let leader = Candidate::start(&api, "first").await;
         *leader.access.lock() = Access::Hangs;
         sleep(SECOND * 8).await;
-        assert!(!leader.is_primary());
+        assert!(!leader.is_leader());
         *leader.access.lock() = Access::Full;
         timeout(SECOND * 6, leader.election.leadership().wait()).await.unwrap();
     }

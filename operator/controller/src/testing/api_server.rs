@@ -156,9 +156,13 @@ impl Storage {
         body: Value,
     ) -> Result<Value, (u16, &'static str)> {
         self.writes.push(format!("{method} {}", key.resource));
+        let expected = &body["metadata"]["resourceVersion"];
         match (method, self.objects.get_mut(&key)) {
             (&Method::DELETE, _) => return self.delete(key).ok_or((404, "NotFound")),
             (&Method::POST, Some(_)) => return Err((409, "AlreadyExists")),
+            (_, Some(old)) if expected.is_string() && *expected != old["metadata"]["resourceVersion"] => {
+                return Err((409, "Conflict"));
+            }
             (_, Some(old)) if is_apply => {
                 ["spec", "status"]
                     .iter()

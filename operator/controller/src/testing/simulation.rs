@@ -24,9 +24,9 @@ use crate::admission::revisions::RevisionChecker;
 use crate::desired::memory::MemoryDefaults;
 use crate::nodes::brokers;
 use crate::nodes::budget::PodBudget;
-use crate::nodes::leader::LeaderNode;
 use crate::nodes::observed::{NodeReports, ObservedServer};
 use crate::nodes::plan::ServerPlan;
+use crate::nodes::primary::PrimaryNode;
 use crate::pod_info::uid;
 use crate::runtime::queue::ReconcileQueue;
 use crate::status::events;
@@ -101,7 +101,7 @@ impl Simulation {
             reports: &reports,
             now: self.now,
         };
-        let plan = ServerPlan::decide(&observed, &pod_factory(), &mut LeaderNode::default());
+        let plan = ServerPlan::decide(&observed, &pod_factory(), &mut PrimaryNode::default());
 
         self.assignment = brokers::assignment(server, &plan, "node", &NetworkAccess::default());
         self.reachable = plan.reachable.clone();
