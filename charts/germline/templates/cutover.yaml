@@ -14,6 +14,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, deletecollection]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [germline-controller], verbs: [patch]}
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [germline-node], verbs: [patch]}
+  # The Job empties this Role when it is done.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles], resourceNames: [germline-cutover], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

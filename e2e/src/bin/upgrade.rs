@@ -101,6 +101,11 @@ async fn check() -> Result<()> {
     let refused = caller("time")?.token(&api_token).begin("ping", json!({})).await?;
     ensure!(refused.status == 401, "a token that is good at the API server is still accepted");
     ensure!(kubectl("get clusterrolebinding germline-cli").await.is_err(), "the shared account still has its rights");
+    let rights = kubectl(
+        "get roles -n germline-system --field-selector metadata.name=germline-cutover -o jsonpath={.items[*].rules[*]}",
+    )
+    .await?;
+    ensure!(rights.is_empty(), "the cutover Job has kept its rights: {rights}");
     // As the kubeconfig's user.
     print!("{}", run("env", &["-u", "GERMLINE_TOKEN", "germline", "witness", "verify", &file("witness")?], "").await?);
     if let Some(receipt) = stored["receipt"].as_str() {
