@@ -85,10 +85,10 @@ pub struct ClaimRef {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KeySelector {
-    /// The name of the Secret or ConfigMap.
+    /// The name of the referenced object.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub name: String,
-    /// The key within that object.
+    /// The key to read.
     #[schemars(length(max = 253), pattern(r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$"))]
     pub key: String,
 }

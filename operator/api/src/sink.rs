@@ -123,7 +123,7 @@ pub struct EndpointSpec {
     ]))]
     pub url: Option<String>,
     /// The name of a tool argument that holds a URL, or a list of up to 16 URLs. Each call may reach any path on the
-    /// hosts in its own argument.
+    /// hosts in its own argument. Not allowed in `startup.endpoints`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 100))]
     pub from_argument: Option<String>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use germline_api::{GermlinePolicy, GermlineTool, labels, watch};
 use germline_protocol::node::ServerId;
-use germline_rpc::client::BrokerClients;
+use germline_rpc::client::{BrokerChange, BrokerClients};
 use germline_rpc::identity::{Component, TlsIdentity};
 use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Namespace, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -59,12 +59,10 @@ impl ReconcileContext {
         waker: QueueWaker,
     ) -> Self {
         let on_report = waker.clone();
-        let brokers = BrokerClients::new(Component::Controller, identity, move |server| {
-            // The default id means that a broker has connected.
-            on_report.wake(if *server == ServerId::default() {
-                Affected::All
-            } else {
-                Affected::Server(server.clone())
+        let brokers = BrokerClients::new(Component::Controller, identity, move |change| {
+            on_report.wake(match change {
+                BrokerChange::Connected => Affected::All,
+                BrokerChange::Server(server) => Affected::Server(server),
             })
         });
         tokio::spawn(brokers.clone().follow(watch::brokers(client.clone(), client.default_namespace())));

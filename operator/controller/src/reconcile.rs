@@ -21,9 +21,9 @@ use crate::context::ReconcileContext;
 use crate::endpoints::cache::EndpointCache;
 use crate::error::ControllerError;
 use crate::nodes::brokers;
-use crate::nodes::leader::LeaderNode;
 use crate::nodes::observed::{NodeReports, ObservedServer, parent_has_calls};
 use crate::nodes::plan::ServerPlan;
+use crate::nodes::primary::PrimaryNode;
 use crate::nodes::unreachable::{self, UnreachableNodes};
 use crate::objects::OwnedObjects;
 use crate::runtime::queue::{NextReconcile, RETRY_AFTER_ERROR, Reconcile};
@@ -50,7 +50,7 @@ pub struct ServerReconciler {
     /// With the UID of the GermlineTool, because one that is created again starts afresh.
     revisions: Option<(Option<String>, RevisionChecker)>,
     catalog_mismatch: CatalogMismatch,
-    leader_node: LeaderNode,
+    primary_node: PrimaryNode,
     unreachable: UnreachableNodes,
     status: StatusWriter,
 }
@@ -84,7 +84,7 @@ impl ServerReconciler {
             access_modes: AccessModeCheck::default(),
             revisions: None,
             catalog_mismatch: CatalogMismatch::default(),
-            leader_node: LeaderNode::default(),
+            primary_node: PrimaryNode::default(),
             unreachable: UnreachableNodes::default(),
             status: StatusWriter::new(context.status.clone()),
             context,
@@ -144,7 +144,7 @@ impl ServerReconciler {
             reports: &reports,
             now: Timestamp::now(),
         };
-        let mut plan = ServerPlan::decide(&observed, &context.pod_factory, &mut self.leader_node);
+        let mut plan = ServerPlan::decide(&observed, &context.pod_factory, &mut self.primary_node);
 
         let Some(endpoint_problems) = self.apply(server, &mut plan, &pods, &policies).await? else {
             return Ok(Duration::ZERO);
@@ -183,7 +183,7 @@ impl ServerReconciler {
         let (mut kept, mut abandoned): (Vec<_>, Vec<_>) = self.objects.pods().into_iter().partition(is_owned);
         abandoned.retain(|pod| !parent_has_calls(pod, reports));
         let revision = self.context.pod_factory.revision(&server.spec);
-        match unreachable::toleration(&server.spec, &revision, previous) {
+        match unreachable::failover_delay(&server.spec, &revision, previous) {
             Some(wait) => abandoned.extend(self.unreachable.take_stranded(&mut kept, reports, wait, Timestamp::now())),
             None => self.unreachable = UnreachableNodes::default(),
         }

@@ -43,6 +43,7 @@ pub struct Endpoint {
     pub origin: Origin,
     /// The decoded segments that a request's path must start with.
     prefix: Vec<String>,
+    // The serialized name is part of the policy digest.
     #[serde(rename = "terms")]
     pub options: EndpointOptions,
 }
@@ -51,11 +52,13 @@ pub struct Endpoint {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EndpointOptions {
     /// In upper case. All, if there is no set.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub methods: Option<BTreeSet<String>>,
     /// Whether a redirect to a host outside the sink is followed.
     pub follow: bool,
     /// Where hosts that the spec does not name may be, besides at public addresses.
     pub cidrs: Vec<IpNet>,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub ca_bundle: Option<KeyRef>,
 }
 

@@ -15,10 +15,12 @@ pub struct Policy {
     pub sinks: Vec<Sink>,
     pub input: BTreeSet<Input>,
     /// What the germline may reach while it starts. It is public, and serves no call.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub startup: Option<Sink>,
     /// Set if every call must run in a single copy, to the spec's field that requires it: `isolation: Caller` or
     /// `startup.sink`. Error messages quote it.
-    #[serde(rename = "sole")]
+    // The serialized name is part of the policy digest.
+    #[serde(rename = "sole", deserialize_with = "Option::deserialize")]
     pub single_copy_field: Option<String>,
 }
 
@@ -27,7 +29,9 @@ pub struct Sink {
     pub name: String,
     /// The tools whose calls it serves.
     pub tools: Filter,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub prompts: Option<Filter>,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub resources: Option<Filter>,
     pub receives: Receives,
     /// Its replies are never shown to other copies. Their requests to it get an empty success.
@@ -38,6 +42,7 @@ pub struct Sink {
     pub credentials: Vec<Credential>,
     pub volumes: Vec<SinkVolume>,
     /// How many of its copies may have a call at once.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub max_concurrent: Option<u32>,
 }
 
@@ -46,6 +51,7 @@ pub struct Sink {
 pub struct SinkVolume {
     pub mount_path: String,
     pub claim: String,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub sub_path: Option<String>,
     pub read_only: bool,
 }
@@ -54,6 +60,7 @@ pub struct SinkVolume {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FromArgument {
     pub argument: String,
+    // The serialized name is part of the policy digest.
     #[serde(rename = "terms")]
     pub options: EndpointOptions,
 }
@@ -62,6 +69,7 @@ pub struct FromArgument {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Credential {
     /// If this is `None`, every request that uses the credential's header or parameter is refused.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub secret: Option<KeyRef>,
     /// The variable or the file in which the server finds the placeholder.
     pub name: String,

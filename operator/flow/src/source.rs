@@ -68,6 +68,13 @@ impl Receives {
     }
 }
 
+impl Source {
+    /// The argument's name, if this source is one.
+    pub fn argument(&self) -> Option<&str> {
+        if let Self::Argument(name) = self { Some(name) } else { None }
+    }
+}
+
 impl FromStr for Source {
     type Err = String;
 

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::audit::{self, Auditor, METRICS, TraceExporter, TraceOptions};
-use crate::auth::{KubernetesAuthenticator, LoginStore, OidcOptions, OidcProvider};
+use crate::auth::{BearerAuthenticator, LoginStore, OidcOptions, OidcProvider};
 use crate::dispatch::ServerDirectory;
 use crate::endpoint::{self, Gateway, OAuthMetadata, tls};
 use crate::mcp::{CallRateLimit, McpSdk, McpServices};
@@ -87,7 +87,7 @@ pub async fn run(options: GatewayOptions, ready: CancellationToken, shutdown: Ca
         scopes: oidc.scopes().into(),
     });
     let gateway = Arc::new(Gateway {
-        authenticator: Box::new(KubernetesAuthenticator::new(client, options.allow_api_server_tokens, oidc, logins)),
+        authenticator: Box::new(BearerAuthenticator::new(client, options.allow_api_server_tokens, oidc, logins)),
         services: Arc::new(McpServices {
             directory,
             auditor,

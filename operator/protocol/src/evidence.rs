@@ -32,6 +32,7 @@ pub struct CallStarted {
 /// Part of a receipt, and so a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CopyRecord {
+    #[serde(deserialize_with = "Option::deserialize")]
     pub sink: Option<String>,
     pub pod: String,
     pub method: CopyMethod,
@@ -41,6 +42,7 @@ pub struct CopyRecord {
     /// A salted digest of the arguments that it got, stand-ins included.
     pub arguments: String,
     /// One of what it had sent its sink when the call was answered.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub sent: Option<String>,
     /// It may go on sending after that. This follows from the spec, and not from what the copy did.
     pub lingers: bool,

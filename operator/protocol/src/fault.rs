@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The `reason` of the `Ready`, `Reconciling` and `Stalled` conditions. Users see each variant's name.
+/// The `reason` of a GermlineTool's conditions. Users see each variant's name.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::EnumString)]
 pub enum Reason {
     /// The server takes calls.
@@ -65,6 +65,12 @@ pub enum Reason {
     CaBundleInvalid,
     /// A file or volume cannot be mounted in the copy.
     FileUnavailable,
+    /// `Degraded` is false.
+    AsSpecified,
+    /// The server runs, but a part of its spec has no effect.
+    SpecPartlyUnusable,
+    /// A witness proves that the server would leak.
+    WitnessFound,
 }
 
 /// A condition's reason and message. Neither may hold a call's data.

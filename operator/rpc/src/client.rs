@@ -62,12 +62,19 @@ pub enum RpcError {
     Lost(String),
 }
 
+pub enum BrokerChange {
+    /// A broker has connected. This also concerns servers that are not on its node yet.
+    Connected,
+    /// A broker's report or catalog for this server has changed or gone.
+    Server(ServerId),
+}
+
 /// A connection to every node's broker, kept up to date with their reports.
 pub struct BrokerClients {
     role: Component,
     identity: TlsIdentity,
     links: Mutex<BTreeMap<String, BrokerEntry>>,
-    changed: Box<dyn Fn(&ServerId) + Send + Sync>,
+    changed: Box<dyn Fn(BrokerChange) + Send + Sync>,
 }
 
 struct BrokerEntry {
@@ -92,12 +99,11 @@ struct ConnectionState {
 }
 
 impl BrokerClients {
-    /// Calls `changed` with a server's id whenever a broker's report on it changes. When a broker connects, it is also
-    /// called with the default id, because servers that are not on that node yet may be waiting for it.
+    /// Calls `changed` whenever a broker connects or reports something new.
     pub fn new(
         role: Component,
         identity: TlsIdentity,
-        changed: impl Fn(&ServerId) + Send + Sync + 'static,
+        changed: impl Fn(BrokerChange) + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self { role, identity, links: Mutex::default(), changed: Box::new(changed) })
     }
@@ -157,7 +163,7 @@ impl BrokerClients {
     /// Forgets what the broker said, and says whether it was connected.
     fn disconnect(&self, broker: &BrokerClient) -> bool {
         let state = std::mem::take(&mut *broker.state.lock());
-        state.reports.keys().for_each(|server| (self.changed)(server));
+        state.reports.keys().for_each(|server| (self.changed)(BrokerChange::Server(server.clone())));
         state.sender.is_some()
     }
 
@@ -201,7 +207,7 @@ impl BrokerClients {
     ) -> io::Result<()> {
         let body = post(sender.clone(), route, &()).await.map_err(io::Error::other)?;
         let mut lines = StreamReader::new(body.into_data_stream().map_err(io::Error::other)).lines();
-        let mut connected = Some(ServerId::default());
+        let mut connected = Some(BrokerChange::Connected);
         while let Some(line) = lines.next_line().await? {
             let changes: Changes<V> = serde_json::from_str(&line)?;
             {
@@ -214,7 +220,8 @@ impl BrokerClients {
                     };
                 }
             }
-            changes.iter().map(|(server, _)| server).chain(&connected.take()).for_each(|server| (self.changed)(server));
+            let servers = changes.into_iter().map(|(server, _)| BrokerChange::Server(server));
+            servers.chain(connected.take()).for_each(&self.changed);
         }
         Ok(())
     }

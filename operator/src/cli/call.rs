@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use germline_protocol::call::{CopyUsed, DO_NOT_RETRY, DenialReason, Denied};
+use germline_protocol::call::{CopyUsed, DO_NOT_RETRY, DenialReason, Denied, Outcome};
 use germline_receipt::{RECEIPT_KEY, SALT_KEY};
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::gateway::{self, Declined, GatewayClient};
 use super::{ArgumentOptions, Format, list, print, print_json, suggest};
@@ -70,11 +71,7 @@ pub async fn run(options: CallOptions) -> Result<ExitCode> {
     if is_json {
         let printed = response.unwrap_or_else(|error| json!({"error": error}));
         print_json(&printed)?;
-        return Ok(if printed["_meta"]["germline.dev/outcome"] == "ok" {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        });
+        return Ok(exit_code(&printed["_meta"]));
     }
     let (lines, meta) = match response {
         Ok(result) => {
@@ -117,5 +114,12 @@ pub async fn run(options: CallOptions) -> Result<ExitCode> {
         text += &suggest::suggest(&server.object().await?.spec, &options.tool, &arguments, &denied)?;
     }
     print(&text)?;
-    Ok(if outcome == "ok" { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(&meta))
+}
+
+fn exit_code(meta: &Value) -> ExitCode {
+    match Outcome::deserialize(&meta["germline.dev/outcome"]) {
+        Ok(Outcome::Ok) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
 }

@@ -19,7 +19,7 @@ pub enum ReceiptCommand {
     Key {
         #[command(flatten)]
         cluster: Cluster,
-        /// The output is JSON with either value.
+        /// Has no effect: the keys are always printed as JSON.
         #[arg(short, long, default_value = "json")]
         output: Format,
     },

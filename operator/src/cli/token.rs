@@ -10,7 +10,7 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-/// A login's, which is also the shortest that the API server gives a token. A token is renewed at half of that.
+/// How long a token lasts. It is renewed halfway through.
 const LIFE: Duration = GermlineLogin::LIFE;
 
 pub enum TokenSource {

@@ -48,7 +48,7 @@ pub fn note(sink: &Sink, answering: &View, sources: &BTreeSet<Source>) -> Option
     let (name, withheld) = (&sink.name, withheld.join(", "));
     let why = match (withheld.is_empty(), sink.can_write()) {
         (true, false) => return None,
-        (true, _) | (_, false) if sink.one_way => return None,
+        _ if sink.one_way => return None,
         (true, true) => "since each copy makes its own ids and times; check what was written there".into(),
         (false, true) => format!("as it may not receive {withheld}; check what was written there"),
         (false, false) => format!("perhaps as it may not receive {withheld}, so the result may be wrong"),

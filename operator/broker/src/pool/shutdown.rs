@@ -1,5 +1,5 @@
 //! What a copy may still do after it has returned its result: send remaining requests, such as telemetry, and finish
-//! writing to its volume. The caller does not wait for any of this.
+//! writing to its volume.
 
 use std::time::Duration;
 

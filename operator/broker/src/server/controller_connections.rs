@@ -1,6 +1,6 @@
 //! Tracks whether a controller has been connected recently.
 //!
-//! One node is the leader for each server with `maxConcurrent`. A leader that is cut off from the controller must stop
+//! One node is the primary for each server with `maxConcurrent`. A primary that is cut off from the controller must stop
 //! leading, because the controller will pick another node.
 
 use std::sync::Arc;

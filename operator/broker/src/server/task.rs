@@ -202,7 +202,7 @@ impl ServerTask {
         for assigned in self.germlines.values_mut().filter(|assigned| assigned.policy.single_copy_field.is_some()) {
             assigned.pools.discard_other_policies(&assigned.policy);
         }
-        // The controller may have made another node the leader by now. Clearing the digest makes it send the assignment
+        // The controller may have made another node the primary by now. Clearing the digest makes it send the assignment
         // again when it reconnects.
         if self.assignment.is_primary && !self.node.controllers.was_connected_recently() {
             self.assignment.is_primary = false;

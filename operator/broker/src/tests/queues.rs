@@ -124,7 +124,7 @@ async fn max_concurrent_limits_a_sinks_calls_although_copies_are_ready() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_leader_that_loses_the_controller_stops_running_calls_with_max_concurrent() {
+async fn a_primary_that_loses_the_controller_stops_running_calls_with_max_concurrent() {
     let api = FakeSink::replying("api").await;
     let (mut node, server) = serve(with_sinks(one_copy(), [Sink { max_concurrent: Some(1), ..api.wide() }])).await;
     node.controller = None;

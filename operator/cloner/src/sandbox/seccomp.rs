@@ -42,6 +42,7 @@ use this_cpu::{FADVISE, SETRLIMIT};
 
 use crate::error::{ClonerError, ClonerResult, StepContext};
 
+/// The system calls that a copy may make. `refused` and `supervised` take precedence over this list.
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
     // Files.

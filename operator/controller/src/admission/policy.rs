@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use germline_api::{GermlinePolicy, GermlinePolicySpec, GermlineToolSpec, ImageSigner};
 use germline_flow::{Filter, Host, Policy, Sink};
+use germline_protocol::copying::Isolation;
 use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::PolicyRanges;
 use ipnet::IpNet;
@@ -24,6 +25,33 @@ pub struct ServerSizes {
     pub replicas: u32,
     pub warm: u32,
     pub max: u32,
+}
+
+/// A part of a spec that a policy does not allow.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Violation {
+    #[error("any server, since {0}")]
+    MalformedPolicy(String),
+    #[error("the image {0}")]
+    Image(String),
+    #[error("isolation: {0}")]
+    Isolation(Isolation),
+    #[error("delivery: {delivery} of {credential}")]
+    Delivery { delivery: String, credential: String },
+    #[error("{destination} in the sink {sink}")]
+    Destination { sink: String, destination: DeniedDestination },
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum DeniedDestination {
+    #[error("the host {0}")]
+    Host(Host),
+    #[error("the CIDR {0}")]
+    Cidr(IpNet),
+    #[error("fromArgument")]
+    FromArgument,
+    #[error("redirects: Follow")]
+    Redirects,
 }
 
 impl NamespacePolicies {
@@ -47,8 +75,9 @@ impl NamespacePolicies {
     /// Why the spec may not run. Signatures are checked elsewhere. `policy` is the spec's own sinks and tools.
     pub fn denial(&self, spec: &GermlineToolSpec, policy: &Policy) -> Option<Fault> {
         let denial = |object: &Arc<GermlinePolicy>| {
-            let denied = denied(&object.spec, spec, policy)
-                .unwrap_or_else(|problem| vec![format!("any server, since {problem}")]);
+            let denied =
+                denied(&object.spec, spec, policy).unwrap_or_else(|problem| vec![Violation::MalformedPolicy(problem)]);
+            let denied: Vec<_> = denied.iter().map(ToString::to_string).collect();
             (!denied.is_empty())
                 .then(|| format!("the GermlinePolicy {} does not allow {}", object.name_any(), denied.join(", or ")))
         };
@@ -103,7 +132,7 @@ fn ranges(limits: &GermlinePolicySpec) -> Result<PolicyRanges, String> {
 }
 
 /// The parts of a spec that one policy denies. An error means that the policy itself is malformed.
-fn denied(limits: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy) -> Result<Vec<String>, String> {
+fn denied(limits: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy) -> Result<Vec<Violation>, String> {
     let mut denied = Vec::new();
     let lacks = |list: &Option<Vec<String>>, value: &str| {
         list.as_ref().is_some_and(|list| !list.iter().any(|one| one == value))
@@ -112,7 +141,7 @@ fn denied(limits: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy)
         ImageReference::parse(&spec.image).is_ok_and(|image| patterns.iter().any(|pattern| image.matches(pattern)))
     };
     if !limits.images.as_ref().is_none_or(is_allowed) {
-        denied.push(format!("the image {}", spec.image));
+        denied.push(Violation::Image(spec.image.clone()));
     }
     let isolation = spec.isolation.unwrap_or_default();
     denied.extend(
@@ -120,12 +149,13 @@ fn denied(limits: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy)
             .isolations
             .as_ref()
             .is_some_and(|allowed| !allowed.contains(&isolation))
-            .then(|| format!("isolation: {isolation}")),
+            .then_some(Violation::Isolation(isolation)),
     );
     for credential in spec.sinks.iter().flat_map(|sink| &sink.credentials) {
         let delivery = credential.delivery.as_deref().unwrap_or("Placeholder");
         denied.extend(
-            lacks(&limits.deliveries, delivery).then(|| format!("delivery: {delivery} of {}", credential.name())),
+            lacks(&limits.deliveries, delivery)
+                .then(|| Violation::Delivery { delivery: delivery.into(), credential: credential.name().into() }),
         );
     }
 
@@ -140,7 +170,7 @@ fn denied(limits: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy)
         denied.extend(
             denied_destinations(sink, hosts.as_deref(), &ranges)
                 .into_iter()
-                .map(|what| format!("{what} in the sink {}", sink.name)),
+                .map(|destination| Violation::Destination { sink: sink.name.clone(), destination }),
         );
     }
     denied.dedup();
@@ -149,7 +179,7 @@ fn denied(limits: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy)
 
 /// The sink's destinations that are outside these hosts and ranges. A name's addresses are checked later, when it is
 /// resolved.
-fn denied_destinations(sink: &Sink, hosts: Option<&[Host]>, ranges: &PolicyRanges) -> Vec<String> {
+fn denied_destinations(sink: &Sink, hosts: Option<&[Host]>, ranges: &PolicyRanges) -> Vec<DeniedDestination> {
     let is_denied = |host: &&Host| {
         hosts.is_some_and(|hosts| !hosts.iter().any(|allowed| allowed.covers(host)))
             || matches!(host, Host::Address(address) if !ranges.admits(*address))
@@ -161,12 +191,12 @@ fn denied_destinations(sink: &Sink, hosts: Option<&[Host]>, ranges: &PolicyRange
     };
     let cidrs = sink.options().flat_map(|options| &options.cidrs).filter(is_wider);
     let open = [
-        ("fromArgument", !sink.from_arguments.is_empty()),
-        ("redirects: Follow", sink.options().any(|options| options.follow)),
+        (DeniedDestination::FromArgument, !sink.from_arguments.is_empty()),
+        (DeniedDestination::Redirects, sink.options().any(|options| options.follow)),
     ];
-    (named.map(|host| format!("the host {host}")))
-        .chain(cidrs.map(|cidr| format!("the CIDR {cidr}")))
-        .chain(open.into_iter().filter(|(_, has)| *has && hosts.is_some()).map(|(field, _)| field.into()))
+    (named.cloned().map(DeniedDestination::Host))
+        .chain(cidrs.copied().map(DeniedDestination::Cidr))
+        .chain(open.into_iter().filter(|(_, has)| *has && hosts.is_some()).map(|(field, _)| field))
         .collect()
 }
 
@@ -183,12 +213,24 @@ mod tests {
         specs.iter().enumerate().map(policy).map(Arc::new).collect()
     }
 
-    fn denial(specs: &[Value], endpoint: Value) -> String {
+    /// The destinations that the policies deny to a sink with this endpoint, or `None` if a policy is malformed.
+    fn denials(specs: &[Value], endpoint: Value) -> Option<Vec<DeniedDestination>> {
         let spec =
-            json!({"image": "a.example/x", "sinks": [{"name": "s", "receives": ["all"], "endpoints": [endpoint]}]});
-        let spec: GermlineToolSpec = serde_json::from_value(spec).unwrap();
-        let denial = NamespacePolicies::of(policies(specs), "n", None).denial(&spec, &spec.policy("").unwrap());
-        denial.map(|fault| fault.message).unwrap_or_default()
+            crate::testing::spec(json!({"sinks": [{"name": "s", "receives": ["all"], "endpoints": [endpoint]}]}));
+        let (own, policies, mut destinations) = (spec.policy("").unwrap(), policies(specs), Vec::new());
+        let fault = NamespacePolicies::of(policies.clone(), "n", None).denial(&spec, &own);
+        for policy in policies {
+            for violation in denied(&policy.spec, &spec, &own).inspect_err(|_| assert!(fault.is_some())).ok()? {
+                let Violation::Destination { destination, .. } = violation else { panic!("{violation:?}") };
+                destinations.push(destination);
+            }
+        }
+        assert_eq!(fault.is_some(), !destinations.is_empty());
+        Some(destinations)
+    }
+
+    fn host(name: &str) -> DeniedDestination {
+        DeniedDestination::Host(Host::pattern(name).unwrap())
     }
 
     #[test]
@@ -197,17 +239,17 @@ mod tests {
         for url in
             ["https://api.example/v1", "https://*.a.corp.example", "tcp://db.corp.example:1", "http://[2001:db8::1]"]
         {
-            assert_eq!(denial(&specs, json!({"url": url})), "", "{url}");
+            assert_eq!(denials(&specs, json!({"url": url})), Some(vec![]), "{url}");
         }
-        for (endpoint, what) in [
-            (json!({"url": "https://*.example"}), "the host *.example"),
-            (json!({"url": "https://evilcorp.example"}), "the host evilcorp.example"),
-            (json!({"url": "https://203.0.113.1"}), "the host 203.0.113.1"),
-            (json!({"fromArgument": "url"}), "fromArgument"),
-            (json!({"url": "https://api.example", "redirects": "Follow"}), "redirects: Follow"),
+        for (endpoint, denied) in [
+            (json!({"url": "https://*.example"}), host("*.example")),
+            (json!({"url": "https://evilcorp.example"}), host("evilcorp.example")),
+            (json!({"url": "https://203.0.113.1"}), host("203.0.113.1")),
+            (json!({"fromArgument": "url"}), DeniedDestination::FromArgument),
+            (json!({"url": "https://api.example", "redirects": "Follow"}), DeniedDestination::Redirects),
         ] {
-            assert_eq!(denial(&specs[..1], endpoint.clone()), "");
-            assert_eq!(denial(&specs, endpoint), format!("the GermlinePolicy p1 does not allow {what} in the sink s"));
+            assert_eq!(denials(&specs[..1], endpoint.clone()), Some(vec![]));
+            assert_eq!(denials(&specs, endpoint), Some(vec![denied]));
         }
     }
 
@@ -215,12 +257,13 @@ mod tests {
     fn addresses_must_lie_within_the_cidrs_and_a_malformed_policy_allows_nothing() {
         let limits = [json!({"cidrs": ["10.0.0.0/9", "10.128.0.0/9"], "excludeCIDRs": ["10.1.0.0/16"]})];
         let open = |cidr| json!({"fromArgument": "url", "cidrs": [cidr]});
-        assert_eq!(denial(&limits, open("10.0.0.0/8")), "");
-        for endpoint in [open("10.0.0.0/7"), open("10.1.2.0/24"), json!({"url": "http://[::ffff:10.1.0.1]"})] {
-            assert!(denial(&limits, endpoint).contains("does not allow the"));
+        assert_eq!(denials(&limits, open("10.0.0.0/8")), Some(vec![]));
+        for cidr in ["10.0.0.0/7", "10.1.2.0/24"] {
+            assert_eq!(denials(&limits, open(cidr)), Some(vec![DeniedDestination::Cidr(cidr.parse().unwrap())]));
         }
+        assert_eq!(denials(&limits, json!({"url": "http://[::ffff:10.1.0.1]"})), Some(vec![host("10.1.0.1")]));
         let malformed = [json!({"excludeCIDRs": ["10.0.0/8"]})];
-        assert!(denial(&malformed, open("10.0.0.0/8")).ends_with(r#"any server, since its "10.0.0/8" is not a CIDR"#));
+        assert_eq!(denials(&malformed, open("10.0.0.0/8")), None);
         assert!(!NamespacePolicies::of(policies(&malformed), "n", None).ranges()[0].admits([203, 0, 113, 1].into()));
     }
 

@@ -79,7 +79,7 @@ pub fn assignment(server: &GermlineTool, plan: &ServerPlan<'_>, node: &str, acce
         has_served: plan.has_served,
         keep: server.spec.keep().unwrap_or_default(),
         network: access.clone(),
-        is_primary: plan.leader_node == Some(node),
+        is_primary: plan.primary_node == Some(node),
         search_interval: search.map(|witness| duration(&witness.interval)),
         germlines: plan.germlines.iter().filter(|germline| germline.node == Some(node)).map(assign).collect(),
     }

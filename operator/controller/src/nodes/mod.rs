@@ -2,9 +2,9 @@
 
 pub mod brokers;
 pub mod budget;
-pub mod leader;
 pub mod observed;
 pub mod plan;
+pub mod primary;
 pub mod readiness;
 pub mod refill;
 pub mod unreachable;

@@ -13,8 +13,8 @@ use kube::ResourceExt;
 use crate::admission::image::AdmissionVerdict;
 use crate::admission::policy::ServerSizes;
 use crate::desired::pods::PodFactory;
-use crate::nodes::leader::LeaderNode;
 use crate::nodes::observed::{ObservedGermline, ObservedServer, parent_has_calls};
+use crate::nodes::primary::PrimaryNode;
 use crate::nodes::refill::Refill;
 use crate::pod_info::{annotation, has_ended, label, uid};
 
@@ -35,13 +35,13 @@ pub struct ServerPlan<'a> {
     /// Every destination that the NetworkPolicies must allow. A sink appears twice while calls from before an edit run.
     pub reachable: Policy,
     /// The node that runs the calls of sinks with `maxConcurrent`.
-    pub leader_node: Option<&'a str>,
+    pub primary_node: Option<&'a str>,
     /// Some revision of the server has served calls.
     pub has_served: bool,
 }
 
 impl<'a> ServerPlan<'a> {
-    pub fn decide(observed: &ObservedServer<'a>, pod_factory: &PodFactory, leader: &mut LeaderNode) -> Self {
+    pub fn decide(observed: &ObservedServer<'a>, pod_factory: &PodFactory, primary: &mut PrimaryNode) -> Self {
         let (server, revision) = (observed.server, pod_factory.revision(&observed.server.spec));
         let replicas = if observed.policy.is_some() { observed.sizes.replicas as usize } else { 0 };
         let mut germlines: Vec<_> = (observed.pods.iter())
@@ -79,7 +79,7 @@ impl<'a> ServerPlan<'a> {
             delete: observed.pods.iter().map(Arc::as_ref).filter(|pod| !is_kept(observed, &germlines, pod)).collect(),
             refill,
             reachable: reachable(observed, &germlines),
-            leader_node: leader.choose(&germlines, observed.reports, duration(&server.spec.timeout)),
+            primary_node: primary.choose(&germlines, observed.reports, duration(&server.spec.timeout)),
             has_served: observed.served_revision.is_some(),
             germlines,
         }

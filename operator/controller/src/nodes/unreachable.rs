@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::desired::volumes::claim_names;
-use crate::nodes::leader::failover_time;
 use crate::nodes::observed::NodeReports;
+use crate::nodes::primary::failover_time;
 use crate::pod_info::node_of;
 
 /// Longer than Kubernetes takes to stop scheduling on a node that it has lost.
@@ -25,14 +25,14 @@ pub struct UnreachableNodes(BTreeMap<String, Timestamp>);
 
 /// How long a server's pods stay on an unreachable node. `None` leaves them until Kubernetes evicts them. `revision` is
 /// the revision of `spec`.
-pub fn toleration(spec: &GermlineToolSpec, revision: &str, status: &GermlineToolStatus) -> Option<Duration> {
+pub fn failover_delay(spec: &GermlineToolSpec, revision: &str, status: &GermlineToolStatus) -> Option<Duration> {
     // Only the current spec's pods can be created again, and an unreachable node may still write to a claim.
     let can_move = status.revision.as_ref().is_none_or(|served| served == revision)
         && !status.holds(STALLED)
         && claim_names(spec).is_empty();
-    // The pods must stay until the failover, because a new controller learns from them which nodes may be the leader.
-    let has_leader = spec.sinks.iter().any(|sink| sink.max_concurrent.is_some());
-    can_move.then(|| if has_leader { failover_time(duration(&spec.timeout)) } else { DEFAULT_TOLERATION })
+    // The pods must stay until the failover, because a new controller learns from them which nodes may be the primary.
+    let has_primary = spec.sinks.iter().any(|sink| sink.max_concurrent.is_some());
+    can_move.then(|| if has_primary { failover_time(duration(&spec.timeout)) } else { DEFAULT_TOLERATION })
 }
 
 impl UnreachableNodes {
@@ -68,10 +68,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_pods_that_can_be_made_again_are_given_up_and_a_leaders_failover_is_waited_out() {
+    fn only_pods_that_can_be_made_again_are_given_up_and_a_primarys_failover_is_waited_out() {
         let wait = |sink, served: &str| {
             let spec = serde_json::from_value(json!({"image": "a", "timeout": "10m", "sinks": sink})).unwrap();
-            toleration(&spec, "new", &GermlineToolStatus { revision: Some(served.into()), ..Default::default() })
+            failover_delay(&spec, "new", &GermlineToolStatus { revision: Some(served.into()), ..Default::default() })
         };
         assert_eq!([wait(json!([]), "new"), wait(json!([]), "old")], [Some(DEFAULT_TOLERATION), None]);
         let limited = json!([{"name": "a", "receives": [], "maxConcurrent": 1}]);

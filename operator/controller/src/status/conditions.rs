@@ -94,13 +94,13 @@ pub fn conditions(
         ServerState::Reconciling(why) => (RECONCILING, why),
         ServerState::Stalled(why) => (STALLED, why),
     };
-    let condition = |kind: &str, holds: bool, reason: &str, message: &str| {
+    let condition = |kind: &str, holds: bool, reason: Reason, message: &str| {
         let status = if holds { "True" } else { "False" };
         let unchanged = previous.condition(kind).filter(|condition| condition.status == status);
         Condition {
             type_: kind.into(),
             status: status.into(),
-            reason: reason.into(),
+            reason: reason.to_string(),
             message: message[..message.floor_char_boundary(MAX_MESSAGE)].into(),
             observed_generation: server.metadata.generation,
             last_transition_time: unchanged
@@ -111,18 +111,18 @@ pub fn conditions(
         condition(
             kind,
             kind == true_condition,
-            &why.reason.to_string(),
+            why.reason,
             if kind == READY || kind == true_condition { &why.message } else { "" },
         )
     });
     let degraded = condition(
         DEGRADED,
         !problems.is_empty(),
-        if problems.is_empty() { "AsSpecified" } else { "SpecPartlyUnusable" },
+        if problems.is_empty() { Reason::AsSpecified } else { Reason::SpecPartlyUnusable },
         &problems.join("; "),
     );
     main.into_iter()
         .chain([degraded])
-        .chain(witness.map(|message| condition(LEAK_PROVEN, true, "WitnessFound", message)))
+        .chain(witness.map(|message| condition(LEAK_PROVEN, true, Reason::WitnessFound, message)))
         .collect()
 }

@@ -72,7 +72,7 @@ impl TrafficRecord {
             path: request.map(|(_, path)| truncate(path)),
             reason,
         };
-        if matches!(reason, DenialReason::Size | DenialReason::Received | DenialReason::Connections) {
+        if matches!(reason, DenialReason::SentTooMuch | DenialReason::ReceivedTooMuch | DenialReason::Connections) {
             self.exceeded_limit.get_or_insert(reason.to_string());
         }
         self.reasons.insert(reason);

@@ -54,8 +54,8 @@ impl CallNetwork {
         });
         if limit.is_some_and(|limit| total > limit) {
             self.update_record(|record| record.lost_a_reply = true);
-            self.deny(DenialReason::Received, host, None);
-            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, DenialReason::Received));
+            self.deny(DenialReason::ReceivedTooMuch, host, None);
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, DenialReason::ReceivedTooMuch));
         }
         Ok(())
     }

@@ -115,7 +115,7 @@ async fn copy_to_sink(
     while let length @ 1.. = from.read(&mut chunk).await? {
         let call = network.current().await;
         if !call.may_send(length as u64) {
-            call.deny(DenialReason::Size, "", None);
+            call.deny(DenialReason::SentTooMuch, "", None);
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         let is_open = call.update_record(|record| {

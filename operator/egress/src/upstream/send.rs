@@ -88,7 +88,7 @@ impl OutgoingRequest<'_> {
         let head_bytes =
             path.as_str().len() + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
         if !call.may_send(body.size_hint().lower().saturating_add(head_bytes as u64)) {
-            return Err(DenialReason::Size.into());
+            return Err(DenialReason::SentTooMuch.into());
         }
         // Taken before the swap, so that no secret follows a redirect.
         let url = options.follow.then(|| format!("{}{path}", self.origin).parse().ok()).flatten();
@@ -299,7 +299,7 @@ fn limit_sent(call: Arc<CallNetwork>, host: String, body: Incoming, mut hash: Bo
         let chunk: Option<Bytes> = frame.map(|frame| frame.into_data().unwrap_or_default());
         let length = chunk.as_ref().map_or(0, Bytes::len) as u64;
         if !call.may_send(length) {
-            call.deny(DenialReason::Size, &host, None);
+            call.deny(DenialReason::SentTooMuch, &host, None);
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         hash.update(chunk.as_deref().unwrap_or_default());

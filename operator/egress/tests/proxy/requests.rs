@@ -114,7 +114,7 @@ async fn a_call_sends_and_receives_no_more_than_its_limits() -> Result<()> {
 
     assert_eq!(copy.send("GET /", &[], "").await?.1.len(), 600);
     assert!(copy.send("GET /", &[], "").await.is_err());
-    assert_eq!(copy.denied(), [DenialReason::Size, DenialReason::Received]);
+    assert_eq!(copy.denied(), [DenialReason::SentTooMuch, DenialReason::ReceivedTooMuch]);
     assert!(copy.monitor.record().lost_a_reply);
     Ok(())
 }

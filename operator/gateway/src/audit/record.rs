@@ -160,7 +160,7 @@ impl Drop for CallRecord {
     fn drop(&mut self) {
         let (receipt, took) = (self.signed.take().unwrap_or_else(|| self.sign()), self.began.elapsed());
         if let Some((traces, context)) = self.auditor.traces.as_ref().zip(self.trace.take()) {
-            traces.record(context, &self.receipt, took, self.queue);
+            traces.record(context, &self.receipt, self.outcome, took, self.queue);
         }
         let Receipt { server, tool, caller, account, outcome, copies, .. } = std::mem::take(&mut self.receipt);
         let tool = tool.unwrap_or_default();

@@ -5,6 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use germline_protocol::call::Outcome;
 use germline_receipt::Receipt;
 use http::{HeaderMap, HeaderValue, header};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -74,7 +75,14 @@ impl TraceExporter {
     }
 
     /// Records a call that has just ended. `queue` is when its wait for a copy began and ended, from the call's start.
-    pub fn record(&self, context: TraceContext, receipt: &Receipt, took: Duration, queue: Option<[Duration; 2]>) {
+    pub fn record(
+        &self,
+        context: TraceContext,
+        receipt: &Receipt,
+        outcome: Option<Outcome>,
+        took: Duration,
+        queue: Option<[Duration; 2]>,
+    ) {
         let began = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(took);
         let span = |name: String, parent: &[u8], [from, to]: [Duration; 2], attributes| Span {
             trace_id: context.trace.clone(),
@@ -97,7 +105,7 @@ impl TraceExporter {
             ("germline.outcome", &receipt.outcome),
         ]);
         let name = if tool.is_empty() || tool == method { method.into() } else { format!("{method} {tool}") };
-        let has_failed = !matches!(&*receipt.outcome, "ok" | "input_required");
+        let has_failed = outcome.is_some_and(|outcome| outcome != Outcome::Ok);
         let status = has_failed.then(|| Status { code: StatusCode::Error.into(), message: receipt.outcome.clone() });
         let call = Span {
             kind: SpanKind::Server.into(),

@@ -21,11 +21,11 @@ use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
 use super::authenticator::{Authenticator, Permission};
+use super::bearer::BearerAuthenticator;
 use super::budget;
 use super::caller::VerifiedCaller;
 use super::error::{AuthError, BadToken};
 use super::jwt::{claim_strings, unverified_claims};
-use super::kubernetes::KubernetesAuthenticator;
 use super::logins::LoginStore;
 
 const HERE: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -103,7 +103,7 @@ impl ReviewingApiServer {
         Some(object)
     }
 
-    async fn start(self, any_audience: bool, logins: Vec<GermlineLogin>) -> (Arc<Self>, KubernetesAuthenticator) {
+    async fn start(self, any_audience: bool, logins: Vec<GermlineLogin>) -> (Arc<Self>, BearerAuthenticator) {
         let (api, listener) = (Arc::new(self), tokio::net::TcpListener::bind((HERE, 0)).await.unwrap());
         let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
         let served = api.clone();
@@ -126,7 +126,7 @@ impl ReviewingApiServer {
         });
         let (client, (store, mut writer)) = (Client::try_from(config).unwrap(), reflector::store());
         logins.into_iter().for_each(|login| writer.apply_watcher_event(&Event::Apply(login)));
-        (api, KubernetesAuthenticator::new(client.clone(), any_audience, None, LoginStore::new(client, store)))
+        (api, BearerAuthenticator::new(client.clone(), any_audience, None, LoginStore::new(client, store)))
     }
 
     /// Asserts that a flood was reviewed up to one budget of this size, and no further.
@@ -136,7 +136,7 @@ impl ReviewingApiServer {
     }
 }
 
-async fn who(auth: &KubernetesAuthenticator, token: &str) -> Result<String, BadToken> {
+async fn who(auth: &BearerAuthenticator, token: &str) -> Result<String, BadToken> {
     match auth.authenticate(token, HERE, &Vec::new).await {
         Ok(caller) => Ok(caller.name().into()),
         Err(AuthError::Token(flaw)) => Err(flaw),

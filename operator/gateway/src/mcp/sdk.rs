@@ -11,7 +11,7 @@
 //! | changes or refuses some valid arguments and IDs | parses requests itself (`message`), and gives rmcp a [`RequestOutline`] |
 //! | returns only typed results, which have no unknown fields | builds lists and call results itself (`catalog`, `result`) |
 //! | sends no keep-alive before a reply's first message, and needs the caller to accept a stream | writes replies itself (`reply`) |
-//! | keeps a session in one process; without one, ignores cancellations and refuses responses | has stateless sessions (`session`) |
+//! | takes a client's response only in the process that asked; without a session, ignores cancellations and refuses responses | has stateless sessions (`session`) |
 //! | has no batches | splits them itself (`handler`) |
 
 use std::borrow::Cow;

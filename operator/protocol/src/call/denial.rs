@@ -5,14 +5,17 @@ use serde::{Deserialize, Serialize};
 /// An entry of `_meta["germline.dev/denied"]`. A refused DNS question has only a host.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Denied {
+    #[serde(deserialize_with = "Option::deserialize")]
     pub sink: Option<String>,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub method: Option<String>,
     pub host: String,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub path: Option<String>,
     pub reason: DenialReason,
 }
 
-/// Why a copy's request did not leave. Users see the variant's name in lower case.
+/// Why a copy's request did not leave. Users see these names in lower case, and `docs/reference/gateway.md` lists them.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr, thiserror::Error,
 )]
@@ -34,9 +37,13 @@ pub enum DenialReason {
     #[error("the credential's place holds something other than the placeholder")]
     Credential,
     #[error("the call would send more than the chart's egress.maxSentMiB allows")]
-    Size,
+    #[serde(rename = "size")]
+    #[strum(serialize = "size")]
+    SentTooMuch,
     #[error("the call would receive more than the chart's egress.maxReceivedMiB allows")]
-    Received,
+    #[serde(rename = "received")]
+    #[strum(serialize = "received")]
+    ReceivedTooMuch,
     #[error("the copy has too many connections open")]
     Connections,
     #[error("the host has no address that may be dialled")]

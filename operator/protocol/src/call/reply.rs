@@ -94,7 +94,9 @@ pub enum AnswerBody {
     Failure(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Ok,
     ToolError,
@@ -111,21 +113,14 @@ pub const DO_NOT_RETRY: &str = "check before you retry";
 
 impl Outcome {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::ToolError => "tool_error",
-            Self::Refused => "refused",
-            Self::Timeout => "timeout",
-            Self::Cancelled => "cancelled",
-            Self::Failed => "failed",
-            Self::Indeterminate => "indeterminate",
-        }
+        self.into()
     }
 }
 
 /// An entry of `_meta["germline.dev/copies"]`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CopyUsed {
+    #[serde(deserialize_with = "Option::deserialize")]
     pub sink: Option<String>,
     pub pod: String,
     pub method: CopyMethod,

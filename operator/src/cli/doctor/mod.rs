@@ -16,7 +16,7 @@ use self::check_result::{CheckResult, Severity};
 use self::trials::Trials;
 use super::{Format, gateway, print};
 
-/// On how many nodes trials are run, unless some are named.
+/// The most nodes to test when `--node` is not given.
 const SAMPLE: usize = 5;
 
 #[derive(clap::Args)]

@@ -133,9 +133,7 @@ fn guess(spec: &GermlineToolSpec, policy: &Policy) -> Vec<Tool> {
             .iter()
             .flat_map(|sink| &sink.receives.sources)
             .filter(|source| strict.iter().all(|sink| sink.receives.has(source)));
-        let properties: Arguments = named
-            .filter_map(|source| Some((source.to_string().strip_prefix("arguments/")?.into(), json!({}))))
-            .collect();
+        let properties: Arguments = named.filter_map(|source| Some((source.argument()?.into(), json!({})))).collect();
         Tool::new(name, &json!({"properties": properties}))
     };
     names.into_iter().rev().map(tool).collect()
@@ -146,7 +144,7 @@ fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> Plan
     for tool in catalog.unwrap_or(guessed).iter().filter(|tool| policy.tools.allows(&tool.name)) {
         let named =
             policy.sinks_of(tool).into_iter().flat_map(|sink| &sink.receives.sources).filter(|_| catalog.is_none());
-        let named = named.filter_map(|source| source.to_string().strip_prefix("arguments/").map(String::from));
+        let named = named.filter_map(|source| source.argument().map(String::from));
         let names = tool.arguments().map(String::from).chain(named).chain(catalog.is_none().then(|| OTHER.into()));
         let (refused, copies) = match copies(policy, tool, &names.map(|name| (name, Value::Null)).collect()) {
             Ok(copies) => (None, copies),

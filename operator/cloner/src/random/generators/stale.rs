@@ -1,4 +1,4 @@
-//! Finds generators that reseed themselves after one write, which is the same for all copies.
+//! Finds generators that reseed themselves once a single write to their memory has marked them as stale.
 
 use memchr::memmem;
 

@@ -18,7 +18,7 @@ use super::rbac::Rbac;
 use super::review_cache::{DENIED_TTL, ReviewCache};
 use super::token_review::TokenReviewer;
 
-pub struct KubernetesAuthenticator {
+pub struct BearerAuthenticator {
     oidc: Option<OidcProvider>,
     logins: Arc<LoginStore>,
     pub(super) tokens: TokenReviewer,
@@ -26,7 +26,7 @@ pub struct KubernetesAuthenticator {
     cache: ReviewCache<Arc<VerifiedCaller>>,
 }
 
-impl KubernetesAuthenticator {
+impl BearerAuthenticator {
     /// With `any_audience`, tokens that are valid at the API server are accepted too.
     pub fn new(client: Client, any_audience: bool, oidc: Option<OidcProvider>, logins: Arc<LoginStore>) -> Self {
         let (rbac, tokens) = (Rbac::new(client.clone()), TokenReviewer::new(client, any_audience));
@@ -71,7 +71,7 @@ impl KubernetesAuthenticator {
     }
 }
 
-impl Authenticator for KubernetesAuthenticator {
+impl Authenticator for BearerAuthenticator {
     fn authenticate<'a>(
         &'a self,
         token: &'a str,

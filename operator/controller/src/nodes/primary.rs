@@ -1,4 +1,4 @@
-//! Chooses a server's leader node: the one node that admits calls to sinks with `maxConcurrent`.
+//! Chooses a server's primary node: the one node that admits calls to sinks with `maxConcurrent`.
 //!
 //! With only one such node, its broker can enforce the limit alone. This has nothing to do with the election among
 //! controllers.
@@ -11,17 +11,17 @@ use germline_rpc::client::KEEP_ALIVE;
 
 use crate::nodes::observed::{NodeReports, ObservedGermline};
 
-/// The nodes that may believe they are the leader, each with the time since which it has been unreachable.
+/// The nodes that may believe they are the primary, each with the time since which it has been unreachable.
 #[derive(Default)]
-pub struct LeaderNode(Option<BTreeMap<String, Option<Instant>>>);
+pub struct PrimaryNode(Option<BTreeMap<String, Option<Instant>>>);
 
-/// How long an unreachable leader may still run calls, if a call takes at most `timeout`.
+/// How long an unreachable primary may still run calls, if a call takes at most `timeout`.
 pub fn failover_time(timeout: Duration) -> Duration {
     KEEP_ALIVE * 3 + PRIMARY_TIMEOUT + timeout
 }
 
-impl LeaderNode {
-    /// The leader stays the same while it can serve. Another is chosen once it has stepped down, or has been
+impl PrimaryNode {
+    /// The primary stays the same while it can serve. Another is chosen once it has stepped down, or has been
     /// unreachable for the [`failover_time`].
     pub fn choose<'a>(
         &mut self,
@@ -51,10 +51,10 @@ impl LeaderNode {
         wait: Duration,
         now: Instant,
     ) -> Option<&'a str> {
-        let possible_leaders = self.0.get_or_insert_default();
+        let possible_primaries = self.0.get_or_insert_default();
         // A node that has just been chosen does not report that yet.
-        let last: Vec<_> = possible_leaders.keys().cloned().collect();
-        possible_leaders.retain(|node, unreachable_since| {
+        let last: Vec<_> = possible_primaries.keys().cloned().collect();
+        possible_primaries.retain(|node, unreachable_since| {
             !reports.contains_key(node) && now < *unreachable_since.get_or_insert(now) + wait
         });
         let holder = reports.iter().find(|(_, report)| report.is_primary).map(|(node, _)| node.as_str());
@@ -62,9 +62,9 @@ impl LeaderNode {
             Some(holder) => candidates.find(|node| *node == holder),
             None => candidates
                 .min_by_key(|node| !last.iter().any(|other| other == node))
-                .filter(|_| possible_leaders.is_empty()),
+                .filter(|_| possible_primaries.is_empty()),
         };
-        possible_leaders.extend(holder.into_iter().chain(chosen).map(|node| (node.into(), None)));
+        possible_primaries.extend(holder.into_iter().chain(chosen).map(|node| (node.into(), None)));
         chosen
     }
 }
@@ -76,13 +76,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_unreachable_leader_is_replaced_after_the_wait_and_one_that_stepped_down_at_once() {
-        let (mut leader, began, wait) = (LeaderNode::default(), Instant::now(), Duration::from_secs(100));
+    fn an_unreachable_primary_is_replaced_after_the_wait_and_one_that_stepped_down_at_once() {
+        let (mut primary, began, wait) = (PrimaryNode::default(), Instant::now(), Duration::from_secs(100));
         let mut step = |seconds, nodes: &[(&'static str, bool)], candidates: &[&'static str]| {
             let report = |(node, is_primary): &(&str, bool)| {
                 (node.to_string(), Report { is_primary: *is_primary, ..Report::default() }.into())
             };
-            leader.choose_among(
+            primary.choose_among(
                 candidates.iter().copied(),
                 &nodes.iter().map(report).collect(),
                 wait,
