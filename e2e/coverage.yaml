@@ -102,7 +102,7 @@ promises:
         cases: Disguised OAuth requests, an escaped echo of the secret, records with fields named like tokens, and a short secret
       - level: real-integration
         ways: [Pod/Restore]
-        tests: [faults::an_image_that_interferes_with_the_placeholder_never_gets_a_pod_with_the_secret]
+        tests: [faults::an_image_that_interferes_with_the_pause_process_never_gets_a_pod_with_the_secret]
         cases: 2 hostile images
   - name: Sink noninterference
     text: >-
@@ -224,7 +224,7 @@ promises:
         tests:
           - signatures::the_simple_signing_format_is_verified_here_with_an_rsa_key
           - signatures::the_bundle_format_is_verified
-          - signatures::a_ceiling_that_comes_to_name_signers_stops_only_what_they_have_not_signed
+          - signatures::a_policy_that_comes_to_name_signers_stops_only_what_they_have_not_signed
         cases: A wrong key, an attestation and another image's signature, in each of 2 formats; 2 running servers
       - level: simulated
         ways: [Pod/Restore]

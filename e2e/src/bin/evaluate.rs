@@ -1,5 +1,8 @@
-//! The attack evaluation: `channels`, `timing` and `stimuli` make and store the records, `tables` prints what they show, and `check`
-//! fails if they contradict its claims. Only the first three need the cluster.
+//! Runs the attack evaluation, and reports on its records.
+//!
+//! - `channels`, `timing` and `stimuli` run on the cluster, and store their records.
+//! - `regrade` applies a changed grader to the stored evidence.
+//! - `tables` prints what the records show, and `check` fails if they contradict the evaluation's claims.
 
 use anyhow::{Context, Result, bail, ensure};
 use germline_e2e::cluster::repository;
@@ -30,6 +33,11 @@ async fn main() -> Result<()> {
             let done = |treatment, runtime: &str| eprintln!("  done: {treatment:?} with {runtime}");
             records::write(&evaluation::run(&Stimulus::all(), REPETITIONS, done).await?)?;
         }
+        Some("regrade") => {
+            let mut runs = records::read()?;
+            runs.iter_mut().for_each(|run| (run.verdict, run.grader) = (run.grade(), evaluation::grader::version()));
+            records::write(&runs)?;
+        }
         Some("tables") => {
             print!("{}", tables::tables(&records::read()?, &read::<Bit>(BITS)?, &read::<TimingResult>(RATES)?))
         }
@@ -37,7 +45,7 @@ async fn main() -> Result<()> {
             let contradictions = records::contradictions(&records::read()?);
             ensure!(contradictions.is_empty(), "these runs contradict the claims:\n{}", contradictions.join("\n"));
         }
-        _ => bail!("usage: evaluate channels|timing|stimuli|tables|check"),
+        _ => bail!("usage: evaluate channels|timing|stimuli|regrade|tables|check"),
     }
     Ok(())
 }

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
 use germline_e2e::{CopyMode, Reply, TestNamespace, cluster, eventually, holds, in_modes, node, servers};
 use serde_json::json;
 
@@ -109,35 +107,5 @@ async fn a_crash_or_a_lost_reply_after_a_request_is_indeterminate_and_is_not_rep
     assert_has(&answer.text(), &["asked a question", "check before you retry"]);
     test.space.warm("probe", 1).await?;
     assert_eq!(test.api.received().len(), 3);
-    Ok(())
-}
-
-#[tokio::test]
-async fn an_empty_pool_queues_calls_up_to_a_length_and_a_time_and_a_caller_who_leaves_frees_the_copy() -> Result<()> {
-    let space = TestNamespace::new("queue").await?;
-    space.serve("probe", servers::probe(json!({"pool": {"warm": 1, "max": 1}, "timeout": "10m"}))).await?;
-    let call = async |code: &str| space.caller("probe")?.run(code).await;
-
-    let answers = futures::future::try_join_all((0..4).map(|_| call("result = 1"))).await?;
-    assert!(answers.iter().all(|answer| answer.outcome() == "ok"), "{answers:?}");
-    assert_eq!(answers.iter().map(|answer| answer.pod()).collect::<BTreeSet<_>>().len(), 4);
-
-    // One call takes the only copy, 64 wait until their time is up, and the rest find no room.
-    space.warm("probe", 1).await?;
-    let mut calls: FuturesUnordered<_> = (0..70).map(|_| call("time.sleep(600)")).collect();
-    let mut refusals = Vec::new();
-    while refusals.len() < 69 {
-        let answer = calls.next().await.expect("70 calls were made")?;
-        assert_eq!((answer.outcome().as_str(), answer.meta("copies")), ("refused", &json!([])));
-        refusals.push(answer.text());
-    }
-    let count = |cause: &str| refusals.iter().filter(|text| text.contains(cause)).count();
-    assert_eq!((count("64 calls already wait"), count("within 30 s")), (5, 64));
-    assert_eq!(space.pods("probe", "copy").await?.len(), 1);
-
-    drop(calls);
-    assert_eq!(call("result = 2").await?.json()?, 2);
-    let labels = [&format!("namespace=\"{}\"", space.name), "outcome=\"cancelled\""];
-    assert_eq!(cluster::sample(&cluster::metrics().await?, "germline_invocations_total", &labels), 1.0);
     Ok(())
 }

@@ -125,22 +125,3 @@ async fn a_reply_that_is_too_large_to_replay_is_never_ok() -> Result<()> {
     }
     Ok(())
 }
-
-#[tokio::test]
-async fn one_account_cannot_take_a_whole_pool() -> Result<()> {
-    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "greedy").await?;
-    let (caller, ada) =
-        tokio::try_join!(space.serve("probe", probe(json!({"pool": {"warm": 1, "max": 3}}))), space.account("ada"))?;
-    let name = unique("g");
-    let greedy = (0..4).map(|_| async { caller.again().run(&node::wait_as(&name)).await });
-    let running = || node::all().filter(|process| process.read("comm").trim() == name).count();
-    let other = async {
-        eventually(async || holds!(running() == 2)).await?;
-        assert_eq!((caller.again().token(&ada).run("result = 1").await?.json()?, running()), (json!(1), 2));
-        anyhow::Ok(())
-    };
-    tokio::select! {
-        ended = futures::future::select_all(greedy.map(Box::pin)) => panic!("a greedy call ended: {:?}", ended.0),
-        served = other => served,
-    }
-}

@@ -97,7 +97,7 @@ async fn a_missing_secret_is_named_and_the_server_recovers_when_it_appears() -> 
 }
 
 #[tokio::test]
-async fn an_image_that_interferes_with_the_placeholder_never_gets_a_pod_with_the_secret() -> Result<()> {
+async fn an_image_that_interferes_with_the_pause_process_never_gets_a_pod_with_the_secret() -> Result<()> {
     let space = TestNamespace::new("hostile-image").await?;
     space.secret("api", "a-secret").await?;
     let api = MockSink::start(&space, "api", ok).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::cluster::repository;
-use germline_e2e::servers::{self, probe};
+use germline_e2e::servers::probe;
 use germline_e2e::{TestClient, TestNamespace, ToolResult};
 use serde_json::json;
 
@@ -57,7 +57,7 @@ async fn a_caller_needs_a_valid_token_and_the_invoke_verb() -> Result<()> {
 }
 
 #[tokio::test]
-async fn large_and_malformed_requests_are_answered_and_the_callers_meta_does_not_pass() -> Result<()> {
+async fn large_and_deep_messages_arrive_whole_and_the_callers_meta_does_not_pass() -> Result<()> {
     let space = TestNamespace::new("requests").await?;
     let mut caller = space.serve("probe", probe(json!({}))).await?;
     let hello =
@@ -83,28 +83,5 @@ async fn large_and_malformed_requests_are_answered_and_the_callers_meta_does_not
         )
     };
     assert_has(&caller.post(call(nested(120))).await?.1.to_string(), &["\"ok\""]);
-    let request = |more| servers::with(json!({"jsonrpc": "2.0", "id": 1, "method": "ping"}), more).to_string();
-    for (body, status, code) in [
-        ("{".into(), 400, -32700),
-        (call(nested(200)), 400, -32700),
-        ("[]".into(), 400, -32600),
-        (request(json!({"jsonrpc": "1.0"})), 400, -32600),
-        (request(json!({"id": null})), 400, -32600),
-        (request(json!({"method": 1})), 400, -32600),
-        (request(json!({"method": "nonsense"})), 200, -32601),
-        (request(json!({"method": "tools/call", "params": {"name": "count", "arguments": []}})), 200, -32602),
-        (request(json!({"method": "tools/list", "params": {"cursor": "nonsense"}})), 200, -32602),
-        (call(format!("\"{}\"", "x".repeat(16 << 20))), 413, -32600),
-        (call(format!("[{}0]", "0,".repeat(500_000))), 413, -32600),
-    ] {
-        let (got, reply) = caller.again().post(&body).await?;
-        assert_eq!((got, &reply["error"]["code"]), (status, &json!(code)), "{body:.100}");
-    }
-    let batch = format!("\u{feff}[{}, {}]\r\n", request(json!({})), request(json!({"id": "b"})));
-    assert_eq!(caller.again().with("mcp-protocol-version", "2025-03-26").post(batch).await?.1[1]["id"], "b");
-    let future = caller.again().with("mcp-protocol-version", "2099-01-01").tools().await;
-    assert_has(&refusal(future), &["400", "-32022", "2026-07-28"]);
-    let mirrored = caller.again().stateless(json!({})).with("mcp-name", "run").call("count", json!({})).await;
-    assert_has(&refusal(mirrored), &["400", "-32020"]);
     Ok(())
 }

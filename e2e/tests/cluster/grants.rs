@@ -7,14 +7,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_e2e::cluster::{self, SYSTEM};
 use germline_e2e::{CopyMode, eventually, holds, in_modes, servers, text};
-use germline_protocol::call::{Call, CallEvent, CallReply, Subject};
+use germline_protocol::call::{Call, CallEvent, CallReply, Outcome, Refusal, Subject};
 use germline_protocol::grant::{self, Grant};
 use germline_protocol::node::ServerId;
 use germline_rpc::client::{BrokerClient, BrokerClients};
 use germline_rpc::identity::{Component, FILES, Pem, TlsIdentity};
 use serde_json::json;
 
-use crate::{ProbeWithSink, assert_has, ok};
+use crate::{ProbeWithSink, ok};
 
 async fn connect() -> Result<Arc<BrokerClients>> {
     let secret = cluster::get(&format!("/api/v1/namespaces/{SYSTEM}/secrets/germline-controller-tls-gateway")).await?;
@@ -27,12 +27,12 @@ async fn connect() -> Result<Arc<BrokerClients>> {
 }
 
 /// The call's outcome, or why it was refused.
-async fn send(broker: &BrokerClient, call: &Call) -> Result<String> {
+async fn send(broker: &BrokerClient, call: &Call) -> Result<Result<Outcome, Refusal>> {
     let mut events = broker.call(call).await?;
     loop {
         match events.next().await? {
-            CallEvent::Reply(CallReply::Finished(answer)) => return Ok(answer.outcome.name().into()),
-            CallEvent::Reply(CallReply::NotStarted(refusal)) => return Ok(refusal.to_string()),
+            CallEvent::Reply(CallReply::Finished(answer)) => return Ok(Ok(answer.outcome)),
+            CallEvent::Reply(CallReply::NotStarted(refusal)) => return Ok(Err(refusal)),
             _ => {}
         }
     }
@@ -75,21 +75,21 @@ async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(mode: Copy
     let call = granted();
     let (first, second) = tokio::try_join!(send(&broker, &call), send(&broker, &call))?;
     let mut outcomes = [first, second, send(&broker, &call).await?];
-    outcomes.sort();
-    assert_eq!(outcomes, ["ok", "the grant has been used", "the grant has been used"]);
+    outcomes.sort_by_key(Result::is_err);
+    assert_eq!(outcomes, [Ok(Outcome::Ok), Err(Refusal::GrantUsed), Err(Refusal::GrantUsed)]);
 
     type Change = fn(&mut Call);
-    let changes: [(Change, &str); 5] = [
-        (|call| _ = call.arguments.insert("note".into(), "more".into()), "for another call"),
-        (|call| call.subject = Subject::tool("count"), "for another call"),
-        (|call| call.caller_info.identity = "another".into(), "for another call"),
-        (|call| call.grant.expires = grant::now(), "has expired"),
-        (|call| call.grant.broker.clear(), "no germline serves"),
+    let changes: [(Change, Refusal); 5] = [
+        (|call| _ = call.arguments.insert("note".into(), "more".into()), Refusal::GrantMismatch),
+        (|call| call.subject = Subject::tool("count"), Refusal::GrantMismatch),
+        (|call| call.caller_info.identity = "another".into(), Refusal::GrantMismatch),
+        (|call| call.grant.expires = grant::now(), Refusal::GrantExpired),
+        (|call| call.grant.broker.clear(), Refusal::NotServing),
     ];
     for (change, why) in changes {
         let mut call = granted();
         change(&mut call);
-        assert_has(&send(&broker, &call).await?, &[why]);
+        assert_eq!(send(&broker, &call).await?, Err(why));
     }
 
     // The same germline goes on, under a narrower policy.
@@ -98,10 +98,10 @@ async fn a_grant_runs_one_call_once_under_one_policy_until_it_expires(mode: Copy
     test.space.declare("probe", servers::probe_that_is("exit", narrower)).await?;
     eventually(async || holds!(serving().policy != before.policy)).await?;
     assert_eq!(serving().name, before.name);
-    assert_has(&send(&broker, &stale).await?, &["no germline serves"]);
+    assert_eq!(send(&broker, &stale).await?, Err(Refusal::NotServing));
     assert_eq!(test.api.received().len(), 1);
 
     // The control: with a new grant, the same call reaches the sink again.
-    assert_eq!((&*send(&broker, &granted()).await?, test.api.received().len()), ("ok", 2));
+    assert_eq!((send(&broker, &granted()).await?, test.api.received().len()), (Ok(Outcome::Ok), 2));
     Ok(())
 }

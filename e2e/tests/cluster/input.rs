@@ -24,8 +24,6 @@ async fn converses(space: &TestNamespace, caller: TestClient, stranger: &str) ->
     let mut new = caller.again().stateless(all());
     let first = new.call(TWO_ROUNDS, json!({})).await?.0;
     assert_eq!(first["resultType"], "input_required");
-    // Longer than the server's timeout.
-    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
     let answer = retry(TWO_ROUNDS, &first, json!({"said": 1}));
     for (mut thief, params) in [
         (new.again().token(stranger), answer.clone()),

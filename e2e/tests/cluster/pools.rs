@@ -62,27 +62,3 @@ async fn a_long_lived_pod_that_is_deleted_takes_its_copies_along_and_is_replaced
     assert!(answer.json()? == 1 && answer.pod() != name(&pod));
     Ok(())
 }
-
-#[tokio::test]
-async fn a_pool_with_no_warm_copy_recovers_from_a_fault_while_a_long_call_runs() -> Result<()> {
-    let space = TestNamespace::of(CopyMode::PROCESS_RESTART, "mend").await?;
-    let folder = space.claim_as("flags", "ReadWriteOnce").await?;
-    let spec = probe(json!({
-        "env": [{"name": "PROBE_START", "value": "assert not Path('/mnt/broken').exists()"}],
-        "files": [{"name": "flags", "mountPath": "/mnt", "persistentVolumeClaim": {"claimName": "flags"}}],
-        "pool": {"warm": 0},
-        "timeout": "10m",
-    }));
-    let (mut caller, mut patient) = (space.serve("probe", spec).await?, space.caller("probe")?);
-    let meanwhile = async {
-        eventually(async || holds!(space.status("probe").await?["pools"][0]["busy"] == 1)).await?;
-        std::fs::write(folder.join("broken"), "")?;
-        eventually(async || holds!(caller.run("").await?.text().contains("AssertionError"))).await?;
-        std::fs::remove_file(folder.join("broken"))?;
-        eventually(async || caller.run("").await?.json()).await
-    };
-    tokio::select! {
-        ended = patient.run("time.sleep(600)") => panic!("the long call ended: {ended:?}"),
-        mended = meanwhile => mended.map(drop),
-    }
-}

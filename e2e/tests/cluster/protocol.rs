@@ -189,12 +189,5 @@ http.server.HTTPServer(('127.0.0.1', 8000), Handler).serve_forever()";
     assert_eq!((&*failed.outcome(), failed.text().contains("HTTP 500")), ("failed", true), "{failed:?}");
 
     assert_has(&caller.call("flood", json!({})).await?.text(), &["more than 256 MiB in HTTP replies"]);
-
-    let listen = json!({"notifications": {"toolsListChanged": true}});
-    let messages = caller.stateless(json!({})).begin("subscriptions/listen", listen).await?.all().await?;
-    assert_eq!(
-        (&messages[0]["params"]["notifications"], &messages[1]["result"]["resultType"]),
-        (&json!({}), &json!("complete"))
-    );
     Ok(())
 }

@@ -53,9 +53,14 @@ fn example(name: &str) -> Result<Value> {
     Ok(servers::with(servers::example(name, IMAGE)?, json!({"pool": {"warm": 1}})))
 }
 
-/// The text of a call that succeeds.
+/// The text of a call that succeeds. On a loaded node, restarting a large server can take longer than a call waits, so a
+/// refused call is repeated. No copy has seen it.
 async fn done(caller: &mut TestClient, tool: &str, arguments: Value) -> Result<String> {
-    let answer = caller.call(tool, arguments).await?;
+    let answer = eventually(async || {
+        let answer = caller.call(tool, arguments.clone()).await?;
+        germline_e2e::holds!(answer.outcome() != "refused", "{answer:?}").map(|()| answer)
+    })
+    .await?;
     assert_eq!(answer.outcome(), "ok", "{answer:?}");
     Ok(answer.0.to_string())
 }

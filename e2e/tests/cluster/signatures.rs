@@ -71,7 +71,7 @@ async fn the_bundle_format_is_verified() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_ceiling_that_comes_to_name_signers_stops_only_what_they_have_not_signed() -> Result<()> {
+async fn a_policy_that_comes_to_name_signers_stops_only_what_they_have_not_signed() -> Result<()> {
     let (space, company, tenant) = (
         TestNamespace::of(CopyMode::PROCESS_FORK, "signers").await?,
         Cosign::generate().await?,

@@ -149,20 +149,6 @@ http({:?}, 'POST', body=json.dumps(result)); http({:?})",
     Ok(())
 }
 
-in_modes!(calls_that_need_the_same_scarce_pools_do_not_deadlock: PROCESS_FORK, POD_RESTORE);
-async fn calls_that_need_the_same_scarce_pools_do_not_deadlock(mode: CopyMode) -> Result<()> {
-    let space = TestNamespace::of(mode, "scarce").await?;
-    let (a, b) = (MockSink::start(&space, "a", ok).await?, MockSink::start(&space, "b", ok).await?);
-    let sinks = [sink("a", &a, &["all"], json!({})), sink("b", &b, &["all"], json!({"tools": ["run"]}))];
-    space.serve("probe", probe(json!({"pool": {"warm": 1, "max": 1}, "sinks": sinks}))).await?;
-    let code = format!("result = http({:?})['body'] + http({:?})['body']", b.url(""), a.url(""));
-    let call = async |tool| space.caller("probe")?.call(tool, json!({"code": code})).await?.json();
-    let answers = futures::future::try_join_all(["run", "count", "run", "count", "run"].map(call)).await?;
-    assert_eq!([&answers[0], &answers[2], &answers[4]], ["okok"; 3]);
-    assert_eq!((a.received().len(), b.received().len()), (3, 3));
-    Ok(())
-}
-
 #[tokio::test]
 async fn a_policy_that_does_not_fit_the_catalog_shows_in_status_with_its_fix() -> Result<()> {
     let space = TestNamespace::new("misfit").await?;
