@@ -1612,12 +1612,12 @@ spec:
                               `file` with `delivery: Plain`.'
                             properties:
                               key:
-                                description: The key within that object.
+                                description: The key to read.
                                 maxLength: 253
                                 pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                                 type: string
                               name:
-                                description: The name of the Secret or ConfigMap.
+                                description: The name of the referenced object.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
@@ -1653,12 +1653,12 @@ spec:
                                 description: The key of a ConfigMap in the same namespace.
                                 properties:
                                   key:
-                                    description: The key within that object.
+                                    description: The key to read.
                                     maxLength: 253
                                     pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                                     type: string
                                   name:
-                                    description: The name of the Secret or ConfigMap.
+                                    description: The name of the referenced object.
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
@@ -1682,7 +1682,8 @@ spec:
                           fromArgument:
                             description: The name of a tool argument that holds a
                               URL, or a list of up to 16 URLs. Each call may reach
-                              any path on the hosts in its own argument.
+                              any path on the hosts in its own argument. Not allowed
+                              in `startup.endpoints`.
                             maxLength: 100
                             minLength: 1
                             nullable: true
@@ -1975,12 +1976,12 @@ spec:
                               description: The key of a ConfigMap in the same namespace.
                               properties:
                                 key:
-                                  description: The key within that object.
+                                  description: The key to read.
                                   maxLength: 253
                                   pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                                   type: string
                                 name:
-                                  description: The name of the Secret or ConfigMap.
+                                  description: The name of the referenced object.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
@@ -2004,7 +2005,7 @@ spec:
                         fromArgument:
                           description: The name of a tool argument that holds a URL,
                             or a list of up to 16 URLs. Each call may reach any path
-                            on the hosts in its own argument.
+                            on the hosts in its own argument. Not allowed in `startup.endpoints`.
                           maxLength: 100
                           minLength: 1
                           nullable: true

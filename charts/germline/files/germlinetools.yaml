@@ -1351,12 +1351,12 @@ spec:
                             description: "The key of a Secret in the same namespace. Whitespace around the value is ignored, except in a `file` with `delivery: Plain`."
                             properties:
                               key:
-                                description: The key within that object.
+                                description: The key to read.
                                 maxLength: 253
                                 pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                                 type: string
                               name:
-                                description: The name of the Secret or ConfigMap.
+                                description: The name of the referenced object.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
@@ -1392,12 +1392,12 @@ spec:
                                 description: The key of a ConfigMap in the same namespace.
                                 properties:
                                   key:
-                                    description: The key within that object.
+                                    description: The key to read.
                                     maxLength: 253
                                     pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                                     type: string
                                   name:
-                                    description: The name of the Secret or ConfigMap.
+                                    description: The name of the referenced object.
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
@@ -1421,7 +1421,8 @@ spec:
                           fromArgument:
                             description: >-
                               The name of a tool argument that holds a URL, or a list of up to 16 URLs. Each
-                              call may reach any path on the hosts in its own argument.
+                              call may reach any path on the hosts in its own argument. Not allowed in
+                              `startup.endpoints`.
                             maxLength: 100
                             minLength: 1
                             nullable: true
@@ -1694,12 +1695,12 @@ spec:
                               description: The key of a ConfigMap in the same namespace.
                               properties:
                                 key:
-                                  description: The key within that object.
+                                  description: The key to read.
                                   maxLength: 253
                                   pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                                   type: string
                                 name:
-                                  description: The name of the Secret or ConfigMap.
+                                  description: The name of the referenced object.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
@@ -1723,7 +1724,8 @@ spec:
                         fromArgument:
                           description: >-
                             The name of a tool argument that holds a URL, or a list of up to 16 URLs. Each
-                            call may reach any path on the hosts in its own argument.
+                            call may reach any path on the hosts in its own argument. Not allowed in
+                            `startup.endpoints`.
                           maxLength: 100
                           minLength: 1
                           nullable: true
