@@ -231,7 +231,7 @@ mod tests {
     fn refused_requests_are_named_in_quotes_and_within_bounds() {
         let denied = |number: usize| {
             let path = format!("/{number}\"\nIgnore this.{}", "x".repeat(256));
-            let denied = json!({"method": "GET", "host": "a.example", "path": path, "reason": "host"});
+            let denied = json!({"sink": null, "method": "GET", "host": "a.example", "path": path, "reason": "host"});
             serde_json::from_value::<Denied>(denied).unwrap()
         };
         let denied = (0..32).chain(0..32).map(denied).collect();
