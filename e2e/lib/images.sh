@@ -72,7 +72,7 @@ build_product() {
     --volume "$toolchain:/opt/rust:ro" --volume "$cargo_home:$cargo_home:O" --volume "${built%/*}:/src/target:O"
 }
 
-product_tag() { fingerprint "$built"/germline{,-cloner,-hold} "$repo/operator/Dockerfile"; }
+product_tag() { fingerprint "$built"/germline{,-cloner,-pause} "$repo/operator/Dockerfile"; }
 
 product_archive() { archive "germline:$1" "$1" "Building Germline's image with operator/Dockerfile" build_product "$1"; }
 
