@@ -58,6 +58,10 @@ pub struct GermlinePolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2), extend("items" = {"type": "string", "enum": ["Placeholder", "Plain"]}))]
     pub deliveries: Option<Vec<String>>,
+    /// If true, every sink with endpoints must have `requests`. It may not have a `tcp://` endpoint, which rules cannot
+    /// check.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_requests: bool,
     /// The maximum pool sizes. A server that asks for more gets the maximum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<PoolLimits>,

@@ -1,5 +1,6 @@
 //! Converts a GermlineTool's spec to the data-flow policy that the broker enforces.
 
+use germline_flow::rules::RuleSet;
 use germline_flow::{
     self as flow, Delivery, EndpointOptions, Filter, FromArgument, Host, Input, Policy, PolicyError, Receives, Scheme,
     SinkVolume, Source, Volume,
@@ -64,6 +65,7 @@ impl SinkSpec {
             receives: self.receives(spec).map_err(syntax)?,
             one_way: self.one_way,
             allow_stand_ins: self.allow_stand_ins,
+            requests: self.rules().map_err(syntax)?,
             ..flow::Sink::default()
         };
         sink.max_concurrent = self.max_concurrent.or(sink.has_writable_volume().then_some(1));
@@ -92,6 +94,16 @@ impl SinkSpec {
             sink.credentials.push(credential.to_flow(&self.name, &hosts, uid)?);
         }
         Ok(sink)
+    }
+
+    fn rules(&self) -> Result<RuleSet, String> {
+        let Some(requests) = &self.requests else { return Ok(RuleSet::default()) };
+        let mut names = std::collections::BTreeSet::new();
+        if let Some(name) = requests.iter().filter_map(|rule| rule.name.as_ref()).find(|name| !names.insert(*name)) {
+            return Err(format!("two rules have the name {name}"));
+        }
+        let rules = requests.iter().enumerate().map(|(index, rule)| rule.to_flow(index));
+        Ok(RuleSet::new(Some(rules.collect::<Result<_, _>>()?)))
     }
 
     fn receives(&self, spec: &GermlineToolSpec) -> Result<Receives, String> {

@@ -45,6 +45,7 @@ fn rows(page: &mut String, prefix: &str, object: &Value) {
 fn kind(field: &Value) -> String {
     let limit = |key: &str| field[key].as_f64();
     match (field["type"].as_str().unwrap_or("string"), limit("minimum"), limit("maximum"), limit("maxItems")) {
+        _ if field["x-kubernetes-preserve-unknown-fields"] == true => "map".into(),
         ("array", _, _, Some(most)) => format!("list of up to {most}"),
         ("array", ..) => "list".into(),
         ("object", ..) if field.get("additionalProperties").is_some() => "map".into(),

@@ -39,6 +39,12 @@ pub(crate) fn path_rules(schema: &mut Schema) {
     ])(schema);
 }
 
+/// Without this the API server empties the objects within a map.
+pub(crate) fn keep_all_fields(schema: &mut Schema) {
+    schema.remove("additionalProperties");
+    schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
+}
+
 fn validations(rules: &[(&str, &str)]) -> Value {
     rules.iter().map(|(rule, message)| json!({"rule": rule, "message": message})).collect()
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::{CIDR, rules};
-use crate::{CredentialSpec, KeySelector, VolumeSpec};
+use crate::{CredentialSpec, KeySelector, RequestSpec, VolumeSpec};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +30,10 @@ use crate::{CredentialSpec, KeySelector, VolumeSpec};
         "!has(self.credentials) || self.credentials.all(c, !has(c.env) || \
          self.credentials.exists_one(d, has(d.env) && d.env == c.env))",
         "a sink's credentials must not have a duplicate env",
+    ),
+    (
+        "!has(self.requests) || self.endpoints.exists(e, !has(e.url) || !e.url.startsWith('tcp:'))",
+        "requests apply only to HTTP, and this sink has no such endpoint",
     ),
     ("size(self.endpoints) > 0 || (has(self.volumes) && size(self.volumes) > 0)", "a sink needs endpoints or volumes"),
     (
@@ -85,6 +89,11 @@ pub struct SinkSpec {
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub endpoints: Vec<EndpointSpec>,
+    /// Rules that hold each HTTP request to the arguments of its call. If this is set, a request must match one of them.
+    /// `germline learn` writes them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub requests: Option<Vec<RequestSpec>>,
     /// Storage that persists between calls. All callers share it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 6))]

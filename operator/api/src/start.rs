@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::EndpointSpec;
-use crate::schema::{duration_rule, rules};
+use crate::schema::{duration_rule, keep_all_fields, rules};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = rules(&[("!has(self.sink) || !has(self.calls)", "a server that needs its sink starts afresh in each copy; remove startup.calls")]))]
@@ -43,12 +43,6 @@ pub struct StartupCall {
     #[serde(default, skip_serializing_if = "Map::is_empty", deserialize_with = "germline_protocol::json::object")]
     #[schemars(transform = keep_all_fields)]
     pub arguments: Map<String, Value>,
-}
-
-/// Without this the API server empties the objects within a map.
-fn keep_all_fields(schema: &mut schemars::Schema) {
-    schema.remove("additionalProperties");
-    schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

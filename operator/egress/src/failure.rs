@@ -1,11 +1,14 @@
 //! Why a request has no reply from its sink.
 
+use germline_flow::rules::RuleBreach;
 use germline_protocol::call::DenialReason;
 
 /// Why the copy gets a reply from Germline and not from the sink.
 pub(crate) enum RequestFailure {
     /// No byte of the request was sent. The string is appended to the reason's message.
     Refused(DenialReason, String),
+    /// Nor was any byte of this one.
+    BreaksRules(RuleBreach),
     Lost(LostReply),
 }
 

@@ -6,6 +6,7 @@
 //! 1. DNS resolves the view's host names to a loopback-only address. No other name exists.
 //! 2. TLS ends here, with a certificate from the [`EgressCa`] that the copy trusts.
 //! 3. A request to the copy's own sink gets its real credential, and is sent once from the pod's network namespace.
+//!    If the sink has rules, the request must first match one, and is written anew.
 //!    Secrets and tokens are removed from the reply.
 //! 4. A request to another sink is never sent. It gets a fixed reply, or the reply that the sink's own copy got, from
 //!    the call's [`ReplayLog`].

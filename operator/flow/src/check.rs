@@ -1,5 +1,6 @@
 //! Rejects policies that could leak or give a wrong result. Each error says how to fix the spec.
 
+use crate::rules::Rule;
 use crate::{CatalogKind, Delivery, Policy, Scheme, Sink, Source, Tool, UrlError, Volume};
 
 /// What is wrong with a policy whatever the server's tools are.
@@ -25,6 +26,15 @@ pub enum PolicyError {
         "sink {sink} receives sinks/{other}, whose replies can echo {missing}; add {missing} to the receives of {sink}"
     )]
     Echo { sink: String, other: String, missing: String },
+    #[error(
+        "sink {sink}: the rule {rule} can match no request, because no endpoint of the sink admits its method, host and \
+         path; a rule's path includes the endpoint's"
+    )]
+    RuleWithoutEndpoint { sink: String, rule: String },
+    #[error("sink {sink}: the rule {rule} uses the argument {argument}; add arguments/{argument} to its receives")]
+    UnseenRuleArgument { sink: String, rule: String, argument: String },
+    #[error("sink {sink}: the rule {rule} is for {tool}, which the sink does not serve; add it to the sink's tools")]
+    RuleForOtherTool { sink: String, rule: String, tool: String },
     #[error("sink {sink} takes a host from the argument {argument}; add arguments/{argument} to its receives")]
     UnseenHost { sink: String, argument: String },
     #[error(
@@ -69,9 +79,36 @@ pub enum PolicyRefusal {
     Sole { tool: String, field: String },
 }
 
+/// Whether a reference names one of these arguments, or a field within one.
+fn is_within(reference: &str, is_argument: impl Fn(&str) -> bool) -> bool {
+    is_argument(reference) || reference.split_once('.').is_some_and(|(name, _)| is_argument(name))
+}
+
+fn check_rule(sink: &Sink, rule: &Rule) -> Result<(), PolicyError> {
+    let names = || (sink.name.clone(), rule.source.name.clone());
+    let is_chosen = sink.from_arguments.iter().any(|chosen| chosen.options.allows(&rule.source.method));
+    if !is_chosen && !sink.endpoints.iter().any(|endpoint| endpoint.can_serve(rule)) {
+        let (sink, rule) = names();
+        return Err(PolicyError::RuleWithoutEndpoint { sink, rule });
+    }
+    let is_received = |name: &str| sink.receives.has(&Source::Argument(name.into()));
+    if let Some(argument) = rule.references().into_iter().find(|name| !is_within(name, is_received)) {
+        let ((sink, rule), argument) = (names(), argument.split('.').next().unwrap_or_default().into());
+        return Err(PolicyError::UnseenRuleArgument { sink, rule, argument });
+    }
+    let is_unserved = |tool: &&String| !tool.contains(['*', '?']) && !sink.tools.allows(tool);
+    match rule.source.tools.iter().flatten().find(is_unserved) {
+        Some(tool) => Err(PolicyError::RuleForOtherTool { sink: names().0, rule: names().1, tool: tool.clone() }),
+        None => Ok(()),
+    }
+}
+
 impl Policy {
     pub fn check(&self) -> Result<(), PolicyError> {
-        self.sinks.iter().try_for_each(|sink| self.check_sink(sink))?;
+        for sink in &self.sinks {
+            self.check_sink(sink)?;
+            sink.requests.rules().try_for_each(|rule| check_rule(sink, rule))?;
+        }
         let secrets = || self.sinks.iter().flat_map(|sink| &sink.credentials).flat_map(|credential| &credential.secret);
         for sink in &self.sinks {
             let fetched = || self.startup.iter().flat_map(|startup| &startup.endpoints);
@@ -180,6 +217,21 @@ impl Policy {
         Ok(())
     }
 
+    /// The rules that use an argument which none of their tools has. A schema that declares no arguments allows any.
+    pub fn unusable_rules(&self, catalog: &[Tool]) -> Vec<String> {
+        let mut found = Vec::new();
+        for (sink, rule) in self.sinks.iter().flat_map(|sink| sink.requests.rules().map(move |rule| (sink, rule))) {
+            let tools: Vec<_> = catalog.iter().filter(|tool| sink.serves(tool) && rule.applies_to(Some(tool))).collect();
+            let declared: Vec<_> = tools.iter().flat_map(|tool| tool.arguments()).collect();
+            let is_unknown = |name: &&str| !declared.is_empty() && !is_within(name, |name| declared.contains(&name));
+            found.extend(rule.references().into_iter().filter(is_unknown).map(|name| {
+                let (sink, rule) = (&sink.name, &rule.source.name);
+                format!("sink {sink}: the rule {rule} uses {{{name}}}, but none of its tools has such an argument")
+            }));
+        }
+        found
+    }
+
     /// Names in the policy that match nothing in the catalog, and so are probably misspelt.
     pub fn unknown_names(&self, catalog: &[Tool]) -> Vec<String> {
         let unmatched = |kind: CatalogKind, filter: &crate::Filter| {
@@ -196,6 +248,10 @@ impl Policy {
             ];
             let remarks = filters.into_iter().filter_map(|(kind, filter)| Some(unmatched(kind, filter?))).flatten();
             found.extend(remarks.map(|remark| format!("sink {}: {remark}", sink.name)));
+            for rule in sink.requests.rules() {
+                let remarks = unmatched(CatalogKind::Tool, &rule.tools()).into_iter();
+                found.extend(remarks.map(|remark| format!("sink {}: rule {}: {remark}", sink.name, rule.source.name)));
+            }
             let received = sink.receives.sources.iter().filter_map(|source| match source {
                 Source::Argument(name) => Some(name),
                 _ => None,

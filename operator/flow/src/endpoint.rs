@@ -10,9 +10,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::KeyRef;
-
-/// How often a path may have been percent-encoded. A sink's proxies may each decode it once.
-const MAX_ENCODINGS: usize = 4;
+use crate::rules::{Rule, may_climb};
 
 /// A host in its one spelling: lower case, ASCII and without a final dot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -267,6 +265,15 @@ impl Endpoint {
                 && !may_climb(path))
     }
 
+    /// Whether it admits any request that the rule allows.
+    pub(crate) fn can_serve(&self, rule: &Rule) -> bool {
+        let covers = |host: &String| Host::parse(host).is_ok_and(|host| self.origin.host.covers(&host));
+        self.origin.scheme != Scheme::Tcp
+            && self.options.allows(&rule.source.method)
+            && rule.source.host.as_ref().is_none_or(covers)
+            && rule.can_start_with(&self.prefix)
+    }
+
     /// The endpoint that admits what both admit, with `newer`'s CAs.
     pub(crate) fn and(&self, newer: &Self) -> Option<Self> {
         let longer = if self.prefix.len() > newer.prefix.len() { &self.prefix } else { &newer.prefix };
@@ -284,28 +291,6 @@ impl Endpoint {
 
 fn segments(path: &str) -> impl Iterator<Item = String> {
     path.split('/').skip(1).map(|segment| percent_decode(segment.as_bytes()).decode_utf8_lossy().into_owned())
-}
-
-/// Whether some web server would find a `..` segment here: after decoding once or more, with `\` as a separator, or
-/// with parameters, spaces or a NUL cut off.
-fn may_climb(path: &str) -> bool {
-    let mut path = path.as_bytes().to_vec();
-    for _ in 0..=MAX_ENCODINGS {
-        let climbs = |segment: &[u8]| {
-            let name = segment.split(|c| b";\0?#".contains(c)).next().unwrap_or_default();
-            name.trim_ascii() == b".."
-        };
-        if path.split(|c| b"/\\".contains(c)).any(climbs) {
-            return true;
-        }
-        let decoded: Vec<u8> = percent_decode(&path).collect();
-        if decoded == path {
-            // Lax decoders read overlong UTF-8 as dots and slashes.
-            return std::str::from_utf8(&path).is_err();
-        }
-        path = decoded;
-    }
-    true
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 //! - A [`Source`] is one piece of data: an argument, a file, or another sink's replies.
 //! - A [`View`] is everything that one copy gets. A source that its sink does not receive is left out, or replaced
 //!   by a stand-in. Only this crate can build a view.
+//! - A sink's [`rules`] say which requests a call may make, in terms of that call's arguments.
 //! - [`Policy::plan`] turns a [`Tool`] and a call's arguments into a [`Plan`]: the views, and which copy answers.
 //!
 //! The guarantee is that two calls which agree on what a sink receives give that sink's copy equal views.
@@ -20,6 +21,7 @@ mod narrow;
 mod plan;
 mod policy;
 mod rank;
+pub mod rules;
 mod schema;
 mod source;
 mod tool;

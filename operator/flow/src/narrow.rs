@@ -47,6 +47,7 @@ impl Sink {
             endpoints: endpoints.collect(),
             from_arguments: from_arguments.collect(),
             credentials: kept.chain(guards).collect(),
+            requests: self.requests.and(&newer.requests),
         }
     }
 }

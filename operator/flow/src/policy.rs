@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::rules::RuleSet;
 use crate::{CatalogKind, Endpoint, EndpointOptions, Filter, Host, Input, KeyRef, Receives, Scheme, Source, Tool};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +45,7 @@ pub struct Sink {
     /// How many of its copies may have a call at once.
     #[serde(deserialize_with = "Option::deserialize")]
     pub max_concurrent: Option<u32>,
+    pub requests: RuleSet,
 }
 
 /// A sink's volume.

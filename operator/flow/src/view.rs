@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::{Arguments, Endpoint, File, Host, Origin, Policy, Scheme, Sink, Source, Tool};
+use crate::rules::RuleSet;
+use crate::{Arguments, Credential, Endpoint, File, Host, Origin, Policy, Scheme, Sink, Source, Tool};
 
 /// How many URLs of a list argument become endpoints.
 const MAX_URLS: usize = 16;
@@ -27,6 +28,22 @@ struct Route {
     fixed: Vec<Endpoint>,
     /// From this view's own arguments.
     chosen: Vec<Endpoint>,
+    rules: RuleSet,
+    credentials: Vec<Credential>,
+}
+
+impl Route {
+    /// The route to a sink's fixed endpoints, for a call to `tool` or outside a call.
+    fn new(sink: &Sink, treatment: Treatment, tool: Option<&Tool>) -> Self {
+        Self {
+            sink: sink.name.clone(),
+            treatment,
+            fixed: sink.endpoints.clone(),
+            chosen: Vec::new(),
+            rules: sink.requests.for_tool(tool),
+            credentials: sink.credentials.clone(),
+        }
+    }
 }
 
 /// What becomes of a copy's requests to a sink.
@@ -50,6 +67,9 @@ pub struct Match<'a> {
     pub endpoint: &'a Endpoint,
     /// The host came from an argument.
     pub chosen: bool,
+    /// The sink's rules for this call, and its credentials.
+    pub rules: &'a RuleSet,
+    pub credentials: &'a [Credential],
 }
 
 #[derive(Debug, PartialEq)]
@@ -71,17 +91,14 @@ impl View {
         arguments.sort_keys();
 
         let is_own = |other: &Sink| sink.is_some_and(|sink| sink.name == other.name);
-        let route = |other: &Sink| Route {
-            sink: other.name.clone(),
-            treatment: match () {
-                () if is_own(other) => Treatment::Send,
-                () if other.one_way => Treatment::Acknowledge,
-                () if has(other.source()) && other.unreplayable().is_none() => Treatment::Replay,
-                () => Treatment::Fail,
-            },
-            fixed: other.endpoints.clone(),
-            chosen: chosen(other, &arguments),
+        let treatment = |other: &Sink| match () {
+            () if is_own(other) => Treatment::Send,
+            () if other.one_way => Treatment::Acknowledge,
+            () if has(other.source()) && other.unreplayable().is_none() => Treatment::Replay,
+            () => Treatment::Fail,
         };
+        let route =
+            |other: &Sink| Route { chosen: chosen(other, &arguments), ..Route::new(other, treatment(other), Some(tool)) };
         let routes: Vec<_> = policy.sinks_of(tool).into_iter().map(route).collect();
         let others = policy.sinks.iter().filter(|other| !is_own(other)).flat_map(|other| &other.endpoints);
         Self {
@@ -96,24 +113,14 @@ impl View {
 
     /// The view of a process that is still starting. It has no data, and may reach this sink's fixed endpoints.
     pub fn at_start(sink: &Sink) -> Self {
-        let route = Route {
-            sink: sink.name.clone(),
-            treatment: Treatment::Send,
-            fixed: sink.endpoints.clone(),
-            chosen: vec![],
-        };
+        let route = Route::new(sink, Treatment::Send, None);
         let (arguments, files, foreign) = Default::default();
         Self { sink: Some(sink.clone()), arguments, files, routes: vec![route], foreign, lingers: false }
     }
 
     /// The view of a warm-up call. The fixed endpoints of all sinks resolve, but every request to them fails.
     pub fn public(policy: &Policy) -> Self {
-        let route = |sink: &Sink| Route {
-            sink: sink.name.clone(),
-            treatment: Treatment::Fail,
-            fixed: sink.endpoints.clone(),
-            chosen: vec![],
-        };
+        let route = |sink: &Sink| Route::new(sink, Treatment::Fail, None);
         let (arguments, files, foreign) = Default::default();
         Self { sink: None, arguments, files, routes: policy.sinks.iter().map(route).collect(), foreign, lingers: false }
     }
@@ -173,7 +180,8 @@ impl View {
             {
                 match (endpoint.admits(path), endpoint.options.allows(method)) {
                     (true, true) => {
-                        return Ok(Match { sink: &route.sink, treatment: route.treatment, endpoint, chosen });
+                        let Route { sink, treatment, rules, credentials, .. } = route;
+return Ok(Match { sink, treatment: *treatment, endpoint, chosen, rules, credentials });
                     }
                     (true, false) => miss = Miss::Method,
                     (false, _) if miss == Miss::Host => miss = Miss::Path,

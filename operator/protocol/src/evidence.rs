@@ -46,4 +46,19 @@ pub struct CopyRecord {
     pub sent: Option<String>,
     /// It may go on sending after that. This follows from the spec, and not from what the copy did.
     pub lingers: bool,
+    /// The rules that had allowed its requests when the call was answered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
+    /// The reasons for which requests of it had been refused by then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<String>,
+}
+
+/// The fields of a [`CopyRecord`] that are known only once the call is answered.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct CopyTraffic {
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub sent: Option<String>,
+    pub rules: Vec<String>,
+    pub denied: Vec<String>,
 }

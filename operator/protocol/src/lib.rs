@@ -21,13 +21,13 @@ pub mod copying;
 pub mod evidence;
 pub mod fault;
 pub mod grant;
-pub mod json;
 pub mod node;
 pub mod pod;
 pub mod pool_size;
 pub mod proxy;
 pub mod replay;
 
+pub use germline_text::json;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 

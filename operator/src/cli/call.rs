@@ -101,13 +101,13 @@ pub async fn run(options: CallOptions) -> Result<ExitCode> {
         writeln!(text, "  {}: pod {} ({})", sink(&copy.sink), copy.pod, copy.method)?;
     }
     writeln!(text, "Refused:{}", if denied.is_empty() { " nothing" } else { "" })?;
-    for Denied { sink: from, method, host, path, reason } in &denied {
+    for refused @ Denied { sink: from, method, host, path, reason, .. } in &denied {
         let request = match method {
             Some(method) => format!("{method} {host}{}", path.as_deref().unwrap_or_default()),
             None if *reason == DenialReason::Host => format!("DNS {host}"),
             None => format!("connection {host}").trim_end().into(),
         };
-        writeln!(text, "  {}: {} ({})", sink(from), request.escape_debug(), reason.name())?;
+        writeln!(text, "  {}: {} ({})", sink(from), request.escape_debug(), refused.why())?;
     }
     writeln!(text, "Diverged: {}", list(&diverged, "none"))?;
     if options.suggest {

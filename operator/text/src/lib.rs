@@ -1,4 +1,6 @@
-//! Decodes text as editors and shells save it.
+//! Decodes text as editors and shells save it, and reads JSON without changing it.
+
+pub mod json;
 
 use std::borrow::Cow;
 

@@ -4,7 +4,7 @@
 use germline_egress::TrafficMonitor;
 use germline_flow::{Plan, View};
 use germline_protocol::copying::Isolation;
-use germline_protocol::evidence::{CallStarted, CopyRecord};
+use germline_protocol::evidence::{CallStarted, CopyRecord, CopyTraffic};
 use germline_protocol::grant::Grant;
 use germline_receipt::digest;
 
@@ -32,6 +32,8 @@ pub fn call_started(grant: &Grant, context: &RunContext, plan: &Plan, copies: &[
             withheld: names(false),
             arguments: digest::given(&grant.salt, view.pool(), view.arguments()),
             sent: None,
+            rules: Vec::new(),
+            denied: Vec::new(),
             lingers: view.lingers() || germline.spec.isolation == Isolation::Caller,
         }
     };
@@ -46,9 +48,13 @@ pub fn call_started(grant: &Grant, context: &RunContext, plan: &Plan, copies: &[
     }
 }
 
-/// A digest of what a copy has sent to its sink. There is none for a copy with a `Plain` credential, because the caller
-/// could use the digest to test guesses about the secret.
-pub fn sent_digest(grant: &Grant, traffic: &TrafficMonitor) -> Option<String> {
-    let sink = traffic.view().sink().filter(|sink| sink.plain().next().is_none())?;
-    Some(digest::sent(&grant.salt, &sink.name, &traffic.record().digest_input()))
+/// What a copy has done on its network so far. A copy with a `Plain` credential gets no digest of what it sent, because
+/// the caller could use that to test guesses about the secret.
+pub fn copy_traffic(grant: &Grant, traffic: &TrafficMonitor) -> CopyTraffic {
+    let (sink, record) = (traffic.view().sink().filter(|sink| sink.plain().next().is_none()), traffic.record());
+    CopyTraffic {
+        sent: sink.map(|sink| digest::sent(&grant.salt, &sink.name, &record.digest_input())),
+        rules: record.rules.iter().cloned().collect(),
+        denied: record.reasons.iter().map(|reason| reason.name().into()).collect(),
+    }
 }

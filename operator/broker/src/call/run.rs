@@ -104,7 +104,7 @@ async fn run_live(
     }
     answer.notes.extend(context.new_copy_note.map(Into::into));
     outcome::apply_traffic(&mut answer, &running, plan.answering, replay_log).await;
-    answer.sent = running.iter().map(|copy| evidence::sent_digest(grant, &copy.traffic)).collect();
+    answer.traffic = running.iter().map(|copy| evidence::copy_traffic(grant, &copy.traffic)).collect();
     Ok(answer)
 }
 

@@ -205,6 +205,7 @@ fn findings(policy: &Policy, germline: &Germline, entries: &[Tool], is_private: 
     let allowed = || entries.iter().filter(|entry| policy.allows(entry));
     let refusals =
         allowed().filter(|_| !is_private).filter_map(|entry| Some(policy.check_tool(entry).err()?.to_string()));
+    let refusals = refusals.chain(policy.unusable_rules(entries));
     let max_name = MAX_NAME - germline.server.name.len() - 1;
     let too_long = allowed()
         .filter(|entry| entry.kind != CatalogKind::Resource && !entry.completes && entry.name.len() > max_name)

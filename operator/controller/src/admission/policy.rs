@@ -38,6 +38,10 @@ enum Violation {
     Isolation(Isolation),
     #[error("delivery: {delivery} of {credential}")]
     Delivery { delivery: String, credential: String },
+    #[error("the sink {0} without requests")]
+    NoRules(String),
+    #[error("a tcp:// endpoint in the sink {0}, since it requires requests")]
+    Unchecked(String),
     #[error("{destination} in the sink {sink}")]
     Destination { sink: String, destination: DeniedDestination },
 }
@@ -157,6 +161,10 @@ fn denied(limits: &GermlinePolicySpec, spec: &GermlineToolSpec, policy: &Policy)
             lacks(&limits.deliveries, delivery)
                 .then(|| Violation::Delivery { delivery: delivery.into(), credential: credential.name().into() }),
         );
+    }
+    for sink in policy.sinks.iter().filter(|sink| limits.require_requests && sink.options().next().is_some()) {
+        denied.extend((!sink.requests.is_enforced()).then(|| Violation::NoRules(sink.name.clone())));
+        denied.extend(sink.has_tcp().then(|| Violation::Unchecked(sink.name.clone())));
     }
 
     let host = |text: &String| {

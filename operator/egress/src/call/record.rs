@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use germline_flow::Sink;
+use germline_flow::rules::RuleBreach;
 use germline_protocol::call::{DenialReason, Denied};
 use sha2::{Digest, Sha256};
 
@@ -17,6 +18,8 @@ pub struct TrafficRecord {
     pub denied: Vec<Denied>,
     /// Every reason for which a request was refused, even once `denied` is full.
     pub reasons: BTreeSet<DenialReason>,
+    /// The names of the rules that allowed the requests that were sent.
+    pub rules: BTreeSet<String>,
     /// How many requests may have reached the sink.
     pub requests: u64,
     /// How many of them have been answered.
@@ -63,6 +66,7 @@ impl TrafficRecord {
         reason: DenialReason,
         host: &str,
         request: Option<(&str, &str)>,
+        breach: Option<&RuleBreach>,
     ) {
         let truncate = |text: &str| text.chars().take(MAX_TEXT).collect();
         let denied = Denied {
@@ -71,6 +75,9 @@ impl TrafficRecord {
             host: truncate(host),
             path: request.map(|(_, path)| truncate(path)),
             reason,
+            rule: breach.and_then(|breach| breach.rule.clone()),
+            field: breach.map(|breach| truncate(&breach.mismatch.field)),
+            problem: breach.map(|breach| truncate(&breach.mismatch.problem)),
         };
         if matches!(reason, DenialReason::SentTooMuch | DenialReason::ReceivedTooMuch | DenialReason::Connections) {
             self.exceeded_limit.get_or_insert(reason.to_string());

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use germline_flow::rules::RuleCounts;
 use germline_protocol::call::DenialReason;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -20,6 +21,9 @@ pub(crate) struct CallNetwork {
     pub record: Mutex<TrafficRecord>,
     pub sealed: AtomicBool,
     pub buffer_permits: Arc<Semaphore>,
+    /// Separate from `buffer_permits`, because a request that was checked may need one of those too.
+    pub check_permits: Semaphore,
+    pub rule_counts: Mutex<RuleCounts>,
     pub vault: Arc<TokenVault>,
     pub stop: CancellationToken,
 }
@@ -61,6 +65,6 @@ impl CallNetwork {
     }
 
     pub fn deny(&self, reason: DenialReason, host: &str, request: Option<(&str, &str)>) {
-        self.update_record(|record| record.deny(self.config.view.sink(), reason, host, request));
+        self.update_record(|record| record.deny(self.config.view.sink(), reason, host, request, None));
     }
 }

@@ -113,6 +113,11 @@ impl<'a> CredentialSwap<'a> {
         })
     }
 
+    /// Whether the host has a credential that Germline puts in.
+    pub fn guards_host(&self) -> bool {
+        self.for_host().any(|credential| credential.delivery != Delivery::Plain)
+    }
+
     pub fn guards_forms(&self) -> bool {
         self.parameters().next().is_some()
     }

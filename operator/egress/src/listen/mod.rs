@@ -2,6 +2,7 @@
 
 mod accept;
 pub mod ca;
+mod checked;
 mod dns;
 mod process;
 mod proxy;
@@ -29,6 +30,8 @@ use crate::tasks::spawn;
 const MAX_CONNECTIONS: usize = 64;
 /// How many request bodies of one call may be buffered at once.
 const MAX_BUFFERED_BODIES: usize = 16;
+/// How many bodies of one call may be held for its rules at once.
+const MAX_CHECKED_BODIES: usize = 8;
 
 /// Serves the network of one server process. Dropping it closes every connection.
 pub struct Egress {
@@ -69,6 +72,8 @@ impl Egress {
         let call = Arc::new(CallNetwork {
             config,
             buffer_permits,
+            check_permits: Semaphore::new(MAX_CHECKED_BODIES),
+            rule_counts: Mutex::default(),
             record: Mutex::default(),
             sealed: AtomicBool::new(false),
             vault,

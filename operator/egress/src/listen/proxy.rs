@@ -1,19 +1,21 @@
 //! Handles each HTTP request of a copy: refuses it, sends it to the copy's own sink, or answers it from the replay log.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use germline_flow::Treatment;
+use germline_flow::rules::RuleBreach;
 use germline_protocol::call::DenialReason;
 use http::uri::Authority;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use hyper::body::{Frame, Incoming};
+use hyper::body::{Body as _, Frame, Incoming};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::process::ProcessNetwork;
-use super::tunnel;
+use super::{checked, tunnel};
 use crate::body::{ProxyBody, full_body, remove_hop_by_hop};
 use crate::call::config::EgressMode;
 use crate::call::state::CallNetwork;
@@ -58,7 +60,8 @@ impl CopyConnection {
         remove_hop_by_hop(request.headers_mut());
         request.headers_mut().insert(header::HOST, origin.authority().parse().expect("a parsed host is plain text"));
 
-        let ((head, body), sink) = (request.into_parts(), found.sink);
+        let ((mut head, body), sink) = (request.into_parts(), found.sink);
+        let mut body = body.map_err(io::Error::other).boxed_unsync();
         let live = match &call.config.mode {
             EgressMode::Live(live) => live,
             EgressMode::WarmUp => {
@@ -75,6 +78,27 @@ impl CopyConnection {
                 return json_reply(replies.get(sink).map_or("{}", String::as_str));
             }
         };
+        let (mut rule, mut _permit) = (None, None);
+        if found.rules.is_enforced() {
+            if websocket {
+                let breach = RuleBreach::new("upgrade", "opens a WebSocket, whose messages no rule can check");
+                return failure_reply(RequestFailure::BreaksRules(breach));
+            } else if !body.is_end_stream() {
+                _permit = call.check_permits.acquire().await.ok();
+            }
+            let mut bytes = match checked::read_body(body).await {
+                Ok(bytes) => bytes,
+                Err(breach) => return failure_reply(RequestFailure::BreaksRules(breach)),
+            };
+            // A request to another sink is rewritten too, so that it equals the one that the sink's own copy sent.
+            match checked::apply_rules(call, &found, &origin, &mut head, &mut bytes) {
+                Err(breach) if found.treatment == Treatment::Send => {
+                    return failure_reply(RequestFailure::BreaksRules(breach));
+                }
+                allowed => rule = allowed.ok(),
+            }
+            body = full_body(bytes);
+        }
         let (fingerprint, hash) = RequestFingerprint::new(&origin, &head, None);
         if found.treatment == Treatment::Send {
             if call.sealed.load(Ordering::SeqCst) {
@@ -84,7 +108,7 @@ impl CopyConnection {
                 );
             }
             let writer = live.replay_log.open(sink, fingerprint.clone());
-            let outgoing = OutgoingRequest { call, live, origin, found, websocket, fingerprint };
+            let outgoing = OutgoingRequest { call, live, origin, found, websocket, fingerprint, rule };
             let mut response = outgoing
                 .send(&self.upstream, Request::from_parts(head, body), hash)
                 .await
@@ -129,7 +153,7 @@ async fn intercept(
     call: &CallNetwork,
     sink: &str,
     (mut request, mut hash): (RequestFingerprint, BodyHash),
-    mut body: Incoming,
+    mut body: ProxyBody,
 ) -> Option<RequestFingerprint> {
     while let Some(frame) = body.frame().await {
         let chunk = frame.ok()?.into_data().unwrap_or_default();
@@ -155,6 +179,11 @@ fn failure_reply(
             let is_upstream_failure = matches!(reason, DenialReason::Unreachable | DenialReason::Certificate);
             let status = if is_upstream_failure { StatusCode::BAD_GATEWAY } else { StatusCode::FORBIDDEN };
             text_reply(status, format!("Germline refused this request: {reason}{detail}\n"))
+        }
+        RequestFailure::BreaksRules(breach) => {
+            let (sink, reason) = (call.config.view.sink(), DenialReason::Rule);
+            call.update_record(|record| record.deny(sink, reason, host, Some((method, path)), Some(&breach)));
+            text_reply(StatusCode::FORBIDDEN, format!("Germline refused this request: {reason}: {breach}\n"))
         }
         RequestFailure::Lost(why) => {
             call.update_record(|record| record.lost_a_reply = true);

@@ -71,7 +71,7 @@ impl RedirectChain<'_> {
             match ConnectionPool::default().send(call, live, target, request, || call.update_record(|_| {})).await {
                 Ok(next) => (response, self.url, self.method) = (next, url, method),
                 Err(RequestFailure::Refused(reason, _)) => return Ok((deny(reason), response).1),
-                Err(RequestFailure::Lost(_)) => return Err(RequestFailure::Lost(LostReply::Connection)),
+                Err(_) => return Err(RequestFailure::Lost(LostReply::Connection)),
             }
         }
         Ok(response)

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt};
 use germline_flow::{Delivery, Match, Origin};
 use germline_protocol::call::DenialReason;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use http_body_util::{BodyExt, BodyStream, Limited};
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::upgrade::OnUpgrade;
@@ -31,6 +31,8 @@ use crate::replay::fingerprint::{BodyHash, MAX_REQUESTS, RequestFingerprint};
 /// The largest body in which placeholders are swapped.
 const MAX_FORM_BYTES: usize = 1 << 20;
 const WRITE_BACK_ERROR: &str = "the body contains a placeholder that replaced a secret in an earlier reply; sending it could overwrite that secret";
+const NO_PLACEHOLDER_ERROR: &str =
+    "a request that can write must carry the credential; if this host needs none, leave it out of the credential's hosts";
 
 /// A request that the view allows the copy to send.
 pub(crate) struct OutgoingRequest<'a> {
@@ -40,6 +42,8 @@ pub(crate) struct OutgoingRequest<'a> {
     pub found: Match<'a>,
     pub websocket: bool,
     pub fingerprint: RequestFingerprint,
+    /// The name of the rule that allows it, if the sink has rules.
+    pub rule: Option<String>,
 }
 
 /// A request with its secrets in place.
@@ -62,7 +66,7 @@ impl OutgoingRequest<'_> {
     pub async fn send(
         self,
         upstream: &ConnectionPool,
-        request: Request<Incoming>,
+        request: Request<ProxyBody>,
         hash: BodyHash,
     ) -> Result<Response<ProxyBody>, RequestFailure> {
         let (call, live, options) = (self.call, self.live, &self.found.endpoint.options);
@@ -102,6 +106,7 @@ impl OutgoingRequest<'_> {
             call.update_record(|record| {
                 record.requests += 1;
                 record.sent.extend((record.sent.len() < MAX_REQUESTS).then(|| self.fingerprint.clone()));
+                record.rules.extend(self.rule.clone());
                 record.bytes += head_bytes as u64;
                 record.injections += u64::from(authenticated.is_some());
             })
@@ -134,7 +139,7 @@ impl OutgoingRequest<'_> {
                 _permit: None,
             });
         }
-        let url = format!("{}{}", self.origin, head.uri.path());
+        let (url, has_body) = (format!("{}{}", self.origin, head.uri.path()), !body.is_end_stream());
         let mut signals = GrantSignals::new(&head.method, &head.uri.to_string(), &head.headers);
         swap.headers(&mut head.headers)?;
         if let Some(query) = head.uri.query() {
@@ -162,6 +167,11 @@ impl OutgoingRequest<'_> {
             head.headers.remove(header::TRANSFER_ENCODING);
             head.headers.insert(header::CONTENT_LENGTH, text.len().into());
             body = full_body(text);
+        }
+
+        // With no placeholder in its place, the request could carry its author's key anywhere else.
+        if swap.count == 0 && swap.guards_host() && (self.websocket || has_body || can_write(&head)) {
+            return Err(RequestFailure::refused(DenialReason::Credential, NO_PLACEHOLDER_ERROR));
         }
 
         signals.has_login_secret = swap.has_login_secret;
@@ -264,6 +274,14 @@ fn mark_upgrade(headers: &mut HeaderMap) {
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
 }
 
+/// Whether the method, or a parameter or header that frameworks accept in its place, may be other than a read.
+fn can_write(head: &http::request::Parts) -> bool {
+    let mut parameters = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+    !matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS)
+        || head.headers.keys().any(|name| name.as_str().contains("method"))
+        || parameters.any(|(name, _)| name.eq_ignore_ascii_case("_method"))
+}
+
 fn is_form(headers: &HeaderMap) -> bool {
     let mut kinds = headers.get_all(header::CONTENT_TYPE).iter().map(|kind| kind.as_bytes().to_ascii_lowercase());
     kinds.any(|kind| kind.starts_with(b"application/x-www-form-urlencoded"))
@@ -289,13 +307,13 @@ fn limit_received(call: Arc<CallNetwork>, host: String, body: ProxyBody) -> Prox
 
 /// Streams a request's body up to the call's send limit, and hashes it. Trailers are dropped, because they could carry
 /// another credential.
-fn limit_sent(call: Arc<CallNetwork>, host: String, body: Incoming, mut hash: BodyHash) -> ProxyBody {
+fn limit_sent(call: Arc<CallNetwork>, host: String, body: ProxyBody, mut hash: BodyHash) -> ProxyBody {
     if body.is_end_stream() {
         hash.finish();
         return full_body("");
     }
     data_body(futures::stream::try_unfold((call, host, body, hash), |(call, host, mut body, mut hash)| async move {
-        let frame = body.frame().await.transpose().map_err(io::Error::other)?;
+        let frame = body.frame().await.transpose()?;
         let chunk: Option<Bytes> = frame.map(|frame| frame.into_data().unwrap_or_default());
         let length = chunk.as_ref().map_or(0, Bytes::len) as u64;
         if !call.may_send(length) {

@@ -119,8 +119,8 @@ impl CallRecord {
     }
 
     pub fn answered(&mut self, answer: &CallAnswer) {
-        for (copy, sent) in self.receipt.copies.iter_mut().flatten().zip(&answer.sent) {
-            copy.sent.clone_from(sent);
+        for (copy, traffic) in self.receipt.copies.iter_mut().flatten().zip(answer.traffic.clone()) {
+            (copy.sent, copy.rules, copy.denied) = (traffic.sent, traffic.rules, traffic.denied);
         }
     }
 

@@ -86,8 +86,8 @@ impl Warnings {
 
 /// Describes the refused requests. The server chose their hosts and paths, so these are truncated and quoted.
 fn refusals(refused: &[&Denied]) -> Option<String> {
-    let describe = |Denied { method, host, path, reason, .. }: &Denied| {
-        let reason = reason.name();
+    let describe = |denied @ Denied { method, host, path, .. }: &Denied| {
+        let reason = denied.why();
         let request =
             format!("{} {host}{}", method.as_deref().unwrap_or_default(), path.as_deref().unwrap_or_default());
         match request.trim() {

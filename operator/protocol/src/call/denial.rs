@@ -13,6 +13,23 @@ pub struct Denied {
     #[serde(deserialize_with = "Option::deserialize")]
     pub path: Option<String>,
     pub reason: DenialReason,
+    /// With the reason `rule`: the rule that came nearest, the field that broke it, and what is wrong with that field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+impl Denied {
+    /// The reason's name, and how a rule was broken. The server chose the field's name, so that is quoted.
+    pub fn why(&self) -> String {
+        let rule = self.rule.as_ref().map(|rule| format!(" {rule}")).unwrap_or_default();
+        let broken = self.field.as_ref().zip(self.problem.as_ref());
+        let broken = broken.map(|(field, problem)| format!(": {field:?} {problem}")).unwrap_or_default();
+        format!("{}{rule}{broken}", self.reason.name())
+    }
 }
 
 /// Why a copy's request did not leave. Users see these names in lower case, and `docs/reference/gateway.md` lists them.
@@ -28,13 +45,15 @@ pub enum DenialReason {
     Path,
     #[error("the method is not among the endpoint's")]
     Method,
+    #[error("no rule of the sink allows it")]
+    Rule,
     #[error("a redirect may not lead to another sink")]
     Redirect,
     #[error("the TLS server name, the Host header and the request's target disagree")]
     Mismatch,
     #[error("tunnels and upgrades are not allowed, except for WebSockets at an endpoint that allows POST")]
     Tunnel,
-    #[error("the credential's place holds something other than the placeholder")]
+    #[error("the credential's place does not hold the placeholder")]
     Credential,
     #[error("the call would send more than the chart's egress.maxSentMiB allows")]
     #[serde(rename = "size")]

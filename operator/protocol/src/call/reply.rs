@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::denial::Denied;
 use crate::copying::CopyMethod;
-use crate::evidence::CallStarted;
+use crate::evidence::{CallStarted, CopyTraffic};
 use crate::grant::LIFE;
 
 /// One line of a call's stream. A server's JSON travels as text, so that the envelope adds nothing to its nesting.
@@ -73,14 +73,14 @@ pub struct CallAnswer {
     pub diverged: Vec<String>,
     /// Lines for the caller, to follow the result's content.
     pub notes: Vec<String>,
-    /// For each copy, its [`crate::evidence::CopyRecord::sent`].
-    pub sent: Vec<Option<String>>,
+    /// For each copy, in order.
+    pub traffic: Vec<CopyTraffic>,
 }
 
 impl CallAnswer {
     pub fn new(outcome: Outcome, body: AnswerBody) -> Self {
-        let (copies, denied, one_way, diverged, notes, sent) = Default::default();
-        Self { outcome, body, copies, denied, one_way, diverged, notes, sent }
+        let (copies, denied, one_way, diverged, notes, traffic) = Default::default();
+        Self { outcome, body, copies, denied, one_way, diverged, notes, traffic }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use germline_flow::Policy;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::id::PoolName;
 use crate::copying::{CopyMethod, MethodReason};
@@ -33,7 +34,15 @@ pub struct Report {
 
 /// Names a policy in grants, receipts and status.
 pub fn policy_digest(policy: &Policy) -> String {
-    format!("sha256:{}", crate::digest(policy))
+    // Sinks with no rules leave the field out, so that such a policy has the digest that stored receipts name.
+    let mut policy = serde_json::to_value(policy).expect("a policy is JSON");
+    let leave_out = |sink: &mut Value| {
+        let fields = sink.as_object_mut().into_iter();
+        fields.for_each(|fields| fields.retain(|name, value| name != "requests" || *value != json!([])));
+    };
+    policy["sinks"].as_array_mut().into_iter().flatten().for_each(leave_out);
+    leave_out(&mut policy["startup"]);
+    format!("sha256:{}", crate::digest(&policy))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

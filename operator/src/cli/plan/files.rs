@@ -49,23 +49,22 @@ pub fn spec(value: &Value) -> Result<GermlineToolSpec> {
         required.find(|name| value[name].is_null()).map_or(Ok(()), |name| bail!("{path}.{name} is required"))
     }
     ensure!(value.is_object(), "it has no spec");
-    check(
-        value,
-        &germline_api::crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
-        "spec",
-    )?;
-    Ok(serde_json::from_value(without_nulls(value.clone()))?)
+    let crd = germline_api::crd();
+    let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    check(value, schema, "spec")?;
+    Ok(serde_json::from_value(without_nulls(value.clone(), schema))?)
 }
 
-/// The API server treats a key with no value as absent.
-fn without_nulls(value: Value) -> Value {
+/// The API server treats a key with no value as absent, except within fields that have no schema.
+fn without_nulls(value: Value, schema: &Value) -> Value {
     match value {
+        _ if schema["x-kubernetes-preserve-unknown-fields"] == true => value,
         Value::Object(fields) => fields
             .into_iter()
             .filter(|(_, field)| !field.is_null())
-            .map(|(name, field)| (name, without_nulls(field)))
+            .map(|(name, field)| (name.clone(), without_nulls(field, &schema["properties"][name])))
             .collect(),
-        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        Value::Array(items) => items.into_iter().map(|item| without_nulls(item, &schema["items"])).collect(),
         other => other,
     }
 }

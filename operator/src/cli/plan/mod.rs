@@ -9,6 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use germline_api::GermlineToolSpec;
+use germline_flow::rules::Rule;
 use germline_flow::{Arguments, EndpointOptions, Policy, Sink, Source, Tool, View};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -57,6 +58,9 @@ struct CopyPlan {
     reaches: Vec<String>,
     can_learn: Vec<String>,
     cannot_learn: Vec<String>,
+    /// The rules for these tools. `None` if the sink has no `requests`, and so takes any request to its endpoints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    requests: Option<Vec<Value>>,
 }
 
 /// Fails if a policy is refused.
@@ -115,15 +119,36 @@ fn text(report: &PlanReport) -> Result<String> {
             {
                 writeln!(text, "      {title:13} {}", list(names, "nothing"))?;
             }
+            match copy.requests.as_deref() {
+                None => {}
+                Some([]) => writeln!(text, "      may send:     nothing, as no rule is for these tools")?,
+                Some(rules) => rules.iter().try_for_each(|rule| write_rule(&mut text, rule))?,
+            }
         }
     }
     report.warnings.iter().try_for_each(|warning| writeln!(text, "  warning: {warning}"))?;
     Ok(text)
 }
 
+fn write_rule(text: &mut String, rule: &Value) -> std::fmt::Result {
+    let field = |name: &str| rule[name].as_str().unwrap_or_default();
+    writeln!(text, "      may send:     {} {}{} (rule {})", field("method"), field("host"), field("path"), field("name"))?;
+    let parts = ["query", "headers", "body", "graphql", "max"].into_iter().filter_map(|name| Some((name, rule.get(name)?)));
+    parts.into_iter().try_for_each(|(name, value)| writeln!(text, "{:22}{name}: {value}", ""))
+}
+
+/// A rule without its tools and its empty fields.
+fn rule_fields(rule: &Rule) -> Value {
+    let Value::Object(mut fields) = json!(rule) else { unreachable!("a rule is an object") };
+    fields.retain(|name, value| name != "tools" && !value.is_null() && (name != "headers" || *value != json!({})));
+    fields.into()
+}
+
 /// With no catalog: one tool for each pattern of the spec and one for all others, with the arguments that its sinks name.
 fn guess(spec: &GermlineToolSpec, policy: &Policy) -> Vec<Tool> {
     let own = spec.sinks.iter().flat_map(|sink| sink.tools.iter().flatten().chain(&sink.exclude_tools));
+    let rules = spec.sinks.iter().flat_map(|sink| sink.requests.iter().flatten());
+    let own = own.chain(rules.flat_map(|rule| rule.tools.iter().flatten()));
     let names: BTreeSet<&str> = spec.tools.iter().flatten().chain(own).map(String::as_str).chain([OTHER]).collect();
     let tool = |name: &str| {
         let sinks = policy.sinks_of(&Tool::new(name, &Value::Null));
@@ -172,7 +197,8 @@ fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> Plan
         Some(catalog) => policy.unknown_names(catalog),
         None => policy.sinks.iter().filter(is_strict).map(caution).collect(),
     };
-    PlanReport { calls: groups, warnings, ..PlanReport::default() }
+    let refused = catalog.map(|catalog| policy.unusable_rules(catalog).join("; ")).filter(|why| !why.is_empty());
+    PlanReport { calls: groups, warnings, refused, ..PlanReport::default() }
 }
 
 fn copies(policy: &Policy, tool: &Tool, arguments: &Arguments) -> Result<Vec<CopyPlan>> {
@@ -197,6 +223,8 @@ fn copies(policy: &Policy, tool: &Tool, arguments: &Arguments) -> Result<Vec<Cop
             reaches: sink.map(reach).unwrap_or_default(),
             can_learn: side(true),
             cannot_learn: side(false),
+            requests: (sink.map(|sink| sink.requests.for_tool(Some(tool))).filter(|set| set.is_enforced()))
+                .map(|set| set.rules().map(rule_fields).collect()),
         }
     };
     Ok(plan.views.iter().enumerate().map(copy).collect())

@@ -4,9 +4,10 @@
 //! mistakes a user's object with that key for a number. Parse with this module whatever a caller or a server wrote, and
 //! do so from text: `serde_json::from_value` loses the sign of `-0`.
 
+use std::cell::Cell;
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
 const NUMBER_KEY: &str = "$serde_json::private::Number";
@@ -21,6 +22,13 @@ pub fn parse_object(text: impl AsRef<[u8]>) -> serde_json::Result<Map<String, Va
     deserializer.end().map(|()| object)
 }
 
+/// Refuses an object with a duplicate key, which parsers read differently, and a text with more than `max_values` values.
+pub fn parse_strictly(text: &[u8], max_values: usize) -> serde_json::Result<Value> {
+    let (mut deserializer, left) = (serde_json::Deserializer::from_slice(text), Cell::new(max_values));
+    let parsed = Reader { strict: Some(&left), ..ANY }.deserialize(&mut deserializer)?;
+    deserializer.end().map(|()| parsed.0)
+}
+
 // These four are for `#[serde(deserialize_with)]`.
 
 pub fn value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
@@ -28,9 +36,9 @@ pub fn value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Err
 }
 
 pub fn object<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Map<String, Value>, D::Error> {
-    match deserializer.deserialize_map(Reader("an object"))?.0 {
+    match deserializer.deserialize_map(Reader { expected: "an object", ..ANY })?.0 {
         Value::Object(fields) => Ok(fields),
-        _ => Err(serde::de::Error::custom("expected an object")),
+        _ => Err(Error::custom("expected an object")),
     }
 }
 
@@ -87,12 +95,29 @@ pub fn normalize(value: &mut Value) {
 /// only lends the strings of a text.
 struct Parsed(Value, bool);
 
-/// With the name of what is expected.
-struct Reader(&'static str);
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    expected: &'static str,
+    /// For [`parse_strictly`]: how many more values may be read.
+    strict: Option<&'a Cell<usize>>,
+}
+
+const ANY: Reader<'static> = Reader { expected: "a JSON value", strict: None };
+
+impl<'de> DeserializeSeed<'de> for Reader<'_> {
+    type Value = Parsed;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Parsed, D::Error> {
+        if let Some(left) = self.strict {
+            left.set(left.get().checked_sub(1).ok_or_else(|| Error::custom("it has too many values"))?);
+        }
+        deserializer.deserialize_any(self)
+    }
+}
 
 impl<'de> Deserialize<'de> for Parsed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Reader("a JSON value"))
+        ANY.deserialize(deserializer)
     }
 }
 
@@ -104,11 +129,11 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Reader {
+impl<'de> Visitor<'de> for Reader<'_> {
     type Value = Parsed;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.0)
+        formatter.write_str(self.expected)
     }
 
     scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_i128(i128), visit_u128(u128));
@@ -124,7 +149,7 @@ impl<'de> Visitor<'de> for Reader {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Parsed, A::Error> {
         let mut items = Vec::new();
-        while let Some(Parsed(item, _)) = access.next_element()? {
+        while let Some(Parsed(item, _)) = access.next_element_seed(self)? {
             items.push(item);
         }
         Ok(Parsed(items.into(), false))
@@ -132,7 +157,11 @@ impl<'de> Visitor<'de> for Reader {
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Parsed, A::Error> {
         let mut fields = Map::new();
-        while let Some((key, Parsed(value, is_owned))) = access.next_entry::<String, Parsed>()? {
+        while let Some(key) = access.next_key::<String>()? {
+            if self.strict.is_some() && fields.contains_key(&key) {
+                return Err(Error::custom(format!("the key {key:?} is repeated")));
+            }
+            let Parsed(value, is_owned) = access.next_value_seed(self)?;
             if is_owned
                 && key == NUMBER_KEY
                 && fields.is_empty()
