@@ -25,6 +25,7 @@ pub mod rules;
 mod schema;
 mod source;
 mod tool;
+mod vary;
 mod view;
 
 pub use check::{PolicyError, PolicyRefusal};
@@ -36,4 +37,5 @@ pub use policy::{Credential, Delivery, File, FromArgument, Policy, Sink, SinkVol
 pub use rank::{Rank, Slot};
 pub use source::{Input, Receives, Source};
 pub use tool::{Arguments, CatalogKind, Tool};
+pub use vary::vary;
 pub use view::{Match, Miss, Treatment, View};
