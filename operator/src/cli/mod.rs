@@ -8,6 +8,7 @@ pub mod import;
 pub mod plan;
 pub mod receipt;
 mod suggest;
+mod temporary;
 mod token;
 pub mod trial;
 pub mod witness;
