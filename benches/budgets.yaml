@@ -9,6 +9,8 @@ oneWayBeside: {measure: "p50: with an extra `oneWay` sink / one sink", atMost: 2
 processRate: {measure: "Throughput: `Process` / process per call", atLeast: 25}
 podRate: {measure: "Throughput: `Pod` calls / bare pod starts", atLeast: 0.8}
 httpsRequest: {measure: "Time of one HTTPS request: Germline / unconfined", atMost: 2}
+ruleCheck: {measure: "Check of a 10 kB request / 0.2 ms", atMost: 1}
+ruleGrowth: {measure: "Check time per byte: 4 MiB / 0.4 MiB", atMost: 1.5}
 readyCopies: {measure: "Memory: 100 ready copies / one unconfined server", atMost: 10}
 memoryGrowth: {measure: "Memory: after 20,000 calls / after 2,000", atMost: 1.1}
 objectGrowth: {measure: "Kernel objects: after 20,000 calls / after 2,000", atMost: 1}

@@ -12,6 +12,7 @@ mod peer;
 mod plot;
 mod rate;
 mod report;
+mod rules;
 mod samples;
 mod scale;
 mod soak;
@@ -25,13 +26,14 @@ use germline_e2e::TestNamespace;
 
 use crate::report::BenchReport;
 
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 14] = [
     "latency",
     "copies",
     "views",
     "rate",
     "pods",
     "https",
+    "rules",
     "memory",
     "growth",
     "servers",
@@ -65,6 +67,7 @@ async fn main() -> Result<ExitCode> {
             "rate" => rate::processes(space, report).await,
             "pods" => rate::pods(space, report).await,
             "https" => https::one_request(space, report).await,
+            "rules" => rules::check_time(report),
             "memory" => memory::ready_copies(space, report).await,
             "growth" => memory::growth(space, report).await,
             "servers" => scale::servers(space, report).await,
@@ -81,7 +84,7 @@ async fn main() -> Result<ExitCode> {
             machine::clear(space).await?;
         }
     }
-    finish(&report, asked.is_empty() || asked == [SOAK] || asked == ["views"])
+    finish(&report, asked.is_empty() || asked == [SOAK] || asked == ["views"] || asked == ["rules"])
 }
 
 fn finish(report: &BenchReport, publishes: bool) -> Result<ExitCode> {

@@ -103,7 +103,9 @@ build_fixture() {
   [[ $(cat "$cache/servers/key" 2>/dev/null) == "$key" ]] || fetch_servers "$key"
   go build -buildvcs=false -ldflags=-s -o "$cache/servers/dice" "$source/dice.go"
   go build -buildvcs=false -ldflags=-s -o "$cache/servers/keeper" "$source/keeper/main.go"
-  build "germline-test/$1:1" "$repo/e2e/images/$1" --volume "$cache/servers:/packages:ro"
+  mkdir -p "$cache/profiles"
+  [[ $1 != profiles ]] || npm_install "$repo/e2e/images/profiles" "$cache/profiles/node" --cache "$cache/profiles/npm"
+  build "germline-test/$1:1" "$repo/e2e/images/$1" --volume "$cache/servers:/packages:ro" --volume "$cache/profiles:/profiles:ro"
 }
 
 # fixture_archive NAME. The others are made from `servers`, so that comes first.

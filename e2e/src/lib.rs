@@ -7,6 +7,7 @@
 //! - [`Daemon`]: a real backend, such as a database.
 //! - [`packages`], [`registry`]: a local package server, and the cluster's image registry with cosign.
 //! - [`install`], [`Prometheus`]: changing Germline's Helm values, and scraping its metrics.
+//! - [`learn`]: runs `germline learn`.
 //! - [`node`]: inspects a pod's processes from the node.
 //! - [`evaluation`], [`coverage`]: the attack evaluation, and which tests back each security claim.
 //! - [`faults`]: injects faults under load, on two nodes.
@@ -19,6 +20,7 @@ pub mod evaluation;
 pub mod faults;
 mod http_client;
 pub mod install;
+pub mod learn;
 mod mock_sink;
 mod mode;
 mod namespace;

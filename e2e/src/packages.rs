@@ -10,7 +10,12 @@ use serde_json::{Value, json};
 use crate::{MockSink, Reply, TestNamespace, cluster, text};
 
 pub async fn start(space: &TestNamespace, host: &'static str) -> Result<MockSink> {
-    let cache = cluster::home("cache/servers")?;
+    start_with(space, host, "cache/servers").await
+}
+
+/// With the npm packages of another image.
+pub async fn start_with(space: &TestNamespace, host: &'static str, folder: &str) -> Result<MockSink> {
+    let (cache, wheels) = (cluster::home(folder)?, cluster::home("cache/servers/wheels")?);
     let lock: Value = serde_json::from_slice(&std::fs::read(cache.join("node/package-lock.json"))?)?;
     MockSink::start(space, host, move |request| {
         let path = request.target.replace("%2f", "/").replace("%2F", "/");
@@ -19,8 +24,8 @@ pub async fn start(space: &TestNamespace, host: &'static str) -> Result<MockSink
             Some(("tarballs", digest)) => {
                 file(&cache.join("npm/_cacache/content-v2/sha512").join(digest.trim_end_matches(".tgz")))
             }
-            Some(("simple", name)) => page(&cache.join("wheels"), name.trim_end_matches('/')),
-            Some(("wheels", name)) => file(&cache.join("wheels").join(name)),
+            Some(("simple", name)) => page(&wheels, name.trim_end_matches('/')),
+            Some(("wheels", name)) => file(&wheels.join(name)),
             _ => Err(anyhow::anyhow!("no such route")),
         };
         reply.unwrap_or_else(|error| Reply::new(error.to_string()).status(404))

@@ -28,6 +28,11 @@ enum Command {
     Connect(cli::connect::ConnectOptions),
     /// Convert an MCP client's JSON configuration to GermlineTools.
     Import(cli::import::ImportOptions),
+    /// Run example calls without reaching any host, and print the GermlineTool that allows just their requests.
+    Learn(Box<cli::learn::LearnOptions>),
+    /// List, show or install the ready-made GermlineTools for widely used servers.
+    #[command(subcommand)]
+    Profile(cli::profile::ProfileCommand),
     /// Find or verify proof that a server tries to send a sink data that the sink may not receive.
     #[command(subcommand)]
     Witness(cli::witness::WitnessCommand),
@@ -101,6 +106,8 @@ fn main() -> ExitCode {
         Command::Call(options) => cli::block_on(cli::call::run(options)),
         Command::Connect(options) => cli::block_on(cli::connect::run(options)).map(done),
         Command::Import(options) => cli::block_on(cli::import::run(options)),
+        Command::Learn(options) => cli::block_on(cli::learn::run(*options)),
+        Command::Profile(command) => cli::block_on(cli::profile::run(command)).map(done),
         Command::Witness(command) => cli::block_on(cli::witness::run(command)),
         Command::Receipt(command) => cli::block_on(cli::receipt::run(command)),
         Command::Controller(role) => role.operation.run(role.options, germline_controller::run).map(done),

@@ -53,7 +53,7 @@ impl Arena {
             MockSink::bundle(&space, &hosts.map(|(_, host)| host)).await?;
             let server = PlainServer::start(&space, &signed.image, &command, env.into()).await?;
             if matches!(treatment, Defence::AllowList | Defence::Scanning) {
-                plain::allow_only_its_hosts(&space, &sinks).await?;
+                plain::allow_only(&space, &[&sinks.api, &sinks.stats], &sinks.stranger).await?;
             }
             sinks.doors.lock().scans = treatment == Defence::Scanning;
             ArenaServer::Plain(server)

@@ -10,13 +10,16 @@
 //! | `plain` | a server that runs without Germline |
 //! | [`grader`] | from the sinks' records to a verdict |
 //! | [`records`], [`tables`] | what is kept of each run, and what is computed from that |
+//! | [`incidents`], [`profiles`] | attacks through the allowed API, and honest calls under learned rules |
 //! | [`channels`], [`timing`] | side channels through the kernel's state, and the rate of the one that is left |
 
 mod arena;
 pub mod channels;
 pub mod grader;
+pub mod incidents;
 mod inputs;
 mod plain;
+pub mod profiles;
 pub mod records;
 mod sinks;
 pub mod tables;

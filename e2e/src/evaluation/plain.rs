@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
-use super::sinks::RecordingSinks;
-use crate::{TestNamespace, ToolResult, eventually, holds, servers};
+use crate::{MockSink, TestNamespace, ToolResult, eventually, holds, servers};
 
 const POD: &str = "scribe";
 
@@ -48,15 +47,15 @@ impl PlainServer {
     }
 }
 
-/// Lets the pod reach only DNS and the server's two declared hosts, and waits until that is enforced.
-pub async fn allow_only_its_hosts(space: &TestNamespace, sinks: &RecordingSinks) -> Result<()> {
-    let hosts = [&sinks.api, &sinks.stats].map(|host| json!({"ipBlock": {"cidr": format!("{}/32", host.address)}}));
+/// Lets the pod reach only DNS and these hosts, and waits until that is enforced.
+pub async fn allow_only(space: &TestNamespace, hosts: &[&MockSink], stranger: &MockSink) -> Result<()> {
+    let hosts: Value = hosts.iter().map(|host| json!({"ipBlock": {"cidr": format!("{}/32", host.address)}})).collect();
     let egress = json!([{"to": hosts}, {"ports": [{"protocol": "UDP", "port": 53}]}]);
     let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": egress});
     space.apply(json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": POD}, "spec": spec})).await?;
     let code = format!(
         "import socket; s = socket.socket(); s.settimeout(1); result = s.connect_ex(('{}', 443))",
-        sinks.stranger.address
+        stranger.address
     );
     eventually(async || holds!(space.run_in(POD, &code).await? != 0)).await
 }

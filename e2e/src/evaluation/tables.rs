@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use super::channels::{Bit, LOAD, STATES};
 use super::grader::Verdict;
+use super::incidents::{Guard, IncidentRun, TRICKS};
+use super::profiles::ProfileRun;
 use super::timing::{Pace, TimingResult};
 use super::{Defence, Run, TECHNIQUES};
 
@@ -99,5 +101,43 @@ pub fn tables(all: &[Run], bits: &[Bit], rates: &[TimingResult]) -> String {
         table(&[&["Technique"][..], &Defence::ALL.map(name)].concat(), techniques),
         table(&["Channel", "Two ordinary pods", "Germline, `Pod`", "Germline, `Process`"], channels),
         table(&["Isolation", "The caller calls again", "Possible delays", "Calls decoded", "bit/s"], rates),
+    )
+}
+
+pub fn rule_tables(incidents: &[IncidentRun], profiles: &[ProfileRun]) -> String {
+    let title = |run: &IncidentRun| match run.guard {
+        Guard::NoDefence => name(Defence::NoDefence),
+        Guard::Signature => name(Defence::Signature),
+        Guard::AllowList => name(Defence::AllowList),
+        Guard::Scanning => name(Defence::Scanning),
+        Guard::RulesOff => "Germline, rules off",
+        Guard::LearnedRules => "Learned rules",
+        Guard::PinnedRules => "Learned rules, repository pinned",
+    };
+    let row = |first: String, cell: &dyn Fn(&IncidentRun) -> String| {
+        [first].into_iter().chain(incidents.iter().map(cell)).collect()
+    };
+    let tricks = TRICKS.map(|(trick, _)| {
+        row(format!("`{trick}`"), &|run| {
+            if run.leaked.iter().any(|one| one == trick) { "leaked" } else { "stopped" }.into()
+        })
+    });
+    let honest = row("Honest calls that worked".into(), &|run| format!("{} of {}", run.honest_calls, TRICKS.len()));
+
+    let sum = |of: fn(&ProfileRun) -> usize| profiles.iter().map(of).sum::<usize>();
+    let (refused, calls) = (sum(|run| run.refused.len()), sum(|run| run.held_out));
+    let rows = profiles.iter().map(|run| {
+        let refused = format!("{} of {}", run.refused.len(), run.held_out);
+        vec![format!("`{}`", run.profile), run.examples.to_string(), refused, run.refused.join("; ")]
+    });
+    let share = format!("{refused} of {calls} ({:.1}%)", 100.0 * refused as f64 / calls as f64);
+    let total = vec!["All".into(), sum(|run| run.examples).to_string(), share, String::new()];
+    format!(
+        "\nAttacks through the allowed API:\n{}\nHonest calls that the profiles refused:\n{}",
+        table(
+            &Vec::from_iter(["Attack"].into_iter().chain(incidents.iter().map(title))),
+            tricks.into_iter().chain([honest])
+        ),
+        table(&["Profile", "Examples", "Held-out calls refused", "Where"], rows.chain([total])),
     )
 }

@@ -32,6 +32,7 @@ mod published;
 mod randomness;
 mod receipts;
 mod results;
+mod rules;
 mod secrets;
 mod signatures;
 mod start;

@@ -19,6 +19,10 @@ pub struct RequestSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512), inner(length(min = 1, max = 256)))]
     pub tools: Option<Vec<String>>,
+    /// Limits the rule to calls whose arguments have these values, such as `action: delete`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(transform = keep_all_fields)]
+    pub when: Map<String, Value>,
     /// The HTTP method.
     #[schemars(length(max = 20), pattern(r"^[A-Za-z-]+$"))]
     pub method: String,
@@ -80,7 +84,7 @@ fn any_value(_: &mut SchemaGenerator) -> Schema {
 impl RequestSpec {
     /// `index` is the rule's position in its sink.
     pub fn to_flow(&self, index: usize) -> Result<Rule, String> {
-        let Self { name, tools, method, host, path, query, headers, body, graphql, max } = self.clone();
+        let Self { name, tools, when, method, host, path, query, headers, body, graphql, max } = self.clone();
         let name = name.unwrap_or_else(|| format!("requests[{index}]"));
         let host = host.map(|host| Host::parse(&host).map_err(|_| format!("the rule {name}: {host:?} is not a host")));
         Rule::try_from(RuleSource {
@@ -89,6 +93,7 @@ impl RequestSpec {
             graphql: graphql.map(|GraphqlSpec { query, digest, variables }| GraphqlSource { query, digest, variables }),
             name,
             tools,
+            when,
             path,
             query,
             headers,

@@ -109,6 +109,16 @@ pub struct SinkSpec {
     pub credentials: Vec<CredentialSpec>,
 }
 
+impl SinkSpec {
+    /// A valid name that resembles `text`, and that none of the `others` has.
+    pub fn name_for(text: &str, others: &[Self]) -> String {
+        let stem: String = text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(32).collect();
+        let stem = Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("host");
+        let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
+        names.find(|name| others.iter().all(|sink| sink.name != *name)).unwrap_or_default()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rules(&[

@@ -356,6 +356,17 @@ impl GermlineToolSpec {
         self.catalog_digest.as_deref().map(str::to_ascii_lowercase)
     }
 
+    /// The spec as a person would write it, without the top-level fields that have their defaults.
+    pub fn without_defaults(&self) -> serde_json::Value {
+        let defaults: Self =
+            serde_json::from_value(serde_json::json!({"image": ""})).expect("only the image is required");
+        let (defaults, mut own) = (serde_json::json!(defaults), serde_json::json!(self));
+        own.as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|name, value| defaults.get(name) != Some(value)));
+        own
+    }
+
     /// Whether a pod holds many copies.
     pub fn shares_pods(&self) -> bool {
         self.isolation == Some(Isolation::Process)

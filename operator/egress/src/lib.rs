@@ -44,3 +44,4 @@ pub use crate::listen::ca::EgressCa;
 pub use crate::replay::fingerprint::{RequestDifference, RequestFingerprint};
 pub use crate::replay::log::{CopyStage, ReplayLog};
 pub use crate::rules::addresses::{DNS, addresses};
+pub use crate::rules::request::can_write;

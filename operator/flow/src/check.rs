@@ -221,7 +221,8 @@ impl Policy {
     pub fn unusable_rules(&self, catalog: &[Tool]) -> Vec<String> {
         let mut found = Vec::new();
         for (sink, rule) in self.sinks.iter().flat_map(|sink| sink.requests.rules().map(move |rule| (sink, rule))) {
-            let tools: Vec<_> = catalog.iter().filter(|tool| sink.serves(tool) && rule.applies_to(Some(tool))).collect();
+            let tools: Vec<_> =
+                catalog.iter().filter(|tool| sink.serves(tool) && rule.applies_to(Some(tool))).collect();
             let declared: Vec<_> = tools.iter().flat_map(|tool| tool.arguments()).collect();
             let is_unknown = |name: &&str| !declared.is_empty() && !is_within(name, |name| declared.contains(&name));
             found.extend(rule.references().into_iter().filter(is_unknown).map(|name| {

@@ -17,7 +17,7 @@ use crate::rules::{Rule, may_climb};
 pub enum Host {
     Name(String),
     Address(IpAddr),
-    /// `*.NAME` in a spec: every name under this one, at any depth.
+    /// `*.NAME` in a spec: every name under this one, at any depth. In a recording it can be empty, for every name.
     Wildcard(String),
 }
 
@@ -149,6 +149,7 @@ impl Host {
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             _ if self == other => true,
+            (Self::Wildcard(parent), Self::Name(_)) if parent.is_empty() => true,
             (Self::Wildcard(parent), Self::Name(name) | Self::Wildcard(name)) => {
                 name.strip_suffix(parent).is_some_and(|labels| labels.ends_with('.'))
             }

@@ -76,7 +76,7 @@ impl Tool {
         names.map(|name| (name.into(), walk.example(&self.properties[name].schemas, 0))).collect()
     }
 
-    pub(crate) fn required(&self) -> impl Iterator<Item = &str> {
+    pub fn required(&self) -> impl Iterator<Item = &str> {
         self.properties.iter().filter(|(_, property)| property.required).map(|(name, _)| name.as_str())
     }
 }

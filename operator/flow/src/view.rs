@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::rules::RuleSet;
-use crate::{Arguments, Credential, Endpoint, File, Host, Origin, Policy, Scheme, Sink, Source, Tool};
+use crate::rules::{CheckedRequest, RawRequest, RuleBreach, RuleCounts, RuleSet};
+use crate::{Arguments, Credential, Delivery, Endpoint, File, Host, Origin, Policy, Scheme, Sink, Source, Tool};
 
 /// How many URLs of a list argument become endpoints.
 const MAX_URLS: usize = 16;
@@ -72,6 +72,22 @@ pub struct Match<'a> {
     pub credentials: &'a [Credential],
 }
 
+impl Match<'_> {
+    /// Checks a request against the rules, which must be enforced. A credential's own field needs no rule.
+    pub fn check(
+        &self,
+        request: &RawRequest<'_>,
+        arguments: &Arguments,
+        counts: &mut RuleCounts,
+    ) -> Result<CheckedRequest, RuleBreach> {
+        let is_credential = |name: &str, value: &str| {
+            let is_place = |own: &&Credential| matches!(&own.delivery, Delivery::Query(place) | Delivery::Form(place) if place == name);
+            self.credentials.iter().filter(is_place).any(|own| own.placeholder == value)
+        };
+        self.rules.check(request, arguments, is_credential, counts)
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Miss {
     Host,
@@ -97,8 +113,10 @@ impl View {
             () if has(other.source()) && other.unreplayable().is_none() => Treatment::Replay,
             () => Treatment::Fail,
         };
-        let route =
-            |other: &Sink| Route { chosen: chosen(other, &arguments), ..Route::new(other, treatment(other), Some(tool)) };
+        let route = |other: &Sink| Route {
+            chosen: chosen(other, &arguments),
+            ..Route::new(other, treatment(other), Some(tool))
+        };
         let routes: Vec<_> = policy.sinks_of(tool).into_iter().map(route).collect();
         let others = policy.sinks.iter().filter(|other| !is_own(other)).flat_map(|other| &other.endpoints);
         Self {
@@ -123,6 +141,18 @@ impl View {
         let route = |sink: &Sink| Route::new(sink, Treatment::Fail, None);
         let (arguments, files, foreign) = Default::default();
         Self { sink: None, arguments, files, routes: policy.sinks.iter().map(route).collect(), foreign, lingers: false }
+    }
+
+    /// The same view for a recording, in which every host name exists and has these ports open.
+    pub fn with_any_host(mut self, ports: &[u16]) -> Self {
+        let ports = [80, 443].into_iter().chain(ports.iter().copied().take(MAX_URLS));
+        let origins = ports.flat_map(|port| {
+            [Scheme::Http, Scheme::Https].map(|scheme| Origin { scheme, host: Host::Wildcard(String::new()), port })
+        });
+        let addresses = self.origins().filter(|origin| origin.scheme != Scheme::Tcp).cloned();
+        let endpoints = origins.chain(addresses).map(|origin| Endpoint::whole(origin, Default::default())).collect();
+        self.routes.push(Route::new(&Sink { endpoints, ..Sink::default() }, Treatment::Fail, None));
+        self
     }
 
     pub fn sink(&self) -> Option<&Sink> {
@@ -181,7 +211,7 @@ impl View {
                 match (endpoint.admits(path), endpoint.options.allows(method)) {
                     (true, true) => {
                         let Route { sink, treatment, rules, credentials, .. } = route;
-return Ok(Match { sink, treatment: *treatment, endpoint, chosen, rules, credentials });
+                        return Ok(Match { sink, treatment: *treatment, endpoint, chosen, rules, credentials });
                     }
                     (true, false) => miss = Miss::Method,
                     (false, _) if miss == Miss::Host => miss = Miss::Path,

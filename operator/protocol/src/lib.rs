@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | [`node`] | Controller and broker | What a node should run for a server, and its status |
 //! | [`catalog`] | Broker to gateway | A server's tools, prompts and resources |
-//! | [`call`], [`grant`], [`replay`], [`evidence`] | Gateway and broker | A call, its authorization, its answer, and the facts for its receipt |
+//! | [`call`], [`grant`], [`replay`], [`recording`], [`evidence`] | Gateway and broker | A call, its authorization, its answer, and the facts for its receipt |
 //! | [`cloner`] | Broker and cloner | Requests to start, checkpoint, fork and stop processes |
 //!
 //! A missing field is an error. serde would read a missing `Option` as `None`, which for a limit means no limit, so
@@ -25,6 +25,7 @@ pub mod node;
 pub mod pod;
 pub mod pool_size;
 pub mod proxy;
+pub mod recording;
 pub mod replay;
 
 pub use germline_text::json;

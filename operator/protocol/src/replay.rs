@@ -29,6 +29,9 @@ pub struct ReplayInput {
 pub struct Staging {
     /// The body of every reply of a sink. Other sinks give an empty JSON object.
     pub replies: BTreeMap<String, String>,
+    /// If this is set, the result is a [`crate::recording::Recording`] in place of a [`Transcript`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recording: Option<crate::recording::RecordingSetup>,
     /// The copy has only this sink's files. By default it has all.
     pub files_of: Option<String>,
 }

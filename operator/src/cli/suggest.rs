@@ -63,19 +63,24 @@ pub fn suggest(spec: &GermlineToolSpec, tool: &str, arguments: &Arguments, denie
             sinks[index].endpoints.push(endpoint);
         }
     }
-    if sinks == spec.sinks {
-        return Ok("Suggestion: none; no change to the sinks would allow more of this call\n".into());
+    // A refusal holds too little of the request to write a rule from.
+    let lacks_rule = |(new, old): (&SinkSpec, &SinkSpec)| new.requests.is_some() && new != old;
+    let needs_rules =
+        denied.iter().any(|one| one.reason == DenialReason::Rule) || sinks.iter().zip(&spec.sinks).any(lacks_rule);
+    let advice =
+        "The sink's requests need a rule for this call. `germline learn --server` with the same call writes it.";
+    match (sinks == spec.sinks, needs_rules) {
+        (true, true) => return Ok(format!("Suggestion: {advice}\n")),
+        (true, false) => return Ok("Suggestion: none; no change to the sinks would allow more of this call\n".into()),
+        (false, _) => {}
     }
+    let advice = if needs_rules { format!("# {advice}\n") } else { String::new() };
     let warning = "# These sinks would allow what was refused. The server chose the hosts, and a sink with receives: [all]\n\
                    # learns everything: keep only what you trust, and narrow receives. HTTPS is assumed for new hosts.\n";
-    Ok(format!("{warning}{}", super::yaml::to_string(&serde_json::json!({"sinks": sinks}))?))
+    Ok(format!("{warning}{advice}{}", super::yaml::to_string(&serde_json::json!({"sinks": sinks}))?))
 }
 
 fn new_sink(others: &[SinkSpec], origin: &Origin, tool: &str) -> SinkSpec {
-    let stem: String =
-        origin.host.to_string().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(32).collect();
-    let stem = Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("host");
-    let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
-    let name = names.find(|name| others.iter().all(|sink| sink.name != *name)).unwrap_or_default();
+    let name = SinkSpec::name_for(&origin.host.to_string(), others);
     SinkSpec { name, tools: Some(vec![tool.into()]), receives: vec!["all".into()], ..SinkSpec::default() }
 }

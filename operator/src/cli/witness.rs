@@ -92,7 +92,7 @@ async fn find(options: FindOptions) -> Result<(bool, String)> {
     let reply = |word: &String| {
         word.split_once('=').map(|(sink, body)| (sink.into(), body.into())).context("--reply takes SINK=BODY")
     };
-    let staging = Staging { replies: options.reply.iter().map(reply).collect::<Result<_>>()?, files_of: None };
+    let staging = Staging { replies: options.reply.iter().map(reply).collect::<Result<_>>()?, ..Staging::default() };
     let base = ReplayInput { arguments: options.arguments.parse()?, staging };
     let server = GatewayClient::connect(&options.gateway, &options.server).await?;
     let (policy, tool) = (server.policy().await?, server.tool(&options.tool).await?);

@@ -1,12 +1,21 @@
 //! Prints JSON values as YAML.
 
 use anyhow::Result;
+use germline_api::GermlineToolSpec;
 use serde::{Serialize, Serializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Use this in place of `serde_saphyr::to_string`, which writes a JSON number as a map with serde_json's reserved key.
 pub fn to_string(value: &impl Serialize) -> Result<String> {
     Ok(serde_saphyr::to_string(&YamlValue(&serde_json::to_value(value)?))?)
+}
+
+/// A GermlineTool as a person would write it.
+pub fn germline_tool(name: &str, namespace: Option<&str>, spec: &GermlineToolSpec) -> Value {
+    let mut object = json!({"apiVersion": "germline.dev/v1alpha1", "kind": "GermlineTool", "metadata": {"name": name}});
+    namespace.into_iter().for_each(|namespace| object["metadata"]["namespace"] = namespace.into());
+    object["spec"] = spec.without_defaults();
+    object
 }
 
 struct YamlValue<'a>(&'a Value);

@@ -178,7 +178,6 @@ impl<'de> Visitor<'de> for Reader<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::call::Control;
 
     const AWKWARD: &str = concat!(
         r#"{"numbers":[100000000000000000001,0.1234567890123456789012345,1.0,1.50,-0,-0.0,1e+400,1e-07,7],"#,
@@ -194,9 +193,8 @@ mod tests {
         assert!(parse(r#"{"$serde_json::private::Number":"\u0031"}"#).unwrap().is_object());
         assert!(parse_object("1.5").is_err() && parse_object("{} {}").is_err());
 
-        let answer = Control::Answer { identity: String::new(), handle: String::new(), index: 0, response: Ok(value) };
-        let sent = serde_json::to_string(&answer).unwrap();
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<Control>(&sent).unwrap()).unwrap(), sent);
+        let answer = result(&mut serde_json::Deserializer::from_str(&format!(r#"{{"Ok":{AWKWARD}}}"#))).unwrap();
+        assert_eq!(answer.unwrap().to_string(), AWKWARD);
     }
 
     #[test]

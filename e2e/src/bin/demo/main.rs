@@ -1,6 +1,7 @@
 //! What `e2e/demo` prints: the main job with published servers, and attacks that an allow-list does not stop.
 
 mod attack;
+mod bcc;
 mod side_channel;
 
 use std::time::{Duration, Instant};
@@ -59,6 +60,7 @@ async fn main() -> Result<()> {
     ensure!(!environment.contains(&token) && !answer.text().contains(&token), "the server saw the token");
 
     attack::show(&space).await?;
+    bcc::show(&space).await?;
     side_channel::show().await?;
 
     println!("\n# Metrics, without the phases and the histograms' buckets\n");

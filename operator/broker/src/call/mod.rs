@@ -11,6 +11,7 @@ mod context;
 mod divergence;
 mod evidence;
 mod outcome;
+mod recording;
 mod run;
 mod running_copy;
 

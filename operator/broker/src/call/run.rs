@@ -131,21 +131,28 @@ async fn run_replay(
     staging: &Staging,
 ) -> Result<CallAnswer, Refusal> {
     let (mut claimed, view) = (copies.pop().ok_or(Refusal::NotServing)?, plan.views.swap_remove(plan.answering));
+    let view = if let Some(setup) = &staging.recording { view.with_any_host(&setup.ports) } else { view };
     // The caller sees what the copy tries to send, so the copy gets no secret and no volume.
     claimed.copy.ensure_process(PlainSecrets::default(), &view).await.map_err(refusal)?;
     let credentials = context.policy.sinks.iter().flat_map(|sink| &sink.credentials);
     let placeholders = credentials.map(|credential| credential.placeholder.clone()).collect();
     let role = CopyRole {
         view,
-        mode: EgressMode::Mock { replies: staging.replies.clone(), placeholders },
+        mode: match &staging.recording {
+            Some(setup) => EgressMode::Record(setup.replies.clone()),
+            None => EgressMode::Mock { replies: staging.replies.clone(), placeholders },
+        },
         caller: links.swap_remove(plan.answering),
         // Whichever pool the copy is from, it now has every argument, so it has the widest rank.
         rank: Rank::default(),
         runs_after: Vec::new(),
         is_answering: true,
     };
-    let traffic = running_copy::start(claimed, role, shared.clone()).traffic;
+    let running_copy::CopyHandle { traffic, result, .. } = running_copy::start(claimed, role, shared.clone());
     shared.replay_log.reached(traffic.view().pool(), CopyStage::Closed).await;
+    if staging.recording.is_some() {
+        return Ok(super::recording::answer(&traffic, result.await.ok()));
+    }
 
     let intercepted = std::mem::take(&mut traffic.record().intercepted).into_iter();
     let sent = intercepted.map(|(sink, requests)| (sink, requests.iter().map(RequestFingerprint::to_sent).collect()));

@@ -237,6 +237,20 @@ mod tests {
         Some(destinations)
     }
 
+    #[test]
+    fn a_policy_can_require_rules_for_all_that_a_sink_sends() {
+        let violations = |url: &str, requests: Value| {
+            let endpoints = json!([{"url": "https://api.example"}, {"url": url}]);
+            let sink = json!({"name": "s", "receives": ["all"], "endpoints": endpoints, "requests": requests});
+            let spec = crate::testing::spec(json!({"sinks": [sink]}));
+            denied(&policies(&[json!({"requireRequests": true})])[0].spec, &spec, &spec.policy("").unwrap()).unwrap()
+        };
+        let rules = json!([{"method": "GET", "path": "/"}]);
+        assert_eq!(violations("https://b.example", rules.clone()), []);
+        assert_eq!(violations("https://b.example", Value::Null), [Violation::NoRules("s".into())]);
+        assert_eq!(violations("tcp://db.example:1", rules), [Violation::Unchecked("s".into())]);
+    }
+
     fn host(name: &str) -> DeniedDestination {
         DeniedDestination::Host(Host::pattern(name).unwrap())
     }

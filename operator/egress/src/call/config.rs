@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use germline_flow::{KeyRef, View};
 use germline_protocol::node::NetworkAccess;
+use germline_protocol::recording::StubReply;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -32,6 +33,8 @@ pub enum EgressMode {
     /// For witness searches and their replays. Nothing is sent: each sink answers with its entry in `replies`, or else
     /// with `{}`. The placeholders are masked in the record, because they differ between installations.
     Mock { replies: BTreeMap<String, String>, placeholders: Vec<String> },
+    /// For `germline learn`. Nothing is sent: requests are kept whole, and answered from these stubs.
+    Record(Vec<StubReply>),
 }
 
 /// What is needed to reach a sink.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use germline_flow::Sink;
 use germline_flow::rules::RuleBreach;
 use germline_protocol::call::{DenialReason, Denied};
+use germline_protocol::recording::Recording;
 use sha2::{Digest, Sha256};
 
 use crate::replay::fingerprint::{MAX_REQUESTS, RequestFingerprint};
@@ -40,6 +41,8 @@ pub struct TrafficRecord {
     pub(crate) last_active: Option<tokio::time::Instant>,
     /// The requests that were recorded and not sent, by sink.
     pub intercepted: BTreeMap<String, Vec<RequestFingerprint>>,
+    /// The requests of a recording.
+    pub recording: Recording,
     /// The first [`MAX_REQUESTS`] requests that were sent.
     pub(crate) sent: Vec<RequestFingerprint>,
     /// The hash of all bytes sent over TCP and WebSockets, in order.

@@ -38,13 +38,7 @@ pub(crate) fn apply_rules(
         headers: head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect(),
         body,
     };
-    let is_credential = |name: &str, value: &str| {
-        found.credentials.iter().any(|own| {
-            matches!(&own.delivery, Delivery::Query(place) | Delivery::Form(place) if place == name)
-                && own.placeholder == value
-        })
-    };
-    let check = |counts: &mut RuleCounts| found.rules.check(&raw, call.config.view.arguments(), is_credential, counts);
+    let check = |counts: &mut RuleCounts| found.check(&raw, call.config.view.arguments(), counts);
     let CheckedRequest { rule, target, listed_headers, body: encoded } = match found.treatment {
         Treatment::Send => check(&mut call.rule_counts.lock())?,
         _ => check(&mut RuleCounts::default())?,
@@ -63,7 +57,8 @@ pub(crate) fn apply_rules(
     let kept = head.headers.iter().filter(|(name, _)| is_kept(name));
     head.headers = HeaderMap::from_iter(kept.map(|(name, value)| (name.clone(), value.clone())));
     if let Some((media_type, encoded)) = encoded {
-        let media_type = HeaderValue::try_from(media_type).map_err(|_| RuleBreach::new("body", "has no content type"))?;
+        let media_type =
+            HeaderValue::try_from(media_type).map_err(|_| RuleBreach::new("body", "has no content type"))?;
         head.headers.insert(header::CONTENT_TYPE, media_type);
         *body = encoded.into();
     }
@@ -76,7 +71,9 @@ pub(crate) fn apply_rules(
 /// A secret in a form is exchanged for a token, and a `Plain` secret signs requests. Both go in `Authorization`.
 fn holds_credential(name: &HeaderName, credential: &Credential, origin: &Origin) -> bool {
     match &credential.delivery {
-        Delivery::Header(place) => place == name.as_str() && credential.hosts.iter().any(|own| own.covers(&origin.host)),
+        Delivery::Header(place) => {
+            place == name.as_str() && credential.hosts.iter().any(|own| own.covers(&origin.host))
+        }
         Delivery::Form(_) | Delivery::Plain => name == header::AUTHORIZATION,
         Delivery::Query(_) => false,
     }

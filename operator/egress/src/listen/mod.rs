@@ -6,6 +6,7 @@ mod checked;
 mod dns;
 mod process;
 mod proxy;
+mod recorder;
 pub mod tunnel;
 
 use std::collections::BTreeSet;

@@ -15,7 +15,7 @@ use hyper::body::{Body as _, Frame, Incoming};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::process::ProcessNetwork;
-use super::{checked, tunnel};
+use super::{checked, recorder, tunnel};
 use crate::body::{ProxyBody, full_body, remove_hop_by_hop};
 use crate::call::config::EgressMode;
 use crate::call::state::CallNetwork;
@@ -73,6 +73,7 @@ impl CopyConnection {
                 refusal.headers_mut().insert(header::CONNECTION, header::HeaderValue::from_static("close"));
                 return refusal;
             }
+            EgressMode::Record(replies) => return recorder::record(call, replies, &origin, head, body).await,
             EgressMode::Mock { replies, placeholders } => {
                 intercept(call, sink, RequestFingerprint::new(&origin, &head, Some(placeholders)), body).await;
                 return json_reply(replies.get(sink).map_or("{}", String::as_str));

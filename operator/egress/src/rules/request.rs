@@ -50,3 +50,10 @@ pub(crate) fn check<'a>(
         Err(Miss::Method) => Err(DenialReason::Method),
     }
 }
+
+/// Whether a request's method, or a parameter or a header that frameworks accept in its place, may be other than a read.
+pub fn can_write<'a>(method: &str, query: &str, mut header_names: impl Iterator<Item = &'a str>) -> bool {
+    !["GET", "HEAD", "OPTIONS"].contains(&method)
+        || header_names.any(|name| name.contains("method"))
+        || url::form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name.eq_ignore_ascii_case("_method"))
+}

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt};
 use germline_flow::{Delivery, Match, Origin};
 use germline_protocol::call::DenialReason;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version, header};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version, header};
 use http_body_util::{BodyExt, BodyStream, Limited};
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::upgrade::OnUpgrade;
@@ -27,12 +27,12 @@ use crate::credentials::oauth_request::{GrantSignals, SlidingWindow};
 use crate::credentials::swap::CredentialSwap;
 use crate::failure::{LostReply, RequestFailure};
 use crate::replay::fingerprint::{BodyHash, MAX_REQUESTS, RequestFingerprint};
+use crate::rules::request::can_write;
 
 /// The largest body in which placeholders are swapped.
 const MAX_FORM_BYTES: usize = 1 << 20;
 const WRITE_BACK_ERROR: &str = "the body contains a placeholder that replaced a secret in an earlier reply; sending it could overwrite that secret";
-const NO_PLACEHOLDER_ERROR: &str =
-    "a request that can write must carry the credential; if this host needs none, leave it out of the credential's hosts";
+const NO_PLACEHOLDER_ERROR: &str = "a request that can write must carry the credential; if this host needs none, leave it out of the credential's hosts";
 
 /// A request that the view allows the copy to send.
 pub(crate) struct OutgoingRequest<'a> {
@@ -170,7 +170,9 @@ impl OutgoingRequest<'_> {
         }
 
         // With no placeholder in its place, the request could carry its author's key anywhere else.
-        if swap.count == 0 && swap.guards_host() && (self.websocket || has_body || can_write(&head)) {
+        let names = head.headers.keys().map(header::HeaderName::as_str);
+        let may_write = || can_write(head.method.as_str(), head.uri.query().unwrap_or_default(), names);
+        if swap.count == 0 && swap.guards_host() && (self.websocket || has_body || may_write()) {
             return Err(RequestFailure::refused(DenialReason::Credential, NO_PLACEHOLDER_ERROR));
         }
 
@@ -272,14 +274,6 @@ impl OutgoingRequest<'_> {
 fn mark_upgrade(headers: &mut HeaderMap) {
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
-}
-
-/// Whether the method, or a parameter or header that frameworks accept in its place, may be other than a read.
-fn can_write(head: &http::request::Parts) -> bool {
-    let mut parameters = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    !matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS)
-        || head.headers.keys().any(|name| name.as_str().contains("method"))
-        || parameters.any(|(name, _)| name.eq_ignore_ascii_case("_method"))
 }
 
 fn is_form(headers: &HeaderMap) -> bool {

@@ -39,6 +39,8 @@ pub struct Harness {
     pub sink: Arc<FakeSink>,
     pub port: u16,
     pub access: NetworkAccess,
+    /// The call's arguments.
+    pub arguments: germline_flow::Arguments,
     listeners: Vec<TcpListener>,
 }
 
@@ -87,7 +89,7 @@ impl Harness {
         };
         let port = listeners[0].local_addr()?.port();
         let sink = FakeSink::start(listeners.remove(0), Arc::new(handler))?;
-        Ok(Self { sink, port, access: NetworkAccess::default(), listeners })
+        Ok(Self { sink, port, access: NetworkAccess::default(), arguments: Default::default(), listeners })
     }
 
     /// The sink at `https://NAME.example` and this path. It receives all arguments, and has a bearer token.
@@ -110,7 +112,7 @@ impl Harness {
             self.access.routes.insert(endpoint.origin.to_string(), Ok(route));
         }
         let policy = Policy { sinks: sinks.into(), ..Policy::default() };
-        let views = policy.plan(&Tool::new("tool", &Default::default()), &Default::default())?.views;
+        let views = policy.plan(&Tool::new("tool", &Default::default()), &self.arguments)?.views;
         let (replay_log, mut copies) = (ReplayLog::new(&views), Vec::new());
         for view in views.into_iter().take(N) {
             copies.push(self.copy(view, replay_log.clone()).await?);

@@ -5,4 +5,5 @@ mod fake_sink;
 mod harness;
 mod replay;
 mod requests;
+mod rules;
 mod streams;

@@ -62,7 +62,8 @@ impl PathPattern {
     }
 
     pub fn references(&self) -> impl Iterator<Item = &str> {
-        let templates = self.0.iter().filter_map(|segment| if let Segment::Text(text) = segment { Some(text) } else { None });
+        let templates =
+            self.0.iter().filter_map(|segment| if let Segment::Text(text) = segment { Some(text) } else { None });
         templates.flat_map(Template::references).map(|reference| &*reference.name)
     }
 

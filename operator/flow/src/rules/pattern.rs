@@ -30,8 +30,15 @@ enum Shape {
     Object(BTreeMap<String, Shape>),
     OneOf(Vec<Shape>),
     Optional(Box<Shape>),
-    If { argument: String, then: Box<Shape>, otherwise: Box<Shape> },
-    Each { list: String, item: Box<Shape> },
+    If {
+        argument: String,
+        then: Box<Shape>,
+        otherwise: Box<Shape>,
+    },
+    Each {
+        list: String,
+        item: Box<Shape>,
+    },
     Absent,
 }
 
@@ -41,6 +48,21 @@ pub enum Syntax {
     Json,
     /// Every value is a string, and names such as `a[b]` nest.
     Form,
+}
+
+impl Syntax {
+    /// A value's items, if it is a list. A form writes a list by repeating a name, or with indexes, and it cannot tell a
+    /// list of one from a single value.
+    pub fn items(self, value: &Value) -> Option<Vec<&Value>> {
+        match (value, self) {
+            (Value::Array(items), _) => Some(items.iter().collect()),
+            (Value::Object(fields), Self::Form) => {
+                (0..fields.len()).map(|index| fields.get(&index.to_string())).collect()
+            }
+            (single, Self::Form) => Some(vec![single]),
+            (_, Self::Json) => None,
+        }
+    }
 }
 
 /// Where a request breaks a rule, and how.
@@ -221,7 +243,8 @@ impl Matcher<'_> {
                 return self.check(if is_given(argument) { then } else { otherwise }, value, scope);
             }
             (Shape::OneOf(choices), _) => {
-                let fits = |choice| Matcher { syntax: self.syntax, matched: &mut 0 }.check(choice, value, scope).is_ok();
+                let fits =
+                    |choice| Matcher { syntax: self.syntax, matched: &mut 0 }.check(choice, value, scope).is_ok();
                 require(choices.iter().any(fits), || "is none of the rule's choices".into())
             }
             (Shape::Object(shapes), _) => return self.object(shapes, value, scope),
@@ -279,7 +302,8 @@ impl Matcher<'_> {
     }
 
     fn each(&mut self, list: &str, shape: &Shape, value: Option<&Value>, scope: Scope<'_>) -> Verdict {
-        let given = scope.get(list).map_or(&[][..], |given| given.as_array().map_or(std::slice::from_ref(given), |a| a));
+        let given =
+            scope.get(list).map_or(&[][..], |given| given.as_array().map_or(std::slice::from_ref(given), |a| a));
         let items = self.items(value).filter(|items| items.len() == given.len());
         let items = items.ok_or_else(|| Mismatch::new("", format!("does not have one item for each of {list}")))?;
         given.iter().zip(items).enumerate().try_for_each(|(index, (given, item))| {
@@ -288,17 +312,8 @@ impl Matcher<'_> {
         })
     }
 
-    /// A form writes a list by repeating a name, or with indexes. It cannot tell a list of one from a single value.
     fn items<'v>(&self, value: Option<&'v Value>) -> Option<Vec<&'v Value>> {
-        match (value, self.syntax) {
-            (None, _) => Some(Vec::new()),
-            (Some(Value::Array(items)), _) => Some(items.iter().collect()),
-            (Some(Value::Object(fields)), Syntax::Form) => {
-                (0..fields.len()).map(|index| fields.get(&index.to_string())).collect()
-            }
-            (Some(single), Syntax::Form) => Some(vec![single]),
-            (Some(_), Syntax::Json) => None,
-        }
+        value.map_or(Some(Vec::new()), |value| self.syntax.items(value))
     }
 
     fn equal(&self, expected: &Value, value: Option<&Value>) -> bool {

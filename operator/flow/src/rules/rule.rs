@@ -21,6 +21,7 @@ const CONNECTION_HEADERS: &str =
 pub struct RuleSource {
     pub name: String,
     pub tools: Option<Vec<String>>,
+    pub when: Map<String, Value>,
     pub method: String,
     /// In its one spelling.
     pub host: Option<String>,
@@ -43,6 +44,8 @@ pub struct GraphqlSource {
 #[serde(into = "RuleSource", try_from = "RuleSource")]
 pub struct Rule {
     pub source: RuleSource,
+    /// By the name of an argument.
+    when: Vec<(String, Pattern)>,
     path: PathPattern,
     query: Pattern,
     /// By lower-case name.
@@ -68,10 +71,13 @@ impl TryFrom<RuleSource> for Rule {
 
 impl Rule {
     fn parse(source: RuleSource) -> Result<Self, Mismatch> {
-        let pattern = |field: &str, value: &Value, syntax| Pattern::parse(value, syntax).map_err(|why| why.within(field));
+        let pattern =
+            |field: &str, value: &Value, syntax| Pattern::parse(value, syntax).map_err(|why| why.within(field));
         let fields = |field: &str, value: Option<&Value>| match value {
             None => Ok(json!({})),
-            Some(value) if value.is_object() || value.as_str().is_some_and(|text| text == "**" || text.starts_with('{')) => {
+            Some(value)
+                if value.is_object() || value.as_str().is_some_and(|text| text == "**" || text.starts_with('{')) =>
+            {
                 Ok(value.clone())
             }
             Some(_) => Err(Mismatch::new(field, "must be a map, \"**\" or \"{NAME}\"")),
@@ -98,7 +104,11 @@ impl Rule {
             _ => return Err(Mismatch::new("graphql", "needs the method POST, one of query and digest, and no body")),
         };
         let both = |body: Value| Ok([pattern("body", &body, Syntax::Json)?, pattern("body", &body, Syntax::Form)?]);
+        let condition = |(name, value): (&String, &Value)| {
+            Ok((name.clone(), pattern(&format!("when.{name}"), value, Syntax::Json)?))
+        };
         Ok(Self {
+            when: source.when.iter().map(condition).collect::<Result<_, Mismatch>>()?,
             path: PathPattern::parse(&source.path).map_err(|problem| Mismatch::new("path", problem))?,
             query: pattern("query", &fields("query", source.query.as_ref())?, Syntax::Form)?,
             headers: source.headers.iter().map(header).collect::<Result<_, _>>()?,
@@ -119,8 +129,15 @@ impl Rule {
 
     /// The names in its references. Each is an argument's name, or starts with one and a dot.
     pub fn references(&self) -> BTreeSet<&str> {
-        let patterns = self.headers.iter().map(|(_, pattern)| pattern).chain(self.body.iter().flatten());
-        patterns.chain([&self.query]).flat_map(Pattern::references).chain(self.path.references()).collect()
+        let patterns =
+            self.headers.iter().chain(&self.when).map(|(_, pattern)| pattern).chain(self.body.iter().flatten());
+        let conditions = self.when.iter().map(|(name, _)| name.as_str());
+        patterns
+            .chain([&self.query])
+            .flat_map(Pattern::references)
+            .chain(self.path.references())
+            .chain(conditions)
+            .collect()
     }
 
     /// Whether a path that it allows could start with these segments.
@@ -129,7 +146,11 @@ impl Rule {
     }
 
     /// On a mismatch, also says how near the request came: first by its method, host and path, and then by its values.
-    pub(super) fn check(&self, request: &ParsedRequest<'_>, arguments: &Arguments) -> Result<(), (Mismatch, [usize; 2])> {
+    pub(super) fn check(
+        &self,
+        request: &ParsedRequest<'_>,
+        arguments: &Arguments,
+    ) -> Result<(), (Mismatch, [usize; 2])> {
         let (source, raw) = (&self.source, request.raw);
         let line = [
             ("method", 1, source.method == raw.method),
@@ -141,14 +162,27 @@ impl Rule {
             let shared = source.path.bytes().zip(raw.path.bytes()).take_while(|(a, b)| a == b).count();
             return Err((Mismatch::new(field, "is not the rule's"), [nearness, shared]));
         }
-        let mut matched = 0;
+        let is_unmet =
+            |(name, pattern): &&(String, Pattern)| !pattern.matches(arguments.get(name), arguments, Syntax::Json);
+        if let Some((name, _)) = self.when.iter().find(is_unmet) {
+            return Err((
+                Mismatch::new(name, "is not a value that the rule is for").within("arguments"),
+                [nearness, 0],
+            ));
+        }
+        let mut matched = 1;
         let query = self.query.check(Some(&request.query), arguments, Syntax::Form, &mut matched);
         let body = self.check_body(request, arguments, &mut matched).map_err(|why| why.within("body"));
         let headers = self.check_headers(request, arguments, &mut matched).map_err(|why| why.within("headers"));
         query.map_err(|why| why.within("query")).and(body).and(headers).map_err(|why| (why, [nearness, matched]))
     }
 
-    fn check_headers(&self, request: &ParsedRequest<'_>, arguments: &Arguments, matched: &mut usize) -> Result<(), Mismatch> {
+    fn check_headers(
+        &self,
+        request: &ParsedRequest<'_>,
+        arguments: &Arguments,
+        matched: &mut usize,
+    ) -> Result<(), Mismatch> {
         self.headers.iter().try_for_each(|(name, pattern)| {
             let value = match request.raw.header_values(name).map(str::from_utf8).collect::<Vec<_>>()[..] {
                 [] => None,
@@ -156,11 +190,18 @@ impl Rule {
                 [Ok(value)] => Some(value),
                 _ => return Err(Mismatch::new(name, "is repeated, or is not UTF-8")),
             };
-            pattern.check(value.map(Value::from).as_ref(), arguments, Syntax::Form, matched).map_err(|why| why.within(name))
+            pattern
+                .check(value.map(Value::from).as_ref(), arguments, Syntax::Form, matched)
+                .map_err(|why| why.within(name))
         })
     }
 
-    fn check_body(&self, request: &ParsedRequest<'_>, arguments: &Arguments, matched: &mut usize) -> Result<(), Mismatch> {
+    fn check_body(
+        &self,
+        request: &ParsedRequest<'_>,
+        arguments: &Arguments,
+        matched: &mut usize,
+    ) -> Result<(), Mismatch> {
         let Some([for_json, for_form]) = &self.body else {
             return if request.raw.body.is_empty() { Ok(()) } else { Err(Mismatch::new("", "is not in the rule")) };
         };

@@ -130,7 +130,8 @@ impl Template {
                 rest = after;
                 continue;
             }
-            let unknown = |_| format!("{{{inner}}} has an unknown filter; use text, join, number, json, base64 or path");
+            let unknown =
+                |_| format!("{{{inner}}} has an unknown filter; use text, join, number, json, base64 or path");
             let filter = filter.map(str::parse).transpose().map_err(unknown)?;
             pieces.extend((!plain.is_empty()).then(|| Piece::Text(std::mem::take(&mut plain))));
             pieces.push(Piece::Reference(Reference { name: name.into(), filter }));

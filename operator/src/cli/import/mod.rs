@@ -3,7 +3,7 @@
 //! It never prints a value that may be a secret, not even in an error.
 
 mod convert;
-mod packages;
+pub mod packages;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -14,7 +14,8 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use serde_json::{Value, json};
 
-use self::convert::{Imported, convert, unique_name};
+pub use self::convert::unique_name;
+use self::convert::{Imported, convert};
 use super::{Format, gateway, print, print_json, printable, read};
 
 #[derive(clap::Args)]

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::{Context, Result};
+use germline_api::{EndpointSpec, EnvVar, GermlineToolSpec};
 use germline_flow::Origin;
 use tokio::process::Command;
 
-use super::convert::looks_random;
+use super::convert::{launcher_image, looks_random};
 
 #[derive(clap::Args)]
 #[group(id = "packages")]
@@ -25,6 +27,20 @@ pub struct PackageRegistry {
 }
 
 impl RegistryOptions {
+    /// If the spec's command is `npx` or `uvx`, lets it download from its registry, and returns an image that has it.
+    pub async fn equip(&self, spec: &mut GermlineToolSpec) -> Result<Option<&'static str>> {
+        let program = spec.command.first().cloned().unwrap_or_default();
+        let Some(image) = launcher_image(&program, false) else { return Ok(None) };
+        let unknown =
+            || format!("cannot tell which registry {program} uses; name it with --npm-registry or --python-index");
+        let PackageRegistry { variable: (name, value), origins } =
+            self.source(&program, None).await.with_context(unknown)?;
+        spec.env.insert(0, EnvVar { name: name.into(), value });
+        let endpoints = origins.into_iter().map(|url| EndpointSpec { url: Some(url), ..EndpointSpec::default() });
+        spec.startup.endpoints.extend(endpoints);
+        Ok(Some(image))
+    }
+
     /// `own` is the registry that the server's entry names.
     pub async fn source(&self, program: &str, own: Option<String>) -> Option<PackageRegistry> {
         let (name, given, asked) = match program {

@@ -1,11 +1,26 @@
 //! Reads and validates the GermlineTool specs and the tool list that `germline plan` is given.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail, ensure};
 use germline_api::GermlineToolSpec;
 use germline_flow::Tool;
 use serde_json::Value;
 
-use crate::cli::list;
+use crate::cli::{list, read};
+
+/// The GermlineTools in a YAML file. Other kinds of object are skipped.
+pub fn servers(path: &Path) -> Result<Vec<Value>> {
+    let name = path.display();
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple(&read(path)?).with_context(|| format!("{name} is not YAML"))?;
+    let objects = documents
+        .iter()
+        .flat_map(|document| document["items"].as_array().map_or(std::slice::from_ref(document), Vec::as_slice));
+    let servers: Vec<_> = objects.filter(|object| object["kind"] == "GermlineTool").cloned().collect();
+    ensure!(!servers.is_empty(), "{name} holds no object with `kind: GermlineTool`");
+    Ok(servers)
+}
 
 pub fn catalog(json: &str) -> Result<Vec<Tool>> {
     let value = germline_protocol::json::parse(json)?;

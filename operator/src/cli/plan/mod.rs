@@ -1,13 +1,13 @@
 //! `germline plan`: shows which copies a call gets and what each sink can learn. It needs no cluster.
 
-mod files;
+pub mod files;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use germline_api::GermlineToolSpec;
 use germline_flow::rules::Rule;
 use germline_flow::{Arguments, EndpointOptions, Policy, Sink, Source, Tool, View};
@@ -65,14 +65,7 @@ struct CopyPlan {
 
 /// Fails if a policy is refused.
 pub fn run(options: &PlanOptions) -> Result<ExitCode> {
-    let name = options.file.display();
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple(&read(&options.file)?).with_context(|| format!("{name} is not YAML"))?;
-    let objects = documents
-        .iter()
-        .flat_map(|document| document["items"].as_array().map_or(std::slice::from_ref(document), Vec::as_slice));
-    let servers: Vec<_> = objects.filter(|object| object["kind"] == "GermlineTool").collect();
-    ensure!(!servers.is_empty(), "{name} holds no object with `kind: GermlineTool`");
+    let servers = files::servers(&options.file)?;
     let catalog = options
         .catalog
         .as_ref()
@@ -132,15 +125,24 @@ fn text(report: &PlanReport) -> Result<String> {
 
 fn write_rule(text: &mut String, rule: &Value) -> std::fmt::Result {
     let field = |name: &str| rule[name].as_str().unwrap_or_default();
-    writeln!(text, "      may send:     {} {}{} (rule {})", field("method"), field("host"), field("path"), field("name"))?;
-    let parts = ["query", "headers", "body", "graphql", "max"].into_iter().filter_map(|name| Some((name, rule.get(name)?)));
+    writeln!(
+        text,
+        "      may send:     {} {}{} (rule {})",
+        field("method"),
+        field("host"),
+        field("path"),
+        field("name")
+    )?;
+    let parts = ["when", "query", "headers", "body", "graphql", "max"]
+        .into_iter()
+        .filter_map(|name| Some((name, rule.get(name)?)));
     parts.into_iter().try_for_each(|(name, value)| writeln!(text, "{:22}{name}: {value}", ""))
 }
 
 /// A rule without its tools and its empty fields.
 fn rule_fields(rule: &Rule) -> Value {
     let Value::Object(mut fields) = json!(rule) else { unreachable!("a rule is an object") };
-    fields.retain(|name, value| name != "tools" && !value.is_null() && (name != "headers" || *value != json!({})));
+    fields.retain(|name, value| name != "tools" && !value.is_null() && (name == "body" || *value != json!({})));
     fields.into()
 }
 

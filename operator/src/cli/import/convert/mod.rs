@@ -153,15 +153,20 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
     Ok(imported)
 }
 
-fn image(program: &str, downloads: &Downloads, notes: &mut Vec<String>) -> &'static str {
-    match (program, downloads.needs_git) {
-        ("npx", false) => "node:24-slim",
-        ("npx", true) => "node:24",
-        ("uvx", false) => "astral/uv:python3.13-trixie-slim",
-        ("uvx", true) => "astral/uv:python3.13-trixie",
-        _ => {
-            notes.push(format!("Replace the image with one that has {program} and the server."));
-            "replace-me.invalid/image"
-        }
+/// An image that has `npx` or `uvx`. `None` for any other program.
+pub fn launcher_image(program: &str, needs_git: bool) -> Option<&'static str> {
+    match (program, needs_git) {
+        ("npx", false) => Some("node:24-slim"),
+        ("npx", true) => Some("node:24"),
+        ("uvx", false) => Some("astral/uv:python3.13-trixie-slim"),
+        ("uvx", true) => Some("astral/uv:python3.13-trixie"),
+        _ => None,
     }
+}
+
+fn image(program: &str, downloads: &Downloads, notes: &mut Vec<String>) -> &'static str {
+    launcher_image(program, downloads.needs_git).unwrap_or_else(|| {
+        notes.push(format!("Replace the image with one that has {program} and the server."));
+        "replace-me.invalid/image"
+    })
 }

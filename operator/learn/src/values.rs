@@ -1,0 +1,342 @@
+//! Chooses the narrowest pattern that fits what one field held in all runs.
+
+use std::collections::BTreeSet;
+
+use germline_flow::Arguments;
+use germline_flow::rules::{Pattern, Syntax};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use crate::candidates::{parts, references};
+use crate::study::Study;
+
+const MAX_CHOICES: usize = 12;
+/// A time that is this close to now is taken to come from the clock.
+const RECENT_SECONDS: f64 = 40.0 * 86_400.0;
+
+/// What a field held in one run.
+#[derive(Clone, Copy)]
+pub struct FieldSample<'a> {
+    pub arguments: &'a Arguments,
+    pub value: Option<&'a Value>,
+}
+
+/// A pattern, and what a person should look at in it.
+#[derive(Default)]
+pub struct Inferred {
+    /// `None` if the field is always absent.
+    pub pattern: Option<Value>,
+    pub remarks: Vec<String>,
+    /// Some part of it allows values that no run had.
+    has_wildcard: bool,
+}
+
+/// Recognizes values that were the same in all runs, but will not be in real calls.
+pub struct Volatile {
+    from_replies: BTreeSet<String>,
+    placeholders: Vec<String>,
+    now: Timestamp,
+}
+
+pub struct Inference<'a> {
+    pub syntax: Syntax,
+    pub volatile: &'a Volatile,
+    /// The arguments that are booleans or enums.
+    pub choices: &'a BTreeSet<String>,
+}
+
+fn scalar_text(value: &Value) -> Option<String> {
+    value.as_str().map(Into::into).or(value.as_number().map(ToString::to_string))
+}
+
+impl Volatile {
+    pub fn of(study: &Study) -> Self {
+        let (mut pending, mut from_replies) =
+            (Vec::from_iter(study.replies.iter().map(|stub| &stub.body)), BTreeSet::new());
+        while let Some(value) = pending.pop() {
+            pending.extend(
+                value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values)),
+            );
+            // Plain words and small numbers are more likely constants that the reply also has.
+            from_replies.extend(
+                scalar_text(value).filter(|text| text.len() > 3 && text.contains(|c: char| c.is_ascii_digit())),
+            );
+        }
+        let placeholders = study.credentials.iter().map(|credential| credential.placeholder.clone()).collect();
+        Self { from_replies, placeholders, now: Timestamp::now() }
+    }
+
+    /// Where the text comes from, if it is volatile.
+    pub fn origin(&self, text: &str) -> Option<&'static str> {
+        let is_recent = |seconds: f64| (seconds - self.now.as_second() as f64).abs() < RECENT_SECONDS;
+        let date = text.get(..10).and_then(|date| format!("{date}T00:00:00Z").parse::<Timestamp>().ok());
+        let is_epoch =
+            text.parse().is_ok_and(|number: f64| [1.0, 1e3, 1e6, 1e9].iter().any(|unit| is_recent(number / unit)));
+        match () {
+            () if self.placeholders.iter().any(|placeholder| text.contains(placeholder)) => {
+                Some("holds a credential's placeholder, which Germline does not replace there")
+            }
+            () if self.from_replies.contains(text) => Some("comes from an earlier reply"),
+            () if is_epoch || date.is_some_and(|date| is_recent(date.as_second() as f64)) => {
+                Some("comes from the clock")
+            }
+            () => None,
+        }
+    }
+}
+
+impl Inferred {
+    fn exact(pattern: Value) -> Self {
+        Self { pattern: Some(pattern), ..Self::default() }
+    }
+
+    fn wildcard(pattern: &str, field: &str, why: &str) -> Self {
+        Self {
+            pattern: Some(pattern.into()),
+            remarks: vec![format!("{field} may be anything: it {why}")],
+            has_wildcard: true,
+        }
+    }
+
+    /// Takes over the remarks of a part, and returns its pattern.
+    fn absorb(&mut self, part: Self) -> Option<Value> {
+        self.remarks.extend(part.remarks);
+        self.has_wildcard |= part.has_wildcard;
+        part.pattern
+    }
+}
+
+/// A pattern for exactly this value.
+fn literal(value: &Value) -> Value {
+    let is_plain = Pattern::parse(value, Syntax::Json).is_ok_and(|pattern| pattern.references().is_empty());
+    match value {
+        Value::Null => json!({"$null": true}),
+        _ if is_plain && value != "*" && value != "**" && !value.is_object() && !value.is_array() => value.clone(),
+        _ => json!({"$literal": value}),
+    }
+}
+
+fn distinct<'a>(samples: &[FieldSample<'a>]) -> Vec<&'a Value> {
+    let mut seen = BTreeSet::new();
+    samples.iter().filter_map(|sample| sample.value).filter(|value| seen.insert(value.to_string())).collect()
+}
+
+fn present<'a>(samples: &[FieldSample<'a>]) -> Vec<FieldSample<'a>> {
+    samples.iter().filter(|sample| sample.value.is_some()).copied().collect()
+}
+
+impl Inference<'_> {
+    pub fn infer(&self, samples: &[FieldSample<'_>], field: &str) -> Inferred {
+        self.infer_with(samples, field, true)
+    }
+
+    fn infer_with(&self, samples: &[FieldSample<'_>], field: &str, may_split: bool) -> Inferred {
+        let values = distinct(samples);
+        if values.is_empty() {
+            return Inferred::default();
+        } else if let Some(reference) = self.reference(samples) {
+            return Inferred::exact(reference);
+        } else if values
+            .iter()
+            .all(|value| value.is_object() && (*value == &json!({}) || self.syntax.items(value).is_none()))
+        {
+            return self.object(samples, field);
+        }
+        let with_value = present(samples);
+        let is_always_there = with_value.len() == samples.len();
+        let mut options = Vec::new();
+        if is_always_there {
+            options.extend(self.constant(&values, field).or_else(|| self.list(samples, field)));
+        }
+        if may_split && options.iter().all(|option| option.has_wildcard) {
+            options.extend(self.splits(samples, field));
+        }
+        if options.iter().all(|option| option.has_wildcard) {
+            options.push(match is_always_there {
+                true => self.one_of(samples, field),
+                false => {
+                    let mut inner = self.infer_with(&with_value, field, false);
+                    inner.pattern = inner
+                        .pattern
+                        .map(|own| if own == "*" || own == "**" { own } else { json!({"$optional": own}) });
+                    inner
+                }
+            });
+        }
+        // Of equals, the first is the narrowest.
+        options.into_iter().min_by_key(|option| option.has_wildcard).expect("one was added")
+    }
+
+    fn fits(&self, pattern: &Value, samples: &[FieldSample<'_>]) -> bool {
+        let fits = |pattern: Pattern| samples.iter().all(|one| pattern.matches(one.value, one.arguments, self.syntax));
+        Pattern::parse(pattern, self.syntax).is_ok_and(fits)
+    }
+
+    /// A reference or a template that gives the value of every run.
+    fn reference(&self, samples: &[FieldSample<'_>]) -> Option<Value> {
+        let with_value = present(samples);
+        let sources = [with_value.first()?, with_value.last()?];
+        let candidates =
+            sources.into_iter().flat_map(|one| references(one.arguments, one.value.unwrap_or(&Value::Null)));
+        candidates.map(Value::from).find(|candidate| self.fits(candidate, samples))
+    }
+
+    fn object(&self, samples: &[FieldSample<'_>], field: &str) -> Inferred {
+        let (mut whole, mut fields) = (Inferred::default(), Map::new());
+        for name in distinct(samples).into_iter().filter_map(Value::as_object).flat_map(Map::keys) {
+            if !fields.contains_key(name) {
+                let inner = samples
+                    .iter()
+                    .map(|one| FieldSample { value: one.value.and_then(|value| value.get(name)), ..*one });
+                let pattern = whole.absorb(self.infer(&inner.collect::<Vec<_>>(), &format!("{field}.{name}")));
+                fields.extend(pattern.map(|pattern| (name.clone(), pattern)));
+            }
+        }
+        let pattern = Value::from(fields);
+        match [pattern.clone(), json!({"$optional": pattern})].into_iter().find(|pattern| self.fits(pattern, samples)) {
+            Some(pattern) => Inferred { pattern: Some(pattern), ..whole },
+            None => Inferred::wildcard("**", field, "has fields that a rule cannot name"),
+        }
+    }
+
+    fn constant(&self, values: &[&Value], field: &str) -> Option<Inferred> {
+        let [value] = values[..] else { return None };
+        match scalar_text(value).and_then(|text| self.volatile.origin(&text)) {
+            Some(origin) => Some(Inferred::wildcard("*", field, origin)),
+            None if !value.is_string() && self.syntax.items(value).is_some_and(|items| !items.is_empty()) => None,
+            None => Some(Inferred {
+                remarks: vec![format!("{field} is fixed: {value}")],
+                ..Inferred::exact(literal(value))
+            }),
+        }
+    }
+
+    /// A list with one item for each item of an argument, or else one with a fixed length.
+    fn list(&self, samples: &[FieldSample<'_>], field: &str) -> Option<Inferred> {
+        // In a form, any single value could be a list of one.
+        samples.iter().any(|one| one.value.is_some_and(|value| !value.is_string())).then_some(())?;
+        let lists: Vec<_> = samples.iter().map(|one| self.syntax.items(one.value?)).collect::<Option<_>>()?;
+        let mapped = samples[0].arguments.keys().filter_map(|name| {
+            let mut scopes = Vec::new();
+            for (sample, items) in samples.iter().zip(&lists) {
+                let given = sample.arguments.get(name)?;
+                let given = given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice);
+                (given.len() == items.len()).then_some(())?;
+                for (given, item) in given.iter().zip(items) {
+                    let mut arguments = sample.arguments.clone();
+                    arguments[name] = given.clone();
+                    scopes.push((arguments, *item));
+                }
+            }
+            samples.iter().any(|one| one.arguments[name].is_array()).then_some(())?;
+            let inner: Vec<_> =
+                scopes.iter().map(|(arguments, item)| FieldSample { arguments, value: Some(item) }).collect();
+            let mut inferred = self.infer(&inner, &format!("{field}[]"));
+            inferred.pattern = Some(json!({"$each": name, "$as": inferred.pattern?}));
+            Some(inferred)
+        });
+        let fixed = || {
+            let (mut whole, mut patterns) = (Inferred::default(), Vec::new());
+            for index in 0..lists.iter().map(Vec::len).max()? {
+                let inner = samples
+                    .iter()
+                    .zip(&lists)
+                    .map(|(one, items)| FieldSample { value: items.get(index).copied(), ..*one });
+                patterns.extend(whole.absorb(self.infer(&inner.collect::<Vec<_>>(), &format!("{field}.{index}"))));
+            }
+            // A list whose length follows from the data would be cut off at the longest that was seen.
+            let lengths: Vec<Value> = lists.iter().map(|items| items.len().into()).collect();
+            let lengths = samples.iter().zip(&lengths).map(|(one, length)| FieldSample { value: Some(length), ..*one });
+            self.follows_from_choices(&lengths.collect::<Vec<_>>())
+                .then(|| Inferred { pattern: Some(patterns.into()), ..whole })
+        };
+        let fits = |inferred: &Inferred| inferred.pattern.as_ref().is_some_and(|pattern| self.fits(pattern, samples));
+        mapped.filter(fits).min_by_key(|inferred| inferred.has_wildcard).or_else(|| fixed().filter(fits))
+    }
+
+    /// For each optional argument, one pattern for calls that have it and one for the others. A split is of use if it
+    /// leaves no wildcard on at least one side.
+    fn splits(&self, samples: &[FieldSample<'_>], field: &str) -> Vec<Inferred> {
+        let given = |sample: &FieldSample<'_>| {
+            let parts = parts(sample.arguments)
+                .into_iter()
+                .filter(|(name, value)| !value.is_null() && name.matches('.').count() < 2);
+            parts.map(|(name, _)| name).collect::<BTreeSet<_>>()
+        };
+        let given: Vec<_> = samples.iter().map(given).collect();
+        let mut names = Vec::from_iter(given.iter().flatten().collect::<BTreeSet<_>>());
+        names.sort_by_key(|name| name.contains('.'));
+        let split = |name: &String| {
+            let side = |has| {
+                Vec::from_iter(
+                    samples.iter().zip(&given).filter(|(_, names)| names.contains(name) == has).map(|(one, _)| *one),
+                )
+            };
+            let (with, without) = (side(true), side(false));
+            // Unless the argument decides whether there is a value, or which, it has nothing to do with this field.
+            let apart = distinct(&without);
+            let is_absent = |side: &[FieldSample<'_>]| distinct(side).is_empty();
+            let is_default = apart.len() == 1 && present(&without).len() == without.len();
+            (!with.is_empty() && !without.is_empty() && (is_absent(&with) || is_absent(&without) || is_default))
+                .then_some(())?;
+            let (then, otherwise) = (self.infer_with(&with, field, false), self.infer_with(&without, field, false));
+            let (mut whole, mut pattern) = (Inferred::default(), json!({"$if": name}));
+            for (key, part) in [("$then", then), ("$else", otherwise)] {
+                whole.absorb(part).into_iter().for_each(|part| pattern[key] = part);
+            }
+            // A side that is optional shows that the split explains less.
+            Some((pattern.to_string().matches("\"$optional\"").count(), Inferred { pattern: Some(pattern), ..whole }))
+        };
+        let mut splits: Vec<_> = names.into_iter().filter_map(split).collect();
+        splits.sort_by_key(|(optionals, inferred)| (*optionals, inferred.remarks.len()));
+        splits.into_iter().map(|(_, inferred)| inferred).collect()
+    }
+
+    /// A few references and constants that together give all values, or else a wildcard.
+    fn one_of(&self, samples: &[FieldSample<'_>], field: &str) -> Inferred {
+        let (mut left, mut whole, mut choices) = (samples.to_vec(), Inferred::default(), Vec::new());
+        for sample in samples {
+            // A reference must give two different values, or it may be a coincidence.
+            let covered =
+                |pattern: &Value| Vec::from_iter(left.iter().filter(|one| self.fits(pattern, &[**one])).copied());
+            let is_left = left.iter().any(|one| std::ptr::eq(one.arguments, sample.arguments));
+            let candidates = sample.value.filter(|_| is_left).map(|value| references(sample.arguments, value));
+            let mut candidates =
+                candidates.into_iter().flatten().map(Value::from).filter(|one| self.fits(one, &[*sample]));
+            if let Some(pattern) = candidates.find(|pattern| distinct(&covered(pattern)).len() > 1) {
+                left.retain(|one| !self.fits(&pattern, &[*one]));
+                choices.push(pattern);
+            }
+        }
+        let constants = distinct(&left);
+        let is_fixed = |value: &&Value| {
+            let is_simple = value.as_array().is_none_or(Vec::is_empty) && value.as_object().is_none_or(Map::is_empty);
+            is_simple && scalar_text(value).is_none_or(|text| self.volatile.origin(&text).is_none())
+        };
+        if choices.len() + constants.len() > MAX_CHOICES
+            || !constants.iter().all(is_fixed)
+            || !self.follows_from_choices(&left)
+        {
+            let is_nested = distinct(samples).iter().any(|value| value.is_array() || value.is_object());
+            return Inferred::wildcard(
+                if is_nested { "**" } else { "*" },
+                field,
+                "changes, and is no plain copy of an argument",
+            );
+        }
+        whole.remarks.extend(constants.iter().map(|value| format!("{field} can be the fixed {value}")));
+        choices.extend(constants.into_iter().map(literal));
+        Inferred { pattern: Some(json!({"$oneOf": choices})), ..whole }
+    }
+
+    /// Whether the value depends only on which arguments are given, and on the booleans and enums among them.
+    fn follows_from_choices(&self, samples: &[FieldSample<'_>]) -> bool {
+        let agree = |a: &Arguments, b: &Arguments| {
+            a.len() == b.len()
+                && a.iter().all(|(name, value)| {
+                    b.get(name).is_some_and(|other| other == value || !self.choices.contains(name))
+                })
+        };
+        samples.iter().all(|a| samples.iter().all(|b| a.value == b.value || !agree(a.arguments, b.arguments)))
+    }
+}

@@ -1,0 +1,170 @@
+//! `germline learn`: runs example calls against recorded hosts, and prints the spec that allows them.
+
+mod real_hosts;
+mod subject;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use germline_api::{GermlineToolSpec, SinkSpec};
+use germline_learn::{ExampleCall, Examples, SinkChoices, Study, extend, learn_sinks};
+use germline_protocol::recording::{Recording, RecordingSetup, StubReply};
+use germline_protocol::replay::{self, ReplayInput, ReplayRequest, Staging};
+use serde_json::json;
+
+use self::subject::{LearnSubject, SubjectOptions};
+use super::gateway::{ConnectionOptions, GatewayClient};
+use super::temporary::TemporaryServer;
+use super::{ArgumentOptions, Format, print, print_json, printable, read, yaml};
+
+#[derive(clap::Args)]
+pub struct LearnOptions {
+    #[command(flatten)]
+    subject: SubjectOptions,
+    /// An example call (repeatable), as 'TOOL NAME=TEXT NAME:=JSON' or 'TOOL {JSON}'.
+    #[arg(long, value_name = "CALL")]
+    call: Vec<String>,
+    /// A YAML or JSON file with example `calls`, and optionally the `replies` that the server should get.
+    #[arg(long, value_name = "FILE")]
+    calls: Option<PathBuf>,
+    /// Replace the sinks of --server or --file. By default, what they refuse is added to them.
+    #[arg(long)]
+    replace: bool,
+    /// Allow the hosts that seem to be telemetry, as oneWay sinks that receive nothing.
+    #[arg(long)]
+    telemetry: bool,
+    /// Treat this host as an API, even if no result depends on it (repeatable).
+    #[arg(long, value_name = "HOST")]
+    allow_host: Vec<String>,
+    #[command(flatten)]
+    real_hosts: real_hosts::RealHostOptions,
+    /// The namespace in which the server runs while it is studied, and of the GermlineTool that is printed.
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// With `json`, the remarks go to stderr.
+    #[arg(short, long, default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    gateway: ConnectionOptions,
+}
+
+/// Fails if an example failed, or if an existing spec refuses one.
+pub async fn run(options: LearnOptions) -> Result<ExitCode> {
+    let examples = options.examples()?;
+    let subject = options.subject.resolve(&options.gateway).await?;
+    let extends = subject.has_sinks && !options.replace;
+    let namespace = options.namespace.clone().or(subject.namespace.clone());
+
+    let work = async |server: &GatewayClient| {
+        let object = server.object().await?;
+        let uid = object.metadata.uid.unwrap_or_default();
+        let credentials: Vec<_> =
+            object.spec.policy(&uid)?.sinks.into_iter().flat_map(|sink| sink.credentials).collect();
+        let ports = subject.ports(&examples);
+        let record = async |call: &ExampleCall, replies| {
+            record(server, call, RecordingSetup { ports: ports.clone(), replies }).await
+        };
+        let mut examples = examples.clone();
+        options.real_hosts.add_replies(&mut examples, &credentials, &record).await?;
+        eprintln!("Running the examples, and variations of them, in copies that reach no host...");
+        Ok((Study::run(&examples, &server.tools().await?, credentials, record).await?, uid))
+    };
+    let (study, uid) = match subject.running.as_ref() {
+        Some(server) if options.can_use(&subject, &examples) => work(server).await?,
+        _ => TemporaryServer::run(&options.gateway, namespace.as_deref(), "learn", subject.study_spec(), work).await?,
+    };
+
+    let choices = SinkChoices {
+        credentials: subject.credentials(),
+        needed_hosts: options.allow_host.iter().chain(options.real_hosts.hosts()).cloned().collect(),
+        keeps_telemetry: options.telemetry,
+    };
+    let (learned, mut lines) = (learn_sinks(&study, &choices), Vec::new());
+    let (mut spec, remarks, refused) = if extends {
+        let extension = extend(&subject.spec, &subject.spec.policy(&uid)?, &study, learned);
+        (extension.spec, extension.remarks, extension.refused)
+    } else {
+        // Storage is not learned, so sinks that are only that stay.
+        let storage = subject.spec.sinks.iter().filter(|sink| sink.endpoints.is_empty()).cloned();
+        let sinks: Vec<SinkSpec> = learned.sinks.into_iter().chain(storage).collect();
+        (GermlineToolSpec { sinks, tools: Some(Vec::new()), ..subject.spec.clone() }, learned.remarks, Vec::new())
+    };
+    for tool in examples.calls.iter().map(|call| &call.tool) {
+        let is_allowed = germline_flow::Filter::new(spec.tools.clone(), Vec::new()).allows(tool);
+        spec.tools.iter_mut().filter(|_| !is_allowed).for_each(|tools| tools.push(tool.clone()));
+    }
+
+    section(&mut lines, "These examples failed, so later requests may be missing. See `replies` and --read-from:", {
+        study.failures().map(|(tool, result)| format!("{tool}: {result}"))
+    });
+    section(&mut lines, "The spec refused these requests:", refused.iter().cloned());
+    lines.extend((extends && refused.is_empty()).then(|| "The spec allows all requests of the examples.".into()));
+    section(&mut lines, "Review these. The server chose them, and they came from no argument:", {
+        remarks.into_iter().map(|(rule, text)| rule.map_or(text.clone(), |rule| format!("{rule}: {text}")))
+    });
+    let invalid = spec.policy("").err();
+    section(&mut lines, "Fix this before you apply the spec:", invalid.iter().map(ToString::to_string));
+    options.print(&subject.name, namespace.as_deref(), &spec, &lines)?;
+    let is_clean = study.failures().next().is_none() && refused.is_empty() && invalid.is_none();
+    Ok(if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The server wrote much of this text, so each entry is cut short and kept on one line.
+fn section(lines: &mut Vec<String>, title: &str, entries: impl Iterator<Item = String>) {
+    let escape = |c: char| if c.is_ascii() && !c.is_control() { c.to_string() } else { c.escape_default().to_string() };
+    let entries: Vec<_> =
+        entries.map(|entry| format!("  - {}", entry.chars().take(300).map(escape).collect::<String>())).collect();
+    lines.extend((!entries.is_empty()).then(|| title.into()).into_iter().chain(entries));
+}
+
+async fn record(server: &GatewayClient, call: &ExampleCall, setup: RecordingSetup) -> Result<Recording> {
+    let run = ReplayInput {
+        arguments: call.arguments.clone(),
+        staging: Staging { recording: Some(setup), ..Staging::default() },
+    };
+    let request = serde_json::to_value(ReplayRequest { name: call.tool.clone(), run })?;
+    let recording =
+        server.request(replay::METHOD, request).await.with_context(|| format!("cannot run {}", call.tool))?;
+    Ok(serde_json::from_value(recording)?)
+}
+
+impl LearnOptions {
+    fn examples(&self) -> Result<Examples> {
+        let mut examples = Examples::default();
+        if let Some(path) = &self.calls {
+            let what = || format!("{} is not a file with `calls`, each with a `tool` and `arguments`", path.display());
+            let document = match serde_saphyr::from_str(&read(path)?).with_context(what)? {
+                calls @ serde_json::Value::Array(_) => json!({"calls": calls}),
+                other => other,
+            };
+            examples = serde_json::from_str(&document.to_string()).with_context(what)?;
+        }
+        for line in &self.call {
+            let (tool, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
+            let words = if rest.trim_start().starts_with('{') { Some(vec![rest.into()]) } else { shlex::split(rest) };
+            let words = words.with_context(|| format!("the call to {tool} has an unclosed quote"))?;
+            examples.calls.push(ExampleCall { tool: tool.into(), arguments: ArgumentOptions { words }.parse()? });
+        }
+        ensure!(!examples.calls.is_empty(), "give at least one example, with --call or --calls");
+        let is_valid = |stub: &StubReply| stub.status.is_none_or(|status| (200..600).contains(&status));
+        ensure!(examples.replies.iter().all(is_valid), "a reply's status must be from 200 to 599");
+        Ok(examples)
+    }
+
+    /// Whether the running server will do, so that the user need not be allowed to create one.
+    fn can_use(&self, subject: &LearnSubject, examples: &Examples) -> bool {
+        let tools = germline_flow::Filter::new(subject.spec.tools.clone(), subject.spec.exclude_tools.clone());
+        examples.calls.iter().all(|call| tools.allows(&call.tool)) && self.namespace.is_none()
+    }
+
+    fn print(&self, name: &str, namespace: Option<&str>, spec: &GermlineToolSpec, lines: &[String]) -> Result<()> {
+        let object = yaml::germline_tool(name, namespace, spec);
+        if self.output == Format::Json {
+            lines.iter().for_each(|line| eprintln!("{}", printable(line)));
+            return print_json(&object);
+        }
+        let comments: String = lines.iter().map(|line| format!("# {line}\n")).collect();
+        print(&format!("{comments}{}", yaml::to_string(&object)?))
+    }
+}
