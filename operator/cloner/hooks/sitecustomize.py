@@ -6,6 +6,7 @@ In each new copy, it asks for the renewal, if one is needed. The cloner's side i
 
 from __future__ import annotations
 
+import _thread
 import importlib.machinery
 import importlib.util
 import os
@@ -23,11 +24,20 @@ _MAX_REASON = 400
 _MAILBOX = bytearray(512)
 _MAILBOX[:13] = b"germline-hook"
 _MAILBOX[13:_STATE] = b"-mailbox-v1"
+_ANSWERING = _thread.allocate_lock()
 
 
 def _answer(_signal: int, _frame: object) -> None:
-    request = chr(_MAILBOX[_STATE])
     # The signal is repeated until the request is taken, so it may also interrupt this function.
+    if _ANSWERING.acquire(blocking=False):
+        try:
+            _take_request()
+        finally:
+            _ANSWERING.release()
+
+
+def _take_request() -> None:
+    request = chr(_MAILBOX[_STATE])
     if request not in "?!":
         return
     _MAILBOX[_STATE] = ord(".")

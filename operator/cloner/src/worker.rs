@@ -84,10 +84,11 @@ pub fn serve(options: &ClonerOptions, id: u64) -> ClonerResult<()> {
         let makes_zygote = |process: &mut WorkerChild| {
             matches!((&request, &process.origin), (ClonerRequest::Zygote, ProcessOrigin::Checkpoint(_)))
         };
-        if let Some(WorkerChild { pid, origin: ProcessOrigin::Checkpoint(pipes), supervisor, .. }) =
+        if let Some(WorkerChild { pid, origin: ProcessOrigin::Checkpoint(pipes), supervisor, renewals, .. }) =
             worker.process.take_if(makes_zygote)
         {
-            return fork::serve(&worker.attached, pid, &pipes, supervisor, &broker);
+            let restored = renewals.iter().find(|(process, _)| *process == pid).map(|(_, renewal)| renewal);
+            return fork::serve(&worker.attached, pid, &pipes, restored, supervisor, &broker);
         }
         answer = worker.answer(request);
     }

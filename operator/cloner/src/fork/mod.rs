@@ -48,6 +48,7 @@ use self::zygote::Zygote;
 use crate::error::{ClonerError, ClonerResult, StepContext};
 use crate::linux::fd::readable;
 use crate::pod::attached::{AttachedPod, POD_CHECK_INTERVAL};
+use crate::random::Renewal;
 use crate::reply::{BrokerAnswer, reply};
 use crate::sandbox::cgroup::Cgroups;
 use crate::sandbox::stdio::StdioPipes;
@@ -64,6 +65,7 @@ pub fn serve(
     attached: &AttachedPod,
     process: Pid,
     pipes: &[String],
+    restored: Option<&Renewal>,
     supervisor: Supervisor,
     broker: &UnixStream,
 ) -> ClonerResult<()> {
@@ -71,7 +73,7 @@ pub fn serve(
     let limit = rustix::process::getrlimit(Resource::Nofile);
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
         .step("allow more descriptors")?;
-    let (zygote, mappings) = match with_timeout(|| Zygote::new(attached, process, pipes)) {
+    let (zygote, mappings) = match with_timeout(|| Zygote::new(attached, process, pipes, restored)) {
         Ok(made) => made,
         Err(error) => {
             trace::kill(process);

@@ -49,7 +49,12 @@ pub struct Zygote {
 
 impl Zygote {
     /// `pipes` are the names of the process's stdin, stdout and stderr. The process never runs again.
-    pub fn new(attached: &AttachedPod, process: Pid, pipes: &[String]) -> ClonerResult<(Self, Mappings)> {
+    pub fn new(
+        attached: &AttachedPod,
+        process: Pid,
+        pipes: &[String],
+        restored: Option<&Renewal>,
+    ) -> ClonerResult<(Self, Mappings)> {
         let mut tracer = Tracer::default();
         let (threads, instruction) = threads::freeze(&mut tracer, process, &attached.pod.cgroups)?;
         let clocks = Clocks::stop(process).step("read the server's clocks")?;
@@ -79,7 +84,7 @@ impl Zygote {
         make(first_receive)?;
         make(call!(SYS_setns, 1, CLONE_NEWUSER))?;
         make(call!(SYS_unshare, CLONE_NEWNS))?;
-        let renewal = Renewal::of_zygote(pid)?;
+        let renewal = Renewal::of_zygote(pid, restored)?;
         // It keeps its capabilities, but no copy can regain one.
         (0..u64::BITS).try_for_each(|capability| {
             make(call!(SYS_prctl, PR_CAPBSET_DROP, capability)).map(drop).or_else(ignore_unknown_capability)

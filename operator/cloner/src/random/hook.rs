@@ -39,6 +39,7 @@ const BUSY: u8 = b'.';
 const HAS_WORK: u8 = b'W';
 
 /// The address of a hook's mailbox.
+#[derive(Clone, Copy)]
 pub struct HookMailbox(pub u64);
 
 impl HookMailbox {

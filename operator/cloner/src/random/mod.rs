@@ -145,11 +145,15 @@ pub struct Renewal {
 
 impl Renewal {
     /// Searches a zygote's whole memory. It has run since it was restored, and may have seeded its generators again.
-    pub fn of_zygote(pid: Pid) -> ClonerResult<Self> {
+    ///
+    /// The mailbox is taken from the process's renewal when it was `restored`. A new search could find a stale copy of
+    /// its text, such as in the registers that a signal saved on the stack.
+    pub fn of_zygote(pid: Pid, restored: Option<&Self>) -> ClonerResult<Self> {
         let process = ProcessMemory::open(pid)?;
         let written = process.written()?;
         written.iter().try_for_each(|run| mark_stale(&process.memory, run.clone()).map(drop))?;
-        Self::within(&process, &process.runtime()?, &written)
+        let mailbox = restored.and_then(|restored| restored.mailbox);
+        Ok(Self { mailbox, ..Self::within(&process, &process.runtime()?, &written)? })
     }
 
     /// Searches only these addresses. A Go process is searched in full, because its runtime may have started a thread
