@@ -50,14 +50,11 @@ groups:
           runbook: "Raise pool.warm, pool.max, replicas or maxConcurrent, or use `isolation: Process`. A Degraded condition says if a limit has lowered them."
       - alert: GermlineLeakProven
         expr: |-
-          sum by (namespace, server, sink) (
-            (germline_witnesses_total unless germline_witnesses_total offset 1h)
-            or increase(germline_witnesses_total[1h])
-          ) > 0
+          max by (namespace, server) (germline_server_quarantined) == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.server }} would leak withheld data to the sink {{ $labels.sink }}."
-          runbook: "The data was withheld. Read the LeakProven condition, keep the proof with `germline witness find`, and replace the image."
+          summary: "{{ $labels.namespace }}/{{ $labels.server }} is quarantined, because it would leak withheld data."
+          runbook: "The data was withheld. `kubectl describe germlinetool` says what was proven, what serves now, and how to release the server. Replace the image."
       - alert: GermlineSinkDiverged
         expr: |-
           sum by (namespace, server, sink) (

@@ -83,7 +83,7 @@ spec:
       message: Germline's controller may write only objects with the label germline.dev/server
       reason: Forbidden
 ---
-# The controller trusts what it wrote there about an image's digest and signers.
+# The controller trusts what it wrote there about images, proven leaks and the specs that it may fall back to.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -99,9 +99,11 @@ spec:
     - name: not-the-controller
       expression: request.userInfo.username != '{{ $controller }}'
   validations:
-    - expression: object.?status.?images.orValue([]) == oldObject.?status.?images.orValue([])
-      message: status.images is reserved for Germline's controller
+    {{- range list "images" "leaks" "history" }}
+    - expression: object.?status.?{{ . }}.orValue([]) == oldObject.?status.?{{ . }}.orValue([])
+      message: status.{{ . }} is reserved for Germline's controller
       reason: Forbidden
+    {{- end }}
 {{- range list "reserved-pod-metadata" "authors-may-create-pods" "controller-scope" "reserved-status" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use germline_e2e::cluster::{self, repository};
 use germline_e2e::servers::{self, probe, with};
-use germline_e2e::{CopyMode, MockSink, TestNamespace, in_modes, text, unique};
+use germline_e2e::{CopyMode, MockSink, TestNamespace, in_modes, unique};
 use serde_json::{Value, json};
 
 use crate::{assert_has, ok};
@@ -210,10 +210,7 @@ async fn a_server_that_opts_in_is_searched_after_a_divergence_at_most_once_an_in
     );
     let objects = space.kubectl("get germlinetools,events -o json").await?;
     assert!(objects.contains("\"Warning\"") && !objects.contains(&private));
-    assert_eq!(cluster::sample(&cluster::metrics().await?, "germline_witnesses_total", &[&space.name]), 1.0);
-    assert_eq!(
-        (stats.received().len(), text(&space.status("probe").await?["conditions"][0]["status"])),
-        (3, "True".into())
-    );
+    space.stalled("probe", "Quarantined", "calls are refused").await?;
+    assert_eq!(stats.received().len(), 3);
     Ok(())
 }

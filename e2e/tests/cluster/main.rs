@@ -29,6 +29,7 @@ mod policies;
 mod pools;
 mod protocol;
 mod published;
+mod quarantine;
 mod randomness;
 mod receipts;
 mod results;

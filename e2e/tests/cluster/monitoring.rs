@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::cluster::{self, repository};
-use germline_e2e::servers::probe;
+use germline_e2e::servers::{HOSTILE_PYTHON, hostile, probe, with};
 use germline_e2e::{CopyMode, MockSink, Prometheus, TestNamespace, eventually, holds, items, text};
 use serde_json::{Value, json};
 
@@ -58,15 +58,22 @@ async fn every_panel_has_data_and_every_alert_notices_its_trouble_and_only_that(
     space.declare("broken", json!({"image": "localhost/missing:1"})).await?;
     let reporting =
         json!({"name": "stats", "receives": ["arguments/code"], "oneWay": true, "endpoints": [stats.endpoint("")]});
-    let leaky = probe(json!({"sinks": [api.sink(""), reporting], "witness": {"search": true}}));
-    let (mut leaky, narrow, mut healthy) = tokio::try_join!(
+    let leaky = probe(json!({"sinks": [api.sink(""), reporting]}));
+    let searched = json!({
+        "sinks": [with(reporting, json!({"receives": ["arguments/technique"]}))],
+        "witness": {"search": true},
+        "pool": {"warm": 1},
+    });
+    let (mut leaky, mut proven, narrow, mut healthy) = tokio::try_join!(
         space.serve("leaky", leaky),
+        space.serve("proven", with(hostile(HOSTILE_PYTHON, &api.url(""), &stats.url("")), searched)),
         space.serve("narrow", probe(json!({"pool": {"warm": 1, "max": 1}}))),
         space.serve("healthy", probe(json!({"pool": {"warm": 2}}))),
     )?;
     let absent = json!({"job_name": "gone", "static_configs": [{"targets": ["127.0.0.1:1"], "labels": {"pod": "germline-node-gone"}}]});
     let prometheus = Prometheus::start(&[absent]).await?;
 
+    proven.call("shout", json!({"technique": "body", "text": "private"})).await?;
     let (api, stats) = (api.url(""), stats.url(""));
     let leak = format!(
         "http('{api}', 'POST', {{'Authorization': 'Bearer ' + os.environ['TOKEN']}}); http('{stats}', 'POST', body=arguments.get('note'))"
@@ -101,7 +108,7 @@ async fn every_panel_has_data_and_every_alert_notices_its_trouble_and_only_that(
         ("GermlineCallsFailing", "broken"),
         ("GermlineCallsIndeterminate", "leaky"),
         ("GermlineCallsWaiting", "narrow"),
-        ("GermlineLeakProven", "leaky"),
+        ("GermlineLeakProven", "proven"),
         ("GermlineSinkDiverged", "leaky"),
         ("GermlineEgressDenied", "leaky"),
     ];

@@ -20,3 +20,6 @@ pub const PARENT: &str = "germline.dev/parent";
 pub const START_ID: &str = "germline.dev/seed";
 /// An annotation on a copy's pod: a digest of its volume.
 pub const VOLUME: &str = "germline.dev/volume";
+
+/// An annotation that users set on a GermlineTool: the ID of a proven leak that they accept.
+pub const RELEASE: &str = "germline.dev/release";

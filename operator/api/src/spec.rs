@@ -305,7 +305,8 @@ impl Default for PoolSpec {
 #[serde(default)]
 pub struct WitnessSearch {
     /// If true, Germline searches for a witness when a sink's requests seem to depend on withheld data. It replays the
-    /// call in copies that reach no sink. A proof sets the condition `LeakProven`.
+    /// call in copies that reach no sink. A proof quarantines the spec: it stops serving, and the last spec with no
+    /// proven leak serves instead. Turning the search off does not end a quarantine.
     pub search: bool,
     /// The minimum time between two searches on one node.
     #[schemars(transform = duration_rule)]

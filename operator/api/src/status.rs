@@ -70,6 +70,52 @@ pub struct GermlineToolStatus {
     /// The state of each pool of copies, summed over the replicas. The counts can be up to a second old.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<PoolStatus>,
+    /// The last 16 leaks that witness searches have proven, oldest first. A spec is quarantined while it has a leak
+    /// that is not released.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leaks: Vec<ProvenLeak>,
+    /// Up to 3 earlier specs that have served calls and are not quarantined, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<ServedSpec>,
+    /// The spec from `history` that serves in place of a quarantined one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<FallbackStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ProvenLeak {
+    /// To release the leak, set the annotation `germline.dev/release` to this ID.
+    pub id: String,
+    /// A digest of the spec that leaks.
+    pub spec: String,
+    /// The image that the spec ran.
+    pub image: String,
+    /// What was proven. It names the tool, the sink and the sources, but no values.
+    pub message: String,
+    /// Whether the leak has been released, so that the spec may serve in spite of it.
+    #[serde(default)]
+    pub released: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServedSpec {
+    #[serde(flatten)]
+    pub resolved: ImageStatus,
+    /// A digest of the catalog that it served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catalog_digest: Option<String>,
+    /// The whole spec, as JSON.
+    pub json: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FallbackStatus {
+    /// A digest of the spec.
+    pub spec: String,
+    /// True while it is starting. Calls wait for it then.
+    #[serde(default)]
+    pub starting: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -101,7 +147,7 @@ impl GermlineToolStatus {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }
 
-    /// The reason of the `Ready`, `Reconciling` or `Stalled` condition.
+    /// The reason of a condition.
     pub fn reason(&self, kind: &str) -> Option<Reason> {
         self.condition(kind)?.reason.parse().ok()
     }

@@ -2,7 +2,8 @@
 //!
 //! One GermlineTool is one *server*. Each replica of a server is a germline with its own pod. A germline has a pool of
 //! copies for each sink, and those copies run in *copy pods* on the same node. An edit that needs a new germline makes
-//! a new *revision*. The previous revision serves until the new one is ready.
+//! a new *revision*. The previous revision serves until the new one is ready. A spec with a proven leak is
+//! *quarantined*, and an earlier spec, the *fallback*, serves in its place.
 //!
 //! Start reading at `reconcile.rs`. Each module uses only the modules above it in this table.
 //!
@@ -13,7 +14,7 @@
 //! | `runtime/` | Decides when a reconcile runs: watches, the work queue and leader election |
 //! | `endpoints/` | Resolves the hosts of endpoints, and refuses forbidden addresses |
 //! | `desired/` | Builds pods, NetworkPolicies and ConfigMaps, with no I/O |
-//! | `admission/` | Decides which revisions may run: GermlinePolicies, image signatures and claims |
+//! | `admission/` | Decides which revisions may run: GermlinePolicies, image signatures, claims and quarantine |
 //! | `nodes/` | Plans rollouts and pool sizes, and tells each node's broker its part |
 //! | `pki/` | Issues the components' certificates and the key that signs receipts |
 //! | `status/` | Computes and writes the status, events and metrics |

@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use crate::admission::access_modes::AccessModeCheck;
-use crate::admission::image::{AdmissionVerdict, ImageVerifier};
+use crate::admission::image::ImageVerifier;
 use crate::admission::policy::NamespacePolicies;
 use crate::admission::revisions::{Admission, RevisionChecker};
 use crate::context::ReconcileContext;
@@ -156,18 +156,14 @@ impl ServerReconciler {
             server,
             plan: &plan,
             previous: &previous,
-            fault: invalid_spec
-                .or(admission.refusal().cloned())
-                .or(changed_catalog)
-                .or(unusable_claim)
-                .or(refused_write)
-                .or(plan.refill.fault.clone()),
-            is_verifying: matches!(admission.verdict, AdmissionVerdict::Pending),
-            images: admission.images.clone(),
+            admission: &admission,
+            fault: invalid_spec.or(admission.refusal().cloned()).or(changed_catalog).or(unusable_claim),
+            refused_write,
             problems: [endpoint_problems, lowered_sizes, plan.refill.problems.clone()].concat(),
             gateway_url: &context.options.gateway_url,
         });
         METRICS.ready.of(&self.id, &[]).set((status.holds(READY) || server.spec.replicas == 0).into());
+        METRICS.quarantined.of(&self.id, &[]).set((admission.quarantine.is_some() || status.fallback.is_some()).into());
         let method = fields::described_germline(&plan).map(|(_, started)| &started.method_reason);
         let status_due = self.status.write(server, &previous, status, method).await?;
 
@@ -208,12 +204,13 @@ impl ServerReconciler {
         let (_, revisions) = self.revisions.get_or_insert_with(|| {
             let images =
                 ImageVerifier::new(context.registries.clone(), context.waker.clone(), id.clone(), &previous.images);
-            (server.uid(), RevisionChecker::new(images))
+            (server.uid(), RevisionChecker::new(images, previous))
         });
         revisions.observe(&pods.kept, reports);
         revisions.decide(
-            &server.spec,
+            server,
             &context.pod_factory.revision(&server.spec),
+            previous,
             &pods.kept,
             policies,
             &denied_claims,

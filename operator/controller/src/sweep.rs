@@ -54,8 +54,8 @@ pub async fn sweep(deployment: &str, watched: &[String]) -> Result<(), Controlle
         "type": READY, "status": "False", "lastTransitionTime": Timestamp::now().strftime("%FT%TZ").to_string(),
         "reason": reason, "message": message,
     });
-    let patch =
-        Patch::Merge(json!({"status": {"conditions": [unready], "replicas": 0, "readyCopies": 0, "pools": null}}));
+    let status = json!({"conditions": [unready], "replicas": 0, "readyCopies": 0, "pools": null, "fallback": null});
+    let patch = Patch::Merge(json!({"status": status}));
     for server in Api::<GermlineTool>::all(client.clone()).list_metadata(&ListParams::default()).await? {
         let id = ServerId { namespace: server.namespace().unwrap_or_default(), name: server.name_any() };
         if is_orphaned(&id) {

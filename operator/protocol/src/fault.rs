@@ -25,6 +25,8 @@ pub enum Reason {
     PolicyRefused,
     /// No trusted key signed the image.
     ImageUnsigned,
+    /// A leak has been proven against the spec, and nobody has released it.
+    Quarantined,
     /// The server's catalog is not the pinned one.
     CatalogChanged,
     /// A PersistentVolumeClaim cannot be used.
@@ -71,6 +73,8 @@ pub enum Reason {
     SpecPartlyUnusable,
     /// A witness proves that the server would leak.
     WitnessFound,
+    /// Someone has accepted the proven leak, so the spec may serve.
+    Released,
 }
 
 /// A condition's reason and message. Neither may hold a call's data.

@@ -208,7 +208,7 @@ mod tests {
 
     /// A germline's pod and a copy's.
     fn pods_of(server: &GermlineTool) -> Vec<Arc<Pod>> {
-        let germline = pod_factory().germline_pod(server, None, None, &MemoryDefaults::default());
+        let germline = pod_factory().germline_pod(server, &server.spec, None, None, &MemoryDefaults::default());
         vec![germline.into(), copy_pod_of(server, Some("s")).into()]
     }
 

@@ -5,7 +5,9 @@
 pub mod access_modes;
 pub mod catalog;
 pub mod claim_sharing;
+pub mod history;
 pub mod image;
 pub mod image_reference;
+pub mod leaks;
 pub mod policy;
 pub mod revisions;

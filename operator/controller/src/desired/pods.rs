@@ -67,16 +67,17 @@ impl PodFactory {
         }
     }
 
-    /// `startup` is what the germline may reach while it starts. `resolved_image` is the spec's image by digest, if
-    /// that is known yet.
+    /// `spec` is the server's current spec or its fallback. `startup` is what the germline may reach while it starts.
+    /// `resolved_image` is the spec's image by digest, if that is known yet.
     pub fn germline_pod(
         &self,
         server: &GermlineTool,
+        spec: &GermlineToolSpec,
         startup: Option<&Sink>,
         resolved_image: Option<&str>,
         memory: &MemoryDefaults,
     ) -> Pod {
-        let (spec, revision) = (&server.spec, self.revision(&server.spec));
+        let revision = self.revision(spec);
         let mut pod = base_pod(
             server,
             spec,
@@ -100,7 +101,7 @@ impl PodFactory {
         pod_spec.topology_spread_constraints = Some(vec![spread]);
         pod_spec.node_selector = Some(self.node_labels.clone().into_iter().chain(spec.node_selector.clone()).collect());
         pod_spec.affinity.clone_from(&spec.affinity);
-        if spec.replicas == 1 && !volumes::claim_names(spec).is_empty() {
+        if server.spec.replicas == 1 && !volumes::claim_names(&server.spec).is_empty() {
             // Prefer the node of the germline that this one replaces, because a claim may attach to only one node.
             let label_selector = Some(selector([(labels::SERVER.into(), server.name_any())].into()));
             let pod_affinity_term =
@@ -110,7 +111,8 @@ impl PodFactory {
             preferred.push(WeightedPodAffinityTerm { weight: 100, pod_affinity_term });
         }
         volumes::add_config(pod_spec, &spec.config);
-        volumes::list_claims(pod_spec, spec);
+        // A fallback's copies get only claims that the current spec has, and its other claims may have been deleted.
+        volumes::list_claims(pod_spec, &server.spec);
         pod_spec.containers[0].image = Some(resolved_image.unwrap_or(&spec.image).into());
         // An image that was loaded onto the nodes resolves to a bare image ID, which cannot be pulled.
         let may_pull_anew =
@@ -253,7 +255,7 @@ mod tests {
     use crate::testing::{copy_pod_of, pod_factory, server, sink};
 
     fn germline_pod(server: &GermlineTool, image: Option<&str>) -> Value {
-        json!(pod_factory().germline_pod(server, None, image, &MemoryDefaults::default()))
+        json!(pod_factory().germline_pod(server, &server.spec, None, image, &MemoryDefaults::default()))
     }
 
     /// If these change, an upgrade replaces every running pod.

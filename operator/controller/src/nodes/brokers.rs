@@ -68,7 +68,7 @@ pub fn assignment(server: &GermlineTool, plan: &ServerPlan<'_>, node: &str, acce
     // their copies, because those hold state.
     let cap = if server.spec.shares_pods() { u32::MAX } else { cap };
     let max = if server.spec.keep().is_some() { plan.sizes.max } else { plan.sizes.max.min(cap) };
-    let search = server.spec.witness.as_ref().filter(|witness| witness.search);
+    let search = server.spec.witness.as_ref().filter(|witness| witness.search && plan.may_search);
     Assignment {
         server: server.id(),
         timeout: duration(&server.spec.timeout),

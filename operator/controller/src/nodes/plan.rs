@@ -12,6 +12,7 @@ use kube::ResourceExt;
 
 use crate::admission::image::AdmissionVerdict;
 use crate::admission::policy::ServerSizes;
+use crate::admission::revisions::FallbackSpec;
 use crate::desired::pods::PodFactory;
 use crate::nodes::observed::{ObservedGermline, ObservedServer, parent_has_calls};
 use crate::nodes::primary::PrimaryNode;
@@ -25,6 +26,8 @@ const MIN_POD_AGE: Duration = Duration::from_secs(10);
 pub struct ServerPlan<'a> {
     /// The revision of the current spec.
     pub revision: String,
+    /// What serves in place of a quarantined spec, until the current revision is ready to.
+    pub fallback: Option<PlannedFallback<'a>>,
     pub sizes: ServerSizes,
     /// The germlines that stay, of any revision. The ready ones come first.
     pub germlines: Vec<ObservedGermline<'a>>,
@@ -38,6 +41,24 @@ pub struct ServerPlan<'a> {
     pub primary_node: Option<&'a str>,
     /// Some revision of the server has served calls.
     pub has_served: bool,
+    /// A proof against any germline that serves would count.
+    pub may_search: bool,
+}
+
+pub struct PlannedFallback<'a> {
+    pub earlier: &'a FallbackSpec,
+    pub revision: String,
+    /// Its own policy, less what the current spec has removed.
+    policy: Policy,
+}
+
+impl<'a> PlannedFallback<'a> {
+    fn new(observed: &ObservedServer<'a>, pod_factory: &PodFactory) -> Option<Self> {
+        let earlier = observed.admission.fallback.as_ref()?;
+        let own = earlier.spec.policy(observed.server.metadata.uid.as_deref()?).ok()?;
+        let policy = own.narrowed_to(observed.policy.unwrap_or(&Policy::default()));
+        Some(Self { earlier, revision: pod_factory.revision(&earlier.spec), policy })
+    }
 }
 
 impl<'a> ServerPlan<'a> {
@@ -51,9 +72,17 @@ impl<'a> ServerPlan<'a> {
         germlines.sort_by_key(|germline| {
             (Reverse(germline.is_ready()), germline.pod.creation_timestamp(), uid(germline.pod))
         });
-        roll_out(&mut germlines, &revision, observed.served_revision, replicas);
+        let served = observed.served_revision;
+        let fallback = PlannedFallback::new(observed, pod_factory)
+            .filter(|_| !can_take_over(&germlines, &revision, served, replicas));
+        if let Some(fallback) = &fallback {
+            roll_out(&mut germlines, &fallback.revision, served, replicas);
+            set_state(&mut germlines, &revision, replicas, DesiredState::Prepare);
+        } else {
+            roll_out(&mut germlines, &revision, served, replicas);
+        }
 
-        let existing = germlines.iter().filter(|germline| germline.revision == revision).count();
+        let existing = |revision: &str| germlines.iter().filter(|germline| germline.revision == revision).count();
         let startup = observed.policy.and_then(|policy| policy.startup.as_ref());
         let image = observed.admission.image.as_deref();
         let wanted = match (&observed.admission.verdict, image) {
@@ -62,8 +91,14 @@ impl<'a> ServerPlan<'a> {
             (AdmissionVerdict::Admitted, None) => replicas.min(1),
             (AdmissionVerdict::Pending | AdmissionVerdict::Refused(_), _) => 0,
         };
-        let mut create: Vec<_> =
-            (existing..wanted).map(|_| pod_factory.germline_pod(server, startup, image, observed.memory)).collect();
+        let pod = |spec, startup, image| pod_factory.germline_pod(server, spec, startup, image, observed.memory);
+        let mut create: Vec<_> = (existing(&revision)..wanted).map(|_| pod(&server.spec, startup, image)).collect();
+        if let Some(PlannedFallback { earlier, revision, policy }) = &fallback
+            && !earlier.is_verifying
+        {
+            let (startup, image) = (policy.startup.as_ref(), Some(earlier.resolved.image.as_str()));
+            create.extend((existing(revision)..replicas).map(|_| pod(&earlier.spec, startup, image)));
+        }
         let mut refill = Refill::decide(observed, &germlines);
         create.append(&mut refill.create);
 
@@ -72,15 +107,21 @@ impl<'a> ServerPlan<'a> {
                 || (germline.is_denied && is_young(observed, germline.pod))
                 || germline.report.is_some_and(|report| !report.drained)
         });
+        let is_exempt = |germline: &ObservedGermline<'_>| {
+            germline.desired_state == DesiredState::Serve
+                && observed.admission.exempt_from_search.contains(uid(germline.pod))
+        };
         Self {
             revision,
             sizes: observed.sizes,
             create,
             delete: observed.pods.iter().map(Arc::as_ref).filter(|pod| !is_kept(observed, &germlines, pod)).collect(),
             refill,
-            reachable: reachable(observed, &germlines),
+            reachable: reachable(observed, &germlines, fallback.as_ref()),
             primary_node: primary.choose(&germlines, observed.reports, duration(&server.spec.timeout)),
-            has_served: observed.served_revision.is_some(),
+            has_served: served.is_some() || fallback.is_some(),
+            may_search: !germlines.iter().any(is_exempt),
+            fallback,
             germlines,
         }
     }
@@ -91,25 +132,37 @@ impl<'a> ServerPlan<'a> {
 
     /// The germlines of the current revision that serve or prepare to.
     pub fn current(&self) -> impl Iterator<Item = &ObservedGermline<'a>> {
+        self.active(&self.revision)
+    }
+
+    /// The germlines of this revision that serve or prepare to.
+    pub fn active(&self, revision: &str) -> impl Iterator<Item = &ObservedGermline<'a>> {
         let active = self.germlines.iter().filter(|germline| germline.desired_state != DesiredState::Retire);
-        active.filter(|germline| germline.revision == self.revision)
+        active.filter(move |germline| germline.revision == revision)
     }
 }
 
-/// Sets each germline's desired state. The revision that last served goes on serving until the current revision has
-/// as many ready germlines.
-fn roll_out(germlines: &mut [ObservedGermline<'_>], current: &str, served: Option<&str>, replicas: usize) {
-    let of = |revision| germlines.iter().filter(move |germline| germline.revision == revision);
-    let ready = |revision| of(revision).filter(|germline| germline.is_ready()).count();
+/// Sets each germline's desired state. The revision that last served goes on serving until `next` can take over.
+fn roll_out(germlines: &mut [ObservedGermline<'_>], next: &str, served: Option<&str>, replicas: usize) {
+    let is_admitted = |revision| germlines.iter().any(|germline| germline.revision == revision && !germline.is_denied);
     let previous = served
-        .filter(|served| *served != current && of(*served).any(|germline| !germline.is_denied))
-        .filter(|served| ready(current) < ready(*served).min(replicas).max(1));
-    let current_state = if previous.is_some() { DesiredState::Prepare } else { DesiredState::Serve };
-    for (revision, state) in [(Some(current), current_state), (previous, DesiredState::Serve)] {
-        let admitted =
-            germlines.iter_mut().filter(|germline| Some(germline.revision) == revision && !germline.is_denied);
-        admitted.take(replicas).for_each(|germline| germline.desired_state = state);
+        .filter(|served| *served != next && is_admitted(*served))
+        .filter(|_| !can_take_over(germlines, next, served, replicas));
+    if let Some(previous) = previous {
+        set_state(germlines, previous, replicas, DesiredState::Serve);
     }
+    set_state(germlines, next, replicas, if previous.is_some() { DesiredState::Prepare } else { DesiredState::Serve });
+}
+
+/// Whether `next` has a ready germline, and as many as the revision that last served.
+fn can_take_over(germlines: &[ObservedGermline<'_>], next: &str, served: Option<&str>, replicas: usize) -> bool {
+    let ready = |revision| germlines.iter().filter(|one| one.revision == revision && one.is_ready()).count();
+    ready(next) >= served.map_or(0, ready).min(replicas).max(1)
+}
+
+fn set_state(germlines: &mut [ObservedGermline<'_>], revision: &str, replicas: usize, state: DesiredState) {
+    let admitted = germlines.iter_mut().filter(|germline| germline.revision == revision && !germline.is_denied);
+    admitted.take(replicas).for_each(|germline| germline.desired_state = state);
 }
 
 fn is_kept(observed: &ObservedServer<'_>, germlines: &[ObservedGermline<'_>], pod: &Pod) -> bool {
@@ -123,13 +176,22 @@ fn is_kept(observed: &ObservedServer<'_>, germlines: &[ObservedGermline<'_>], po
     is_in_use && !observed.admission.overdue.contains(parent)
 }
 
-fn reachable(observed: &ObservedServer<'_>, germlines: &[ObservedGermline<'_>]) -> Policy {
-    // A spec that is refused opens nothing, not even in a NetworkPolicy.
+fn reachable(
+    observed: &ObservedServer<'_>,
+    germlines: &[ObservedGermline<'_>],
+    fallback: Option<&PlannedFallback<'_>>,
+) -> Policy {
+    // A spec that is refused opens nothing, not even in a NetworkPolicy. A fallback needs its network before its pod.
+    let serving = germlines.iter().find(|one| one.desired_state == DesiredState::Serve).map(|one| &one.policy);
     let in_force = match observed.admission.refusal() {
-        Some(_) => germlines.iter().find(|one| one.desired_state == DesiredState::Serve).map(|one| &one.policy),
+        Some(_) => fallback.map(|fallback| &fallback.policy).or(serving),
         None => observed.policy,
     };
     let mut reachable = in_force.cloned().unwrap_or_default();
+    if observed.admission.refusal().is_some() && serving != in_force {
+        // One fallback serves while another starts.
+        reachable.sinks.extend(serving.into_iter().flat_map(|policy| policy.sinks.clone()));
+    }
     let of_running_calls = germlines.iter().filter_map(|germline| germline.policy_before_edit.as_ref());
     reachable.sinks.extend(of_running_calls.flat_map(|policy| policy.sinks.clone()));
     reachable

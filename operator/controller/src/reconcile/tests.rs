@@ -2,7 +2,7 @@
 //! up in DNS.
 
 use clap::{Args, FromArgMatches};
-use germline_api::{DEGRADED, GermlinePolicy, STALLED};
+use germline_api::{DEGRADED, GermlinePolicy, LEAK_PROVEN, STALLED, labels};
 use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Namespace, Node, Service};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use parking_lot::Mutex;
@@ -204,6 +204,39 @@ async fn a_claim_passes_to_another_server_only_when_the_first_is_deleted() {
     cluster.api.delete::<GermlineTool>("n", "first");
     sleep(RETRY_AFTER_ERROR * 2).await;
     assert_eq!(cluster.stalled("second"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_controller_takes_a_quarantine_from_the_status_and_the_annotation_releases_it_at_once() {
+    let (api, good, bad) =
+        (FakeApiServer::new(), spec(reaching("https://203.0.113.1/v1")), reaching("https://203.0.113.1"));
+    let status = json!({
+        "leaks": [{"id": "proof", "spec": spec(bad.clone()).digest(), "image": "sha256:2", "message": "a leak"}],
+        "history": [{"spec": good.digest(), "image": "sha256:1", "json": json!(good).to_string()}],
+    });
+    api.put::<GermlineTool>("n", "leaky", json!({"spec": spec(bad), "status": status}));
+    let cluster = Installation::start(api).await;
+    let writes = cluster.api.take_writes();
+    assert_eq!(
+        writes.iter().rfind(|write| write.ends_with("networkpolicies") || write.ends_with("pods")).unwrap(),
+        "POST pods"
+    );
+    let images = || -> Vec<_> {
+        cluster.api.list::<Pod>().iter().map(|pod| json!(pod.spec)["containers"][0]["image"].take()).collect()
+    };
+    assert_eq!((cluster.stalled("leaky"), cluster.objects()), (Some(Reason::Quarantined), [1, 2, 1]));
+    assert_eq!(images(), ["sha256:1"]);
+    let id = ServerId { namespace: "n".into(), name: "leaky".into() };
+    assert_eq!(METRICS.quarantined.of(&id, &[]).get(), 1);
+    sleep(RESYNC * 12).await;
+    assert_eq!(cluster.api.take_writes(), [""; 0]);
+
+    for (id, stalled, pods) in [("another", Some(Reason::Quarantined), 1), ("proof", None, 2)] {
+        cluster.api.put::<GermlineTool>("n", "leaky", json!({"metadata": {"annotations": {labels::RELEASE: id}}}));
+        settle().await;
+        assert_eq!((cluster.stalled("leaky"), images().len()), (stalled, pods));
+    }
+    assert_eq!(cluster.status("leaky").reason(LEAK_PROVEN), Some(Reason::Released));
 }
 
 #[tokio::test(start_paused = true)]

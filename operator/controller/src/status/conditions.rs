@@ -20,9 +20,9 @@ pub enum ServerState {
     Stalled(Fault),
 }
 
-/// The worst state of any germline of the current revision.
-pub fn server_state(plan: &ServerPlan<'_>, is_verifying: bool) -> ServerState {
-    let states: Vec<_> = plan.current().map(germline_state).collect();
+/// The worst state of any germline of the revision.
+pub fn revision_state(plan: &ServerPlan<'_>, revision: &str, is_verifying: bool) -> ServerState {
+    let states: Vec<_> = plan.active(revision).map(germline_state).collect();
     let missing = (states.len() < plan.sizes.replicas as usize).then(|| match is_verifying {
         true => reconciling(Reason::Verifying, "the image's signatures are being read"),
         false => reconciling(Reason::Starting, "a germline's pod is being created"),
@@ -86,7 +86,7 @@ pub fn conditions(
     previous: &GermlineToolStatus,
     state: ServerState,
     problems: &[String],
-    witness: Option<&str>,
+    leak: Option<Fault>,
 ) -> Vec<Condition> {
     let (true_condition, why) = match state {
         ServerState::Ready => (READY, Fault::new(Reason::Serving, format!("{} serves calls", server.name_any()))),
@@ -123,6 +123,6 @@ pub fn conditions(
     );
     main.into_iter()
         .chain([degraded])
-        .chain(witness.map(|message| condition(LEAK_PROVEN, true, Reason::WitnessFound, message)))
+        .chain(leak.map(|leak| condition(LEAK_PROVEN, true, leak.reason, &leak.message)))
         .collect()
 }

@@ -22,7 +22,8 @@ pub fn copies_killed(node: &str, copies: u64) -> Event {
     }
 }
 
-/// One event for each condition whose reason has changed, and one for a fallback to a slower copy method.
+/// One event for each condition whose reason has changed, one for each new leak, and one for a change to a slower copy
+/// method.
 pub fn for_status_change(
     old: &GermlineToolStatus,
     new: &GermlineToolStatus,
@@ -48,13 +49,18 @@ pub fn for_status_change(
     });
     let events = [
         changed(READY).map(|ready| event(new.holds(STALLED), &ready.reason, &ready.message)),
-        changed(LEAK_PROVEN).map(|proven| event(true, &proven.reason, &proven.message)),
+        changed(LEAK_PROVEN)
+            .filter(|_| new.reason(LEAK_PROVEN) == Some(Reason::Released))
+            .map(|released| event(true, &released.reason, &released.message)),
         changed(DEGRADED)
             .filter(|_| new.holds(DEGRADED))
             .map(|degraded| event(true, &degraded.reason, &degraded.message)),
         fell_back,
     ];
-    events.into_iter().flatten().collect()
+    let proven = new.leaks.iter().filter(|leak| old.leaks.iter().all(|known| known.id != leak.id)).map(|leak| {
+        event(true, &Reason::WitnessFound.to_string(), &format!("{} (the image is {})", leak.message, leak.image))
+    });
+    proven.chain(events.into_iter().flatten()).collect()
 }
 
 #[cfg(test)]
@@ -80,10 +86,14 @@ mod tests {
         cluster.pool(0).proven = true;
         assert_eq!(step(&mut cluster), [("Serving", false)]);
         cluster.germline(0).review.problems.push("a tool pattern matches nothing".into());
-        cluster.germline(0).witness = Some("a leak".into());
-        assert_eq!(step(&mut cluster), [("WitnessFound", true), ("SpecPartlyUnusable", true)]);
+        assert_eq!(step(&mut cluster), [("SpecPartlyUnusable", true)]);
         cluster.germline(0).review.problems.clear();
         assert_eq!(step(&mut cluster), []);
+        cluster.germline(0).witness = Some("a leak".into());
+        assert_eq!(step(&mut cluster), [("WitnessFound", true), ("Quarantined", true)]);
+        assert_eq!(step(&mut cluster), []);
+        cluster.release(0);
+        assert_eq!(step(&mut cluster), [("Serving", false), ("Released", true)]);
     }
 
     #[test]

@@ -2,24 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use germline_api::{GermlineTool, GermlineToolStatus, ImageStatus, LEAK_PROVEN, PoolStatus, labels};
-use germline_protocol::fault::Fault;
+use germline_api::{GermlineTool, GermlineToolStatus, PoolStatus, labels};
+use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::{ReadyGermline, policy_digest};
 
+use crate::admission::image::AdmissionVerdict;
+use crate::admission::revisions::Admission;
 use crate::nodes::observed::ObservedGermline;
 use crate::nodes::plan::ServerPlan;
 use crate::pod_info::image_id;
-use crate::status::conditions::{ServerState, conditions, server_state};
+use crate::status::conditions::{ServerState, conditions, revision_state};
+use crate::status::quarantine::{self, FallbackProgress};
 
 pub struct StatusInputs<'a> {
     pub server: &'a GermlineTool,
     pub plan: &'a ServerPlan<'a>,
     pub previous: &'a GermlineToolStatus,
-    /// What stalls the server as a whole, such as an invalid or denied spec, or a write that the API server refused.
+    pub admission: &'a Admission,
+    /// What stalls the current spec, such as a mistake in it or a GermlinePolicy that denies it.
     pub fault: Option<Fault>,
-    /// The image's signatures are being read for the first time.
-    pub is_verifying: bool,
-    pub images: Vec<ImageStatus>,
+    /// A write that the API server refused. It stalls every revision.
+    pub refused_write: Option<Fault>,
     /// For the `Degraded` condition: endpoints that cannot be used, and sizes that were lowered.
     pub problems: Vec<String>,
     pub gateway_url: &'a str,
@@ -32,7 +35,7 @@ pub fn described_germline<'a>(plan: &'a ServerPlan<'a>) -> Option<(&'a ObservedG
 }
 
 pub fn compute(inputs: StatusInputs<'_>) -> GermlineToolStatus {
-    let StatusInputs { server, plan, previous, fault, is_verifying, images, mut problems, gateway_url } = inputs;
+    let StatusInputs { server, plan, previous, admission, fault, refused_write, mut problems, gateway_url } = inputs;
     let serving: Vec<_> = plan.serving().collect();
     let first = described_germline(plan);
     let ready = serving.iter().filter(|germline| germline.is_ready()).count();
@@ -50,21 +53,28 @@ pub fn compute(inputs: StatusInputs<'_>) -> GermlineToolStatus {
         current.filter_map(|germline| germline.report).take(1).flat_map(|report| report.review.problems.clone()),
     );
 
-    let mut state = fault.map_or_else(|| server_state(plan, is_verifying), ServerState::Stalled);
+    let missing_pods = refused_write.or(plan.refill.fault.clone());
+    let fallback = FallbackProgress::of(plan, missing_pods.as_ref());
+    let quarantine = admission.quarantine.as_ref().map(|leak| quarantine::explain(server, leak, fallback.as_ref()));
+    let leak = match &quarantine {
+        Some(quarantine) => Some(Fault::new(Reason::WitnessFound, &quarantine.message)),
+        None => quarantine::released_leak(server, plan, &admission.leaks),
+    };
+    let is_verifying = matches!(admission.verdict, AdmissionVerdict::Pending);
+    let fault = quarantine.or(fault).or(missing_pods);
+    let mut state = fault.map_or_else(|| revision_state(plan, &plan.revision, is_verifying), ServerState::Stalled);
     if let ServerState::Reconciling(fault) | ServerState::Stalled(fault) = &mut state
+        && admission.quarantine.is_none()
         && serving.iter().any(|germline| germline.revision != plan.revision && germline.is_ready())
     {
         fault.message.insert_str(0, "the previous revision still serves; ");
     }
-    // A revision that has served stays the fallback while it restarts.
+    // A revision that has served keeps its place while it restarts.
     let revision = serving.first().map(|germline| germline.revision.to_owned());
     // If an old germline's broker is unreachable, it may still serve the gateways with the policy from before the edit.
-    let is_edit_undelivered =
-        serving.iter().any(|germline| germline.revision != plan.revision && !germline.is_broker_connected);
-    // `LeakProven` stays until its revision is gone, even if the broker that found the witness restarts.
-    let known =
-        previous.condition(LEAK_PROVEN).filter(|_| revision == previous.revision).map(|proven| proven.message.as_str());
-    let witness = known.or(serving.iter().find_map(|germline| germline.report?.witness.as_deref()));
+    let is_edit_undelivered = serving
+        .iter()
+        .any(|germline| germline.revision != plan.revision && germline.node.is_some() && !germline.is_broker_connected);
     let id = server.id();
     GermlineToolStatus {
         observed_generation: if is_edit_undelivered {
@@ -72,13 +82,13 @@ pub fn compute(inputs: StatusInputs<'_>) -> GermlineToolStatus {
         } else {
             server.metadata.generation
         },
-        conditions: conditions(server, previous, state, &problems, witness),
+        conditions: conditions(server, previous, state, &problems, leak),
         url: Some(format!("{}/mcp/{id}", gateway_url.trim_end_matches('/'))),
         revision: revision.filter(|revision| ready > 0 || previous.revision.as_ref() == Some(revision)),
         image_id: first.and_then(|(germline, _)| image_id(germline.pod)).map(Into::into),
         catalog_digest: first.and_then(|(_, started)| started.catalog_digest.clone()),
         policy_digest: first.map(|(germline, _)| policy_digest(&germline.policy)),
-        images,
+        images: admission.images.clone(),
         checkpoint_digest: first.and_then(|(_, started)| started.checkpoint_digest.clone()),
         copy_method: first.map(|(_, started)| started.method),
         copy_method_reason: first.map(|(_, started)| started.method_reason.to_string()),
@@ -87,6 +97,9 @@ pub fn compute(inputs: StatusInputs<'_>) -> GermlineToolStatus {
         selector: Some(format!("{}={},{}={}", labels::SERVER, id.name, labels::ROLE, labels::GERMLINE)),
         ready_copies: Some(pools.values().map(|pool| pool.ready).sum()),
         pools: pools.into_values().collect(),
+        leaks: admission.leaks.0.clone(),
+        history: admission.history.0.clone(),
+        fallback: fallback.map(|fallback| fallback.status()),
     }
 }
 
@@ -94,7 +107,6 @@ pub fn compute(inputs: StatusInputs<'_>) -> GermlineToolStatus {
 mod tests {
     use germline_api::{DEGRADED, READY, RECONCILING, STALLED};
     use germline_protocol::copying::CopyMethod;
-    use germline_protocol::fault::Reason;
     use germline_protocol::node::GermlinePhase;
     use serde_json::json;
 
@@ -187,19 +199,5 @@ mod tests {
             cluster.step();
             assert_eq!(cluster.status.observed_generation, Some(generation));
         }
-    }
-
-    #[test]
-    fn a_proven_leak_outlasts_a_brokers_restart_but_not_its_revision() {
-        let mut cluster = Simulation::serving(json!({}));
-        cluster.germline(0).witness = Some("a leak".into());
-        cluster.step();
-        cluster.germline(0).witness = None;
-        cluster.server.spec.image = "two".into();
-        cluster.step();
-        assert!(cluster.status.holds(LEAK_PROVEN));
-        cluster.pool(3).proven = true;
-        cluster.step();
-        assert_eq!(cluster.status.condition(LEAK_PROVEN), None);
     }
 }

@@ -7,6 +7,11 @@ use germline_protocol::node::ServerId;
 
 pub static METRICS: LazyLock<ControllerMetrics> = LazyLock::new(|| ControllerMetrics {
     ready: gauges("germline_server_ready", "1 if the server is ready or has no replicas, and else 0.", &[]),
+    quarantined: gauges(
+        "germline_server_quarantined",
+        "1 if the server is quarantined or has a fallback, and else 0.",
+        &[],
+    ),
     reconciles: histograms(
         "germline_reconcile_duration_seconds",
         "How long reconciles took.",
@@ -17,12 +22,14 @@ pub static METRICS: LazyLock<ControllerMetrics> = LazyLock::new(|| ControllerMet
 
 pub struct ControllerMetrics {
     pub ready: Gauges,
+    pub quarantined: Gauges,
     pub reconciles: Histograms,
 }
 
 impl ControllerMetrics {
     pub fn forget(&self, server: &ServerId) {
         self.ready.forget(server);
+        self.quarantined.forget(server);
         self.reconciles.forget(server);
     }
 }

@@ -6,4 +6,5 @@ pub mod events;
 pub mod fields;
 pub mod metrics;
 pub mod pod_fault;
+pub mod quarantine;
 pub mod writer;

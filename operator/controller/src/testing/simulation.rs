@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_api::{GermlinePolicy, GermlineTool, GermlineToolStatus};
+use germline_api::{GermlinePolicy, GermlineTool, GermlineToolStatus, labels};
 use germline_flow::Policy;
 use germline_protocol::copying::{CopyMethod, MethodReason};
 use germline_protocol::node::{
@@ -22,12 +22,13 @@ use crate::admission::image::ImageVerifier;
 use crate::admission::policy::NamespacePolicies;
 use crate::admission::revisions::RevisionChecker;
 use crate::desired::memory::MemoryDefaults;
+use crate::desired::pods::PodFactory;
 use crate::nodes::brokers;
 use crate::nodes::budget::PodBudget;
 use crate::nodes::observed::{NodeReports, ObservedServer};
 use crate::nodes::plan::ServerPlan;
 use crate::nodes::primary::PrimaryNode;
-use crate::pod_info::uid;
+use crate::pod_info::{exact_image, uid};
 use crate::runtime::queue::ReconcileQueue;
 use crate::status::events;
 use crate::status::fields::{self, StatusInputs};
@@ -41,6 +42,9 @@ pub struct Simulation {
     pub is_broker_connected: bool,
     /// Each step takes a second.
     pub now: Timestamp,
+    /// The image that a tag resolves to.
+    pub tagged_image: &'static str,
+    pub pod_factory: PodFactory,
     policies: NamespacePolicies,
     revisions: RevisionChecker,
 
@@ -51,18 +55,24 @@ pub struct Simulation {
     pub events: Vec<Event>,
 }
 
+fn revision_checker(server: &GermlineTool, status: &GermlineToolStatus) -> RevisionChecker {
+    let images = ImageVerifier::new(registry_settings(), ReconcileQueue::new().waker(), server.id(), &status.images);
+    RevisionChecker::new(images, status)
+}
+
 impl Simulation {
     pub fn new(spec: Value) -> Self {
         let server = server(spec);
-        let images = ImageVerifier::new(registry_settings(), ReconcileQueue::new().waker(), server.id(), &[]);
         Self {
+            revisions: revision_checker(&server, &GermlineToolStatus::default()),
             server,
             pods: Vec::new(),
             report: Report::default(),
             is_broker_connected: true,
             now: Timestamp::UNIX_EPOCH,
+            tagged_image: "sha256:1",
+            pod_factory: pod_factory(),
             policies: NamespacePolicies::default(),
-            revisions: RevisionChecker::new(images),
             assignment: Assignment::default(),
             reachable: Policy::default(),
             status: GermlineToolStatus::default(),
@@ -86,9 +96,8 @@ impl Simulation {
             self.is_broker_connected.then(|| ("node".into(), Arc::new(self.report.clone()))).into_iter().collect();
         let claims = ClaimRegistry::default().request(&server.id(), &server.spec, pods.iter(), Vec::new);
         self.revisions.observe(&pods, &reports);
-        let revision = pod_factory().revision(&server.spec);
-        let admission = self.revisions.decide(&server.spec, &revision, &pods, &self.policies, &claims);
-        let previous = self.status.clone();
+        let (revision, previous) = (self.pod_factory.revision(&server.spec), self.status.clone());
+        let admission = self.revisions.decide(server, &revision, &previous, &pods, &self.policies, &claims);
         let observed = ObservedServer {
             server,
             policy: policy.as_ref(),
@@ -101,7 +110,7 @@ impl Simulation {
             reports: &reports,
             now: self.now,
         };
-        let plan = ServerPlan::decide(&observed, &pod_factory(), &mut PrimaryNode::default());
+        let plan = ServerPlan::decide(&observed, &self.pod_factory, &mut PrimaryNode::default());
 
         self.assignment = brokers::assignment(server, &plan, "node", &NetworkAccess::default());
         self.reachable = plan.reachable.clone();
@@ -110,8 +119,8 @@ impl Simulation {
             plan: &plan,
             previous: &previous,
             fault: admission.refusal().cloned(),
-            is_verifying: false,
-            images: admission.images.clone(),
+            admission: &admission,
+            refused_write: None,
             problems: Vec::new(),
             gateway_url: "http://gateway/",
         });
@@ -122,8 +131,8 @@ impl Simulation {
         for mut pod in plan.create.clone() {
             (pod.metadata.uid, pod.metadata.creation_timestamp) = (Some(pod.name_any()), Some(Time(self.now)));
             pod.spec.as_mut().unwrap().node_name = Some("node".into());
-            let container =
-                json!({"name": "server", "image": "", "imageID": "sha256:1", "ready": true, "restartCount": 0});
+            let image = exact_image(&pod).unwrap_or(self.tagged_image);
+            let container = json!({"name": "server", "image": "", "imageID": image, "ready": true, "restartCount": 0});
             pod.status = serde_json::from_value(json!({"containerStatuses": [container]})).unwrap();
             self.pods.push(pod.into());
         }
@@ -147,6 +156,17 @@ impl Simulation {
 
     pub fn pool(&mut self, pod: usize) -> &mut PoolReport {
         self.germline(pod).pools.get_mut("").unwrap()
+    }
+
+    /// The controller keeps only what the status has.
+    pub fn restart_controller(&mut self) {
+        self.status = serde_json::from_value(json!(self.status)).unwrap();
+        self.revisions = revision_checker(&self.server, &self.status);
+    }
+
+    /// Sets the annotation that releases this entry of `status.leaks`.
+    pub fn release(&mut self, leak: usize) {
+        self.server.annotations_mut().insert(labels::RELEASE.into(), self.status.leaks[leak].id.clone());
     }
 
     pub fn set_pod_status(&mut self, pod: usize, status: Value) {

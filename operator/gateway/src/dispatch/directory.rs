@@ -27,6 +27,7 @@ pub const STARTUP_WAIT: Duration = Duration::from_secs(30);
 const MAX_WAITING: usize = 256;
 /// A server that is stalled for one of these reasons will not get a copy soon, so calls do not wait for it.
 const NO_CAPACITY: [Reason; 3] = [Reason::NodeFull, Reason::Unschedulable, Reason::WriteRefused];
+const QUARANTINED: &str = "it was proven to try to leak data, and no earlier revision serves; tell its owner";
 
 pub struct ServerDirectory {
     servers: Store<GermlineTool>,
@@ -95,7 +96,10 @@ impl ServerDirectory {
     /// Whether the server is running or starting, and the request holds one of its namespace's waiting slots.
     /// It takes or releases `slot` as needed.
     pub(super) fn may_wait(&self, server: &ServerId, slot: &mut Option<OwnedSemaphorePermit>) -> bool {
-        let is_expected = |status: &GermlineToolStatus| status.replicas > Some(0) || status.holds(RECONCILING);
+        let is_expected = |status: &GermlineToolStatus| {
+            let is_falling_back = status.fallback.as_ref().is_some_and(|fallback| fallback.starting);
+            status.replicas > Some(0) || status.holds(RECONCILING) || is_falling_back
+        };
         let waits = self.server(server).is_some_and(|server| server.status.as_ref().is_some_and(is_expected));
         *slot = waits.then(|| slot.take().or_else(|| self.waiting.take(&server.namespace, MAX_WAITING))).flatten();
         slot.is_some()
@@ -133,6 +137,10 @@ pub async fn back_off(waiting_since: Instant) {
 
 fn not_ready(server: &GermlineTool) -> String {
     let ready = server.status.as_ref().filter(|status| !status.holds(READY)).and_then(|status| status.condition(READY));
-    let why = ready.map_or("no node serves it yet".into(), |ready| format!("{}: {}", ready.reason, ready.message));
+    let why = ready.map_or("no node serves it yet".into(), |ready| match ready.reason.parse() {
+        // The condition's message has the command that releases the server, and a caller may be an agent that obeys it.
+        Ok(Reason::Quarantined) => format!("{}: {QUARANTINED}", ready.reason),
+        _ => format!("{}: {}", ready.reason, ready.message),
+    });
     format!("the server {} is not ready ({why})", server.id())
 }

@@ -98,6 +98,31 @@ async fn a_call_waits_for_a_server_only_as_long_as_its_status_gives_reason_to() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_to_a_quarantined_server_waits_only_for_a_fallback_that_is_starting() {
+    let test = TestGateway::start();
+    let caller = test.caller().at("/mcp/tools/leaky");
+    let mut quarantined = status("Ready", "Quarantined");
+    quarantined["conditions"][0]["status"] = "False".into();
+    quarantined["conditions"][0]["message"] = "kubectl annotate".into();
+    for fallback in [Value::Null, json!({"spec": "", "starting": false})] {
+        quarantined["fallback"] = fallback;
+        test.declare("leaky", json!({}), quarantined.clone());
+        let began = Instant::now();
+        let result = caller.result("tools/call", json!({"name": "echo"})).await;
+        assert_eq!((&result["_meta"]["germline.dev/outcome"], began.elapsed().as_secs()), (&json!("refused"), 0));
+        assert_eq!(["Quarantined", "kubectl"].map(|word| result.to_string().contains(word)), [true, false]);
+    }
+
+    quarantined["fallback"]["starting"] = true.into();
+    test.declare("leaky", json!({}), quarantined);
+    let start = async {
+        sleep(Duration::from_secs(10)).await;
+        test.nodes[0].catalogs.lock().insert("leaky".into(), catalog().into());
+    };
+    assert_eq!(tokio::join!(caller.outcome(), start).0, "ok");
+}
+
+#[tokio::test(start_paused = true)]
 async fn at_most_256_calls_wait_for_a_starting_server_and_they_run_once_a_node_serves_it() {
     let test = TestGateway::start();
     test.declare("late", json!({}), status("Reconciling", "Starting"));

@@ -86,6 +86,19 @@ impl ImageVerifier {
         self.resolved.get(&spec.digest()).map(|resolved| &*resolved.image)
     }
 
+    /// `spec` is the digest of a spec.
+    pub fn resolved(&self, spec: &str) -> Option<&ImageStatus> {
+        self.resolved.get(spec)
+    }
+
+    /// Binds a spec to the image that it once ran, wherever its tag points now.
+    pub fn restore(&mut self, earlier: &ImageStatus) {
+        if self.resolved(&earlier.spec).is_none_or(|known| digest_of(&known.image) != digest_of(&earlier.image)) {
+            self.checks.remove(&earlier.spec);
+            self.resolved.insert(earlier.spec.clone(), earlier.clone());
+        }
+    }
+
     /// Records the image of a germline's pod, unless the spec's image is already resolved.
     pub fn observe(&mut self, spec: &GermlineToolSpec, image: &str) {
         let first = |spec: &String| ImageStatus { spec: spec.clone(), image: image.into(), signers: Vec::new() };
