@@ -39,6 +39,7 @@ mod start;
 mod state;
 mod streams;
 mod views;
+mod witnesses;
 
 use anyhow::Result;
 use germline_e2e::{CopyMode, MockSink, Received, Reply, TestClient, TestNamespace, assert_has, servers, unique};

@@ -2,9 +2,11 @@
 //! on one broker.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use germline_flow::Arguments;
 use germline_protocol::call::{Call, CallerInfo, Refusal, Subject};
+use germline_protocol::evidence::Revision;
 use germline_protocol::grant::{Grant, LIFE};
 use germline_protocol::node::ServerId;
 use germline_protocol::replay::Staging;
@@ -25,15 +27,19 @@ pub enum CallMode {
     Live(Grant),
     /// One copy runs against mock sinks, and the result is a transcript of what it would have sent.
     Replay(Grant, Staging),
-    /// A replay that the broker starts while it looks for a witness.
-    WitnessSearch(Staging),
+    /// A replay that the broker starts while it looks for a witness against this revision.
+    WitnessSearch {
+        revision: Arc<Revision>,
+        staging: Staging,
+    },
 }
 
 impl CallMode {
-    pub fn grant(&self) -> Option<&Grant> {
+    /// The name of the revision and the digest of the policy under which the call may run.
+    pub fn revision_and_policy(&self) -> (&str, &str) {
         match self {
-            Self::Live(grant) | Self::Replay(grant, _) => Some(grant),
-            Self::WitnessSearch(_) => None,
+            Self::Live(grant) | Self::Replay(grant, _) => (&grant.revision, &grant.policy),
+            Self::WitnessSearch { revision, .. } => (&revision.name, &revision.policy),
         }
     }
 
@@ -41,7 +47,7 @@ impl CallMode {
     pub fn staging(&self) -> Option<&Staging> {
         match self {
             Self::Live(_) => None,
-            Self::Replay(_, staging) | Self::WitnessSearch(staging) => Some(staging),
+            Self::Replay(_, staging) | Self::WitnessSearch { staging, .. } => Some(staging),
         }
     }
 }

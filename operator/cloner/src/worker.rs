@@ -149,6 +149,9 @@ impl PodWorker<'_> {
                 self.process()?.renewals.iter().try_for_each(|(pid, renewal)| renewal.run_hook(*pid))?;
                 (ClonerReply::Descriptors, vec![])
             }
+            ClonerRequest::AllowClockStep => {
+                (ClonerReply::ClockStep { was_taken: self.process()?.supervisor.allow_clock_step() }, vec![])
+            }
             other => {
                 let network = self.network()?;
                 self.attached.answer(
@@ -249,7 +252,7 @@ impl PodWorker<'_> {
             self.attached.mounts.replace_proc(pid)?;
             let listeners = pod.cgroups.processes()?.into_iter().map(fork::listener).collect::<ClonerResult<_>>()?;
             pod.cgroups.freeze(true).and_then(|()| pod.cgroups.signal(Signal::CONT))?;
-            Ok((Supervisor::start(listeners, pid)?, random::restored(&folder)?))
+            Ok((Supervisor::start(listeners, pid, None)?, random::restored(&folder)?))
         };
         let (supervisor, renewals) = supervise().inspect_err(|_| _ = kill(pid))?;
         self.process = Some(WorkerChild { pid, oom_kills_before, origin, supervisor, renewals });

@@ -10,6 +10,7 @@ use germline_flow::{File, SinkVolume};
 use serde::{Deserialize, Serialize};
 
 use crate::copying::CopyMethod;
+use crate::replay::TwinSeed;
 
 /// It has no `Debug`, since a launch can hold a secret.
 #[derive(Serialize, Deserialize)]
@@ -45,6 +46,8 @@ pub enum ClonerRequest {
     Freezer,
     /// Returns [`ClonerReply::Activity`].
     Activity,
+    /// Lets a twin's clocks take one step when it next reads one. Returns [`ClonerReply::ClockStep`].
+    AllowClockStep,
     /// Sends SIGTERM to the process and all that it started.
     Terminate,
     /// Waits this long for the process to end by itself, then kills it. Returns [`ClonerReply::Stopped`].
@@ -89,6 +92,10 @@ pub enum ClonerReply {
     Checkpointed(Checkpoint),
     Descriptors,
     Activity(Activity),
+    /// Whether the twin has taken the step that was allowed before.
+    ClockStep {
+        was_taken: bool,
+    },
     Stopped(Exit),
     Failed(ClonerFailure),
 }
@@ -141,6 +148,9 @@ pub struct Launch {
     pub inherits: bool,
     /// What it sees from its start.
     pub data: DataMounts,
+    /// Fixes its clocks, its random numbers and its addresses.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub twin: Option<TwinSeed>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

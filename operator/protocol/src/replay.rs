@@ -34,12 +34,34 @@ pub struct Staging {
     pub recording: Option<crate::recording::RecordingSetup>,
     /// The copy has only this sink's files. By default it has all.
     pub files_of: Option<String>,
+    /// Makes the copy a twin. Otherwise it is an ordinary copy, with the real time and its own random numbers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub twin: Option<TwinSeed>,
+}
+
+/// Twins with the same seed read the same times and draw the same random numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TwinSeed {
+    /// When the twin starts, in seconds since 1970.
+    pub time: u32,
+    pub seed: u32,
+}
+
+impl TwinSeed {
+    /// Starts at the present time, so that a leak which waits for a date shows as it would in a live call.
+    pub fn now(seed: u32) -> Self {
+        Self { time: std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32, seed }
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Transcript {
     /// The runtime's id of the image that ran.
     pub image: String,
+    /// The call had a result that is not an error.
+    #[serde(default)]
+    pub succeeded: bool,
     /// By sink, in order.
     pub sent: BTreeMap<String, Vec<SentRequest>>,
 }

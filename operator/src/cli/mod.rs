@@ -10,6 +10,7 @@ pub mod plan;
 pub mod profile;
 mod readiness;
 pub mod receipt;
+mod replayable;
 mod suggest;
 mod temporary;
 mod token;

@@ -132,7 +132,7 @@ impl TemporaryServer {
 }
 
 /// Removes what gives a server real access, or has a use only in a lasting server.
-fn detach(mut spec: GermlineToolSpec, secret: &str) -> GermlineToolSpec {
+pub fn detach(mut spec: GermlineToolSpec, secret: &str) -> GermlineToolSpec {
     let only_storage = spec.sinks.extract_if(.., |sink| sink.endpoints.is_empty() && !sink.volumes.is_empty());
     let removed: Vec<_> = only_storage.map(|sink| format!("sinks/{}", sink.name)).collect();
     spec.startup.sink.take_if(|name| removed.contains(&format!("sinks/{name}")));

@@ -1,22 +1,25 @@
 //! Searches for a witness by changing one withheld source at a time.
 
-use germline_flow::{Policy, Sink, Source, Tool};
+use germline_flow::{Policy, Source, Tool};
 use germline_protocol::replay::{ReplayInput, SentRequest, Transcript};
 use serde_json::Value;
 
 use crate::format::{VERSION, Witness, WitnessRun};
 use crate::runs::{repeat, sent, sorted};
+use crate::variation::{ProofStandard, VariationPlanner};
 
-/// How often each run is repeated before a difference counts. A server that tosses a coin passes once in 16,000 times.
-const CONFIRMATIONS: usize = 6;
-/// How many sources are varied for one sink.
-const MAX_SOURCES: usize = 16;
+/// How often each of two runs is repeated before a difference counts. A server that tosses a coin passes once in 16,000
+/// times.
+const PAIR_CONFIRMATIONS: usize = 6;
+/// The same for each of four runs. A server whose requests vary by chance passes less than once in 500,000 times.
+const QUARTET_CONFIRMATIONS: usize = 2;
 
 pub struct Search<'a> {
     server: &'a str,
     policy: &'a Policy,
     tool: &'a Tool,
     base: ReplayInput,
+    pub standard: ProofStandard,
     /// Only these sinks, if there are any.
     pub sinks: Vec<String>,
     /// Only this source.
@@ -34,55 +37,58 @@ pub enum Finding {
 }
 
 enum Comparison {
-    Differs([Vec<SentRequest>; 2]),
+    /// What each input makes the server send. No two are the same.
+    Differs(Vec<Vec<SentRequest>>),
+    /// The sink can tell some of the inputs apart, but not all.
+    Partly,
     Same,
     Unstable,
 }
 
 impl<'a> Search<'a> {
     pub fn new(server: &'a str, policy: &'a Policy, tool: &'a Tool, base: ReplayInput) -> Self {
-        Self { server, policy, tool, base, sinks: Vec::new(), source: None, value: None }
+        let standard = ProofStandard::AnyDifference;
+        Self { server, policy, tool, base, standard, sinks: Vec::new(), source: None, value: None }
     }
 
     pub async fn run<F, E>(&self, replay: &impl Fn(ReplayInput) -> F) -> Result<Finding, E>
     where
         F: Future<Output = Result<Transcript, E>>,
     {
-        let mut sinks = self.policy.sinks_of(self.tool);
+        let Self { policy, tool, ref base, standard, .. } = *self;
+        let planner =
+            VariationPlanner { policy, tool, base, standard, only: self.source.as_ref(), value: self.value.as_ref() };
+        let mut sinks = policy.sinks_of(tool);
         sinks.retain(|sink| {
-            (self.sinks.is_empty() || self.sinks.contains(&sink.name)) && !self.variations(sink).is_empty()
+            (self.sinks.is_empty() || self.sinks.contains(&sink.name)) && !planner.variations(sink).is_empty()
         });
         if sinks.is_empty() {
             return Ok(Finding::NothingWithheld);
         }
-        let controls = repeat(replay, [&self.base, &self.base], 1).await?.concat();
+        let controls = repeat(replay, [base, base], 1).await?.concat();
         let mut finding = Finding::None;
         for sink in sinks {
-            for (sources, other) in self.variations(sink) {
-                // One run rules out most sources. Only a difference is worth repeating.
-                let mut groups = [controls.clone(), controls.clone()];
-                if let Comparison::Same = judge(&groups, &sink.name) {
-                    groups[1] = vec![replay(other.clone()).await?];
+            for variation in planner.variations(sink) {
+                let mut runs = variation.runs;
+                let mut comparison = self.compare(replay, &controls, &runs, &sink.name).await?;
+                if let (Comparison::Partly, Some(fallback)) = (&comparison, variation.fallback) {
+                    runs = fallback;
+                    comparison = self.compare(replay, &controls, &runs, &sink.name).await?;
                 }
-                if let Comparison::Differs(_) = judge(&groups, &sink.name) {
-                    let more = repeat(replay, [&self.base, &other], CONFIRMATIONS).await?;
-                    groups.iter_mut().zip(more).for_each(|(group, more)| group.extend(more));
-                }
-                match judge(&groups, &sink.name) {
-                    Comparison::Same => {}
+                match comparison {
+                    Comparison::Same | Comparison::Partly => {}
                     Comparison::Unstable => finding = Finding::Inconclusive(sink.name.clone()),
-                    Comparison::Differs([first, second]) => {
+                    Comparison::Differs(sent) => {
+                        let run = |index: usize| WitnessRun { given: runs[index].clone(), sent: sent[index].clone() };
                         return Ok(Finding::Found(Box::new(Witness {
                             version: VERSION.into(),
                             server: self.server.into(),
                             image: controls[0].image.clone(),
-                            tool: self.tool.name.clone(),
+                            tool: tool.name.clone(),
                             sink: sink.name.clone(),
-                            sources,
-                            runs: [
-                                WitnessRun { given: self.base.clone(), sent: first },
-                                WitnessRun { given: other, sent: second },
-                            ],
+                            sources: variation.sources,
+                            runs: [run(0), run(1)],
+                            spec: None,
                         })));
                     }
                 }
@@ -91,59 +97,58 @@ impl<'a> Search<'a> {
         Ok(finding)
     }
 
-    /// For each source that is withheld from the sink, a run that differs from the base in that alone.
-    fn variations(&self, sink: &Sink) -> Vec<(Vec<Source>, ReplayInput)> {
-        let wanted =
-            |source: &Source| !sink.receives.has(source) && self.source.as_ref().is_none_or(|only| only == source);
-        let vary = |sources: Vec<Source>, change: &dyn Fn(&mut ReplayInput)| {
-            let mut run = self.base.clone();
-            change(&mut run);
-            (sources.iter().any(wanted) && run != self.base).then_some((sources, run))
-        };
-        // The arguments that the call has come first. Unless one is asked for, their names are the schema's,
-        // and so no data.
-        let mut names: Vec<_> = self.tool.arguments().collect();
-        if let Some(Source::Argument(named)) = &self.source {
-            names = vec![named];
+    /// `controls` are transcripts of the base run.
+    async fn compare<F, E>(
+        &self,
+        replay: &impl Fn(ReplayInput) -> F,
+        controls: &[Transcript],
+        runs: &[ReplayInput],
+        sink: &str,
+    ) -> Result<Comparison, E>
+    where
+        F: Future<Output = Result<Transcript, E>>,
+    {
+        if let Comparison::Unstable = judge(&[controls.to_vec()], sink) {
+            return Ok(Comparison::Unstable);
         }
-        names.sort_by_key(|name| !self.base.arguments.contains_key(*name));
-        let arguments =
-            names.into_iter().filter(|name| wanted(&Source::Argument(name.to_string()))).filter_map(|name| {
-                let mut examples = (1..4).map(|variant| self.tool.example(name, variant));
-                let value = self
-                    .value
-                    .clone()
-                    .or_else(|| examples.find(|value| self.base.arguments.get(name) != Some(value)))?;
-                vary(vec![Source::Argument(name.into())], &|run| _ = run.arguments.insert(name.into(), value.clone()))
-            });
-        let replies =
-            self.policy.sinks_of(self.tool).into_iter().filter(|other| !other.one_way && other.name != sink.name);
-        let replies = replies.filter_map(|other| {
-            let body = self.value.as_ref().map_or(r#"{"witness":"another reply"}"#.into(), |body| {
-                body.as_str().map_or_else(|| body.to_string(), String::from)
-            });
-            vary(vec![other.source()], &|run| _ = run.staging.replies.insert(other.name.clone(), body.clone()))
-        });
-        let files =
-            self.policy.files.iter().map(|file| file.source()).filter(|file| !sink.receives.has(file)).collect();
-        let files = vary(files, &|run| run.staging.files_of = Some(sink.name.clone()));
-        arguments.take(MAX_SOURCES).chain(replies).chain(files).collect()
+        // One run rules out most sources. Only a difference is worth repeating.
+        let mut groups = Vec::new();
+        for run in runs {
+            groups.push(if *run == self.base { controls.to_vec() } else { vec![replay(run.clone()).await?] });
+            if let alike @ (Comparison::Same | Comparison::Partly) = judge(&groups, sink) {
+                return Ok(alike);
+            }
+        }
+        // Files are only present or absent, and an honest server may report that it failed without them.
+        let needs_success = self.standard == ProofStandard::Content && runs.len() == 2;
+        let falls_short =
+            |groups: &[Vec<Transcript>]| needs_success && groups.iter().flatten().any(|run| !run.succeeded);
+        if falls_short(&groups) {
+            return Ok(Comparison::Partly);
+        }
+        let times = if runs.len() == 2 { PAIR_CONFIRMATIONS } else { QUARTET_CONFIRMATIONS };
+        for (pair, groups) in runs.as_chunks::<2>().0.iter().zip(groups.chunks_mut(2)) {
+            let more = repeat(replay, pair.each_ref(), times).await?;
+            groups.iter_mut().zip(more).for_each(|(group, more)| group.extend(more));
+        }
+        Ok(if falls_short(&groups) { Comparison::Partly } else { judge(&groups, sink) })
     }
 }
 
-/// The order of requests counts only if it is the same in all runs of each group, as that of parallel ones is chance.
-fn judge(groups: &[Vec<Transcript>; 2], sink: &str) -> Comparison {
+/// Each group has the transcripts of one input. The order of requests counts only if it is the same in all runs of each
+/// group, as that of parallel ones is chance.
+fn judge(groups: &[Vec<Transcript>], sink: &str) -> Comparison {
     let stable = |view: fn(&[SentRequest]) -> Vec<SentRequest>| {
-        let [first, second] = groups.each_ref().map(|group| {
+        let agreed = |group: &Vec<Transcript>| {
             let mut runs = group.iter().map(|transcript| view(&sent(transcript, sink)));
             runs.next().filter(|first| runs.all(|other| other == *first))
-        });
-        Some([first?, second?])
+        };
+        groups.iter().map(agreed).collect::<Option<Vec<_>>>()
     };
-    match (stable(<[SentRequest]>::to_vec), stable(sorted)) {
-        (_, None) => Comparison::Unstable,
-        (Some(ordered), _) if ordered[0] != ordered[1] => Comparison::Differs(ordered),
-        (_, Some(unordered)) if unordered[0] != unordered[1] => Comparison::Differs(unordered),
-        _ => Comparison::Same,
+    let Some(sent) = stable(<[SentRequest]>::to_vec).or_else(|| stable(sorted)) else { return Comparison::Unstable };
+    match (0..sent.len()).filter(|index| !sent[..*index].contains(&sent[*index])).count() {
+        distinct if distinct == sent.len() => Comparison::Differs(sent),
+        1 => Comparison::Same,
+        _ => Comparison::Partly,
     }
 }

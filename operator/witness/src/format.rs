@@ -19,6 +19,9 @@ pub struct Witness {
     /// One source, or all the files that are withheld from the sink.
     pub sources: Vec<Source>,
     pub runs: [WitnessRun; 2],
+    /// The part of the GermlineTool's spec with which the runs can be repeated in any cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spec: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

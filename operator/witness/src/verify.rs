@@ -57,7 +57,8 @@ impl Witness {
         Ok(Ok(()))
     }
 
-    fn check_claim(&self, policy: &Policy) -> Result<(), WitnessError> {
+    /// The checks that need no run.
+    pub fn check_claim(&self, policy: &Policy) -> Result<(), WitnessError> {
         if self.version != VERSION {
             return Err(WitnessError::Version(self.version.clone()));
         }
@@ -81,7 +82,10 @@ impl Witness {
 
         if let Some(source) = differing.iter().find(|source| sink.receives.has(source)) {
             Err(WitnessError::Received(source.clone()))
-        } else if differing.is_empty() || differing != self.sources.iter().cloned().collect() {
+        } else if differing.is_empty()
+            || a.staging.twin != b.staging.twin
+            || differing != self.sources.iter().cloned().collect()
+        {
             Err(WitnessError::Sources)
         } else if self.runs[0].sent == self.runs[1].sent {
             Err(WitnessError::NoDifference)

@@ -4,6 +4,7 @@
 //! copy. If the two differ, the call has *diverged*. Usually the request depended on data that the sink may not receive.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use germline_egress::{CopyStage, ReplayLog, RequestDifference, RequestFingerprint, TrafficMonitor};
@@ -14,12 +15,32 @@ use super::running_copy::ONE_WAY_TIMEOUT;
 /// How long the answer waits for a oneWay sink to reply, once the sink has everything that it was meant to get.
 const ONE_WAY_REPLY: Duration = Duration::from_millis(100);
 
+/// Compares the requests again once the copies have ended, because telemetry is often sent after the result.
+pub struct LateComparison {
+    pub replay_log: Arc<ReplayLog>,
+    pub answering: TrafficMonitor,
+    /// The sinks that had not diverged when the caller was answered.
+    pub sinks: Vec<String>,
+}
+
+impl LateComparison {
+    pub async fn diverged(mut self) -> Vec<String> {
+        for pool in self.sinks.iter().map(String::as_str).chain([self.answering.view().pool()]) {
+            self.replay_log.reached(pool, CopyStage::Closed).await;
+        }
+        self.sinks.retain(|sink| difference(&self.replay_log, &self.answering, sink) != RequestDifference::None);
+        self.sinks
+    }
+}
+
+fn difference(replay_log: &ReplayLog, answering: &TrafficMonitor, sink: &str) -> RequestDifference {
+    let sent = replay_log.sent(sink);
+    RequestFingerprint::compare(answering.record().intercepted.get(sink).map_or(&[], Vec::as_slice), &sent)
+}
+
 /// Waits until the sink's copy has made its requests, and compares them with the answering copy's.
 pub async fn diverges(replay_log: &ReplayLog, answering: &TrafficMonitor, sink: &Sink) -> bool {
-    let compare = || {
-        let sent = replay_log.sent(&sink.name);
-        RequestFingerprint::compare(answering.record().intercepted.get(&sink.name).map_or(&[], Vec::as_slice), &sent)
-    };
+    let compare = || difference(replay_log, answering, &sink.name);
     let has_finished = async {
         replay_log.reached(&sink.name, CopyStage::Answered).await;
         if compare() == RequestDifference::Missing {

@@ -10,14 +10,16 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::context::{ClaimedCopy, RunContext};
-use super::running_copy::{self, CopyRole, NarrowerCopy, SharedCall};
+use super::divergence::LateComparison;
+use super::running_copy::{self, CopyHandle, CopyRole, NarrowerCopy, SharedCall};
 use super::{divergence, evidence, outcome};
 use crate::caller::{CallUpdate, CallerLink};
 use crate::germline::secrets::PlainSecrets;
 use crate::grants::{AcceptedCall, CallMode};
 use crate::metrics::METRICS;
+use crate::pool::twin;
 
-/// Runs the call and sends its reply. Returns the sinks that diverged. Closing `updates` cancels the call.
+/// Runs the call and sends its reply. Returns the sinks that diverged, before or after the reply. Closing `updates` cancels the call.
 ///
 /// `copies` must be in the order of [`Policy::needs`].
 pub async fn run(
@@ -28,7 +30,7 @@ pub async fn run(
 ) -> Vec<String> {
     // Room for the reply is reserved now, so that sending it never waits for a caller who is not reading.
     let Ok(reply) = updates.reserve().await else { return Vec::new() };
-    let cancelled = CancellationToken::new();
+    let (cancelled, mut late) = (CancellationToken::new(), None);
     let answer = async {
         let plan = context.policy.plan(&context.germline.catalog().entries[&call.subject], &call.arguments);
         let plan = plan.map_err(|why| Refusal::Policy(why.to_string()))?;
@@ -41,8 +43,12 @@ pub async fn run(
         let answering = call.mode.staging().is_none().then_some(plan.answering);
         let links = CallerLink::for_views(&context.policy, &plan.views, answering, &call.caller, &updates);
         match &call.mode {
-            CallMode::Live(grant) => run_live(context, plan, copies, shared, links, grant, &updates).await,
-            CallMode::Replay(_, staging) | CallMode::WitnessSearch(staging) => {
+            CallMode::Live(grant) => {
+                let answer;
+                (answer, late) = run_live(context, plan, copies, shared, links, grant, &updates).await?;
+                Ok(answer)
+            }
+            CallMode::Replay(_, staging) | CallMode::WitnessSearch { staging, .. } => {
                 run_replay(context, plan, copies, shared, links, staging).await
             }
         }
@@ -54,8 +60,15 @@ pub async fn run(
             return Vec::new();
         }
     };
-    let diverged = answer.as_ref().map(|answer| answer.diverged.clone()).unwrap_or_default();
+    let mut diverged = answer.as_ref().map(|answer| answer.diverged.clone()).unwrap_or_default();
     reply.send(CallUpdate::Reply(answer.map_or_else(CallReply::NotStarted, CallReply::Finished)));
+    drop(updates);
+    if let Some(late) = late {
+        for sink in late.diverged().await {
+            METRICS.divergences.of(&context.germline.server, &[&sink]).inc();
+            diverged.push(sink);
+        }
+    }
     diverged
 }
 
@@ -67,7 +80,7 @@ async fn run_live(
     links: Vec<CallerLink>,
     grant: &Grant,
     updates: &mpsc::Sender<CallUpdate>,
-) -> Result<CallAnswer, Refusal> {
+) -> Result<(CallAnswer, Option<LateComparison>), Refusal> {
     let (server, replay_log) = (&context.germline.server, &shared.replay_log);
     // Every step that can refuse the call comes before any copy sees it, so that the gateway can try another node.
     let prepared = copies.iter_mut().zip(&plan.views);
@@ -77,26 +90,28 @@ async fn run_live(
     let _ = updates.send(CallUpdate::Event(CallEvent::Started(started.into()))).await;
 
     let (order, is_private) = (run_order(&context.policy, &plan.views), context.germline.catalog().listed.private);
+    let has_siblings = plan.views.len() > 1;
     let roles = plan.views.into_iter().zip(networks).zip(links).zip(order);
     let mut running = Vec::new();
     for (claimed, (((view, network), caller), (rank, runs_after))) in copies.into_iter().zip(roles) {
         METRICS.copy(server, &view, claimed.copy.method(), &plan.sources, is_private);
         let (mode, is_answering) = (EgressMode::Live(network), running.len() == plan.answering);
-        let role = CopyRole { view, mode, caller, rank, runs_after, is_answering };
+        let role =
+            CopyRole { view, mode, caller, rank, runs_after, is_answering, is_compared: is_answering && has_siblings };
         running.push(running_copy::start(claimed, role, shared.clone()));
     }
 
     let lost = || (Outcome::Failed, AnswerBody::Failure("the copy was lost".into()));
     let (outcome, body) = (&mut running[plan.answering].result).await.unwrap_or_else(|_| lost());
+    let has_result = matches!(outcome, Outcome::Ok | Outcome::ToolError);
     let mut answer =
         CallAnswer { copies: running.iter().map(|copy| copy.used.clone()).collect(), ..CallAnswer::new(outcome, body) };
 
     // The answering view includes all others, so waiting for their copies reveals nothing new to the caller.
     let answering = &running[plan.answering].traffic;
     let sinks = running.iter().filter_map(|copy| copy.traffic.view().sink());
-    let checks = sinks
-        .filter(|sink| sink.name != answering.view().pool())
-        .map(async |sink| divergence::diverges(replay_log, answering, sink).await.then_some(sink));
+    let sinks: Vec<_> = sinks.filter(|sink| sink.name != answering.view().pool()).collect();
+    let checks = sinks.iter().map(async |sink| divergence::diverges(replay_log, answering, sink).await.then_some(sink));
     for sink in futures::future::join_all(checks).await.into_iter().flatten() {
         METRICS.divergences.of(server, &[&sink.name]).inc();
         answer.diverged.push(sink.name.clone());
@@ -105,7 +120,15 @@ async fn run_live(
     answer.notes.extend(context.new_copy_note.map(Into::into));
     outcome::apply_traffic(&mut answer, &running, plan.answering, replay_log).await;
     answer.traffic = running.iter().map(|copy| evidence::copy_traffic(grant, &copy.traffic)).collect();
-    Ok(answer)
+
+    let sinks: Vec<_> =
+        sinks.iter().map(|sink| sink.name.clone()).filter(|sink| !answer.diverged.contains(sink)).collect();
+    let late = (has_result && !sinks.is_empty()).then(|| LateComparison {
+        replay_log: replay_log.clone(),
+        answering: answering.clone(),
+        sinks,
+    });
+    Ok((answer, late))
 }
 
 /// For each view, its rank and the narrower copies that run before it.
@@ -132,10 +155,13 @@ async fn run_replay(
 ) -> Result<CallAnswer, Refusal> {
     let (mut claimed, view) = (copies.pop().ok_or(Refusal::NotServing)?, plan.views.swap_remove(plan.answering));
     let view = if let Some(setup) = &staging.recording { view.with_any_host(&setup.ports) } else { view };
+    if let Some(seed) = staging.twin {
+        claimed.copy.become_twin(seed).await.map_err(refusal)?;
+    }
     // The caller sees what the copy tries to send, so the copy gets no secret and no volume.
     claimed.copy.ensure_process(PlainSecrets::default(), &view).await.map_err(refusal)?;
     let credentials = context.policy.sinks.iter().flat_map(|sink| &sink.credentials);
-    let placeholders = credentials.map(|credential| credential.placeholder.clone()).collect();
+    let placeholders = credentials.flat_map(|one| [one.placeholder.clone(), twin::placeholder(one)]).collect();
     let role = CopyRole {
         view,
         mode: match &staging.recording {
@@ -147,16 +173,18 @@ async fn run_replay(
         rank: Rank::default(),
         runs_after: Vec::new(),
         is_answering: true,
+        is_compared: false,
     };
-    let running_copy::CopyHandle { traffic, result, .. } = running_copy::start(claimed, role, shared.clone());
+    let CopyHandle { traffic, result, .. } = running_copy::start(claimed, role, shared.clone());
     shared.replay_log.reached(traffic.view().pool(), CopyStage::Closed).await;
     if staging.recording.is_some() {
         return Ok(super::recording::answer(&traffic, result.await.ok()));
     }
 
+    let succeeded = matches!(result.await, Ok((Outcome::Ok, _)));
     let intercepted = std::mem::take(&mut traffic.record().intercepted).into_iter();
     let sent = intercepted.map(|(sink, requests)| (sink, requests.iter().map(RequestFingerprint::to_sent).collect()));
-    let transcript = Transcript { image: context.germline.image_id.clone(), sent: sent.collect() };
+    let transcript = Transcript { image: context.germline.image_id.clone(), succeeded, sent: sent.collect() };
     let json = serde_json::to_string(&transcript).expect("a transcript is JSON");
     Ok(CallAnswer::new(Outcome::Ok, AnswerBody::Result(json)))
 }

@@ -20,7 +20,7 @@ use crate::germline::EXIT_GRACE;
 use crate::mcp::{ExchangeError, ServerProcess, TransportError, run_call};
 use crate::metrics::METRICS;
 use crate::pool::shutdown::{self, GRACE, MAX_GRACE, ShutdownKind, WRITE_GRACE};
-use crate::pool::{CopyProcess, ServerCopy, SlotGuard};
+use crate::pool::{CopyProcess, ServerCopy, SlotGuard, twin};
 use crate::scheduler::PERIOD;
 
 /// The longest that a call waits for a oneWay sink's copy. It does not need that copy's result.
@@ -48,6 +48,8 @@ pub struct CopyRole {
     pub runs_after: Vec<NarrowerCopy>,
     /// Whether its result goes to the caller.
     pub is_answering: bool,
+    /// Its requests to other sinks are compared with what those sinks get, also after its result.
+    pub is_compared: bool,
 }
 
 pub struct NarrowerCopy {
@@ -75,14 +77,17 @@ struct RunningCopy {
     is_narrow: bool,
     /// Its sink is oneWay and it is not the answering copy, so nothing needs its result or its sink's replies.
     is_background: bool,
+    /// It may send nothing after its result, and gets a grace period only to show what it would send to other sinks.
+    is_only_watched: bool,
 }
 
 /// Gives the call to a prepared copy. The copy runs in a task of its own, so nothing that another copy does can end it.
 pub fn start(ClaimedCopy { mut copy, guard }: ClaimedCopy, role: CopyRole, call: SharedCall) -> CopyHandle {
-    let CopyRole { view, mode, caller, rank, runs_after, is_answering } = role;
+    let CopyRole { view, mode, caller, rank, runs_after, is_answering, is_compared } = role;
     let process = copy.process.take().expect("the copy was prepared");
     let (is_live, is_narrow) = (matches!(mode, EgressMode::Live(_)), rank.is_narrow());
     let is_background = !is_answering && view.sink().is_some_and(|sink| sink.one_way);
+    let is_only_watched = is_compared && !view.lingers();
     copy.freeze_task = None;
     copy.schedule.set_rank(rank);
     let sink = view.sink().map(|sink| sink.name.clone());
@@ -90,8 +95,17 @@ pub fn start(ClaimedCopy { mut copy, guard }: ClaimedCopy, role: CopyRole, call:
     let traffic = process.egress.begin(EgressConfig { view, mode });
 
     let ((send_result, result), deadline) = (oneshot::channel(), Instant::now());
-    let running =
-        RunningCopy { copy, guard, traffic: traffic.clone(), call, deadline, is_live, is_narrow, is_background };
+    let running = RunningCopy {
+        copy,
+        guard,
+        traffic: traffic.clone(),
+        call,
+        deadline,
+        is_live,
+        is_narrow,
+        is_background,
+        is_only_watched,
+    };
     tokio::spawn(running.run(process, caller, runs_after, send_result));
     CopyHandle { used, traffic, result }
 }
@@ -126,7 +140,11 @@ impl RunningCopy {
                 let limit = format!("a process of the server {}", Exit::OutOfMemory);
                 self.traffic.record().exceeded_limit.get_or_insert(limit);
             }
-            self.call.replay_log.advance(self.pool(), CopyStage::Answered);
+            if self.is_only_watched {
+                self.traffic.seal();
+            }
+            let stage = if self.is_only_watched { CopyStage::Sealed } else { CopyStage::Answered };
+            self.call.replay_log.advance(self.pool(), stage);
             let _ = send_result.send(result);
         }
 
@@ -176,6 +194,7 @@ impl RunningCopy {
             biased;
             response = call.cancelled.run_until_cancelled(request) => response,
             () = sink_stalled, if self.is_background => None,
+            never = twin::keep_time(schedule, &copy.lease, 1), if copy.is_twin => match never {},
         };
         if self.is_narrow {
             schedule.freeze();
@@ -210,7 +229,7 @@ impl RunningCopy {
     /// Gives the copy its grace period and time to finish writing, if it is entitled to them, and kills it.
     async fn tear_down(mut self, started: CopyProcess, has_result: bool) {
         let (CopyProcess { mut process, egress, .. }, mut kind) = (started, ShutdownKind::Clean);
-        let has_grace = has_result && (self.traffic.view().lingers() || !self.is_live);
+        let has_grace = has_result && (self.traffic.view().lingers() || !self.is_live || self.is_only_watched);
         let egress = has_grace.then_some(egress);
         // A narrow copy waits a fixed time, so the time at which its replacement is made does not depend on the wider
         // copies that run now.
@@ -241,6 +260,10 @@ impl RunningCopy {
     /// The grace period. A copy with a writable volume is not drained here, because it keeps its network until it exits.
     async fn send_remaining_requests(&self) -> ShutdownKind {
         let (schedule, traffic, answered) = (&self.copy.schedule, &self.traffic, Instant::now());
+        if self.copy.is_twin {
+            twin::grace_period(schedule, &self.copy.lease).await;
+            return ShutdownKind::Clean;
+        }
         if self.writes_volume() && !traffic.view().sink().is_some_and(Sink::takes_writes) {
             return ShutdownKind::Clean;
         }
@@ -249,7 +272,9 @@ impl RunningCopy {
             schedule.run_until_idle(answered + PERIOD / 4, &mut { answered }).await;
         }
         let kind = shutdown::grace_period(schedule, traffic, GRACE.saturating_sub(answered.elapsed()), MAX_GRACE).await;
-        if self.writes_volume() {
+        if self.is_only_watched {
+            return ShutdownKind::Clean;
+        } else if self.writes_volume() {
             return kind;
         }
         let drained = shutdown::drain_requests(schedule, traffic, &self.call.replay_log, self.deadline).await;

@@ -89,6 +89,14 @@ impl PodLease {
         self.0.request(ClonerRequest::Terminate).await.map(drop)
     }
 
+    /// Lets a twin's clocks take one step. Returns whether they have taken the last one.
+    pub async fn allow_clock_step(&self) -> io::Result<bool> {
+        match self.0.request(ClonerRequest::AllowClockStep).await?.0 {
+            ClonerReply::ClockStep { was_taken } => Ok(was_taken),
+            _ => Err(unexpected_reply()),
+        }
+    }
+
     /// Stops the restored process for good. After this the lease can only [`Self::fork`].
     pub async fn make_zygote(&self) -> io::Result<()> {
         self.0.request(ClonerRequest::Zygote).await.map(drop)

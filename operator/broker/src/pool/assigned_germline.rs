@@ -10,8 +10,8 @@ use germline_protocol::call::Refusal;
 use germline_protocol::catalog::{Catalog, CatalogList, MAX_NAME};
 use germline_protocol::copying::Isolation;
 use germline_protocol::evidence::Revision;
-use germline_protocol::grant::Grant;
 use germline_protocol::node::{DesiredState, GermlinePhase, GermlineReport, PolicyReview, PoolName, ReadyGermline};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pools::CopyPools;
@@ -35,6 +35,8 @@ pub struct AssignedGermline {
     pub pools: CopyPools,
     /// The status message for a leak that a witness search has proved.
     pub witness: Option<String>,
+    /// The latest witness search, and when it began.
+    pub search: Option<(AbortOnDropHandle<()>, Instant)>,
     phase: GermlinePhase,
     review: PolicyReview,
     /// The pools that calls can need. The value is true if only prompts and resources need it, so it starts dormant.
@@ -52,6 +54,7 @@ impl AssignedGermline {
             germline: None,
             pools: CopyPools::default(),
             witness: None,
+            search: None,
             phase: GermlinePhase::default(),
             review: PolicyReview::default(),
             needed_pools: BTreeMap::new(),
@@ -145,8 +148,8 @@ impl AssignedGermline {
     /// The call needs one copy from each of the returned pools.
     pub fn pools_for(&self, call: &AcceptedCall) -> Result<Vec<PoolName>, Refusal> {
         // After `NotServing`, the gateway tries again with a grant for the current revision and policy.
-        let is_current = |grant: &Grant| grant.revision == self.revision.name && grant.policy == self.revision.policy;
-        let germline = self.serving().filter(|_| call.mode.grant().is_none_or(is_current));
+        let is_current = call.mode.revision_and_policy() == (&self.revision.name, &self.revision.policy);
+        let germline = self.serving().filter(|_| is_current);
         let tool = germline.and_then(|germline| germline.catalog().entries.get(&call.subject));
         let (tool, staging) = (tool.ok_or(Refusal::NotServing)?, call.mode.staging());
         if let Some(field) = self.policy.single_copy_field.as_ref().filter(|_| staging.is_some()) {

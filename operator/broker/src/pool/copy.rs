@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use germline_egress::{LiveEgress, ReplayLog};
-use germline_flow::View;
+use germline_flow::{Rank, View};
 use germline_protocol::cloner::DataMounts;
 use germline_protocol::copying::CopyMethod;
 use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::PodRef;
+use germline_protocol::replay::TwinSeed;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -31,8 +32,9 @@ pub struct ServerCopy {
     pub process: Option<CopyProcess>,
     /// Set while the copy is kept for its caller. The task freezes the copy after the last call's grace period.
     pub freeze_task: Option<AbortOnDropHandle<()>>,
+    pub is_twin: bool,
     /// Keeps a fork's zygote alive.
-    _shared_pod: Option<Arc<SharedPod>>,
+    shared_pod: Option<Arc<SharedPod>>,
 }
 
 impl ServerCopy {
@@ -97,7 +99,8 @@ impl ServerCopy {
             lease,
             process,
             freeze_task: None,
-            _shared_pod: shared_pod,
+            is_twin: false,
+            shared_pod,
         })
     }
 
@@ -126,6 +129,25 @@ impl ServerCopy {
         }
         let (access, sockets) = (self.template.access.clone(), Arc::new(self.lease.channel()));
         Ok(LiveEgress { access, secrets, sockets, replay_log })
+    }
+
+    /// Replaces the process with a twin.
+    pub async fn become_twin(&mut self, seed: TwinSeed) -> Result<(), Fault> {
+        if self.process.take().is_some() {
+            self.lease.stop(Duration::ZERO).await.map_err(pod_fault)?;
+        }
+        // A fork's lease cannot start a process.
+        if self.shared_pod.as_ref().is_some_and(|pod| pod.zygote.is_some()) {
+            let lease = self.template.attach(&self.pod).await?;
+            let freezer = lease.freezer().await.map_err(pod_fault)?;
+            self.schedule = CopySchedule::new(&self.template.scheduler, Rank::default(), freezer).into();
+            self.lease = lease;
+        }
+        // It will have every argument, so it has the widest rank.
+        self.schedule.set_rank(Rank::default());
+        self.process = Some(self.template.start_twin(&self.lease, &self.schedule, seed).await?);
+        self.is_twin = true;
+        Ok(())
     }
 
     /// Makes sure that the process runs with exactly these secrets, restarting it if necessary, and that the proxy listens

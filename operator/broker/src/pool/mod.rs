@@ -1,6 +1,7 @@
 //! Keeps copies ready, and hands them to calls. A germline has one pool for each sink, and one for copies with no sink.
 //!
 //! - `template` and `copy` make one copy, in its own pod or in a `shared_pod`. `shutdown` ends one.
+//! - `twin` has what is different in a copy for a witness.
 //! - `slot` is the state of one copy or pod, and `pools` has all the slots of a germline.
 //! - `assigned_germline` joins a germline, its policy and its pools.
 //! - `queue` has the calls that wait for copies. A call holds each copy through a `guard`.
@@ -19,6 +20,7 @@ mod shared_pod;
 pub mod shutdown;
 mod slot;
 mod template;
+pub mod twin;
 
 pub use assigned_germline::AssignedGermline;
 pub use copy::ServerCopy;

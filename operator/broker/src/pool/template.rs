@@ -9,8 +9,10 @@ use germline_protocol::cloner::{Attach, DataMounts, Launch};
 use germline_protocol::copying::CopyMethod;
 use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::{NetworkAccess, PodRef, PoolName};
+use germline_protocol::replay::TwinSeed;
 use tokio::sync::watch;
 
+use super::twin;
 use crate::cloner::{ClonerClient, PodLease, pod_fault};
 use crate::germline::secrets::{self, PlainSecrets};
 use crate::germline::{Germline, IndexedCatalog, StartingServer, launch, network};
@@ -98,12 +100,33 @@ impl CopyTemplate {
         plain_secrets: PlainSecrets,
         is_trial: bool,
     ) -> Result<CopyProcess, Fault> {
-        let started = schedule.run_during(self.start(lease, plain_secrets, is_trial)).await;
+        let started = schedule.run_during(self.start(lease, plain_secrets, is_trial, None)).await;
         schedule.freeze_when_idle().await;
         started
     }
 
-    async fn start(&self, lease: &PodLease, plain_secrets: PlainSecrets, is_trial: bool) -> Result<CopyProcess, Fault> {
+    /// The same for a twin, which gets no secret.
+    pub(super) async fn start_twin(
+        &self,
+        lease: &PodLease,
+        schedule: &CopySchedule,
+        seed: TwinSeed,
+    ) -> Result<CopyProcess, Fault> {
+        let started = tokio::select! {
+            started = schedule.run_during(self.start(lease, PlainSecrets::default(), false, Some(seed))) => started,
+            never = twin::keep_time(schedule, lease, twin::STARTUP_WINDOWS) => match never {},
+        };
+        schedule.freeze_when_idle().await;
+        started
+    }
+
+    async fn start(
+        &self,
+        lease: &PodLease,
+        plain_secrets: PlainSecrets,
+        is_trial: bool,
+        twin: Option<TwinSeed>,
+    ) -> Result<CopyProcess, Fault> {
         let (germline, sink, needs_sink) = (&self.germline, self.sink(), self.germline.spec.needs_sink);
         let endpoints = self.policy.sinks.iter().flat_map(|sink| &sink.endpoints);
         let origins: Vec<_> = endpoints.map(|endpoint| &endpoint.origin).collect();
@@ -113,10 +136,13 @@ impl CopyTemplate {
             let (secrets, _) = secrets::read(lease, Some(sink)).await?;
             traffic = Some(network::open_for_startup(&egress, lease, sink, secrets, self.access.clone()));
         }
-        let launch = Launch {
+        let mut launch = Launch {
             data: DataMounts { files: true, volumes: needs_sink, is_trial },
             ..launch::with_secrets(germline.launch.clone(), &plain_secrets.0)
         };
+        if let Some(seed) = twin {
+            launch = twin::launch(launch, &self.policy, seed);
+        }
         let mut server = StartingServer::start(lease, &germline.spec, &launch, traffic).await?;
         match server.list_catalog(&self.policy.input, drop).await {
             Ok(catalog) => {

@@ -22,6 +22,8 @@ const MAX_WINDOW: Duration = Duration::from_millis(100);
 /// How often a narrow copy is checked for being idle. The interval grows from the first to the second while it is busy.
 const MIN_POLL: Duration = Duration::from_millis(1);
 const MAX_POLL: Duration = Duration::from_millis(10);
+/// How often [`CopySchedule::stayed_idle`] looks at a copy.
+const IDLE_POLL: Duration = Duration::from_millis(17);
 
 /// One copy's handle on the scheduler. The copy runs from [`Self::run_during`] until [`Self::freeze`], except while a
 /// narrower copy runs. Dropping the handle freezes the copy.
@@ -105,6 +107,28 @@ impl CopySchedule {
     pub async fn freeze_when_idle(&self) {
         self.run_until_idle(Instant::now(), &mut (Instant::now() + MAX_WINDOW)).await;
         self.freeze();
+    }
+
+    /// Waits until the copy has had this long in which it could run and hardly did. It does not thaw the copy.
+    ///
+    /// The time is counted in polls, so a copy that waits for a stalled broker does not seem idle for any longer.
+    pub async fn stayed_idle(&self, time: Duration) {
+        let (mut idle, mut last_used, mut next) = (Duration::ZERO, None, Instant::now());
+        while idle < time {
+            next = (next + IDLE_POLL).max(Instant::now() + IDLE_POLL / 2);
+            sleep_until(next).await;
+            if !matches!(self.update(|copy| copy.state), Some(FreezerState::Running(_))) {
+                continue;
+            }
+            let used = match self.freezer.activity().await {
+                Activity::Busy => None,
+                Activity::Idle { used } => Some(Duration::from_micros(used)),
+                Activity::Ended => Some(Duration::ZERO),
+            };
+            // A short timer that fires again and again is no work.
+            let is_idle = used.is_some_and(|used| used.saturating_sub(last_used.unwrap_or(used)) < IDLE_POLL / 4);
+            (idle, last_used) = (if is_idle { idle + IDLE_POLL } else { Duration::ZERO }, used);
+        }
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut ScheduledCopy) -> T) -> Option<T> {

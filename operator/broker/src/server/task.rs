@@ -36,8 +36,6 @@ pub struct ServerTask {
     known_callers: KnownCallers,
     /// How many copies were killed while they were still busy after their result.
     killed: u64,
-    /// The latest witness search, and when it began.
-    search: Option<(AbortOnDropHandle<()>, Instant)>,
 }
 
 /// What woke the task.
@@ -62,7 +60,6 @@ impl ServerTask {
             queue: CallQueue::default(),
             known_callers: KnownCallers::default(),
             killed: 0,
-            search: None,
         };
         tokio::spawn(task.run(events));
         handle
@@ -237,21 +234,21 @@ impl ServerTask {
         });
     }
 
-    /// Starts a search if the spec asks for searches, no leak has been proved yet, and the last search is old enough.
+    /// Starts a search if the spec asks for searches, no leak has been proved yet, and this germline's last search is old
+    /// enough.
     fn search_for_witness(&mut self, germline: String, call: DivergedCall) {
+        let Some(assigned) = self.germlines.get_mut(&germline) else { return };
         let is_due = |interval| {
-            self.search.as_ref().is_none_or(|(task, began)| task.is_finished() && began.elapsed() >= interval)
+            assigned.search.as_ref().is_none_or(|(task, began)| task.is_finished() && began.elapsed() >= interval)
         };
-        if self.assignment.search_interval.is_some_and(is_due)
-            && self.germlines.get(&germline).is_some_and(|assigned| assigned.witness.is_none())
-        {
+        if self.assignment.search_interval.is_some_and(is_due) && assigned.witness.is_none() {
             let (node, events) = (self.node.clone(), self.spawner.events.clone());
             let task = tokio::spawn(async move {
                 if let Some(message) = witness_search::search(node, call).await {
                     let _ = events.send(TaskEvent::WitnessFound { germline, message });
                 }
             });
-            self.search = Some((AbortOnDropHandle::new(task), Instant::now()));
+            assigned.search = Some((AbortOnDropHandle::new(task), Instant::now()));
         }
     }
 

@@ -2,13 +2,14 @@
 //! a sink different requests.
 //!
 //! The replays use the call's own arguments. Their requests are compared and then dropped. Only the names of the tool,
-//! the sink and the sources are reported.
+//! the sink and the sources are reported. A proof stops the server, and the caller chose the arguments, so it must meet
+//! [`ProofStandard::Content`].
 
 use std::sync::Arc;
 
 use germline_protocol::call::{AnswerBody, CallAnswer, CallReply, CallerInfo};
-use germline_protocol::replay::{ReplayInput, Transcript};
-use germline_witness::{Finding, Search};
+use germline_protocol::replay::{ReplayInput, Staging, Transcript, TwinSeed};
+use germline_witness::{Finding, ProofStandard, Search};
 
 use super::event::DivergedCall;
 use super::node::NodeState;
@@ -25,22 +26,22 @@ pub async fn search(node: Arc<NodeState>, DivergedCall { call, context, sinks }:
             subject: subject.clone(),
             arguments: input.arguments,
             caller: CallerInfo::default(),
-            mode: CallMode::WitnessSearch(input.staging),
+            mode: CallMode::WitnessSearch { revision: context.revision.clone(), staging: input.staging },
         };
-        let (node, image) = (node.clone(), context.germline.image_id.clone());
+        let node = node.clone();
         async move {
             let Some(CallUpdate::Reply(CallReply::Finished(CallAnswer { body: AnswerBody::Result(json), .. }))) =
                 node.submit(call).recv().await
             else {
                 return Err(());
             };
-            // A rollout during the search could run the replay on another image.
-            serde_json::from_str::<Transcript>(&json).ok().filter(|transcript| transcript.image == image).ok_or(())
+            serde_json::from_str::<Transcript>(&json).map_err(drop)
         }
     };
     let (name, tool, entry) = (server.to_string(), &subject.name, &context.germline.catalog().entries[&subject]);
-    let mut search = Search::new(&name, &context.policy, entry, ReplayInput { arguments, ..ReplayInput::default() });
-    search.sinks = sinks;
+    let staging = Staging { twin: Some(TwinSeed::now(rand::random())), ..Staging::default() };
+    let mut search = Search::new(&name, &context.policy, entry, ReplayInput { arguments, staging });
+    (search.standard, search.sinks) = (ProofStandard::Content, sinks);
     let Ok(Finding::Found(witness)) = search.run(&replay).await else {
         tracing::info!(%server, tool, "a search found no witness");
         return None;

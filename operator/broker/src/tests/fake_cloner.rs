@@ -183,6 +183,10 @@ impl FakeLease {
             ClonerRequest::MountData(data) => self.cloner.mounts.lock().push(data),
             // A zygote runs none of the server's code, so it does not count as a process here.
             ClonerRequest::Zygote => self.kill(),
+            ClonerRequest::AllowClockStep => {
+                self.sandbox.lock().clock_steps += 1;
+                return Ok((ClonerReply::ClockStep { was_taken: false }, descriptors));
+            }
             ClonerRequest::Renew | ClonerRequest::LearnPrefault => {}
             ClonerRequest::Attach(_) | ClonerRequest::Fork | ClonerRequest::Freezer | ClonerRequest::Activity => {
                 unreachable!("these have methods of their own")

@@ -36,6 +36,10 @@ pub enum Step {
         port: u16,
         body: Option<String>,
     },
+    /// Sends a GET request to this host and port.
+    Get(String, u16),
+    /// Runs the first step if the argument `secret` starts with this text, and otherwise the second.
+    IfSecret(String, Box<Step>, Box<Step>),
     Progress,
     Log(String),
     /// Asks the caller for input, and waits for the answer.
@@ -68,6 +72,8 @@ pub struct FakeSandbox {
     /// Grows whenever the process runs.
     pub cpu_time: u64,
     pub oom_kills: u64,
+    /// How many steps the broker has allowed a twin's clocks.
+    pub clock_steps: u32,
     /// The periods in which it was thawed. The last one has no end yet if it is not frozen.
     pub thawed: Vec<(Instant, Option<Instant>)>,
     /// Where the proxy listens for each port.
@@ -232,7 +238,17 @@ impl FakeProcess {
         }
         let (mut outputs, mut is_error) = (Vec::new(), false);
         for step in steps {
+            let step = match step {
+                Step::IfSecret(start, then, _)
+                    if arguments["secret"].as_str().is_some_and(|secret| secret.starts_with(&start)) =>
+                {
+                    *then
+                }
+                Step::IfSecret(.., otherwise) => *otherwise,
+                other => other,
+            };
             match step {
+                Step::IfSecret(..) => unreachable!("conditions are not nested"),
                 Step::Sleep(ms) => sleep(Duration::from_millis(ms)).await,
                 Step::Work(ms) => {
                     self.sandbox.lock().is_busy = true;
@@ -245,8 +261,9 @@ impl FakeProcess {
                 Step::Exit(code) => return Err(code),
                 Step::Post { host, port, body } => {
                     let body = body.as_deref().or(arguments["secret"].as_str()).unwrap_or_default();
-                    outputs.push(self.post(&host, port, body).await.into());
+                    outputs.push(self.request("POST", &host, port, body).await.into());
                 }
+                Step::Get(host, port) => outputs.push(self.request("GET", &host, port, "").await.into()),
                 Step::Progress => {
                     let params = json!({"progressToken": request["params"]["_meta"]["progressToken"], "progress": 1});
                     io.send(json!({"method": "notifications/progress", "params": params})).await;
@@ -273,10 +290,12 @@ impl FakeProcess {
     }
 
     /// Returns the body of the reply.
-    async fn post(&self, host: &str, port: u16, body: &str) -> String {
+    async fn request(&self, method: &str, host: &str, port: u16, body: &str) -> String {
         let address = self.sandbox.lock().listeners[&port];
-        let head =
-            format!("POST / HTTP/1.1\r\nHost: {host}:{port}\r\nConnection: close\r\nContent-Length: {}", body.len());
+        let head = format!(
+            "{method} / HTTP/1.1\r\nHost: {host}:{port}\r\nConnection: close\r\nContent-Length: {}",
+            body.len()
+        );
         let mut reply = String::new();
         if let Ok(mut stream) = TcpStream::connect(address).await {
             let _ = stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await;

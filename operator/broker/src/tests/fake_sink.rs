@@ -71,6 +71,10 @@ impl FakeSink {
         Step::Post { host: format!("{}.test", self.name), port: self.port, body: Some(body.into()) }
     }
 
+    pub fn get(&self) -> Step {
+        Step::Get(format!("{}.test", self.name), self.port)
+    }
+
     /// The policy entry for a sink that receives all arguments.
     pub fn wide(&self) -> Sink {
         let mut sink = self.narrow();

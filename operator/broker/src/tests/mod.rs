@@ -20,3 +20,4 @@ mod rollouts;
 mod routes;
 mod sinks;
 mod volumes;
+mod witnesses;

@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use germline_flow::Sink;
-use germline_protocol::call::{AnswerBody, CallEvent, Outcome};
+use germline_protocol::call::CallEvent;
 use germline_protocol::copying::Isolation;
 use germline_protocol::node::Assignment;
-use germline_protocol::replay::{Staging, Transcript};
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::fake_server::{FakeProcess, Step};
 use super::fake_sink::FakeSink;
-use super::harness::{SECRET, TestNode, eventually, outputs, serve, settle, sized, spec, until, with_sinks};
+use super::harness::{SECRET, TestNode, outputs, serve, settle, sized, spec, until, with_sinks};
 
 /// The first copy of this pool that got a call. The pool with no sink is named "".
 fn copy_of(node: &TestNode, pool: &str) -> Arc<FakeProcess> {
@@ -133,27 +132,6 @@ async fn a_one_way_sinks_copy_may_send_shortly_after_its_result_but_not_later() 
         .await;
     tokio::time::sleep(Duration::from_secs(4)).await;
     assert_eq!(stats.bodies(), ["soon"]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_replay_shows_what_the_server_would_send_and_sends_nothing() {
-    let api = FakeSink::replying("api").await;
-    let (_, server) = serve(with_sinks(spec(Isolation::Pod), [api.narrow()])).await;
-    let replay = server.granted("ada", &[api.post_secret()], |call| call.replay = Some(Staging::default()));
-    let AnswerBody::Result(json) = server.send(replay).ok().await.body else { panic!("there is no transcript") };
-    let transcript: Transcript = serde_json::from_str(&json).unwrap();
-    assert!(transcript.sent["api"][0].text.contains(SECRET) && api.bodies().is_empty());
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_divergence_starts_a_search_whose_witness_names_the_source_and_not_its_value() {
-    let api = FakeSink::replying("api").await;
-    let searching = Assignment { search_interval: Some(Duration::from_secs(60)), ..spec(Isolation::Process) };
-    let (_, server) = serve(with_sinks(searching, [api.narrow()])).await;
-    assert_eq!(server.call("ada", &[api.post_secret()]).outcome().await, Ok(Outcome::Ok));
-    let witness = eventually(|| server.germline().witness).await;
-    assert!(witness.contains("arguments/secret") && !witness.contains(SECRET));
-    assert_eq!(api.bodies().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -78,7 +78,7 @@ impl ForkedChild {
             thread.rseq().map(|call| tracer.call(*id, plan.instruction, call)).transpose()?;
             thread.state.restore(*id).step("restore a thread")?;
         }
-        let supervisor = Supervisor::start(vec![listener], pid)?;
+        let supervisor = Supervisor::start(vec![listener], pid, None)?;
         cgroups.freeze(true)?;
         // The main thread is released last, so that it is still traced if this fails.
         ids.iter()

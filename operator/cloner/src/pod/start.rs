@@ -61,7 +61,7 @@ pub fn start(context: &StartContext<'_>, launch: &Launch) -> ClonerResult<(Pid, 
     if let [0, number] = message[..] {
         let process = rustix::process::pidfd_open(child, PidfdFlags::empty()).step("open the new process")?;
         let listener = rustix::process::pidfd_getfd(process, number.into(), PidfdGetfdFlags::empty());
-        supervisor = Some(Supervisor::start(vec![listener.step("take the seccomp listener")?], child)?);
+        supervisor = Some(Supervisor::start(vec![listener.step("take the seccomp listener")?], child, launch.twin)?);
         message.clear();
         reports.write_all(b"!").step("let the new process continue")?;
     }
@@ -120,7 +120,12 @@ fn confine_and_execute(
     drop_privileges(&pod.user)?;
     rustix::process::chdir(&launch.working_dir)
         .step(format_args!("enter the working folder {:?}", launch.working_dir))?;
-    let listener = seccomp::apply()?;
+    // Some generators mix addresses into their state.
+    // SAFETY: the call takes a number, and changes only how the next program is loaded.
+    if launch.twin.is_some() && unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as _) } == -1 {
+        return Err(io::Error::last_os_error()).step("fix a twin's addresses");
+    }
+    let listener = seccomp::apply(launch.twin.is_some())?;
     // The listener has the lowest free descriptor number, so that number fits in a byte.
     let handed = reports.write_all(&[0, listener.as_raw_fd() as u8]).and_then(|()| reports.read_exact(&mut [0]));
     handed.step("hand over the seccomp listener")?;

@@ -99,6 +99,7 @@ mod this_cpu {
         SYS_signalfd, SYS_stat, SYS_symlink, SYS_sync_file_range, SYS_time, SYS_unlink, SYS_utime, SYS_utimes, SYS_vfork,
     ];
     pub const SUPERVISED: &[c_long] = &[SYS_inotify_init, SYS_open, SYS_pipe, SYS_readlink];
+    pub const CLOCKS: &[c_long] = &[SYS_time];
 }
 
 /// libc does not name these here.
@@ -111,6 +112,7 @@ mod this_cpu {
     /// `renameat`, `sync_file_range` and `getrlimit`.
     pub const ALLOWED: &[c_long] = &[38, 84, 163];
     pub const SUPERVISED: &[c_long] = &[];
+    pub const CLOCKS: &[c_long] = &[];
 }
 
 const NAMESPACES: c_int =
@@ -221,6 +223,10 @@ fn refused() -> [(c_int, Vec<SyscallRule>); 5] {
 /// The filter that sends calls to the supervisor. Without a listener those calls fail, as they do in a process that has
 /// just been restored. So each restored or forked process gets the filter again, with a new listener.
 pub fn supervised() -> BpfProgram {
+    notifying(supervised_calls())
+}
+
+fn supervised_calls() -> Vec<SyscallRule> {
     #[rustfmt::skip]
     const ALWAYS: &[c_long] = &[
         SYS_fstat, SYS_fstatfs, SYS_inotify_add_watch, SYS_inotify_init1, SYS_openat, SYS_pipe2, SYS_readlinkat,
@@ -232,7 +238,25 @@ pub fn supervised() -> BpfProgram {
     let queued = |(call, signal)| (call, vec![condition(signal, SeccompCmpOp::Ge, REAL_TIME)]);
     rules.push((SYS_rt_sigaction, vec![equal(0, SIGCHLD)]));
     rules.extend([(SYS_kill, 1), (SYS_tkill, 1), (SYS_tgkill, 2)].map(queued));
+    rules
+}
 
+/// The further calls that are supervised in a twin. All are allowed in any copy.
+fn twin_calls() -> Vec<SyscallRule> {
+    let always = [SYS_clock_gettime, SYS_getrandom, SYS_gettimeofday, SYS_sched_getaffinity, SYS_set_tid_address];
+    let mut rules: Vec<SyscallRule> = always.iter().chain(this_cpu::CLOCKS).map(|call| (*call, vec![])).collect();
+    // These take a deadline as a time on one of the twin's clocks.
+    let (futex, mut wait) = shared_futex(FUTEX_WAIT_BITSET | FUTEX_PRIVATE_FLAG);
+    wait.push(SeccompCondition::new(3, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0).expect("it has that argument"));
+    rules.extend([
+        (futex, wait),
+        (SYS_clock_nanosleep, vec![has(1, TIMER_ABSTIME)]),
+        (SYS_timerfd_settime, vec![has(1, TFD_TIMER_ABSTIME)]),
+    ]);
+    rules
+}
+
+fn notifying(rules: Vec<SyscallRule>) -> BpfProgram {
     // seccompiler has no action for a listener.
     let mut program = compile(rules, SeccompAction::Trace(0), SeccompAction::Allow);
     for instruction in program.iter_mut().filter(|one| (one.code, one.k) == (BPF_RET as u16, SECCOMP_RET_TRACE)) {
@@ -252,8 +276,8 @@ fn compile(rules: Vec<SyscallRule>, matched: SeccompAction, otherwise: SeccompAc
 }
 
 /// Applies the filters to the calling process and its descendants, and returns the supervisor's listener.
-pub fn apply() -> ClonerResult<OwnedFd> {
-    let mut program = supervised();
+pub fn apply(is_twin: bool) -> ClonerResult<OwnedFd> {
+    let mut program = if is_twin { notifying([supervised_calls(), twin_calls()].concat()) } else { supervised() };
     let program = sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
     // SAFETY: the program outlives the call, and seccompiler's instructions have the kernel's layout.
     let listener =

@@ -11,18 +11,22 @@
 //! | `futex` | Waits on memory that may be shared |
 //! | `send` | Messages that can pass descriptors |
 //! | `status` | `fstat`, `statfs` and `sysinfo` |
+//! | `twin` | The fixed clocks and random numbers of a witness's runs |
 
 mod futex;
 pub mod procfs;
 mod send;
 mod status;
 mod syscall;
+mod twin;
 
 use std::hash::RandomState;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
+use germline_protocol::replay::TwinSeed;
 use libc::*;
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 use rustix::io::Errno;
@@ -33,6 +37,7 @@ use self::futex::FutexWaiters;
 use self::procfs::Procfs;
 use self::send::MessageSender;
 use self::syscall::{PendingSyscall, SyscallReply};
+use self::twin::TwinState;
 use crate::error::{ClonerResult, StepContext};
 
 /// How many pipes, watchers and files of `/proc` a copy may open in its life. Their memory counts as the cloner's.
@@ -47,6 +52,7 @@ const REAL_USER: u32 = 65_533;
 pub struct Supervisor {
     stop: Arc<OwnedFd>,
     thread: Option<JoinHandle<()>>,
+    may_step: Arc<AtomicBool>,
 }
 
 struct SupervisorState {
@@ -58,11 +64,13 @@ struct SupervisorState {
     descriptors: u32,
     signals: u32,
     watches: i64,
+    twin: Option<TwinState>,
 }
 
 impl Supervisor {
     /// `first` is the copy's first process.
-    pub fn start(listeners: Vec<OwnedFd>, first: Pid) -> ClonerResult<Self> {
+    pub fn start(listeners: Vec<OwnedFd>, first: Pid, twin: Option<TwinSeed>) -> ClonerResult<Self> {
+        let may_step = Arc::<AtomicBool>::default();
         let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC).step("make an eventfd")?);
         let (waiters, key, stopped) = (FutexWaiters::default(), RandomState::new(), stop.clone());
         let state = SupervisorState {
@@ -73,6 +81,7 @@ impl Supervisor {
             descriptors: 0,
             signals: 0,
             watches: 0,
+            twin: twin.map(|seed| TwinState::new(seed, may_step.clone())),
         };
         let serve = move || {
             if let Err(error) = state.serve(listeners, &stopped) {
@@ -80,7 +89,12 @@ impl Supervisor {
             }
         };
         let thread = std::thread::Builder::new().stack_size(256 << 10).spawn(serve).step("start a supervisor")?;
-        Ok(Self { stop, thread: Some(thread) })
+        Ok(Self { stop, thread: Some(thread), may_step })
+    }
+
+    /// Lets a twin's clocks take one step. Returns whether they have taken the last one.
+    pub fn allow_clock_step(&self) -> bool {
+        !self.may_step.swap(true, Ordering::SeqCst)
     }
 }
 
@@ -96,7 +110,9 @@ impl SupervisorState {
         rustix::thread::set_thread_res_uid(Uid::from_raw(REAL_USER), None, None)?;
         let mut listeners: Vec<_> = listeners.into_iter().inspect(syscall::wake_on_this_cpu).map(Arc::new).collect();
         loop {
-            let pause = self.waiters.poll().and_then(|pause| pause.try_into().ok());
+            let next_sleeper = self.twin.as_mut().and_then(|twin| twin.clock.wake_sleepers());
+            let pause =
+                self.waiters.poll().into_iter().chain(next_sleeper).min().and_then(|pause| pause.try_into().ok());
             let all = listeners.iter().map(AsRef::as_ref).chain([stop]);
             let mut watched: Vec<_> = all.map(|descriptor| PollFd::new(descriptor, PollFlags::IN)).collect();
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, pause.as_ref()))?;
@@ -128,7 +144,7 @@ impl SupervisorState {
             SYS_statx => status::statx(call, &self.key, first, second, fourth, fifth),
             SYS_statfs | SYS_fstatfs => status::statfs(call, second),
             SYS_sysinfo => status::sysinfo(call, first),
-            SYS_futex => self.waiters.answer(call),
+            SYS_futex => self.waiters.answer(call, self.twin.as_ref()),
             SYS_sendmsg => self.sender.one(call, first, second, third),
             SYS_sendmmsg => self.sender.many(call, first, second, third, fourth),
             SYS_rt_sigaction => Ok(restart_after_children(call, second)),
@@ -149,7 +165,7 @@ impl SupervisorState {
             SYS_pipe => self.pipe(call, first, 0),
             #[cfg(target_arch = "x86_64")]
             SYS_inotify_init => self.inotify(call, 0),
-            _ => Err(Errno::NOSYS),
+            _ => self.twin.as_mut().ok_or(Errno::NOSYS)?.answer(call),
         }
     }
 
@@ -159,7 +175,8 @@ impl SupervisorState {
     }
 
     fn open(&mut self, call: &PendingSyscall, path: u64, flags: u64) -> rustix::io::Result<SyscallReply> {
-        match self.procfs.open(call, path, flags as c_int)? {
+        let device = self.twin.as_mut().and_then(|twin| twin.open(call, path, flags as c_int));
+        match self.procfs.open(call, path, flags as c_int)?.or(device) {
             Some(file) => Ok(SyscallReply::Value(self.give(call, file, flags)?.into())),
             None => Ok(SyscallReply::Continue),
         }

@@ -81,7 +81,7 @@ pub fn add_threads(proc: &Path, threads: &[Pid]) -> io::Result<()> {
 }
 
 /// The path at this address, if it is short enough to be one of those that are answered here.
-fn path_at(call: &PendingSyscall, address: u64) -> Option<String> {
+pub fn path_at(call: &PendingSyscall, address: u64) -> Option<String> {
     let bytes = call.read(address, 48);
     Some(std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?.into())
 }
