@@ -53,6 +53,9 @@ pub struct Supervisor {
     stop: Arc<OwnedFd>,
     thread: Option<JoinHandle<()>>,
     may_step: Arc<AtomicBool>,
+    /// For a twin, the listener on which its calls wait.
+    twin_listener: Option<OwnedFd>,
+    is_answering: Arc<AtomicBool>,
 }
 
 struct SupervisorState {
@@ -65,12 +68,14 @@ struct SupervisorState {
     signals: u32,
     watches: i64,
     twin: Option<TwinState>,
+    is_answering: Arc<AtomicBool>,
 }
 
 impl Supervisor {
     /// `first` is the copy's first process.
     pub fn start(listeners: Vec<OwnedFd>, first: Pid, twin: Option<TwinSeed>) -> ClonerResult<Self> {
-        let may_step = Arc::<AtomicBool>::default();
+        let (may_step, is_answering) = <(Arc<AtomicBool>, Arc<AtomicBool>)>::default();
+        let twin_listener = twin.and(listeners.first()).map(OwnedFd::try_clone).transpose().step("keep a listener")?;
         let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC).step("make an eventfd")?);
         let (waiters, key, stopped) = (FutexWaiters::default(), RandomState::new(), stop.clone());
         let state = SupervisorState {
@@ -82,6 +87,7 @@ impl Supervisor {
             signals: 0,
             watches: 0,
             twin: twin.map(|seed| TwinState::new(seed, may_step.clone())),
+            is_answering: is_answering.clone(),
         };
         let serve = move || {
             if let Err(error) = state.serve(listeners, &stopped) {
@@ -89,7 +95,19 @@ impl Supervisor {
             }
         };
         let thread = std::thread::Builder::new().stack_size(256 << 10).spawn(serve).step("start a supervisor")?;
-        Ok(Self { stop, thread: Some(thread), may_step })
+        Ok(Self { stop, thread: Some(thread), may_step, twin_listener, is_answering })
+    }
+
+    /// Whether a twin is in a call that has yet to be read or handled here. Its thread sleeps then, but is not idle.
+    pub fn holds_up_twin(&self) -> bool {
+        let has_unread = |listener| {
+            let mut watched = [PollFd::new(listener, PollFlags::IN)];
+            rustix::event::poll(&mut watched, Some(&Default::default())).is_ok()
+                && watched[0].revents().contains(PollFlags::IN)
+        };
+        self.twin_listener
+            .as_ref()
+            .is_some_and(|listener| has_unread(listener) || self.is_answering.load(Ordering::SeqCst))
     }
 
     /// Lets a twin's clocks take one step. Returns whether they have taken the last one.
@@ -120,6 +138,7 @@ impl SupervisorState {
             if events.next_back().is_some_and(|stop| !stop.is_empty()) {
                 return Ok(());
             }
+            self.is_answering.store(true, Ordering::SeqCst);
             listeners.retain(|listener| {
                 let events = events.next().unwrap_or(PollFlags::empty());
                 if let Some(call) = events.contains(PollFlags::IN).then(|| PendingSyscall::receive(listener)).flatten()
@@ -130,6 +149,7 @@ impl SupervisorState {
                 }
                 !events.contains(PollFlags::HUP)
             });
+            self.is_answering.store(false, Ordering::SeqCst);
         }
     }
 

@@ -1,19 +1,20 @@
 //! A twin's random bytes.
 //!
-//! Each thread has a stream for each length that it asks for. So neither the order in which threads run, nor what
-//! another library has drawn, changes an id or a nonce.
+//! Each thread has a stream for each length that it asks for. So neither how threads interleave, nor what another
+//! library has drawn, changes an id or a nonce. Streams are numbered in the order of their first draws, because a
+//! thread's id depends on how many other threads have happened to start.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use libc::pid_t;
 use rustix::fs::MemfdFlags;
 use rustix::io::Result;
 use sha2::{Digest, Sha256};
 
-use crate::linux::parse;
-use crate::supervisor::syscall::{PendingSyscall, SyscallReply};
+use crate::supervisor::syscall::{PendingSyscall, SyscallReply, process_of};
 
 /// The most that one `getrandom` returns, and the size of a file that stands in for a device.
 const MAX_BYTES: usize = 256 << 10;
@@ -21,49 +22,52 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_DEVICES: u32 = 64;
 const MAX_STREAMS: usize = 65_536;
 
-/// The id of a thread or process in the twin's own PID namespace, and a length.
-type StreamKey = (u32, usize);
+/// The id of a thread or process, and a length.
+type StreamKey = (pid_t, usize);
 
 pub struct TwinDraws {
     seed: u32,
-    /// How many draws each stream has had.
-    streams: HashMap<StreamKey, u64>,
+    /// Each stream's number among those of its length, and how many draws it has had.
+    streams: HashMap<StreamKey, [u64; 2]>,
+    /// How many streams there are of each length.
+    counts: HashMap<usize, u64>,
     /// The processes whose threads all use the same streams.
-    sharing: HashSet<u32>,
+    sharing: HashSet<pid_t>,
     devices: u32,
 }
 
-/// The ids of the calling thread and its process, in the twin's own PID namespace.
-fn ids(call: &PendingSyscall) -> [u32; 2] {
-    let status = fs::read(format!("/proc/{}/status", call.thread)).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    ["NSpid:", "NStgid:"].map(|field| parse::innermost(&status, field).parse().unwrap_or_default())
+fn process(call: &PendingSyscall) -> pid_t {
+    process_of(call.thread).map_or(call.thread, |process| process.as_raw_pid())
 }
 
 impl TwinDraws {
     pub fn new(seed: u32) -> Self {
-        Self { seed, streams: HashMap::new(), sharing: HashSet::new(), devices: 0 }
+        Self { seed, streams: HashMap::new(), counts: HashMap::new(), sharing: HashSet::new(), devices: 0 }
     }
 
     /// For a Go program, where it is chance which thread runs a goroutine.
     pub fn share_between_threads(&mut self, call: &PendingSyscall) {
-        self.sharing.extend((self.sharing.len() < MAX_STREAMS).then(|| ids(call)[1]));
+        self.sharing.extend((self.sharing.len() < MAX_STREAMS).then(|| process(call)));
     }
 
     fn key(&self, call: &PendingSyscall, length: usize) -> StreamKey {
-        let [thread, process] = ids(call);
-        (if self.sharing.contains(&process) { process } else { thread }, length)
+        (Some(process(call)).filter(|process| self.sharing.contains(process)).unwrap_or(call.thread), length)
     }
 
-    fn peek(&self, key @ (owner, length): StreamKey) -> Vec<u8> {
-        let draw = self.streams.get(&key).copied().unwrap_or_default();
-        let block = |index| [self.seed.into(), owner.into(), length as u64, draw, index].map(u64::to_le_bytes);
+    fn position(&self, key: StreamKey) -> [u64; 2] {
+        self.streams.get(&key).copied().unwrap_or([self.counts.get(&key.1).copied().unwrap_or_default(), 0])
+    }
+
+    fn peek(&self, key @ (_, length): StreamKey) -> Vec<u8> {
+        let [stream, draw] = self.position(key);
+        let block = |index| [self.seed.into(), length as u64, stream, draw, index].map(u64::to_le_bytes);
         (0..).flat_map(|index| Sha256::digest(block(index).as_flattened())).take(length).collect()
     }
 
     fn advance(&mut self, key: StreamKey) {
-        if self.streams.len() < MAX_STREAMS {
-            *self.streams.entry(key).or_default() += 1;
+        let [stream, draw] = self.position(key);
+        if self.streams.len() < MAX_STREAMS && self.streams.insert(key, [stream, draw + 1]).is_none() {
+            self.counts.insert(key.1, stream + 1);
         }
     }
 

@@ -41,7 +41,7 @@ impl TwinState {
 
     #[allow(non_upper_case_globals)]
     pub fn answer(&mut self, call: &PendingSyscall) -> Result<SyscallReply> {
-        let [first, second, ..] = call.arguments;
+        let [first, second, third, ..] = call.arguments;
         match call.number {
             SYS_clock_gettime => call.write(second, &[self.clock.read(call, first as clockid_t), 0]),
             SYS_gettimeofday => {
@@ -64,7 +64,12 @@ impl TwinState {
                 }
                 // If this fails, the twins differ, and the search says so.
                 let _ = program::prepare(call.thread, || self.draws.next(call, 16));
-                Ok(SyscallReply::Continue)
+                match call.number {
+                    SYS_set_tid_address => Ok(SyscallReply::Continue),
+                    _ if second < 8 => Err(Errno::INVAL),
+                    // One processor, so that runtimes start few threads, and the same number on every node.
+                    _ => call.write(third, &1_u64).map(|_| SyscallReply::Value(8)),
+                }
             }
             _ => Err(Errno::NOSYS),
         }
