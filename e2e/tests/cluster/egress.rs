@@ -21,7 +21,7 @@ def raw(path, host, sni=API[8:]):
     c.request('GET', path, headers={'Host': host})
     return c.getresponse().status
 host = API[8:]
-result = [http(API + '/v1/a?b=c', 'PUT', {'X-Mine': 'kept'}, 'body')['status'], raw('/v1', host.upper() + '.:443'),
+result = [http(API + '/v1/a?b=c', 'PUT', {**AUTH, 'X-Mine': 'kept'}, 'body')['status'], raw('/v1', host.upper() + '.:443'),
           raw('/admin', host), raw('/v1/%2e%2e/admin', host), raw('/v1', 'evil.example'), raw('/v1', host, 'evil.example'),
           raw('/v1', 'evil.example', 'evil.example'), raw('https://evil.example/v1', host),
           http('http://' + host + ':443/v1')['status'], http(API + '/v1/ws', headers={'Upgrade': 'TLS/1.3'})['status']]";
@@ -67,14 +67,16 @@ async fn bodies_are_streamed_both_ways() -> Result<()> {
 events = urllib.request.urlopen(API + '/events')
 result = [events.readline().decode(), http(API + '/release')['status'], events.readline().decode()]
 big = 'z' * 20_000_000
-result.append(http(API + '/echo', 'POST', body=big)['body'] == big)",
+result.append(http(API + '/echo', 'POST', {{'Authorization': os.environ['TOKEN']}}, big)['body'] == big)",
         api.url("")
     );
     assert_eq!(caller.run(&code).await?.json()?, json!(["first\n", 200, "second\n", true]));
 
     // The upload's start arrives while its end has not been written.
-    let code =
-        format!("def body():\n yield b'begun'\n time.sleep(50)\nhttp({:?}, 'POST', body=body())", api.url("/upload"));
+    let code = format!(
+        "def body():\n yield b'begun'\n time.sleep(50)\nhttp({:?}, 'POST', {{'Authorization': os.environ['TOKEN']}}, body())",
+        api.url("/upload")
+    );
     let begun = async || holds!(api.received().iter().any(|request| request.body == b"begun"), "nothing has arrived");
     tokio::select! {
         ended = caller.run(&code) => panic!("the call ended first: {ended:?}"),

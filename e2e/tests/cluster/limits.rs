@@ -11,7 +11,7 @@ use crate::{ProbeWithSink, assert_has, ok};
 #[tokio::test]
 async fn a_copy_that_passes_a_cap_is_told_which() -> Result<()> {
     let mut test = ProbeWithSink::start("caps", "", json!({}), ok).await?;
-    let huge = test.run("result = http(API, 'POST', {'Content-Length': str(5 << 30)}, b'x')").await?;
+    let huge = test.run("result = http(API, 'POST', {**AUTH, 'Content-Length': str(5 << 30)}, b'x')").await?;
     assert_has(&huge.text(), &["403", "egress.maxSentMiB"]);
     assert_eq!((huge.denied(), test.api.received().len()), (vec!["size".into()], 0));
 

@@ -80,7 +80,7 @@ async fn every_panel_has_data_and_every_alert_notices_its_trouble_and_only_that(
     );
     let mut traffic = async || {
         leaky.call("run", json!({"code": leak, "note": "private"})).await?;
-        leaky.run(&format!("connects('a.example', 443); http('{api}', 'POST'); os._exit(1)")).await?;
+        leaky.run(&format!("connects('a.example', 443); http('{api}', 'POST', {{'Authorization': os.environ['TOKEN']}}); os._exit(1)")).await?;
         space.caller("broken")?.run("").await?;
         futures::future::try_join_all((0..2).map(async |_| narrow.again().run("time.sleep(2)").await)).await?;
         healthy.run("").await

@@ -56,7 +56,7 @@ async fn a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_dige
     let mut caller = space.serve("probe", probe(json!({"sinks": [api.sink(""), reporting]}))).await?;
     let (notes, used) = (api.url("/notes"), stats.url("/used"));
     let code = format!(
-        "http('{notes}', 'POST', body=arguments.get('note')); http('{used}'); http('https://chosen-by-the-copy.example'); result = 1"
+        "http('{notes}', 'POST', {{'Authorization': os.environ['TOKEN']}}, arguments.get('note')); http('{used}'); http('https://chosen-by-the-copy.example'); result = 1"
     );
     let arguments = json!({"note": note, "code": code});
     let (answer, again) = (caller.call("run", arguments.clone()).await?, caller.call("run", arguments.clone()).await?);

@@ -255,7 +255,7 @@ fn a_rule_that_cannot_work_is_an_error_that_names_its_field() {
         (json!({"body": {"To": {"$oneOf": []}}}), "body.To.$oneOf"),
         (json!({"body": "text"}), "body"),
         (json!({"query": ["a"]}), "query"),
-        (json!({"headers": {"Host": "other"}}), "headers.host"),
+        (json!({"headers": {"Host": "other"}}), "headers.Host"),
         (json!({"graphql": {"query": "{ a }"}, "body": {}}), "graphql"),
     ] {
         let error = rule(fields.clone()).unwrap_err();

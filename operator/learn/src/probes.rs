@@ -48,7 +48,9 @@ impl ToolSchema {
                     Some(value) => arguments.insert(name.into(), value),
                     None => arguments.shift_remove(name),
                 };
-                probes.push((tried.len(), name.to_owned(), arguments));
+                // Leaving it out is tried twice, to tell a default from a value that changes by itself.
+                let times = if value.is_none() { 2 } else { 1 };
+                probes.extend(std::iter::repeat_n((tried.len(), name.to_owned(), arguments), times));
                 tried.push(value);
             }
         }

@@ -41,16 +41,9 @@ pub fn learn_rules(study: &Study) -> Vec<LearnedRule<'_>> {
         runs.retain(|run| !matches!(run.kind, RunKind::Outage(_)));
         runs.sort_by_key(|run| !run.is_example());
         let choices = schema.tool.arguments().filter(|name| schema.choices(name).is_some()).map(Into::into).collect();
-        let groups = group(&runs, &volatile);
-        for (number, group) in (1..).zip(&groups) {
-            let stem: String =
-                tool.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).take(100).collect();
-            let mut name = if groups.len() == 1 { stem } else { format!("{stem}.{number}") };
-            if rules.iter().any(|rule: &LearnedRule<'_>| rule.spec.name.as_ref() == Some(&name)) {
-                name = format!("{name}.{}", rules.len());
-            }
+        for group in group(&runs, &volatile) {
             let mut rule = group.rule(&volatile, &choices);
-            (rule.spec.name, rule.spec.tools) = (Some(name), Some(vec![tool.clone()]));
+            rule.spec.tools = Some(vec![tool.clone()]);
             rule.spec.when = group.conditions(schema, &runs);
             rules.push(rule);
         }

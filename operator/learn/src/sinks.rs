@@ -217,19 +217,22 @@ impl LearnedSinks {
     }
 
     fn add_rule(&mut self, study: &Study, rule: &LearnedRule<'_>, names_host: bool) -> RequestSpec {
-        let name = rule.spec.name.clone().unwrap_or_default();
+        let tool = rule.spec.tools.iter().flatten().flat_map(|tool| tool.chars()).take(100);
+        let stem: String = tool.map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).collect();
+        let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}.{number}")));
+        let name = names.find(|name| self.examples.iter().all(|(other, _)| other != name)).unwrap_or_default();
         self.remarks.extend(rule.remarks.iter().map(|remark| (Some(name.clone()), remark.clone())));
         let positions = study.examples().flat_map(|run| {
             let is_own =
                 |(_, request): &(usize, &ObservedRequest)| rule.requests.iter().any(|own| std::ptr::eq(*own, *request));
             run.requests.iter().enumerate().filter(is_own).map(|(index, _)| (run.example, index))
         });
-        self.examples.push((name, positions.collect()));
+        self.examples.push((name.clone(), positions.collect()));
         let host = match &rule.destination {
             Destination::Origin(origin) if names_host => Some(origin.host.to_string()),
             _ => None,
         };
-        RequestSpec { host, ..rule.spec.clone() }
+        RequestSpec { name: Some(name), host, ..rule.spec.clone() }
     }
 
     /// A sink whose requests change when another refuses must receive that sink's replies, and so all that it receives.

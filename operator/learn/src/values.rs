@@ -146,7 +146,10 @@ impl Inference<'_> {
         let is_always_there = with_value.len() == samples.len();
         let mut options = Vec::new();
         if is_always_there {
-            options.extend(self.constant(&values, field).or_else(|| self.list(samples, field)));
+            // One run cannot show that a value is constant.
+            options.extend(
+                self.constant(&values, field).filter(|_| samples.len() > 1).or_else(|| self.list(samples, field)),
+            );
         }
         if may_split && options.iter().all(|option| option.has_wildcard) {
             options.extend(self.splits(samples, field));
@@ -280,6 +283,8 @@ impl Inference<'_> {
             (!with.is_empty() && !without.is_empty() && (is_absent(&with) || is_absent(&without) || is_default))
                 .then_some(())?;
             let (then, otherwise) = (self.infer_with(&with, field, false), self.infer_with(&without, field, false));
+            let is_chance = then.has_wildcard && apart.iter().any(|value| distinct(&with).contains(value));
+            (!is_chance).then_some(())?;
             let (mut whole, mut pattern) = (Inferred::default(), json!({"$if": name}));
             for (key, part) in [("$then", then), ("$else", otherwise)] {
                 whole.absorb(part).into_iter().for_each(|part| pattern[key] = part);
@@ -310,8 +315,11 @@ impl Inference<'_> {
         }
         let constants = distinct(&left);
         let is_fixed = |value: &&Value| {
+            let is_choice = |one: &FieldSample<'_>| one.value == Some(value) && !self.choices.is_empty();
+            let is_confirmed =
+                left.iter().filter(|one| one.value == Some(value)).count() > 1 || left.iter().any(is_choice);
             let is_simple = value.as_array().is_none_or(Vec::is_empty) && value.as_object().is_none_or(Map::is_empty);
-            is_simple && scalar_text(value).is_none_or(|text| self.volatile.origin(&text).is_none())
+            is_confirmed && is_simple && scalar_text(value).is_none_or(|text| self.volatile.origin(&text).is_none())
         };
         if choices.len() + constants.len() > MAX_CHOICES
             || !constants.iter().all(is_fixed)
@@ -326,7 +334,10 @@ impl Inference<'_> {
         }
         whole.remarks.extend(constants.iter().map(|value| format!("{field} can be the fixed {value}")));
         choices.extend(constants.into_iter().map(literal));
-        Inferred { pattern: Some(json!({"$oneOf": choices})), ..whole }
+        Inferred {
+            pattern: Some(if let [only] = &choices[..] { only.clone() } else { json!({"$oneOf": choices}) }),
+            ..whole
+        }
     }
 
     /// Whether the value depends only on which arguments are given, and on the booleans and enums among them.

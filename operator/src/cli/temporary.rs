@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
-use germline_api::{GermlineTool, GermlineToolSpec, KeySelector, PoolSpec, READY, STALLED, SecretRef};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use germline_api::{GermlineTool, GermlineToolSpec, GermlineToolStatus, KeySelector, PoolSpec, READY, SecretRef};
 use germline_protocol::copying::Isolation;
 use germline_protocol::fault::Reason;
 use k8s_openapi::api::core::v1::Secret;
@@ -12,15 +12,13 @@ use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 
 use super::gateway::{ConnectionOptions, Declined, GatewayClient};
+use super::readiness::{self, POLL};
 
 /// Marks temporary servers, so that one that a killed command left behind can be found.
 const LABEL: &str = "germline-temporary";
 const DUMMY_KEY: &str = "dummy";
-/// How long the server's pods may take to be scheduled and to pull their image.
-const POD_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long the gateway may take to learn that the server is ready.
 const GATEWAY_TIMEOUT: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(250);
 
 pub struct TemporaryServer {
     client: Client,
@@ -91,30 +89,17 @@ impl TemporaryServer {
             let created = secrets.create(&Default::default(), &secret).await;
             created.with_context(|| format!("cannot create a Secret with a dummy value in {}", self.namespace))?;
         }
-        let timeout = POD_TIMEOUT + spec.process("").startup_timeout;
-        let mut stalled = self.change_and_wait(json!({"replicas": 1}), timeout).await?;
-        if spec.isolation != isolation && matches!(stalled, Some((Some(Reason::PolicyDenied), _))) {
-            stalled = self.change_and_wait(json!({"isolation": isolation}), timeout).await?;
+        let mut status = self.change_and_wait(json!({"replicas": 1})).await?;
+        if spec.isolation != isolation && status.reason(READY) == Some(Reason::PolicyDenied) {
+            status = self.change_and_wait(json!({"isolation": isolation})).await?;
         }
-        stalled.map_or(Ok(()), |(_, why)| bail!("the temporary server did not start: {why}"))
+        ensure!(status.holds(READY), "the temporary server did not start: {}", readiness::why(&status));
+        Ok(())
     }
 
-    /// Changes the spec. Returns `None` once the server is ready, or else the reason and a message.
-    async fn change_and_wait(&self, spec: Value, timeout: Duration) -> Result<Option<(Option<Reason>, String)>> {
-        let (began, patch) = (Instant::now(), Patch::Merge(json!({"spec": spec})));
-        let mut server = self.api().patch(&self.name, &Default::default(), &patch).await?;
-        loop {
-            let status = server.status.filter(|status| status.observed_generation == server.metadata.generation);
-            let status = status.unwrap_or_default();
-            if status.holds(READY) {
-                return Ok(None);
-            } else if status.holds(STALLED) || began.elapsed() > timeout {
-                let why = status.condition(READY).map(|ready| format!("{}: {}", ready.reason, ready.message));
-                return Ok(Some((status.reason(READY), why.unwrap_or("the controller did not answer".into()))));
-            }
-            tokio::time::sleep(POLL).await;
-            server = self.api().get(&self.name).await?;
-        }
+    async fn change_and_wait(&self, spec: Value) -> Result<GermlineToolStatus> {
+        let server = self.api().patch(&self.name, &Default::default(), &Patch::Merge(json!({"spec": spec}))).await?;
+        readiness::wait(&self.api(), server).await
     }
 
     async fn connect(&self, options: &ConnectionOptions) -> Result<GatewayClient> {

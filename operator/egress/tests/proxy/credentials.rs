@@ -87,11 +87,13 @@ async fn a_placeholder_that_replaced_a_secret_in_a_record_cannot_be_written_back
     assert_eq!(record, format!(r#"{{"key": "{PLACEHOLDER}"}}"#));
     assert!(copy.monitor.has_scrubbed_placeholder(&record));
 
+    let bearer = format!("Bearer {PLACEHOLDER}");
+    let headers = [("authorization", &*bearer)];
     assert_eq!(
-        (copy.send("PUT /settings", &[], &record).await?.0, copy.denied()),
+        (copy.send("PUT /settings", &headers, &record).await?.0, copy.denied()),
         (403, vec![DenialReason::Credential])
     );
-    assert_eq!(copy.send("PUT /settings", &[], r#"{"key": "another"}"#).await?.0, 200);
+    assert_eq!(copy.send("PUT /settings", &headers, r#"{"key": "another"}"#).await?.0, 200);
     assert_eq!(test.sink.received().len(), 2);
     Ok(())
 }

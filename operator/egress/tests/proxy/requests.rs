@@ -14,7 +14,7 @@ use crate::harness::Harness;
 #[tokio::test]
 async fn an_allowed_request_arrives_once_and_is_counted() -> Result<()> {
     let mut test = Harness::new(ok).await?;
-    let [copy] = test.copies([test.sink("api", "/v1/")?]).await?;
+    let [copy] = test.copies([germline_flow::Sink { credentials: Vec::new(), ..test.sink("api", "/v1/")? }]).await?;
     let host = format!("API.Example.:{}", test.port);
     let headers = [("host", &*host), ("x-mine", "kept"), ("proxy-authorization", "dropped")];
     assert_eq!(copy.send("PUT /v1/a?b=c", &headers, "body").await?, (200, "ok".into()));

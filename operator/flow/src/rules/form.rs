@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_
 use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
-use super::pattern::Mismatch;
+use super::mismatch::Mismatch;
 
 /// Everything but the characters that mean the same in every part of a URL.
 pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

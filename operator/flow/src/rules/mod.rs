@@ -14,6 +14,7 @@
 //! cannot parse the request in another way.
 
 mod form;
+mod mismatch;
 mod path;
 mod pattern;
 mod request;
@@ -22,9 +23,10 @@ mod set;
 mod template;
 
 pub use form::Form;
+pub use mismatch::Mismatch;
 pub use path::{may_climb, segment_matches};
-pub use pattern::{Mismatch, Pattern, Syntax};
+pub use pattern::{Pattern, Syntax};
 pub use request::{CheckedRequest, MAX_BODY_BYTES, ParsedBody, RawRequest, is_standard_header};
 pub use rule::{GraphqlSource, Rule, RuleSource};
 pub use set::{RuleBreach, RuleCounts, RuleSet};
-pub use template::{Filter as ValueFilter, is_reference_name};
+pub use template::{ValueFilter, is_reference_name};

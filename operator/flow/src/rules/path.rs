@@ -3,8 +3,8 @@
 use percent_encoding::{percent_decode, percent_decode_str, utf8_percent_encode};
 
 use super::form::RESERVED;
-use super::pattern::Mismatch;
-use super::template::{Filter, Piece, Scope, Template};
+use super::mismatch::Mismatch;
+use super::template::{Piece, Scope, Template, ValueFilter};
 use crate::tool::Arguments;
 
 /// How often a path may have been percent-encoded. A sink's proxies may each decode it once.
@@ -108,7 +108,7 @@ impl PathPattern {
 }
 
 fn spans(template: &Template) -> bool {
-    template.references().any(|reference| reference.filter == Some(Filter::Path))
+    template.references().any(|reference| reference.filter == Some(ValueFilter::Path))
 }
 
 /// Returns a request's decoded segments, and its path in the spelling that is sent.

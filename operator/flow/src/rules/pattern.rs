@@ -8,6 +8,7 @@ use germline_text::json::canonical;
 use serde_json::{Map, Value};
 
 use super::form;
+use super::mismatch::Mismatch;
 use super::template::{Piece, Reference, Scope, Template, text_of};
 use crate::tool::Arguments;
 
@@ -65,31 +66,7 @@ impl Syntax {
     }
 }
 
-/// Where a request breaks a rule, and how.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Mismatch {
-    /// As in `body.Options.Track`.
-    pub field: String,
-    /// Completes a sentence about the field. It quotes neither the request nor the arguments.
-    pub problem: String,
-}
-
-impl Mismatch {
-    pub(super) fn new(field: &str, problem: impl ToString) -> Self {
-        Self { field: field.into(), problem: problem.to_string() }
-    }
-
-    /// Puts the field inside `parent`.
-    pub(super) fn within(mut self, parent: impl ToString) -> Self {
-        let dot = if self.field.is_empty() { "" } else { "." };
-        self.field = format!("{}{dot}{}", parent.to_string(), self.field);
-        self
-    }
-}
-
-type Verdict = Result<(), Mismatch>;
-
-fn require(holds: bool, problem: impl FnOnce() -> String) -> Verdict {
+fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Mismatch> {
     if holds { Ok(()) } else { Err(Mismatch::new("", problem())) }
 }
 
@@ -109,7 +86,7 @@ impl Pattern {
         arguments: &Arguments,
         syntax: Syntax,
         matched: &mut usize,
-    ) -> Verdict {
+    ) -> Result<(), Mismatch> {
         Matcher { syntax, matched }.check(&self.0, value, Scope::of(arguments))
     }
 
@@ -232,7 +209,7 @@ struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
-    fn check(&mut self, shape: &Shape, value: Option<&Value>, scope: Scope<'_>) -> Verdict {
+    fn check(&mut self, shape: &Shape, value: Option<&Value>, scope: Scope<'_>) -> Result<(), Mismatch> {
         let is_given = |name: &str| scope.get(name).is_some_and(|value| !value.is_null());
         let left_out = |name: &str| Err(Mismatch::new("", format!("must be absent, as the call has no {name}")));
         match (shape, value) {
@@ -272,7 +249,12 @@ impl Matcher<'_> {
     }
 
     /// An object that is absent fits if all its fields may be absent.
-    fn object(&mut self, shapes: &BTreeMap<String, Shape>, value: Option<&Value>, scope: Scope<'_>) -> Verdict {
+    fn object(
+        &mut self,
+        shapes: &BTreeMap<String, Shape>,
+        value: Option<&Value>,
+        scope: Scope<'_>,
+    ) -> Result<(), Mismatch> {
         let is_form = self.syntax == Syntax::Form;
         let fits = value.map_or(is_form || !shapes.is_empty(), Value::is_object);
         require(fits, || missing_or(value, "is not an object".into()))?;
@@ -287,7 +269,7 @@ impl Matcher<'_> {
     }
 
     /// Items are matched in order. One that may be absent is skipped if the next value does not fit it.
-    fn list(&mut self, shapes: &[Shape], value: Option<&Value>, scope: Scope<'_>) -> Verdict {
+    fn list(&mut self, shapes: &[Shape], value: Option<&Value>, scope: Scope<'_>) -> Result<(), Mismatch> {
         require(value.is_some() || !shapes.is_empty() || self.syntax == Syntax::Form, || "is missing".into())?;
         let items = self.items(value).ok_or_else(|| Mismatch::new("", "is not a list"))?;
         let mut next = 0;
@@ -301,7 +283,7 @@ impl Matcher<'_> {
         require(next >= items.len(), || "is not in the rule".into()).map_err(|mismatch| mismatch.within(next))
     }
 
-    fn each(&mut self, list: &str, shape: &Shape, value: Option<&Value>, scope: Scope<'_>) -> Verdict {
+    fn each(&mut self, list: &str, shape: &Shape, value: Option<&Value>, scope: Scope<'_>) -> Result<(), Mismatch> {
         let given =
             scope.get(list).map_or(&[][..], |given| given.as_array().map_or(std::slice::from_ref(given), |a| a));
         let items = self.items(value).filter(|items| items.len() == given.len());

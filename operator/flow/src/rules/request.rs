@@ -4,8 +4,8 @@ use germline_text::json;
 use serde_json::Value;
 
 use super::form::Form;
+use super::mismatch::Mismatch;
 use super::path;
-use super::pattern::Mismatch;
 
 /// The largest body that a sink with rules takes.
 pub const MAX_BODY_BYTES: usize = 4 << 20;

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use super::mismatch::Mismatch;
 use super::path::PathPattern;
-use super::pattern::{Mismatch, Pattern, Syntax};
+use super::pattern::{Pattern, Syntax};
 use super::request::{CheckedRequest, FORM, JSON, ParsedBody, ParsedRequest, encode_json};
 use crate::filter::Filter;
 use crate::tool::{Arguments, CatalogKind, Tool};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::pattern::Mismatch;
+use super::mismatch::Mismatch;
 use super::request::{CheckedRequest, MAX_BODY_BYTES, ParsedRequest, RawRequest};
 use super::rule::Rule;
 use crate::tool::{Arguments, Tool};

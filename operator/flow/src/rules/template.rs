@@ -22,7 +22,7 @@ pub struct Scope<'a> {
 /// Converts an argument in a way that servers commonly do.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
-pub enum Filter {
+pub enum ValueFilter {
     /// A number or a boolean as a string, or a list's items with `,` between them.
     Text,
     /// A list's items with `, ` between them.
@@ -39,7 +39,7 @@ pub enum Filter {
 pub struct Reference {
     /// An argument's name, and after dots the fields or indexes within it.
     pub name: String,
-    pub filter: Option<Filter>,
+    pub filter: Option<ValueFilter>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,7 +95,7 @@ pub fn text_of<'a>(value: &'a Value, separator: &str) -> Option<Cow<'a, str>> {
     })
 }
 
-impl Filter {
+impl ValueFilter {
     /// `None` if it does not apply to such a value.
     pub fn apply(self, value: &Value) -> Option<Value> {
         Some(match self {
