@@ -62,6 +62,8 @@ async fn the_charts_values_for_limits_namespaces_and_traces_work_together() -> R
     settled().await
 }
 
+const AUTH: &str = "{'Authorization': os.environ['TOKEN']}";
+
 async fn namespaces_share_the_budget(loud: &TestNamespace, quiet: &TestNamespace, api: &MockSink) -> Result<()> {
     loud.serve("probe", probe(json!({"pool": {"warm": 10}}))).await?;
     loud.warm("probe", 4).await?;
@@ -123,7 +125,7 @@ async fn a_namespace_has_so_many_places_to_wait_in(space: &TestNamespace) -> Res
 
 async fn a_copy_sends_and_receives_no_more_than_the_caps(space: &TestNamespace, api: &MockSink) -> Result<()> {
     let chunked = |chunks| {
-        format!("result = http({:?}, 'POST', body=iter([bytes(1 << 16)] * {chunks})).get('status')", api.url(""))
+        format!("result = http({:?}, 'POST', {AUTH}, iter([bytes(1 << 16)] * {chunks})).get('status')", api.url(""))
     };
     assert_eq!(space.caller("probe")?.run(&chunked(15)).await?.json()?, 200);
     assert_eq!(space.caller("probe")?.run(&chunked(64)).await?.denied(), ["size"]);
@@ -152,7 +154,7 @@ async fn a_trace_runs_from_the_caller_to_the_copy_and_holds_no_data(
 ) -> Result<()> {
     let (trace, parent, canary) = ("ab".repeat(16), "cd".repeat(8), unique("canary"));
     let code = format!(
-        "http({:?}, 'POST', body='{canary}'); connects('{canary}.example', 443); result = '{canary}'",
+        "http({:?}, 'POST', {AUTH}, '{canary}'); connects('{canary}.example', 443); result = '{canary}'",
         api.url("")
     );
     let mut caller = space
