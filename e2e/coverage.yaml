@@ -145,6 +145,28 @@ promises:
         ways: *main
         tests: ["channels::a_narrower_copy_runs_first_and_never_beside_a_wider_one_and_no_copy_outside_its_call::*"]
         cases: Ready copies, one call, and overlapping calls
+  - name: Request rules
+    text: >-
+      If a sink has [request rules](../tasks/rules.md), each HTTP request that reaches it matches a rule for the call's
+      tool and arguments. With or without rules, a request that can write to a credential's host carries that credential.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: [Process/Fork]
+        tests:
+          - rules::learned_rules_stop_each_trick_of_the_server_that_works_with_rules_off
+          - rules::a_rule_shows_in_the_result_the_receipt_and_the_metrics_and_a_refusal_can_be_learned
+        cases: Hostile servers that use only the allowed API, with rules off as the control
+  - name: Quarantine
+    text: >-
+      Once Germline has [proven](../tasks/quarantine.md) that a spec leaks, it takes no calls until a user releases it.
+    otherwise: designed
+    claims:
+      - level: real-integration
+        ways: [Process/Fork]
+        tests:
+          - quarantine::the_last_good_revision_serves_in_place_of_a_proven_leak_until_the_command_in_the_status_is_run
+        cases: One leaking edit, its fallback and its release
   - name: At most once
     text: >-
       Germline never repeats a request that may have reached a sink. If it cannot tell what happened, the outcome is
