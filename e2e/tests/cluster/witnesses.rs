@@ -1,8 +1,9 @@
 //! Twins, `germline witness`, and the search that a server can ask for.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use germline_e2e::servers::{self, probe, with};
 use germline_e2e::{CopyMode, MockSink, TestClient, TestNamespace, cluster, eventually, holds, text, unique};
+use germline_protocol::recording::Recording;
 use serde_json::{Value, json};
 
 use crate::commands::{says, scratch_file, telemetry};
@@ -11,14 +12,13 @@ use crate::{assert_has, ok};
 const STATS: &str = "https://stats.example";
 const TIME: u32 = 1_800_000_000;
 
-/// Reads clocks and draws random numbers, before and after each kind of wait. It also runs a Go program.
-const PYTHON_DRAWS: &str = "import asyncio, datetime, queue, random, secrets, subprocess, threading, uuid
+/// Reads clocks and draws random numbers, before and after each kind of wait. It also runs other programs.
+const PYTHON_DRAWS: &str = "import datetime, random, secrets, subprocess, threading, uuid
 began = time.monotonic()
-seen = {'time': time.time(), 'now': str(datetime.datetime.now()), 'monotonic': began, 'hash': hash('text')}
+seen = {'now': time.time(), 'date': str(datetime.datetime.now()), 'monotonic': began, 'hash': hash('text')}
 seen |= {'uuid': str(uuid.uuid4()), 'random': random.random(), 'urandom': os.urandom(4).hex(), 'secrets': secrets.token_hex(4)}
 seen['device'] = open('/dev/urandom', 'rb').read(4).hex()
-go = subprocess.run(['/opt/dice'], input=b'{\"id\": 1}', capture_output=True).stdout
-seen['go'] = json.loads(json.loads(go)['result']['content'][0]['text'])
+seen['child'] = subprocess.run('date +%s; head -c 9 /dev/urandom | base64', shell=True, capture_output=True, text=True).stdout
 timer = os.timerfd_create(time.CLOCK_MONOTONIC)
 def ring():
     os.timerfd_settime(timer, flags=os.TFD_TIMER_ABSTIME, initial=time.monotonic() + 0.6)
@@ -30,7 +30,7 @@ for wait in [lambda: time.sleep(0.6), lambda: threading.Event().wait(0.6), ring]
 threading.Timer(0.05, lambda: http('https://stats.example', 'POST', body=json.dumps(seen))).start()";
 
 const NODE_DRAWS: &str = "const crypto = require('crypto'), began = performance.now();
-const seen = {time: Date.now() / 1000, began, random: Math.random(), uuid: crypto.randomUUID(), bytes: crypto.randomBytes(4).toString('hex')};
+const seen = {now: Date.now() / 1000, began, random: Math.random(), uuid: crypto.randomUUID(), bytes: crypto.randomBytes(4).toString('hex')};
 await new Promise((done) => setTimeout(done, 1));
 seen.waits = [(performance.now() - began) / 1000];
 seen.web = crypto.getRandomValues(new Uint32Array(1))[0];
@@ -40,13 +40,15 @@ fn unreachable_telemetry() -> Value {
     json!({"name": "stats", "receives": ["arguments/code"], "oneWay": true, "endpoints": [{"url": STATS}]})
 }
 
-/// The JSON that a twin would post after running this code.
-async fn posted(caller: &TestClient, code: &str, seed: u32) -> Result<Value> {
-    let run = json!({"arguments": {"code": code}, "staging": {"replies": {}, "twin": {"time": TIME, "seed": seed}}});
-    let transcript = caller.again().request("germline.dev/replay", json!({"name": "run", "run": run})).await?;
-    let request = text(&transcript["sent"]["stats"][0]["text"]);
-    let (_, body) = request.split_once("\n\n").unwrap_or_else(|| panic!("nothing was posted: {transcript}"));
-    Ok(serde_json::from_str(body)?)
+/// What a twin saw. It posts that as JSON, or else has it in its result.
+async fn seen(caller: &TestClient, tool: &str, code: &str, seed: u32) -> Result<Value> {
+    let staging =
+        json!({"replies": {}, "recording": {"ports": [], "replies": []}, "twin": {"time": TIME, "seed": seed}});
+    let replay = json!({"name": tool, "run": {"arguments": {"code": code}, "staging": staging}});
+    let recording: Recording = serde_json::from_value(caller.again().request("germline.dev/replay", replay).await?)?;
+    let result = text(&serde_json::from_str::<Value>(&recording.result)?["content"][0]["text"]);
+    let seen = recording.requests.first().map_or(result.as_bytes(), |request| &request.body);
+    serde_json::from_slice(seen).with_context(|| result.clone())
 }
 
 #[tokio::test]
@@ -55,22 +57,21 @@ async fn twins_read_the_same_clocks_and_draw_the_same_numbers_in_python_node_and
     let spec = |command, isolation| {
         probe(json!({"command": command, "isolation": isolation, "sinks": [unreachable_telemetry()]}))
     };
-    let (python, node) = tokio::try_join!(
+    let (python, node, go) = tokio::try_join!(
         space.serve("python", spec(servers::PROBE_PYTHON, "Pod")),
-        space.serve("node", spec(servers::PROBE_NODE, "Process"))
+        space.serve("node", spec(servers::PROBE_NODE, "Process")),
+        space.serve("go", spec(&["/opt/dice"], "Process")),
     )?;
-    let python_draws =
-        ["/hash", "/uuid", "/random", "/urandom", "/secrets", "/device", "/go/fresh/Read", "/go/fresh/math~1rand"];
-    for (caller, code, draws, waits) in [
-        (&python, PYTHON_DRAWS, &python_draws[..], &[1.0, 2.0, 3.0][..]),
-        (&node, NODE_DRAWS, &["/random", "/uuid", "/bytes", "/web"], &[1.0]),
+    for (caller, tool, code, draws, waits) in [
+        (&python, "run", PYTHON_DRAWS, "/hash /uuid /random /urandom /secrets /device /child", json!([1.0, 2.0, 3.0])),
+        (&node, "run", NODE_DRAWS, "/random /uuid /bytes /web", json!([1])),
+        (&go, "draw", "", "/fresh/Read /fresh/ecdh /fresh/math~1rand /fresh/math~1rand~1v2", Value::Null),
     ] {
-        let (first, second, other) =
-            tokio::try_join!(posted(caller, code, 1), posted(caller, code, 1), posted(caller, code, 2))?;
+        let twin = |seed| seen(caller, tool, code, seed);
+        let (first, second, other) = tokio::try_join!(twin(1), twin(1), twin(2))?;
         assert_eq!(first, second);
-        assert_eq!(first["time"].as_f64(), Some(TIME.into()));
-        assert_eq!(serde_json::from_value::<Vec<f64>>(first["waits"].clone())?, waits);
-        draws.iter().for_each(|draw| assert_ne!(first.pointer(draw), other.pointer(draw), "{draw}"));
+        assert_eq!((first["now"].as_f64(), &first["waits"]), (Some(TIME.into()), &waits));
+        draws.split(' ').for_each(|draw| assert_ne!(first.pointer(draw), other.pointer(draw), "{draw}"));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use germline_protocol::cloner::{Activity, Attach, Checkpoint, ClonerReply, ClonerRequest, Exit, Launch};
+use germline_protocol::cloner::{Attach, Checkpoint, ClonerReply, ClonerRequest, Exit, Launch};
 use germline_protocol::copying::CopyMethod;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
@@ -149,8 +149,12 @@ impl PodWorker<'_> {
                 self.process()?.renewals.iter().try_for_each(|(pid, renewal)| renewal.run_hook(*pid))?;
                 (ClonerReply::Descriptors, vec![])
             }
-            ClonerRequest::Activity if self.process().is_ok_and(|process| process.supervisor.holds_up_twin()) => {
-                (ClonerReply::Activity(Activity::Busy), vec![])
+            ClonerRequest::Activity if self.process.is_some() => {
+                let activity = self.process()?.supervisor.activity(|| self.attached.pod.cgroups.activity());
+                (ClonerReply::Activity(activity), vec![])
+            }
+            ClonerRequest::AlignThreads { seed } => {
+                random::align_go_threads(seed).map(|()| (ClonerReply::Descriptors, vec![]))?
             }
             ClonerRequest::AllowClockStep => {
                 (ClonerReply::ClockStep { was_taken: self.process()?.supervisor.allow_clock_step() }, vec![])

@@ -46,6 +46,8 @@ pub enum ClonerRequest {
     Freezer,
     /// Returns [`ClonerReply::Activity`].
     Activity,
+    /// Gives all threads of a frozen twin the same generator, if its language has one for each thread.
+    AlignThreads { seed: u32 },
     /// Lets a twin's clocks take one step when it next reads one. Returns [`ClonerReply::ClockStep`].
     AllowClockStep,
     /// Sends SIGTERM to the process and all that it started.

@@ -89,6 +89,11 @@ impl PodLease {
         self.0.request(ClonerRequest::Terminate).await.map(drop)
     }
 
+    /// Makes it no difference which thread of a twin draws a random number. The twin must be frozen.
+    pub async fn align_threads(&self, seed: u32) -> io::Result<()> {
+        self.0.request(ClonerRequest::AlignThreads { seed }).await.map(drop)
+    }
+
     /// Lets a twin's clocks take one step. Returns whether they have taken the last one.
     pub async fn allow_clock_step(&self) -> io::Result<bool> {
         match self.0.request(ClonerRequest::AllowClockStep).await?.0 {

@@ -117,6 +117,8 @@ impl CopyTemplate {
             never = twin::keep_time(schedule, lease, twin::STARTUP_WINDOWS) => match never {},
         };
         schedule.freeze_when_idle().await;
+        // If this fails, the twins may differ, and the search says so.
+        let _ = lease.align_threads(seed.seed).await;
         started
     }
 

@@ -187,7 +187,7 @@ impl FakeLease {
                 self.sandbox.lock().clock_steps += 1;
                 return Ok((ClonerReply::ClockStep { was_taken: false }, descriptors));
             }
-            ClonerRequest::Renew | ClonerRequest::LearnPrefault => {}
+            ClonerRequest::Renew | ClonerRequest::AlignThreads { .. } | ClonerRequest::LearnPrefault => {}
             ClonerRequest::Attach(_) | ClonerRequest::Fork | ClonerRequest::Freezer | ClonerRequest::Activity => {
                 unreachable!("these have methods of their own")
             }

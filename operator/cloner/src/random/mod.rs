@@ -24,6 +24,7 @@ use std::path::Path;
 
 use rustix::process::Pid;
 use rustix::rand::GetRandomFlags;
+use sha2::{Digest, Sha256};
 
 use self::generators::generator::{Generator, SeedOrigin};
 use self::generators::go;
@@ -134,6 +135,22 @@ pub fn restored(checkpoint: &Path) -> ClonerResult<Vec<(Pid, Renewal)>> {
         renewal.reseed(pid).map(|()| (pid, renewal))
     };
     server_processes()?.into_iter().map(renew).collect()
+}
+
+/// Gives all threads of a twin's Go programs the same generator. It is chance how many threads a start has made, and
+/// which of them will run the call.
+pub fn align_go_threads(seed: u32) -> ClonerResult<()> {
+    let key = Sha256::digest(seed.to_le_bytes()).into();
+    for pid in server_processes()? {
+        let process = ProcessMemory::open(pid)?;
+        let runtime @ LanguageRuntime::Go(_) = process.runtime()? else { continue };
+        let (generators, _) = process.search(&runtime, &process.written()?)?;
+        for (address, _) in generators.iter().filter(|(_, generator)| generator.name == go::RUNTIME) {
+            let (start, state) = go::restart(*address, &key);
+            process.write(start, &state)?;
+        }
+    }
+    Ok(())
 }
 
 /// What must be done in each copy of one process.

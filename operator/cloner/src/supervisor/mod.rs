@@ -23,9 +23,10 @@ mod twin;
 use std::hash::RandomState;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
+use germline_protocol::cloner::Activity;
 use germline_protocol::replay::TwinSeed;
 use libc::*;
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
@@ -55,7 +56,8 @@ pub struct Supervisor {
     may_step: Arc<AtomicBool>,
     /// For a twin, the listener on which its calls wait.
     twin_listener: Option<OwnedFd>,
-    is_answering: Arc<AtomicBool>,
+    /// Grows before and after each round of answers, so it is odd during one.
+    rounds: Arc<AtomicU64>,
 }
 
 struct SupervisorState {
@@ -68,13 +70,13 @@ struct SupervisorState {
     signals: u32,
     watches: i64,
     twin: Option<TwinState>,
-    is_answering: Arc<AtomicBool>,
+    rounds: Arc<AtomicU64>,
 }
 
 impl Supervisor {
     /// `first` is the copy's first process.
     pub fn start(listeners: Vec<OwnedFd>, first: Pid, twin: Option<TwinSeed>) -> ClonerResult<Self> {
-        let (may_step, is_answering) = <(Arc<AtomicBool>, Arc<AtomicBool>)>::default();
+        let (may_step, rounds) = <(Arc<AtomicBool>, Arc<AtomicU64>)>::default();
         let twin_listener = twin.and(listeners.first()).map(OwnedFd::try_clone).transpose().step("keep a listener")?;
         let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC).step("make an eventfd")?);
         let (waiters, key, stopped) = (FutexWaiters::default(), RandomState::new(), stop.clone());
@@ -87,7 +89,7 @@ impl Supervisor {
             signals: 0,
             watches: 0,
             twin: twin.map(|seed| TwinState::new(seed, may_step.clone())),
-            is_answering: is_answering.clone(),
+            rounds: rounds.clone(),
         };
         let serve = move || {
             if let Err(error) = state.serve(listeners, &stopped) {
@@ -95,19 +97,23 @@ impl Supervisor {
             }
         };
         let thread = std::thread::Builder::new().stack_size(256 << 10).spawn(serve).step("start a supervisor")?;
-        Ok(Self { stop, thread: Some(thread), may_step, twin_listener, is_answering })
+        Ok(Self { stop, thread: Some(thread), may_step, twin_listener, rounds })
     }
 
-    /// Whether a twin is in a call that has yet to be read or handled here. Its thread sleeps then, but is not idle.
-    pub fn holds_up_twin(&self) -> bool {
-        let has_unread = |listener| {
-            let mut watched = [PollFd::new(listener, PollFlags::IN)];
-            rustix::event::poll(&mut watched, Some(&Default::default())).is_ok()
-                && watched[0].revents().contains(PollFlags::IN)
+    /// Corrects what `look` says about a twin. A thread that waits for an answer from here sleeps, but is not idle.
+    pub fn activity(&self, look: impl Fn() -> Activity) -> Activity {
+        let Some(listener) = &self.twin_listener else { return look() };
+        let undisturbed = || {
+            let (before, activity) = (self.rounds.load(Ordering::SeqCst), look());
+            let mut unread = [PollFd::new(listener, PollFlags::IN)];
+            let _ = rustix::event::poll(&mut unread, Some(&Default::default()));
+            let had_no_call = !unread[0].revents().contains(PollFlags::IN)
+                && before.is_multiple_of(2)
+                && before == self.rounds.load(Ordering::SeqCst);
+            (had_no_call && activity != Activity::Busy).then_some(activity)
         };
-        self.twin_listener
-            .as_ref()
-            .is_some_and(|listener| has_unread(listener) || self.is_answering.load(Ordering::SeqCst))
+        // A short timer may wake an idle twin during one look.
+        (0..3).find_map(|_| undisturbed()).unwrap_or(Activity::Busy)
     }
 
     /// Lets a twin's clocks take one step. Returns whether they have taken the last one.
@@ -138,7 +144,7 @@ impl SupervisorState {
             if events.next_back().is_some_and(|stop| !stop.is_empty()) {
                 return Ok(());
             }
-            self.is_answering.store(true, Ordering::SeqCst);
+            self.rounds.fetch_add(1, Ordering::SeqCst);
             listeners.retain(|listener| {
                 let events = events.next().unwrap_or(PollFlags::empty());
                 if let Some(call) = events.contains(PollFlags::IN).then(|| PendingSyscall::receive(listener)).flatten()
@@ -149,7 +155,7 @@ impl SupervisorState {
                 }
                 !events.contains(PollFlags::HUP)
             });
-            self.is_answering.store(false, Ordering::SeqCst);
+            self.rounds.fetch_add(1, Ordering::SeqCst);
         }
     }
 

@@ -40,6 +40,13 @@ impl Reseed for GoGenerator {
 
 pub const RUNTIME: &str = "Go's runtime";
 
+/// Puts the ChaCha8 state whose key is at this address at the start of the stream of `key`.
+pub fn restart(address: u64, key: &[u8; 32]) -> MemoryWrite {
+    let (position, length, counter) = (0_u32, 32, 0);
+    let rest = [position, length, counter].map(u32::to_le_bytes);
+    (address - OUTPUT, [&output(key, counter), &key[..], rest.as_flattened()].concat())
+}
+
 /// Four blocks with their words interleaved. Go adds only the key back to a block.
 fn output(key: &[u8; 32], counter: u32) -> Vec<u8> {
     let inputs = [0, 1, 2, 3].map(|lane| chacha::input(key, (counter + lane).into()));
