@@ -121,13 +121,16 @@ impl CopySchedule {
                 continue;
             }
             let used = match self.freezer.activity().await {
-                Activity::Busy => None,
-                Activity::Idle { used } => Some(Duration::from_micros(used)),
-                Activity::Ended => Some(Duration::ZERO),
+                // It may only have woken for a short timer. Real work shows in the time that it has used.
+                Activity::Busy => {
+                    idle = idle.saturating_sub(IDLE_POLL);
+                    continue;
+                }
+                Activity::Idle { used } => Duration::from_micros(used),
+                Activity::Ended => Duration::ZERO,
             };
-            // A short timer that fires again and again is no work.
-            let is_idle = used.is_some_and(|used| used.saturating_sub(last_used.unwrap_or(used)) < IDLE_POLL / 4);
-            (idle, last_used) = (if is_idle { idle + IDLE_POLL } else { Duration::ZERO }, used);
+            let has_worked = used.saturating_sub(last_used.replace(used).unwrap_or(used)) >= IDLE_POLL / 4;
+            idle = if has_worked { Duration::ZERO } else { idle + IDLE_POLL };
         }
     }
 
