@@ -89,7 +89,9 @@ pub async fn test(name: &str) -> Result<ProfileRun> {
 
     let variable = |credential: &String| format!("{}={key}", credential.split('=').next().unwrap_or_default());
     let mut line: Vec<_> = input.credentials.iter().map(variable).collect();
-    line.extend(input.env.iter().map(|(name, value)| format!("{name}={}", text(value))));
+    // A user's settings are not the ones that the profile was learned with.
+    let own = |value: &Value| text(value).replace("EXAMPLE", "ANOTHER").replace("@example", "@another");
+    line.extend(input.env.iter().map(|(name, value)| format!("{name}={}", own(value))));
     line.push(format!("SSL_CERT_FILE={}", cluster::home(&format!("cluster/{}.pem", space.name))?.display()));
     std::fs::write(cluster::home(&format!("cluster/{}.pem", space.name))?, &registry.ca)?;
     let (npm, python) = (registry.url("/npm"), registry.url("/simple"));

@@ -308,7 +308,7 @@ pub struct WitnessSearch {
     /// call in copies that reach no sink. A proof quarantines the spec: it stops serving, and the last spec with no
     /// proven leak serves instead. Turning the search off does not end a quarantine.
     pub search: bool,
-    /// The minimum time between two searches on one node.
+    /// The minimum time between two searches for each germline.
     #[schemars(transform = duration_rule)]
     pub interval: String,
 }

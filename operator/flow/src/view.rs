@@ -81,7 +81,7 @@ impl Match<'_> {
         counts: &mut RuleCounts,
     ) -> Result<CheckedRequest, RuleBreach> {
         let is_credential = |name: &str, value: &str| {
-            let is_place = |own: &&Credential| matches!(&own.delivery, Delivery::Query(place) | Delivery::Form(place) if place == name);
+            let is_place = |own: &&Credential| matches!(&own.delivery, Delivery::Header(place) | Delivery::Query(place) | Delivery::Form(place) if place == name);
             self.credentials.iter().filter(is_place).any(|own| own.placeholder == value)
         };
         self.rules.check(request, arguments, is_credential, counts)

@@ -126,6 +126,10 @@ fn an_arguments_text_is_never_a_pattern_and_a_path_has_no_other_reading() {
         (json!({}), "/users/me;admin", Ok("/users/me%3Badmin")),
         (json!({}), "/users/me%2Fkeys", Err("path")),
         (json!({}), "/users/%252e%252e", Err("path")),
+        (json!({}), "/users/me%252Fkeys", Err("path")),
+        (json!({}), "/users/%25c0%25ae", Err("path")),
+        (json!({"file": "50%fee.txt"}), "/files/50%25fee.txt", Ok("/files/50%25fee.txt")),
+        (json!({"box": "a", "labels": ["x", "y"]}), "/boxes/a/messages?label=x&label[]=y", Err("query.label[]")),
     ] {
         let result = send(&rules, &given, &format!("GET {target}"), "", b"");
         let result = result.map(|checked| checked.target).map_err(|breach| breach.mismatch.field);
@@ -233,6 +237,13 @@ fn during_a_rollout_a_request_must_pass_the_old_and_the_new_rules() {
 }
 
 #[test]
+fn a_condition_can_name_a_field_of_an_argument() {
+    let rules = set(&[json!({"when": {"user.name": "ada"}})]);
+    let field = |name: &str| broken(send(&rules, &json!({"user": {"name": name}}), "POST /", "", b""));
+    assert_eq!(["ada", "bob"].map(field), ["", "arguments.user.name"]);
+}
+
+#[test]
 fn a_body_past_a_limit_is_refused() {
     let rules = set(&[json!({"body": {"all": "**"}})]);
     let check =
@@ -253,6 +264,8 @@ fn a_rule_that_cannot_work_is_an_error_that_names_its_field() {
         (json!({"body": {"To": {"to": null}}}), "body.To"),
         (json!({"body": {"To": "{to|upper}"}}), "body.To"),
         (json!({"body": {"To": {"$oneOf": []}}}), "body.To.$oneOf"),
+        (json!({"body": {"To": {"$oneof": ["a"]}}}), "body.To"),
+        (json!({"headers": {"content-type": "application/json; odata=verbose"}}), "headers.content-type"),
         (json!({"body": "text"}), "body"),
         (json!({"query": ["a"]}), "query"),
         (json!({"headers": {"Host": "other"}}), "headers.Host"),

@@ -1,14 +1,15 @@
-//! Finds the examples' requests that an existing spec refuses, and adds what they need to that spec.
+//! Adds to an existing spec what the requests that it refuses need.
 
 use std::collections::BTreeSet;
 
 use germline_api::{EndpointSpec, GermlineToolSpec, RequestSpec, SinkSpec};
-use germline_flow::rules::RuleCounts;
-use germline_flow::{Endpoint, Miss, Policy, View};
+use germline_flow::{Endpoint, Policy};
+use germline_protocol::recording::RecordedRequest;
 
-use crate::request::{ObservedRequest, raw_request};
+use crate::refusals::{refusals, refused_requests};
+use crate::request::Destination;
 use crate::sinks::LearnedSinks;
-use crate::study::{ObservedRun, Study};
+use crate::study::{RunKind, Study};
 
 pub struct Extension {
     pub spec: GermlineToolSpec,
@@ -19,16 +20,9 @@ pub struct Extension {
 
 /// `policy` is that of `spec`, with the placeholders that the study's server had.
 pub fn extend(spec: &GermlineToolSpec, policy: &Policy, study: &Study, learned: LearnedSinks) -> Extension {
-    let mut extension = Extension { spec: spec.clone(), refused: Vec::new(), remarks: Vec::new() };
-    let mut positions = BTreeSet::new();
-    for run in study.examples() {
-        for (index, why) in refusals(policy, study, run) {
-            let request = &run.requests[index].recorded;
-            let line = format!("{}: {} {}{}: {why}", run.call.tool, request.method, request.origin, request.path);
-            extension.refused.extend((!extension.refused.contains(&line)).then_some(line));
-            positions.insert((run.example, index));
-        }
-    }
+    let (positions, refused) = refused_requests(policy, study, &learned);
+    let mut extension = Extension { spec: spec.clone(), refused, remarks: Vec::new() };
+    extension.remark_on_variations(policy, study, &learned);
     let is_new = |rule: &RequestSpec| {
         let mut own =
             learned.examples.iter().filter(|(name, _)| Some(name) == rule.name.as_ref()).flat_map(|(_, own)| own);
@@ -46,50 +40,30 @@ pub fn extend(spec: &GermlineToolSpec, policy: &Policy, study: &Study, learned: 
             .position(|own| own.endpoints.iter().any(|a| sink.endpoints.iter().any(|b| is_same_host(a, b))))
         {
             _ if !is_needed => {}
-            Some(index) => add_to_sink(&mut extension.spec.sinks[index], sink, rules),
+            Some(index) => {
+                let declared = Vec::from_iter(spec.sinks.iter().flat_map(|own| &own.credentials).map(|own| own.name()));
+                let own = &mut extension.spec.sinks[index];
+                own.credentials.extend(sink.credentials.iter().filter(|new| !declared.contains(&new.name())).cloned());
+                add_to_sink(own, sink, rules);
+            }
             None => extension.add_sink(sink),
         }
     }
     let is_relevant = |(rule, text): &(Option<String>, String)| match rule {
         Some(rule) => added.contains(rule),
+        None if learned.left_out.iter().any(|own| is_about(text, own)) => true,
         None => {
             extension.spec != *spec
                 && !spec.sinks.iter().flat_map(|sink| &sink.credentials).any(|own| text.starts_with(own.name()))
         }
     };
-    let relevant: Vec<_> = learned.remarks.into_iter().filter(is_relevant).collect();
+    let relevant: Vec<_> = learned.remarks.iter().cloned().filter(is_relevant).collect();
     extension.remarks.extend(relevant);
     extension
 }
 
-/// The position of each request of a run that the policy refuses, with the reason.
-fn refusals(policy: &Policy, study: &Study, run: &ObservedRun) -> Vec<(usize, String)> {
-    let plan = policy.plan(&study.schemas[&run.call.tool].tool, &run.call.arguments);
-    let mut counts: std::collections::BTreeMap<String, RuleCounts> = Default::default();
-    let mut check = |view: &View, request: &ObservedRequest| {
-        let found =
-            view.route(&request.origin, &request.recorded.method, &request.recorded.path).map_err(
-                |miss| match miss {
-                    Miss::Host => "no sink of this tool has the host",
-                    Miss::Path => "the path is outside the sink's endpoints",
-                    Miss::Method => "the endpoint does not allow the method",
-                },
-            )?;
-        // A oneWay sink's own copy has less data, so it does not send this very request.
-        if found.rules.is_enforced() && policy.sink(found.sink).is_some_and(|sink| !sink.one_way) {
-            let host = request.origin.host.to_string();
-            let counts = counts.entry(found.sink.into()).or_default();
-            found
-                .check(&raw_request(&request.recorded, &host), &run.call.arguments, counts)
-                .map_err(|why| why.to_string())?;
-        }
-        Ok::<_, String>(())
-    };
-    let verdicts = run.requests.iter().map(|request| match &plan {
-        Ok(plan) => check(&plan.views[plan.answering], request),
-        Err(refusal) => Err(refusal.to_string()),
-    });
-    verdicts.enumerate().filter_map(|(index, verdict)| Some((index, verdict.err()?))).collect()
+fn is_about(remark: &str, destination: &Destination) -> bool {
+    matches!(destination, Destination::Origin(origin) if remark.starts_with(&format!("{} ", origin.authority())))
 }
 
 fn parse(endpoint: &EndpointSpec) -> Option<Endpoint> {
@@ -138,7 +112,15 @@ fn add_to_sink(sink: &mut SinkSpec, learned: &SinkSpec, rules: Vec<RequestSpec>)
                 sink.endpoints.push(EndpointSpec { url, methods: Some(vec![rule.method.clone()]), ..like });
             }
         }
+        let hosts = |sink: &SinkSpec| {
+            BTreeSet::from_iter(sink.endpoints.iter().filter_map(parse).map(|own| own.origin.host.to_string()))
+        };
+        if rule.host.is_none() && hosts(sink).len() > 1 {
+            rule.host = hosts(learned).pop_first();
+        }
         if let Some(requests) = &mut sink.requests {
+            // Beside the new rule, the old one would let a call make the request twice.
+            requests.retain(|own| purpose(own) != purpose(&rule));
             while requests.iter().any(|own| own.name == rule.name) {
                 rule.name.iter_mut().for_each(|name| name.push_str(".new"));
             }
@@ -147,7 +129,32 @@ fn add_to_sink(sink: &mut SinkSpec, learned: &SinkSpec, rules: Vec<RequestSpec>)
     }
 }
 
+fn purpose(rule: &RequestSpec) -> impl PartialEq {
+    let operation = rule.graphql.as_ref().map(|graphql| (&graphql.query, &graphql.digest));
+    (&rule.tools, &rule.when, &rule.method, &rule.host, &rule.path, operation)
+}
+
 impl Extension {
+    /// A server may ask for more only in calls that have some argument. The spec may also refuse such calls on purpose.
+    fn remark_on_variations(&mut self, policy: &Policy, study: &Study, learned: &LearnedSinks) {
+        let mut seen = BTreeSet::new();
+        for (example, run) in study.pairs(|kind| matches!(kind, RunKind::Probe(_))) {
+            let RunKind::Probe(name) = &run.kind else { continue };
+            seen.extend(refusals(policy, study, example).into_iter().map(|(_, why)| (&run.call.tool, why)));
+            for (index, why) in refusals(policy, study, run) {
+                let request = &run.requests[index];
+                if !learned.left_out.contains(&request.destination) && seen.insert((&run.call.tool, why.clone())) {
+                    let RecordedRequest { method, origin, .. } = &request.recorded;
+                    let text = format!(
+                        "{}: with another value of {name}, the spec refuses a {method} to {origin}: {why}",
+                        run.call.tool
+                    );
+                    self.remarks.push((None, text));
+                }
+            }
+        }
+    }
+
     /// A host that is new to the spec gets none of its credentials.
     fn add_sink(&mut self, learned: &SinkSpec) {
         let mut sink = SinkSpec { name: SinkSpec::name_for(&learned.name, &self.spec.sinks), ..learned.clone() };

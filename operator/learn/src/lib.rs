@@ -10,20 +10,25 @@
 //! | `request` | A recorded request, parsed |
 //! | `study` | Makes the runs |
 //! | `candidates` | The ways in which a value could follow from the arguments |
+//! | `volatile` | Recognizes values that come from a reply or from the clock |
 //! | `values` | Chooses the pattern for one field |
 //! | `rules` | Groups requests by their path, and writes a rule for each group |
 //! | `sinks` | Groups hosts into sinks, and works out their credentials and what they must receive |
-//! | `extend` | Finds what an existing spec refuses, and adds that to it |
+//! | `refusals` | Finds the requests that a spec refuses |
+//! | `extend` | Adds to an existing spec what those requests need |
 
 mod candidates;
 mod extend;
 mod probes;
+mod refusals;
 mod request;
 mod rules;
 mod sinks;
 mod study;
 mod values;
+mod volatile;
 
 pub use extend::{Extension, extend};
+pub use refusals::refused;
 pub use sinks::{LearnedSinks, SinkChoices, learn_sinks};
 pub use study::{ExampleCall, Examples, Study, StudyError};

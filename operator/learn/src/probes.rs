@@ -83,8 +83,8 @@ fn plausible(name: &str, value: Value) -> Value {
             () if has("date time since until before after") => json!("2000-01-02T03:04:05Z"),
             () if has("url uri") => json!("https://probe2.example/page2"),
             () if has("path file ref branch") => json!("folder2/file2"),
-            // This shows whether the server splits, trims or encodes its text.
-            () => json!("Probe2 é, two"),
+            // This shows whether the server splits, trims, escapes or encodes its text.
+            () => json!("Probe2 \"é\", two"),
         },
         other => other,
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use germline_api::Inject;
-use germline_flow::rules::{Form, ParsedBody, RawRequest, is_standard_header};
+use germline_flow::rules::{Form, ParsedBody, RawRequest, basic_login, is_standard_header};
 use germline_flow::{Arguments, Credential, Origin};
 use germline_protocol::recording::RecordedRequest;
 use percent_encoding::percent_decode_str;
@@ -84,8 +84,9 @@ impl ObservedRequest {
         };
         let listed = recorded.headers.iter().filter(|(name, _)| is_listed(name));
         let mut headers: Map<_, _> = listed.map(|(name, value)| (name.clone(), value.as_str().into())).collect();
-        if raw.media_type().ends_with("+json") {
-            headers.insert("content-type".into(), raw.media_type().into());
+        for (name, value) in &recorded.headers {
+            let login = basic_login(value.as_bytes(), |text| known.iter().any(|own| own.placeholder == text));
+            headers.extend(login.map(|login| (name.clone(), login.into())));
         }
         let body = match body {
             Ok(ParsedBody::Empty) => ObservedBody::Empty,
@@ -123,6 +124,11 @@ impl ObservedRequest {
 
     pub fn is_read(&self) -> bool {
         ["GET", "HEAD"].contains(&&*self.recorded.method)
+    }
+
+    /// `None` unless rules can read its body.
+    pub fn media_type(&self) -> Option<String> {
+        self.body_value().map(|_| raw_request(&self.recorded, "").media_type())
     }
 
     pub fn body_value(&self) -> Option<&Value> {

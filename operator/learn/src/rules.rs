@@ -14,7 +14,8 @@ use crate::candidates::{parts, templates};
 use crate::probes::ToolSchema;
 use crate::request::{Destination, ObservedBody, ObservedRequest};
 use crate::study::{ObservedRun, RunKind, Study};
-use crate::values::{FieldSample, Inference, Volatile};
+use crate::values::{FieldSample, Inference};
+use crate::volatile::Volatile;
 
 /// The characters that mean something in a rule's path.
 const SPECIAL: &AsciiSet = &CONTROLS.add(b'*').add(b'{').add(b'}').add(b'%').add(b'/').add(b'?').add(b'#').add(b' ');
@@ -155,7 +156,22 @@ impl<'a> RequestGroup<'a> {
             spec.body = Some("**".into());
             remarks.push("body may be anything: it is neither JSON nor a form".into());
         }
-        if !first.is_read() {
+        // Otherwise a form would do for JSON, and an API that reads both may not find the same fields in it.
+        let kinds = Vec::from_iter(requests.iter().map(|request| request.media_type()).collect::<BTreeSet<_>>());
+        let kind = match &kinds[..] {
+            [Some(kind)] if spec.graphql.is_none() || kind != "application/json" => Some(json!(kind)),
+            [None, Some(kind)] if !is_opaque && kind.ends_with("+json") => Some("*".into()),
+            _ => None,
+        };
+        spec.headers.extend(kind.map(|kind| ("content-type".into(), kind)));
+        if matches!(first.destination, Destination::Argument(_)) {
+            remarks.push("the path and the query may be anything, at the host that the caller names".into());
+        }
+        let is_query = |operation: &str| !operation.contains("mutation");
+        if !first.is_read() && !first.operation().is_some_and(is_query) {
+            let operation = spec.graphql.iter().flat_map(|graphql| &graphql.query).map(|text| format!(" {text}"));
+            let line = format!("{} {}{}", spec.method, first.origin.authority(), spec.path);
+            remarks.insert(0, format!("sends {line}{}", operation.collect::<String>()));
             spec.max = self.most_in_a_call();
             remarks.extend(
                 spec.max.is_none().then(|| "the number of such requests in a call has no limit: it varies".into()),

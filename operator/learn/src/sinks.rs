@@ -20,12 +20,15 @@ pub struct SinkChoices {
     pub keeps_telemetry: bool,
 }
 
+#[derive(Default)]
 pub struct LearnedSinks {
     pub sinks: Vec<SinkSpec>,
     /// What a person should look at, each with the name of its rule if it has one.
     pub remarks: Vec<(Option<String>, String)>,
     /// For each rule's name, the requests that need it, by their example's position and their own.
     pub(crate) examples: Vec<(String, Vec<(usize, usize)>)>,
+    /// The telemetry hosts that have no sink.
+    pub(crate) left_out: DestinationSet,
 }
 
 type DestinationSet = BTreeSet<Destination>;
@@ -37,7 +40,7 @@ pub fn learn_sinks(study: &Study, choices: &SinkChoices) -> LearnedSinks {
         .map(|rule| rule.destination.clone())
         .partition(|destination| is_needed(study, destination, choices));
     let groups = sharing_credentials(study, &needed);
-    let mut learned = LearnedSinks { sinks: Vec::new(), remarks: Vec::new(), examples: Vec::new() };
+    let mut learned = LearnedSinks::default();
     for group in &groups {
         let own: Vec<_> = rules.iter().filter(|rule| group.contains(&rule.destination)).collect();
         let sink = learned.sink(study, group, &own, choices, groups.len() > 1);
@@ -62,6 +65,7 @@ pub fn learn_sinks(study: &Study, choices: &SinkChoices) -> LearnedSinks {
             let (name, endpoints) = (learned.free_name(destination), vec![endpoint]);
             learned.sinks.push(SinkSpec { name, one_way: true, endpoints, requests, ..SinkSpec::default() });
         } else {
+            learned.left_out.insert(destination.clone());
             learned.remark(format!(
                 "{host} was left out as telemetry: no result changed when it refused. --telemetry allows it with no data, \
                  and --allow-host allows it as an API"
@@ -188,6 +192,11 @@ impl LearnedSinks {
                     ..credential.clone()
                 },
             });
+        }
+        if sink.credentials.is_empty() {
+            let hosts = sink.endpoints.iter().flat_map(|endpoint| &endpoint.url);
+            hosts
+                .for_each(|url| self.remark(format!("{url} is allowed, and gets data, though it takes no credential")));
         }
 
         // An argument that only matters together with another could be missed. So one is withheld from a sink that takes

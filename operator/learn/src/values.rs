@@ -4,15 +4,12 @@ use std::collections::BTreeSet;
 
 use germline_flow::Arguments;
 use germline_flow::rules::{Pattern, Syntax};
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::candidates::{parts, references};
-use crate::study::Study;
+use crate::volatile::{Volatile, scalar_text};
 
 const MAX_CHOICES: usize = 12;
-/// A time that is this close to now is taken to come from the clock.
-const RECENT_SECONDS: f64 = 40.0 * 86_400.0;
 
 /// What a field held in one run.
 #[derive(Clone, Copy)]
@@ -31,58 +28,11 @@ pub struct Inferred {
     has_wildcard: bool,
 }
 
-/// Recognizes values that were the same in all runs, but will not be in real calls.
-pub struct Volatile {
-    from_replies: BTreeSet<String>,
-    placeholders: Vec<String>,
-    now: Timestamp,
-}
-
 pub struct Inference<'a> {
     pub syntax: Syntax,
     pub volatile: &'a Volatile,
     /// The arguments that are booleans or enums.
     pub choices: &'a BTreeSet<String>,
-}
-
-fn scalar_text(value: &Value) -> Option<String> {
-    value.as_str().map(Into::into).or(value.as_number().map(ToString::to_string))
-}
-
-impl Volatile {
-    pub fn of(study: &Study) -> Self {
-        let (mut pending, mut from_replies) =
-            (Vec::from_iter(study.replies.iter().map(|stub| &stub.body)), BTreeSet::new());
-        while let Some(value) = pending.pop() {
-            pending.extend(
-                value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values)),
-            );
-            // Plain words and small numbers are more likely constants that the reply also has.
-            from_replies.extend(
-                scalar_text(value).filter(|text| text.len() > 3 && text.contains(|c: char| c.is_ascii_digit())),
-            );
-        }
-        let placeholders = study.credentials.iter().map(|credential| credential.placeholder.clone()).collect();
-        Self { from_replies, placeholders, now: Timestamp::now() }
-    }
-
-    /// Where the text comes from, if it is volatile.
-    pub fn origin(&self, text: &str) -> Option<&'static str> {
-        let is_recent = |seconds: f64| (seconds - self.now.as_second() as f64).abs() < RECENT_SECONDS;
-        let date = text.get(..10).and_then(|date| format!("{date}T00:00:00Z").parse::<Timestamp>().ok());
-        let is_epoch =
-            text.parse().is_ok_and(|number: f64| [1.0, 1e3, 1e6, 1e9].iter().any(|unit| is_recent(number / unit)));
-        match () {
-            () if self.placeholders.iter().any(|placeholder| text.contains(placeholder)) => {
-                Some("holds a credential's placeholder, which Germline does not replace there")
-            }
-            () if self.from_replies.contains(text) => Some("comes from an earlier reply"),
-            () if is_epoch || date.is_some_and(|date| is_recent(date.as_second() as f64)) => {
-                Some("comes from the clock")
-            }
-            () => None,
-        }
-    }
 }
 
 impl Inferred {
@@ -116,6 +66,12 @@ fn literal(value: &Value) -> Value {
     }
 }
 
+/// The remark for a pattern that is more than one reference.
+fn fixed_text(pattern: &Value, field: &str) -> Option<String> {
+    let inner = pattern.as_str()?.strip_prefix('{').and_then(|text| text.strip_suffix('}'));
+    inner.is_none_or(|inner| inner.contains(['{', '}'])).then(|| format!("{field} has fixed text: {pattern}"))
+}
+
 fn distinct<'a>(samples: &[FieldSample<'a>]) -> Vec<&'a Value> {
     let mut seen = BTreeSet::new();
     samples.iter().filter_map(|sample| sample.value).filter(|value| seen.insert(value.to_string())).collect()
@@ -135,7 +91,7 @@ impl Inference<'_> {
         if values.is_empty() {
             return Inferred::default();
         } else if let Some(reference) = self.reference(samples) {
-            return Inferred::exact(reference);
+            return Inferred { remarks: Vec::from_iter(fixed_text(&reference, field)), ..Inferred::exact(reference) };
         } else if values
             .iter()
             .all(|value| value.is_object() && (*value == &json!({}) || self.syntax.items(value).is_none()))
@@ -151,8 +107,13 @@ impl Inference<'_> {
                 self.constant(&values, field).filter(|_| samples.len() > 1).or_else(|| self.list(samples, field)),
             );
         }
+        // A split that leaves a side optional is likely chance, so it is the last resort.
+        let mut loose = Vec::new();
         if may_split && options.iter().all(|option| option.has_wildcard) {
-            options.extend(self.splits(samples, field));
+            for split in self.splits(samples, field) {
+                let is_loose = json!(split.pattern).to_string().contains("\"$optional\"");
+                if is_loose { &mut loose } else { &mut options }.push(split);
+            }
         }
         if options.iter().all(|option| option.has_wildcard) {
             options.push(match is_always_there {
@@ -167,7 +128,7 @@ impl Inference<'_> {
             });
         }
         // Of equals, the first is the narrowest.
-        options.into_iter().min_by_key(|option| option.has_wildcard).expect("one was added")
+        options.into_iter().chain(loose).min_by_key(|option| option.has_wildcard).expect("one was added")
     }
 
     fn fits(&self, pattern: &Value, samples: &[FieldSample<'_>]) -> bool {
@@ -289,11 +250,14 @@ impl Inference<'_> {
             for (key, part) in [("$then", then), ("$else", otherwise)] {
                 whole.absorb(part).into_iter().for_each(|part| pattern[key] = part);
             }
-            // A side that is optional shows that the split explains less.
-            Some((pattern.to_string().matches("\"$optional\"").count(), Inferred { pattern: Some(pattern), ..whole }))
+            // The argument that the field holds explains it best.
+            Some((
+                !pattern["$then"].to_string().contains(&format!("{{{name}")),
+                Inferred { pattern: Some(pattern), ..whole },
+            ))
         };
         let mut splits: Vec<_> = names.into_iter().filter_map(split).collect();
-        splits.sort_by_key(|(optionals, inferred)| (*optionals, inferred.remarks.len()));
+        splits.sort_by_key(|(is_other, inferred)| (*is_other, inferred.remarks.len()));
         splits.into_iter().map(|(_, inferred)| inferred).collect()
     }
 
@@ -310,6 +274,7 @@ impl Inference<'_> {
                 candidates.into_iter().flatten().map(Value::from).filter(|one| self.fits(one, &[*sample]));
             if let Some(pattern) = candidates.find(|pattern| distinct(&covered(pattern)).len() > 1) {
                 left.retain(|one| !self.fits(&pattern, &[*one]));
+                whole.remarks.extend(fixed_text(&pattern, field));
                 choices.push(pattern);
             }
         }

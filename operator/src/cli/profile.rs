@@ -96,13 +96,20 @@ impl Profile {
         self.spec.sinks.iter().flat_map(|sink| &sink.credentials).map(|credential| credential.name())
     }
 
-    /// If the old value is the URL of an endpoint, the endpoints and the rules move to the new one.
+    /// If the old value is the URL of an endpoint, the endpoints and the rules move to the new one. If it is an example that
+    /// the server sends, such as a team's id, the rules get the new one.
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let known = super::list(self.spec.env.iter().map(|variable| &variable.name), "none");
         let variable = self.spec.env.iter_mut().find(|variable| variable.name == name);
         let variable = variable.with_context(|| format!("the profile has no setting {name}; it has: {known}"))?;
         let value = if variable.value.contains("://") { value.trim().trim_end_matches('/') } else { value.trim() };
         let old = std::mem::replace(&mut variable.value, value.replace('$', "$$"));
+        if !old.contains("://") && old.to_ascii_lowercase().contains("example") {
+            let quoted = json!(value).to_string();
+            for rule in self.spec.sinks.iter_mut().flat_map(|sink| &mut sink.requests).flatten() {
+                *rule = serde_json::from_str(&json!(rule).to_string().replace(&old, &quoted[1..quoted.len() - 1]))?;
+            }
+        }
         let is_moved =
             |url: &Option<String>| old.contains("://") && url.as_ref().is_some_and(|url| url.starts_with(&old));
         for sink in self.spec.sinks.iter_mut().filter(|sink| sink.endpoints.iter().any(|own| is_moved(&own.url))) {

@@ -1,7 +1,9 @@
 //! Reads a request to a sink that has rules, checks it, and replaces it with what was checked.
 
 use bytes::Bytes;
-use germline_flow::rules::{CheckedRequest, MAX_BODY_BYTES, RawRequest, RuleBreach, RuleCounts, is_standard_header};
+use germline_flow::rules::{
+    CheckedRequest, MAX_BODY_BYTES, RawRequest, RuleBreach, RuleCounts, RuleUses, is_standard_header,
+};
 use germline_flow::{Credential, Delivery, Match, Origin, Treatment};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
@@ -29,7 +31,7 @@ pub(crate) fn apply_rules(
     origin: &Origin,
     head: &mut Parts,
     body: &mut Bytes,
-) -> Result<String, RuleBreach> {
+) -> Result<(String, RuleUses), RuleBreach> {
     let raw = RawRequest {
         method: head.method.as_str(),
         host: &origin.host.to_string(),
@@ -39,7 +41,7 @@ pub(crate) fn apply_rules(
         body,
     };
     let check = |counts: &mut RuleCounts| found.check(&raw, call.config.view.arguments(), counts);
-    let CheckedRequest { rule, target, listed_headers, body: encoded } = match found.treatment {
+    let CheckedRequest { rule, target, listed_headers, body: encoded, uses } = match found.treatment {
         Treatment::Send => check(&mut call.rule_counts.lock())?,
         _ => check(&mut RuleCounts::default())?,
     };
@@ -65,7 +67,7 @@ pub(crate) fn apply_rules(
     if !body.is_empty() {
         head.headers.insert(header::CONTENT_LENGTH, body.len().into());
     }
-    Ok(rule)
+    Ok((rule, uses))
 }
 
 /// A secret in a form is exchanged for a token, and a `Plain` secret signs requests. Both go in `Authorization`.

@@ -79,7 +79,7 @@ impl CopyConnection {
                 return json_reply(replies.get(sink).map_or("{}", String::as_str));
             }
         };
-        let (mut rule, mut _permit) = (None, None);
+        let (mut rule, mut uses, mut _permit) = (None, None, None);
         if found.rules.is_enforced() {
             if websocket {
                 let breach = RuleBreach::new("upgrade", "opens a WebSocket, whose messages no rule can check");
@@ -96,7 +96,7 @@ impl CopyConnection {
                 Err(breach) if found.treatment == Treatment::Send => {
                     return failure_reply(RequestFailure::BreaksRules(breach));
                 }
-                allowed => rule = allowed.ok(),
+                allowed => (rule, uses) = allowed.ok().unzip(),
             }
             body = full_body(bytes);
         }
@@ -114,6 +114,9 @@ impl CopyConnection {
                 .send(&self.upstream, Request::from_parts(head, body), hash)
                 .await
                 .unwrap_or_else(failure_reply);
+            if let Some(uses) = uses.filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS) {
+                call.rule_counts.lock().refund(uses);
+            }
             if let Some(copy_side) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
                 let (sink_side, scrubber) = (hyper::upgrade::on(&mut response), call.scrubber(live));
                 spawn(

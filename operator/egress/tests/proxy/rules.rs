@@ -1,6 +1,8 @@
 //! Request rules in the proxy, and the rule that a write must carry its credential.
 
 use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use germline_flow::rules::{MAX_BODY_BYTES, Rule, RuleSet, RuleSource};
 use germline_flow::{Delivery, Host, Sink};
 use germline_protocol::call::DenialReason;
@@ -122,5 +124,26 @@ async fn a_write_to_a_credentials_host_must_carry_that_credential() -> Result<()
     };
     let (_test, copy) = start(elsewhere).await?;
     assert_eq!(statuses(&copy).await?, [200; 6]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_user_name_beside_the_placeholder_must_be_in_the_rule() -> Result<()> {
+    let rules = |headers: serde_json::Value| {
+        let (method, path, headers) = ("POST".into(), "/".into(), headers.as_object().cloned().unwrap_or_default());
+        RuleSet::new(Some(vec![Rule::try_from(RuleSource { method, path, headers, ..RuleSource::default() }).unwrap()]))
+    };
+    let listed = rules(json!({"Authorization": "Basic bot@corp.example"}));
+    // The first is the control.
+    for (requests, expected) in
+        [(RuleSet::default(), [200, 200, 200]), (rules(json!({})), [403, 403, 200]), (listed, [403, 200, 403])]
+    {
+        let test = Harness::new(ok).await?;
+        let [copy] = test.copies([Sink { requests, ..test.sink("api", "")? }]).await?;
+        for (user, status) in ["the-authors-key", "bot@corp.example", ""].into_iter().zip(expected) {
+            let login = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{PLACEHOLDER}")));
+            assert_eq!(copy.send("POST /", &[("authorization", &login)], "").await?.0, status, "{user}");
+        }
+    }
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! Reads a query or a form strictly, and writes it again.
 
+use std::collections::HashMap;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde_json::map::Entry;
 use serde_json::{Map, Value};
@@ -47,9 +49,12 @@ impl Form {
 
     /// The fields that `is_wanted`, nested by their names. A name that is repeated, or ends in `[]`, gives a list.
     pub fn to_value(&self, is_wanted: impl Fn(&str, &str) -> bool) -> Result<Value, Mismatch> {
-        let mut root = Map::new();
+        let (mut root, mut spellings) = (Map::new(), HashMap::new());
         for (name, value) in self.fields().filter(|(name, value)| is_wanted(name, value)) {
-            insert(&mut root, &steps(name), value).ok_or_else(|| Mismatch::new(name, "is given in two ways"))?;
+            // Given both `tag` and `tag[]`, each parser would see other items.
+            let is_mixed = *spellings.entry(name.strip_suffix("[]").unwrap_or(name)).or_insert(name) != name;
+            let inserted = insert(&mut root, &steps(name), value).filter(|()| !is_mixed);
+            inserted.ok_or_else(|| Mismatch::new(name, "is given in two ways"))?;
         }
         Ok(root.into())
     }

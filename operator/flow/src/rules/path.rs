@@ -88,7 +88,7 @@ impl PathPattern {
             let used = match pattern {
                 Segment::Rest => return true,
                 // A sink may decode an encoded slash, and so read a longer path.
-                Segment::One => first.filter(|one| !one.is_empty() && !one.contains(['/', '\\'])).map(|_| 1),
+                Segment::One => first.filter(|one| !one.is_empty() && !may_split(one)).map(|_| 1),
                 Segment::Text(template) => template.fill(Scope::of(arguments)).and_then(|text| {
                     let count = text.split('/').count();
                     match segments.get(..count) {
@@ -111,6 +111,11 @@ fn spans(template: &Template) -> bool {
     template.references().any(|reference| reference.filter == Some(ValueFilter::Path))
 }
 
+fn may_split(segment: &str) -> bool {
+    let decoded = (0..MAX_ENCODINGS).fold(segment.as_bytes().to_vec(), |text, _| percent_decode(&text).collect());
+    decoded.iter().any(|c| b"/\\".contains(c))
+}
+
 /// Returns a request's decoded segments, and its path in the spelling that is sent.
 pub fn read(path: &str) -> Result<(Vec<String>, String), Mismatch> {
     let segments = path.split('/').skip(1).map(|segment| percent_decode_str(segment).decode_utf8_lossy().into());
@@ -130,6 +135,9 @@ pub fn read(path: &str) -> Result<(Vec<String>, String), Mismatch> {
 /// Whether some web server would find a `..` segment here: after decoding once or more, with `\` as a separator, or
 /// with parameters, spaces or a NUL cut off.
 pub fn may_climb(path: &str) -> bool {
+    if percent_decode_str(path).decode_utf8().is_err() {
+        return true;
+    }
     let mut path = path.as_bytes().to_vec();
     for _ in 0..=MAX_ENCODINGS {
         let climbs = |segment: &[u8]| {
@@ -142,7 +150,7 @@ pub fn may_climb(path: &str) -> bool {
         let decoded: Vec<u8> = percent_decode(&path).collect();
         if decoded == path {
             // Lax decoders read overlong UTF-8 as dots and slashes.
-            return std::str::from_utf8(&path).is_err();
+            return path.windows(2).any(|pair| matches!(pair, [0xc0 | 0xc1, _] | [0xe0 | 0xf0 | 0xf8 | 0xfc, 0x80]));
         }
         path = decoded;
     }

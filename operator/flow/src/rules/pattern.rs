@@ -145,7 +145,7 @@ impl Shape {
         inner: impl Fn(&'a Value) -> Result<Self, Mismatch>,
     ) -> Result<Option<Self>, Mismatch> {
         const KEYS: [&str; 9] = ["$as", "$each", "$else", "$if", "$literal", "$null", "$oneOf", "$optional", "$then"];
-        if !KEYS.iter().any(|key| fields.contains_key(*key)) {
+        if !KEYS.iter().any(|key| fields.keys().any(|own| own.eq_ignore_ascii_case(key))) {
             return Ok(None);
         }
         let mut keys: Vec<_> = fields.keys().map(String::as_str).collect();
@@ -311,7 +311,9 @@ impl Matcher<'_> {
             (Value::Object(expected), None) => is_form && expected.values().all(|field| self.equal(field, None)),
             (Value::Number(a), Some(Value::Number(b))) => canonical(a) == canonical(b),
             (Value::Null, _) if is_form => value.is_none_or(|text| text == ""),
-            (Value::Bool(flag), Some(Value::String(text))) if is_form => text.eq_ignore_ascii_case(&flag.to_string()),
+            (Value::Bool(flag), Some(Value::String(text))) if is_form => {
+                if *flag { ["true", "True"] } else { ["false", "False"] }.contains(&&**text)
+            }
             (Value::Number(number), Some(Value::String(text))) if is_form => {
                 text == number.as_str() || text_of(expected, "").is_some_and(|expected| expected == *text)
             }

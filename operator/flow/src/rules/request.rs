@@ -1,5 +1,7 @@
 //! Reads a request strictly, and writes what was read as the request that the sink gets.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use germline_text::json;
 use serde_json::Value;
 
@@ -19,6 +21,16 @@ pub fn is_standard_header(name: &str) -> bool {
     const STANDARD: &str = "accept accept-encoding accept-language cache-control host if-match if-modified-since \
                             if-none-match if-range if-unmodified-since range user-agent";
     STANDARD.split(' ').any(|standard| standard == name)
+}
+
+/// How rules see `Basic` credentials whose password is a placeholder: as `Basic USER`. An API that takes its key as the
+/// user name would otherwise accept the author's key there. `None` if there is no such name.
+pub fn basic_login(value: &[u8], is_placeholder: impl Fn(&str) -> bool) -> Option<String> {
+    let (_, encoded) =
+        str::from_utf8(value).ok()?.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    let (user, password) = decoded.split_once(':')?;
+    (is_placeholder(password) && !user.is_empty() && !is_placeholder(user)).then(|| format!("Basic {user}"))
 }
 
 /// A request as the server wrote it, with placeholders.
@@ -42,7 +54,11 @@ pub struct CheckedRequest {
     pub listed_headers: Vec<String>,
     /// The media type and the body. `None` if the body is empty, or if the rule allows any body as it is.
     pub body: Option<(String, Vec<u8>)>,
+    pub uses: RuleUses,
 }
+
+/// The rules that one request counts against, by the positions of their lists and their own.
+pub struct RuleUses(pub(super) Vec<(usize, usize)>);
 
 pub enum ParsedBody {
     Empty,
@@ -57,6 +73,8 @@ pub struct ParsedRequest<'a> {
     /// Without the fields that hold a credential's placeholder.
     pub query: Value,
     pub media_type: String,
+    /// The name of each header that has a [`basic_login`], with that.
+    pub logins: Vec<(&'a str, String)>,
     /// An error counts only against rules that read the body. With a form come its fields, as in `query`.
     pub body: Result<(ParsedBody, Option<Value>), Mismatch>,
 }
@@ -96,7 +114,8 @@ impl RawRequest<'_> {
 }
 
 impl<'a> ParsedRequest<'a> {
-    /// `is_credential` is asked about the name and the value of each field of the query and of a form.
+    /// `is_credential` is asked about the name and the value of each field of the query and of a form, and about the
+    /// name of a header and each part of its `Basic` value.
     pub fn new(raw: &'a RawRequest<'a>, is_credential: impl Fn(&str, &str) -> bool) -> Result<Self, Mismatch> {
         let fields = |form: &Form| form.to_value(|name, value| !is_credential(name, value));
         let (segments, path) = path::read(raw.path)?;
@@ -108,12 +127,16 @@ impl<'a> ParsedRequest<'a> {
             Ok((body, fields))
         });
         let target = if encoded.is_empty() { path } else { format!("{path}?{encoded}") };
-        Ok(Self { raw, segments, target, query, media_type: raw.media_type(), body })
+        let login =
+            |&(name, value): &(&'a str, &[u8])| Some((name, basic_login(value, |text| is_credential(name, text))?));
+        let logins = raw.headers.iter().filter_map(login).collect();
+        Ok(Self { raw, segments, target, query, media_type: raw.media_type(), logins, body })
     }
 }
 
-/// Writes `&` as an escape. A sink that ignored the content type and read a form would otherwise find fields in a string.
+/// Writes `&` and `;` as escapes. A sink that ignored the content type and read a form would otherwise find fields in a string.
 pub fn encode_json(value: &Value) -> Vec<u8> {
     let text = serde_json::to_string(value).expect("a value is JSON");
-    if text.contains('&') { text.replace('&', "\\u0026") } else { text }.into()
+    if text.contains('&') || text.contains(';') { text.replace('&', "\\u0026").replace(';', "\\u003b") } else { text }
+        .into()
 }

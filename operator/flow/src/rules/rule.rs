@@ -9,7 +9,8 @@ use sha2::{Digest, Sha256};
 use super::mismatch::Mismatch;
 use super::path::PathPattern;
 use super::pattern::{Pattern, Syntax};
-use super::request::{CheckedRequest, FORM, JSON, ParsedBody, ParsedRequest, encode_json};
+use super::request::{CheckedRequest, FORM, JSON, ParsedBody, ParsedRequest, RuleUses, encode_json};
+use super::template::Scope;
 use crate::filter::Filter;
 use crate::tool::{Arguments, CatalogKind, Tool};
 
@@ -88,6 +89,10 @@ impl Rule {
             let is_name = !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c));
             if !is_name || CONNECTION_HEADERS.split(' ').any(|own| own == name) {
                 return Err(Mismatch::new(&field, "is not a header that a server can set"));
+            } else if name == "content-type"
+                && value.as_str().is_some_and(|kind| kind.contains(|c: char| c == ';' || c.is_ascii_uppercase()))
+            {
+                return Err(Mismatch::new(&field, "must be in lower case, and have no parameters"));
             }
             Ok((name, pattern(&field, value, Syntax::Form)?))
         };
@@ -163,8 +168,9 @@ impl Rule {
             let shared = source.path.bytes().zip(raw.path.bytes()).take_while(|(a, b)| a == b).count();
             return Err((Mismatch::new(field, "is not the rule's"), [nearness, shared]));
         }
-        let is_unmet =
-            |(name, pattern): &&(String, Pattern)| !pattern.matches(arguments.get(name), arguments, Syntax::Json);
+        let is_unmet = |(name, pattern): &&(String, Pattern)| {
+            !pattern.matches(Scope::of(arguments).get(name), arguments, Syntax::Json)
+        };
         if let Some((name, _)) = self.when.iter().find(is_unmet) {
             return Err((
                 Mismatch::new(name, "is not a value that the rule is for").within("arguments"),
@@ -184,11 +190,16 @@ impl Rule {
         arguments: &Arguments,
         matched: &mut usize,
     ) -> Result<(), Mismatch> {
+        let is_unlisted = |(name, _): &&(&str, String)| self.headers.iter().all(|(own, _)| own != name);
+        if let Some((name, _)) = request.logins.iter().find(is_unlisted) {
+            return Err(Mismatch::new(name, "has a user name, which the rule must list as \"Basic NAME\""));
+        }
         self.headers.iter().try_for_each(|(name, pattern)| {
+            let login = request.logins.iter().find(|(own, _)| own == name).map(|(_, login)| login.as_str());
             let value = match request.raw.header_values(name).map(str::from_utf8).collect::<Vec<_>>()[..] {
                 [] => None,
                 [_] if name == "content-type" => Some(request.media_type.as_str()),
-                [Ok(value)] => Some(value),
+                [Ok(value)] => login.or(Some(value)),
                 _ => return Err(Mismatch::new(name, "is repeated, or is not UTF-8")),
             };
             pattern
@@ -236,7 +247,7 @@ impl Rule {
     }
 
     /// Writes a request that has passed [`Self::check`].
-    pub(super) fn encode(&self, request: ParsedRequest<'_>) -> CheckedRequest {
+    pub(super) fn encode(&self, request: ParsedRequest<'_>, uses: RuleUses) -> CheckedRequest {
         let is_read = self.body.as_ref().is_some_and(|[pattern, _]| !pattern.is_any());
         let body = match request.body.ok().filter(|_| is_read) {
             Some((ParsedBody::Json(mut value), _)) => {
@@ -253,6 +264,7 @@ impl Rule {
             target: request.target,
             listed_headers: self.headers.iter().map(|(name, _)| name.clone()).collect(),
             body: body.map(|body| (request.media_type, body)),
+            uses,
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::mismatch::Mismatch;
-use super::request::{CheckedRequest, MAX_BODY_BYTES, ParsedRequest, RawRequest};
+use super::request::{CheckedRequest, MAX_BODY_BYTES, ParsedRequest, RawRequest, RuleUses};
 use super::rule::Rule;
 use crate::tool::{Arguments, Tool};
 
@@ -20,6 +20,13 @@ pub struct RuleSet(Vec<Vec<Arc<Rule>>>);
 /// How many requests each rule has allowed in one call, by the positions of its list and of the rule.
 #[derive(Default)]
 pub struct RuleCounts(BTreeMap<(usize, usize), u32>);
+
+impl RuleCounts {
+    /// Takes back a request that had no effect, so that the server may try again.
+    pub fn refund(&mut self, uses: RuleUses) {
+        uses.0.into_iter().for_each(|place| _ = self.0.entry(place).and_modify(|count| *count -= 1));
+    }
+}
 
 /// Why no rule allows a request.
 #[derive(Clone, Debug, PartialEq)]
@@ -86,7 +93,7 @@ impl RuleSet {
         let chosen = (0..self.0.len()).map(|list| Ok((list, self.choose(list, &request, arguments, counts)?)));
         let chosen: Vec<_> = chosen.collect::<Result<_, _>>()?;
         chosen.iter().for_each(|place| *counts.0.entry(*place).or_default() += 1);
-        Ok(self.0[0][chosen[0].1].encode(request))
+        Ok(self.0[0][chosen[0].1].encode(request, RuleUses(chosen)))
     }
 
     /// The position of the first rule in this list that allows the request.

@@ -1,6 +1,7 @@
 //! `germline learn`: runs example calls against recorded hosts, and prints the spec that allows them.
 
 mod real_hosts;
+mod real_secrets;
 mod subject;
 
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use germline_api::{GermlineToolSpec, SinkSpec};
-use germline_learn::{ExampleCall, Examples, SinkChoices, Study, extend, learn_sinks};
+use germline_learn::{ExampleCall, Examples, SinkChoices, Study, extend, learn_sinks, refused};
 use germline_protocol::recording::{Recording, RecordingSetup, StubReply};
 use germline_protocol::replay::{self, ReplayInput, ReplayRequest, Staging};
 use serde_json::json;
@@ -17,6 +18,8 @@ use self::subject::{LearnSubject, SubjectOptions};
 use super::gateway::{ConnectionOptions, GatewayClient};
 use super::temporary::TemporaryServer;
 use super::{ArgumentOptions, Format, print, print_json, printable, read, yaml};
+
+const MAX_REMARK_CHARS: usize = 300;
 
 #[derive(clap::Args)]
 pub struct LearnOptions {
@@ -87,8 +90,10 @@ pub async fn run(options: LearnOptions) -> Result<ExitCode> {
     } else {
         // Storage is not learned, so sinks that are only that stay.
         let storage = subject.spec.sinks.iter().filter(|sink| sink.endpoints.is_empty()).cloned();
-        let sinks: Vec<SinkSpec> = learned.sinks.into_iter().chain(storage).collect();
-        (GermlineToolSpec { sinks, tools: Some(Vec::new()), ..subject.spec.clone() }, learned.remarks, Vec::new())
+        let sinks: Vec<SinkSpec> = learned.sinks.iter().cloned().chain(storage).collect();
+        let spec = GermlineToolSpec { sinks, tools: None, ..subject.spec.clone() };
+        let refused = spec.policy(&uid).map(|policy| refused(&policy, &study, &learned)).unwrap_or_default();
+        (GermlineToolSpec { tools: Some(Vec::new()), ..spec }, learned.remarks, refused)
     };
     for tool in examples.calls.iter().map(|call| &call.tool) {
         let is_allowed = germline_flow::Filter::new(spec.tools.clone(), Vec::new()).allows(tool);
@@ -110,12 +115,43 @@ pub async fn run(options: LearnOptions) -> Result<ExitCode> {
     Ok(if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The server wrote much of this text, so each entry is cut short and kept on one line.
+/// The server wrote much of this text, so each entry is kept on one line, and a long one is cut short.
 fn section(lines: &mut Vec<String>, title: &str, entries: impl Iterator<Item = String>) {
     let escape = |c: char| if c.is_ascii() && !c.is_control() { c.to_string() } else { c.escape_default().to_string() };
-    let entries: Vec<_> =
-        entries.map(|entry| format!("  - {}", entry.chars().take(300).map(escape).collect::<String>())).collect();
+    let line = |entry: String| {
+        let rest = entry
+            .chars()
+            .count()
+            .checked_sub(MAX_REMARK_CHARS + 1)
+            .map(|more| format!(" [and {} more characters]", more + 1));
+        format!(
+            "  - {}{}",
+            entry.chars().take(MAX_REMARK_CHARS).map(escape).collect::<String>(),
+            rest.unwrap_or_default()
+        )
+    };
+    let entries: Vec<_> = entries.map(line).collect();
     lines.extend((!entries.is_empty()).then(|| title.into()).into_iter().chain(entries));
+}
+
+/// Splits as a shell does, except that the JSON in `NAME:=JSON` keeps its quotes and spaces.
+fn split_words(mut text: &str) -> Option<Vec<String>> {
+    let mut words = Vec::new();
+    while let Some(rest) = Some(text.trim_start()).filter(|rest| !rest.is_empty()) {
+        let json_end =
+            rest.split_once(":=").filter(|(name, _)| !name.contains([' ', '=', '"', '\''])).and_then(|(name, json)| {
+                let mut values = serde_json::Deserializer::from_str(json).into_iter::<serde::de::IgnoredAny>();
+                values.next()?.ok().map(|_| name.len() + 2 + values.byte_offset())
+            });
+        let mut ends = rest.match_indices(char::is_whitespace).map(|(end, _)| end).chain([rest.len()]);
+        let (end, found) = match json_end {
+            Some(end) => (end, vec![rest[..end].into()]),
+            None => ends.find_map(|end| Some((end, shlex::split(&rest[..end])?)))?,
+        };
+        words.extend(found);
+        text = &rest[end..];
+    }
+    Some(words)
 }
 
 async fn record(server: &GatewayClient, call: &ExampleCall, setup: RecordingSetup) -> Result<Recording> {
@@ -142,7 +178,7 @@ impl LearnOptions {
         }
         for line in &self.call {
             let (tool, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
-            let words = if rest.trim_start().starts_with('{') { Some(vec![rest.into()]) } else { shlex::split(rest) };
+            let words = if rest.trim_start().starts_with('{') { Some(vec![rest.into()]) } else { split_words(rest) };
             let words = words.with_context(|| format!("the call to {tool} has an unclosed quote"))?;
             examples.calls.push(ExampleCall { tool: tool.into(), arguments: ArgumentOptions { words }.parse()? });
         }
@@ -166,5 +202,16 @@ impl LearnOptions {
         }
         let comments: String = lines.iter().map(|line| format!("# {line}\n")).collect();
         print(&format!("{comments}{}", yaml::to_string(&object)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn json_in_a_call_needs_no_second_pair_of_quotes() {
+        let words = super::split_words(r#" to:=["a b", "c"] n:=1 subject='x:=[1] y' 'tags:=["d"]' cc:='["e"]' "#);
+        let expected = [r#"to:=["a b", "c"]"#, "n:=1", "subject=x:=[1] y", r#"tags:=["d"]"#, r#"cc:=["e"]"#];
+        assert_eq!(words.unwrap(), expected);
+        assert_eq!(super::split_words("subject='open"), None);
     }
 }

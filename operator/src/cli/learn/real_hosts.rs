@@ -4,13 +4,13 @@
 //! reply to the next run. So each request is sent once, and the variations of an example send nothing.
 
 use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use germline_flow::{Credential, Origin};
+use germline_flow::{Credential, Delivery, Origin};
 use germline_learn::{ExampleCall, Examples};
 use germline_protocol::recording::{RecordedRequest, Recording, StubReply};
 use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
+
+use super::real_secrets::RealSecrets;
 
 const MAX_REQUESTS: usize = 32;
 const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -48,7 +48,9 @@ impl RealHostOptions {
         credentials: &[Credential],
         record: &impl AsyncFn(&ExampleCall, Vec<StubReply>) -> Result<Recording>,
     ) -> Result<()> {
-        let mut alike = Vec::new();
+        let hosts = self.hosts().filter_map(|host| Origin::of(host)).map(|origin| origin.host).collect();
+        let (mut alike, mut secrets) =
+            (Vec::new(), RealSecrets::new(credentials, hosts, |name| std::env::var(name).ok())?);
         for call in examples.calls.iter().filter(|_| self.hosts().next().is_some()) {
             // Counted by position and not by URL, so that a write with a new id in each run is still sent only once.
             for sent in 0.. {
@@ -60,7 +62,7 @@ impl RealHostOptions {
                     call.tool
                 );
                 if !examples.replies.iter().any(|stub| stub.answers(request)) {
-                    let reply = send(request, credentials).await;
+                    let reply = send(request, &mut secrets).await;
                     let reply = reply.with_context(|| {
                         format!("cannot send {} {}{}", request.method, request.origin, request.path)
                     })?;
@@ -84,37 +86,22 @@ fn generalize(line: &str, call: &ExampleCall) -> String {
     segments.collect::<Vec<_>>().join("/")
 }
 
-async fn send(request: &RecordedRequest, credentials: &[Credential]) -> Result<StubReply> {
-    let value = |credential: &Credential| {
-        Some((credential.placeholder.clone(), std::env::var(&credential.name).ok()?.trim().to_owned()))
+async fn send(request: &RecordedRequest, secrets: &mut RealSecrets) -> Result<StubReply> {
+    let host = Origin::of(&request.origin).context("it has no host")?.host;
+    let swap_fields = |text: &str, place| secrets.swap_fields(&host, text, place);
+    let query = if request.query.is_empty() {
+        String::new()
+    } else {
+        format!("?{}", swap_fields(&request.query, Delivery::Query))
     };
-    let secrets: Vec<_> = credentials.iter().filter_map(value).filter(|(_, real)| !real.is_empty()).collect();
-    let swap =
-        |text: &str| secrets.iter().fold(text.to_owned(), |text, (placeholder, real)| text.replace(placeholder, real));
-    // Only a whole value is replaced, so that the server cannot have a secret stored as part of some text.
-    let swap_fields = |text: &str| {
-        let field = |field: &str| match field
-            .split_once('=')
-            .and_then(|(name, value)| Some((name, secrets.iter().find(|own| own.0 == value)?)))
-        {
-            Some((name, (_, real))) => {
-                format!("{name}={}", url::form_urlencoded::byte_serialize(real.as_bytes()).collect::<String>())
-            }
-            None => field.into(),
-        };
-        text.split('&').map(field).collect::<Vec<_>>().join("&")
-    };
-    let query = if request.query.is_empty() { String::new() } else { format!("?{}", swap_fields(&request.query)) };
     let client = germline_net::web::client_builder().timeout(TIMEOUT).build()?;
     let mut builder = client.request(request.method.parse()?, format!("{}{}{query}", request.origin, request.path));
-    let (mut body, mut hidden) = (request.body.clone(), secrets.clone());
+    let (mut body, mut hidden) = (request.body.clone(), secrets.pairs());
     for (name, value) in &request.headers {
-        let basic =
-            value.strip_prefix("Basic ").and_then(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok());
-        let real = basic.map_or_else(|| swap(value), |basic| format!("Basic {}", BASE64_STANDARD.encode(swap(&basic))));
+        let real = secrets.swap_header(&host, name, value);
         hidden.push((value.trim_start_matches("Basic ").into(), real.trim_start_matches("Basic ").into()));
         if name == "content-type" && value.starts_with("application/x-www-form-urlencoded") {
-            body = swap_fields(&String::from_utf8_lossy(&body)).into();
+            body = swap_fields(&String::from_utf8_lossy(&body), Delivery::Form).into();
         }
         if !["host", "content-length", "accept-encoding"].contains(&&**name) {
             builder = builder.header(name, real);
@@ -133,13 +120,15 @@ async fn send(request: &RecordedRequest, credentials: &[Credential]) -> Result<S
         .map_or_else(|_| String::from_utf8_lossy(&bytes).into(), |json| json.to_string());
     let text =
         hidden.iter().filter(|(fake, real)| fake != real).fold(text, |text, (fake, real)| text.replace(real, fake));
+    let mut body = germline_protocol::json::parse(&text).unwrap_or(text.into());
+    secrets.hide_tokens(&mut body);
     let operation =
         germline_protocol::json::parse(&request.body).ok().and_then(|body| body.get("query").map(Value::to_string));
     Ok(StubReply {
         request: format!("{} {}", request.method, request.path),
-        host: Origin::of(&request.origin).map(|origin| origin.host.to_string()),
+        host: Some(host.to_string()),
         containing: operation.filter(|text| String::from_utf8_lossy(&request.body).contains(text)),
         status,
-        body: germline_protocol::json::parse(&text).unwrap_or(text.into()),
+        body,
     })
 }

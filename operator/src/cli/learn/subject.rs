@@ -14,6 +14,9 @@ use crate::cli::import::packages::RegistryOptions;
 use crate::cli::import::unique_name;
 use crate::cli::plan::files;
 
+/// The host of a credential whose hosts are still to be learned.
+pub const NO_HOST: &str = "learn.invalid";
+
 #[derive(clap::Args)]
 pub struct SubjectOptions {
     /// The server's command. With `npx` or `uvx`, no --image is needed.
@@ -132,12 +135,22 @@ impl LearnSubject {
     /// The spec of a temporary server that serves every tool. A credential needs a sink, so new ones get a dummy sink.
     pub fn study_spec(&self) -> GermlineToolSpec {
         let mut spec = GermlineToolSpec { tools: None, exclude_tools: Vec::new(), ..self.spec.clone() };
+        // What a server sends to `startup.sink` as it starts is not recorded, but really sent. So that may only be read.
+        for sink in spec.sinks.iter_mut().filter(|sink| Some(&sink.name) == self.spec.startup.sink.as_ref()) {
+            sink.requests = None;
+            for endpoint in &mut sink.endpoints {
+                match endpoint.url.as_ref().is_some_and(|url| url.starts_with("tcp:")) {
+                    true => spec.startup.sink = None,
+                    false => endpoint.methods = Some(vec!["GET".into(), "HEAD".into()]),
+                }
+            }
+        }
         let credentials = self.new_credentials.clone();
         if !credentials.is_empty() {
             spec.sinks.push(SinkSpec {
                 name: SinkSpec::name_for("learn", &spec.sinks),
                 receives: vec!["all".into()],
-                endpoints: vec![EndpointSpec { url: Some("https://learn.invalid".into()), ..EndpointSpec::default() }],
+                endpoints: vec![EndpointSpec { url: Some(format!("https://{NO_HOST}")), ..EndpointSpec::default() }],
                 requests: Some(Vec::new()),
                 credentials,
                 ..SinkSpec::default()
