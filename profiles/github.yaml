@@ -1,5 +1,8 @@
 # GitHub issues and files.
 # Review these. The server chose them, and they came from no argument:
+#   - add_issue_comment: sends POST api.github.com/repos/{owner}/{repo}/issues/{issue_number}/comments
+#   - create_issue: sends POST api.github.com/repos/{owner}/{repo}/issues
+#   - create_or_update_file.2: sends PUT api.github.com/repos/{owner}/{repo}/contents/{path|path}
 #   - create_or_update_file.2: body.sha may be anything: it comes from an earlier reply
 #   - GITHUB_PERSONAL_ACCESS_TOKEN is sent to api.github.com
 apiVersion: germline.dev/v1alpha1
@@ -33,6 +36,8 @@ spec:
       - add_issue_comment
       method: POST
       path: /repos/{owner}/{repo}/issues/{issue_number}/comments
+      headers:
+        content-type: application/json
       body:
         body: "{body}"
       max: 1
@@ -41,6 +46,8 @@ spec:
       - create_issue
       method: POST
       path: /repos/{owner}/{repo}/issues
+      headers:
+        content-type: application/json
       body:
         title: "{title}"
         body: "{body}"
@@ -60,6 +67,8 @@ spec:
       - create_or_update_file
       method: PUT
       path: /repos/{owner}/{repo}/contents/{path|path}
+      headers:
+        content-type: application/json
       body:
         message: "{message}"
         content: "{content|base64}"

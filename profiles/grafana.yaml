@@ -1,11 +1,16 @@
 # Grafana dashboards, data sources, Prometheus queries and annotations.
 # Review these. The server chose them, and they came from no argument:
+#   - create_annotation: sends POST grafana.example/api/annotations
 #   - create_annotation: body.data is fixed: null
-#   - create_annotation: body.tags can be the fixed null
+#   - create_annotation: body.tags is fixed: null
+#   - query_prometheus.2: sends POST grafana.example/api/datasources/uid/{datasourceUid}/resources/api/v1/query
 #   - query_prometheus.2: body.time may be anything: it changes, and is no plain copy of an argument
+#   - query_prometheus.4: sends POST grafana.example/api/datasources/uid/{datasourceUid}/resources/api/v1/query_range
 #   - query_prometheus.4: body.end may be anything: it changes, and is no plain copy of an argument
 #   - query_prometheus.4: body.start may be anything: it changes, and is no plain copy of an argument
-#   - search_dashboards: query.limit may be anything: it changes, and is no plain copy of an argument
+#   - search_dashboards: query.limit can be the fixed "50"
+#   - search_dashboards: query.limit can be the fixed "2"
+#   - search_dashboards: query.limit is fixed: "50"
 #   - search_dashboards: query.page may be anything: it changes, and is no plain copy of an argument
 #   - search_dashboards: query.type is fixed: "dash-db"
 #   - GRAFANA_SERVICE_ACCOUNT_TOKEN is sent to grafana.example
@@ -43,6 +48,8 @@ spec:
       - create_annotation
       method: POST
       path: /api/annotations
+      headers:
+        content-type: application/json
       body:
         dashboardUID: "{dashboardUid}"
         data:
@@ -51,25 +58,17 @@ spec:
           $else:
             $null: true
         tags:
-          $if: dashboardUid
-          $then:
-            $oneOf:
-            - "{tags}"
-            - $null: true
-          $else: "{tags}"
+          $if: tags
+          $then: "{tags}"
+          $else:
+            $null: true
         text: "{text}"
         panelId:
-          $if: dashboardUid
-          $then:
-            $optional: "{panelId}"
+          $optional: "{panelId}"
         time:
-          $if: dashboardUid
-          $then:
-            $optional: "{time}"
+          $optional: "{time}"
         timeEnd:
-          $if: dashboardUid
-          $then:
-            $optional: "{timeEnd}"
+          $optional: "{timeEnd}"
       max: 1
     - name: get_dashboard_by_uid
       tools:
@@ -96,6 +95,8 @@ spec:
       - query_prometheus
       method: POST
       path: /api/datasources/uid/{datasourceUid}/resources/api/v1/query
+      headers:
+        content-type: application/x-www-form-urlencoded
       body:
         query: "{expr}"
         time: "*"
@@ -110,6 +111,8 @@ spec:
       - query_prometheus
       method: POST
       path: /api/datasources/uid/{datasourceUid}/resources/api/v1/query_range
+      headers:
+        content-type: application/x-www-form-urlencoded
       body:
         end: "*"
         query: "{expr}"
@@ -122,16 +125,20 @@ spec:
       method: GET
       path: /api/search
       query:
-        limit: "*"
+        limit:
+          $if: limit
+          $then:
+            $oneOf:
+            - "50"
+            - "2"
+          $else: "50"
         page: "*"
         query: "{query}"
         type: dash-db
         folderUIDs: "{folderUid}"
         tag: "{tag}"
         starred:
-          $if: folderUid
-          $else:
-            $optional: "{starred}"
+          $optional: "{starred}"
     credentials:
     - secretKeyRef:
         name: grafana

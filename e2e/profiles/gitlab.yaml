@@ -5,6 +5,8 @@ credentials: [GITLAB_PERSONAL_ACCESS_TOKEN]
 host: gitlab.com
 replies:
   - {request: "GET /api/v4/projects", body: []}
+  - {request: "GET /api/v4/projects/*/repository/files/*.new", status: 404}
+  - {request: "POST /api/v4/projects/*/repository/files/*", body: {file_path: a, branch: main, commit_id: ""}}
   - {request: "GET /api/v4/projects/*/repository/files/*", body: {file_name: a, file_path: a, size: 3, encoding: base64, content: aGkK, content_sha256: "",
       ref: main, blob_id: "", last_commit_id: ""}}
   - {request: "GET /api/v4/projects/*", body: {id: 1, name: shop, path_with_namespace: example-org/shop, visibility: private, web_url: "", description: null,
@@ -18,6 +20,8 @@ calls:
   - {tool: search_repositories, arguments: {search: shop}}
   - {tool: get_file_contents, arguments: {project_id: example-org/shop, file_path: README.md, ref: main}}
   - {tool: create_or_update_file, arguments: {project_id: example-org/shop, file_path: docs/notes.md, content: "# Notes\n", commit_message: Add notes,
+      branch: main}}
+  - {tool: create_or_update_file, arguments: {project_id: example-org/shop, file_path: plan.new, content: "# Plan\n", commit_message: Add a plan,
       branch: main}}
   - {tool: create_branch, arguments: {project_id: example-org/shop, branch: fix-checkout, ref: main}}
   - {tool: create_issue, arguments: {project_id: example-org/shop, title: Checkout fails, description: The pay button does nothing., labels: [bug]}}

@@ -12,6 +12,7 @@ replies:
 calls:
   - {tool: jira_issues, arguments: {action: get, issueKey: SHOP-42}}
   - {tool: jira_issues, arguments: {action: create, projectKey: SHOP, issueType: Bug, summary: Checkout fails, description: The pay button does nothing.}}
+  - {tool: jira_issues, arguments: {action: update, issueKey: SHOP-42, summary: Checkout fails on phones}}
   - {tool: jira_search, arguments: {action: issues, jql: "project = SHOP AND status = Open", maxResults: 20}}
   - {tool: jira_search, arguments: {action: projects}}
   - {tool: jira_comments, arguments: {action: get, issueKey: SHOP-42}}

@@ -84,7 +84,7 @@ fn the_honest_mail_passes_in_any_layout_and_no_recipient_can_be_added() {
 
     let form = "From=bot%40corp.example&Options[Track]=false&To=zo%C3%AB@例.example";
     for (more, field) in
-        [("", ""), ("&To=thief", "body.To"), ("&To[]=thief", "body.To"), ("&Subject[Bcc]=x", "body.Subject")]
+        [("", ""), ("&To=thief", "body.To"), ("&To[]=thief", "body.To[]"), ("&Subject[Bcc]=x", "body.Subject")]
     {
         assert_eq!(check(FORM, &format!("{form}{more}")), field, "{more}");
     }

@@ -32,10 +32,10 @@ pub fn parts(arguments: &Arguments) -> Vec<(String, &Value)> {
 
 /// Patterns that may give `value`, the plainest first. The caller tests them.
 pub fn references(arguments: &Arguments, value: &Value) -> Vec<String> {
-    use ValueFilter::{Base64, Join, Json, Number, Text};
+    use ValueFilter::{Base64, Join, Json, Number, Pipes, Spaces, Text};
     let parts = parts(arguments);
     let mut found: Vec<_> = parts.iter().map(|(name, _)| format!("{{{name}}}")).collect();
-    for filter in [Text, Join, Number, Json, Base64] {
+    for filter in [Text, Join, Pipes, Spaces, Number, Json, Base64] {
         let fitting = parts.iter().filter(|(_, part)| filter.apply(part).as_ref() == Some(value));
         found.extend(fitting.map(|(name, _)| format!("{{{name}|{filter}}}")));
     }

@@ -63,12 +63,24 @@ impl ToolSchema {
         if let Some(choices) = self.choices(name) {
             return choices;
         }
-        let made_up = [self.full.example(name, 1), plausible(name, self.tool.example(name, 2))];
+        let variants = Vec::from_iter((1..=MAX_CHOICES).map(|variant| self.full.example(name, variant)));
+        let mixed = mix(&Vec::from_iter(&variants), &mut 0);
+        let made_up = [variants[0].clone(), mixed, plausible(name, self.tool.example(name, 2))];
         let mut values: Vec<_> = given.map(|given| vary(given, 1)).into_iter().chain(made_up).collect();
         if let Some(Value::Array(items)) = given.or(values.last()).cloned() {
             values.push(items.iter().cloned().chain(items.iter().map(|item| vary(item, 2))).collect());
         }
         values
+    }
+}
+
+/// The first of these values, with each field taken from the next one in turn. Equal fields could not be told apart.
+fn mix(variants: &[&Value], turn: &mut usize) -> Value {
+    let inner = |part: &dyn Fn(&Value) -> Option<&Value>| Vec::from_iter(variants.iter().filter_map(|one| part(one)));
+    match variants[0] {
+        Value::Object(fields) => fields.keys().map(|key| (key, mix(&inner(&|one| one.get(key)), turn))).collect(),
+        Value::Array(items) => (0..items.len()).map(|index| mix(&inner(&|one| one.get(index)), turn)).collect(),
+        _ => variants[std::mem::replace(turn, *turn + 1) % variants.len()].clone(),
     }
 }
 

@@ -211,15 +211,15 @@ impl Inference<'_> {
             // A list whose length follows from the data would be cut off at the longest that was seen.
             let lengths: Vec<Value> = lists.iter().map(|items| items.len().into()).collect();
             let lengths = samples.iter().zip(&lengths).map(|(one, length)| FieldSample { value: Some(length), ..*one });
-            self.follows_from_choices(&lengths.collect::<Vec<_>>())
-                .then(|| Inferred { pattern: Some(patterns.into()), ..whole })
+            let lengths: Vec<_> = lengths.collect();
+            self.follows_from_choices(&lengths, &lengths).then(|| Inferred { pattern: Some(patterns.into()), ..whole })
         };
         let fits = |inferred: &Inferred| inferred.pattern.as_ref().is_some_and(|pattern| self.fits(pattern, samples));
         mapped.filter(fits).min_by_key(|inferred| inferred.has_wildcard).or_else(|| fixed().filter(fits))
     }
 
-    /// For each optional argument, one pattern for calls that have it and one for the others. A split is of use if it
-    /// leaves no wildcard on at least one side.
+    /// For each optional argument, one pattern for calls that have it and one for the others. A split that leaves a
+    /// wildcard is of use only if the field holds that argument.
     fn splits(&self, samples: &[FieldSample<'_>], field: &str) -> Vec<Inferred> {
         let given = |sample: &FieldSample<'_>| {
             let parts = parts(sample.arguments)
@@ -244,17 +244,15 @@ impl Inference<'_> {
             (!with.is_empty() && !without.is_empty() && (is_absent(&with) || is_absent(&without) || is_default))
                 .then_some(())?;
             let (then, otherwise) = (self.infer_with(&with, field, false), self.infer_with(&without, field, false));
-            let is_chance = then.has_wildcard && apart.iter().any(|value| distinct(&with).contains(value));
-            (!is_chance).then_some(())?;
+            let holds_it = json!(then.pattern).to_string().contains(&format!("{{{name}"));
+            (!then.has_wildcard && (holds_it || !otherwise.has_wildcard) || holds_it && apart.is_empty())
+                .then_some(())?;
             let (mut whole, mut pattern) = (Inferred::default(), json!({"$if": name}));
             for (key, part) in [("$then", then), ("$else", otherwise)] {
                 whole.absorb(part).into_iter().for_each(|part| pattern[key] = part);
             }
             // The argument that the field holds explains it best.
-            Some((
-                !pattern["$then"].to_string().contains(&format!("{{{name}")),
-                Inferred { pattern: Some(pattern), ..whole },
-            ))
+            Some((!holds_it, Inferred { pattern: Some(pattern), ..whole }))
         };
         let mut splits: Vec<_> = names.into_iter().filter_map(split).collect();
         splits.sort_by_key(|(is_other, inferred)| (*is_other, inferred.remarks.len()));
@@ -288,7 +286,7 @@ impl Inference<'_> {
         };
         if choices.len() + constants.len() > MAX_CHOICES
             || !constants.iter().all(is_fixed)
-            || !self.follows_from_choices(&left)
+            || !self.follows_from_choices(&left, samples)
         {
             let is_nested = distinct(samples).iter().any(|value| value.is_array() || value.is_object());
             return Inferred::wildcard(
@@ -305,14 +303,21 @@ impl Inference<'_> {
         }
     }
 
-    /// Whether the value depends only on which arguments are given, and on the booleans and enums among them.
-    fn follows_from_choices(&self, samples: &[FieldSample<'_>]) -> bool {
-        let agree = |a: &Arguments, b: &Arguments| {
-            a.len() == b.len()
-                && a.iter().all(|(name, value)| {
-                    b.get(name).is_some_and(|other| other == value || !self.choices.contains(name))
-                })
+    /// Whether `some` of the samples have values that depend only on which arguments and fields are set, and on the booleans
+    /// and enums among them.
+    fn follows_from_choices(&self, some: &[FieldSample<'_>], samples: &[FieldSample<'_>]) -> bool {
+        let shape = |sample: &FieldSample<'_>| {
+            let is_item = |name: &str| name.split('.').any(|step| step.parse::<usize>().is_ok());
+            // Servers often treat these as not set.
+            let is_set = |value: &Value| ![json!(null), json!(0), json!(""), json!([])].contains(value);
+            let set = parts(sample.arguments).into_iter().filter(|(name, value)| !is_item(name) && is_set(value));
+            BTreeSet::from_iter(
+                set.map(|(name, value)| (self.choices.contains(&name).then(|| value.to_string()), name)),
+            )
         };
-        samples.iter().all(|a| samples.iter().all(|b| a.value == b.value || !agree(a.arguments, b.arguments)))
+        let shapes = Vec::from_iter(samples.iter().map(|sample| (shape(sample), sample.value)));
+        some.iter()
+            .map(|one| (shape(one), one.value))
+            .all(|(own, value)| shapes.iter().all(|other| other.0 != own || other.1 == value))
     }
 }

@@ -211,3 +211,23 @@ async fn a_write_without_the_credential_is_reported_because_no_spec_can_allow_it
     let refused = refused(&spec(&learned.sinks).policy("").unwrap(), &study, &learned);
     assert!(matches!(&refused[..], [only] if only.contains("/v1/upload")), "{refused:?}");
 }
+
+#[tokio::test]
+async fn no_rule_rests_on_a_coincidence_of_the_variations() {
+    fn server(arguments: &Arguments, http: Http<'_>, _: u32) -> Option<()> {
+        let stops = Vec::from_iter(arguments["stops"].as_array()?.iter().filter_map(Value::as_str));
+        let mut body = json!({"stops": stops.join("|"), "route": stops.join(" to ")});
+        for name in ["driver", "guard"] {
+            body[name] = arguments.get("crew").and_then(|crew| crew.get(name)).cloned().unwrap_or("none".into());
+        }
+        http("POST", "TOKEN https://api.example/trips", body).map(drop)
+    }
+    let (text, stops) = (json!({"type": "string"}), json!({"stops": ["Lima", "Cusco"]}));
+    let crew = json!({"type": "object", "properties": {"driver": text, "guard": text}});
+    let properties = json!({"stops": {"type": "array", "items": text}, "crew": crew, "mode": {"enum": ["bus", "car"]}});
+    let sink = learn(&study(server, properties, one_call(stops)).await, false).sinks.remove(0);
+    let member =
+        |name: &str| json!({"$if": format!("crew.{name}"), "$then": format!("{{crew.{name}}}"), "$else": "none"});
+    let body = json!({"stops": "{stops|pipes}", "route": "*", "driver": member("driver"), "guard": member("guard")});
+    assert_eq!(sink.requests.unwrap()[0].body, Some(body));
+}

@@ -138,7 +138,7 @@ async fn a_user_name_beside_the_placeholder_must_be_in_the_rule() -> Result<()> 
     for (requests, expected) in
         [(RuleSet::default(), [200, 200, 200]), (rules(json!({})), [403, 403, 200]), (listed, [403, 200, 403])]
     {
-        let test = Harness::new(ok).await?;
+        let mut test = Harness::new(ok).await?;
         let [copy] = test.copies([Sink { requests, ..test.sink("api", "")? }]).await?;
         for (user, status) in ["the-authors-key", "bot@corp.example", ""].into_iter().zip(expected) {
             let login = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{PLACEHOLDER}")));

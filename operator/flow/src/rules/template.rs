@@ -27,6 +27,10 @@ pub enum ValueFilter {
     Text,
     /// A list's items with `, ` between them.
     Join,
+    /// With `|` between them.
+    Pipes,
+    /// With a space between them.
+    Spaces,
     /// A string of digits as a number.
     Number,
     Json,
@@ -101,6 +105,8 @@ impl ValueFilter {
         Some(match self {
             Self::Text | Self::Path => text_of(value, ",")?.into(),
             Self::Join => text_of(value, ", ")?.into(),
+            Self::Pipes => text_of(value, "|")?.into(),
+            Self::Spaces => text_of(value, " ")?.into(),
             Self::Number => Value::Number(text_of(value, ",")?.parse().ok()?),
             Self::Json => value.to_string().into(),
             Self::Base64 => BASE64_STANDARD.encode(value.as_str()?).into(),
@@ -130,8 +136,11 @@ impl Template {
                 rest = after;
                 continue;
             }
-            let unknown =
-                |_| format!("{{{inner}}} has an unknown filter; use text, join, number, json, base64 or path");
+            let unknown = |_| {
+                format!(
+                    "{{{inner}}} has an unknown filter; use text, join, pipes, spaces, number, json, base64 or path"
+                )
+            };
             let filter = filter.map(str::parse).transpose().map_err(unknown)?;
             pieces.extend((!plain.is_empty()).then(|| Piece::Text(std::mem::take(&mut plain))));
             pieces.push(Piece::Reference(Reference { name: name.into(), filter }));
