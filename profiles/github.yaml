@@ -3,7 +3,7 @@
 #   - add_issue_comment: sends POST api.github.com/repos/{owner}/{repo}/issues/{issue_number}/comments
 #   - create_issue: sends POST api.github.com/repos/{owner}/{repo}/issues
 #   - create_or_update_file.2: sends PUT api.github.com/repos/{owner}/{repo}/contents/{path|path}
-#   - create_or_update_file.2: body.sha may be anything: it comes from an earlier reply
+#   - create_or_update_file.2: without sha, body.sha may be anything: it comes from an earlier reply
 #   - GITHUB_PERSONAL_ACCESS_TOKEN is sent to api.github.com
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool

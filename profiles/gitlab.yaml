@@ -1,14 +1,14 @@
 # GitLab projects, files, branches, issues and merge requests.
 # Review these. The server chose them, and they came from no argument:
 #   - create_branch: sends POST gitlab.com/api/v4/projects/{project_id}/repository/branches
-#   - create_branch: body.ref is fixed: "HEAD"
+#   - create_branch: without ref, body.ref is fixed: "HEAD"
 #   - create_issue: sends POST gitlab.com/api/v4/projects/{project_id}/issues
 #   - create_merge_request: sends POST gitlab.com/api/v4/projects/{project_id}/merge_requests
 #   - create_or_update_file.2: sends PUT gitlab.com/api/v4/projects/{project_id}/repository/files/{file_path}
 #   - create_or_update_file.3: sends POST gitlab.com/api/v4/projects/{project_id}/repository/files/{file_path}
-#   - get_file_contents: query.ref is fixed: "HEAD"
-#   - search_repositories: query.page may be anything: it comes from an earlier reply
-#   - search_repositories: query.per_page is fixed: "20"
+#   - get_file_contents: without ref, query.ref is fixed: "HEAD"
+#   - search_repositories: without page, query.page may be anything: it comes from an earlier reply
+#   - search_repositories: without per_page, query.per_page is fixed: "20"
 #   - GITLAB_PERSONAL_ACCESS_TOKEN is sent to gitlab.com
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool

@@ -1,7 +1,7 @@
 # Google Maps geocoding, places, distances and directions.
 # Review these. The server chose them, and they came from no argument:
-#   - maps_directions: query.mode is fixed: "driving"
-#   - maps_distance_matrix: query.mode is fixed: "driving"
+#   - maps_directions: without mode, query.mode is fixed: "driving"
+#   - maps_distance_matrix: without mode, query.mode is fixed: "driving"
 #   - maps_reverse_geocode: query.latlng has fixed text: "{latitude},{longitude}"
 #   - maps_search_places: query.location may be anything: it changes, and is no plain copy of an argument
 #   - GOOGLE_MAPS_API_KEY is sent to maps.googleapis.com

@@ -1,16 +1,15 @@
 # Grafana dashboards, data sources, Prometheus queries and annotations.
 # Review these. The server chose them, and they came from no argument:
 #   - create_annotation: sends POST grafana.example/api/annotations
-#   - create_annotation: body.data is fixed: null
-#   - create_annotation: body.tags is fixed: null
+#   - create_annotation: without data, body.data is fixed: null
+#   - create_annotation: without tags, body.tags is fixed: null
+#   - get_dashboard_by_uid.3: reads grafana.example/api/dashboards/uid/{uid}/versions/{version}, which only a variation did
 #   - query_prometheus.2: sends POST grafana.example/api/datasources/uid/{datasourceUid}/resources/api/v1/query
 #   - query_prometheus.2: body.time may be anything: it changes, and is no plain copy of an argument
 #   - query_prometheus.4: sends POST grafana.example/api/datasources/uid/{datasourceUid}/resources/api/v1/query_range
 #   - query_prometheus.4: body.end may be anything: it changes, and is no plain copy of an argument
 #   - query_prometheus.4: body.start may be anything: it changes, and is no plain copy of an argument
-#   - search_dashboards: query.limit can be the fixed "50"
-#   - search_dashboards: query.limit can be the fixed "2"
-#   - search_dashboards: query.limit is fixed: "50"
+#   - search_dashboards: query.limit may be anything: it changes, and is no plain copy of an argument
 #   - search_dashboards: query.page may be anything: it changes, and is no plain copy of an argument
 #   - search_dashboards: query.type is fixed: "dash-db"
 #   - GRAFANA_SERVICE_ACCOUNT_TOKEN is sent to grafana.example
@@ -80,6 +79,11 @@ spec:
       - get_dashboard_by_uid
       method: GET
       path: /api/dashboards/uid/{uid}
+    - name: get_dashboard_by_uid.3
+      tools:
+      - get_dashboard_by_uid
+      method: GET
+      path: /api/dashboards/uid/{uid}/versions/{version}
     - name: list_datasources
       tools:
       - list_datasources
@@ -125,13 +129,7 @@ spec:
       method: GET
       path: /api/search
       query:
-        limit:
-          $if: limit
-          $then:
-            $oneOf:
-            - "50"
-            - "2"
-          $else: "50"
+        limit: "*"
         page: "*"
         query: "{query}"
         type: dash-db

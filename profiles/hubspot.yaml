@@ -5,10 +5,14 @@
 #   - hubspot-create-engagement: sends POST api.hubspot.com/engagements/v1/engagements
 #   - hubspot-create-engagement: body.engagement.active is fixed: true
 #   - hubspot-create-engagement: body.engagement.timestamp may be anything: it changes, and is no plain copy of an argument
-#   - hubspot-list-objects: query.limit is fixed: "100"
-#   - hubspot-list-objects: query.archived is fixed: "false"
+#   - hubspot-create-engagement: without associations.companyIds, body.associations.companyIds is fixed: []
+#   - hubspot-create-engagement: without associations.dealIds, body.associations.dealIds is fixed: []
+#   - hubspot-create-engagement: without associations.ownerIds, body.associations.ownerIds is fixed: []
+#   - hubspot-create-engagement: without associations.ticketIds, body.associations.ticketIds is fixed: []
+#   - hubspot-list-objects: without limit, query.limit is fixed: "100"
+#   - hubspot-list-objects: without archived, query.archived is fixed: "false"
 #   - hubspot-search-objects: sends POST api.hubspot.com/crm/v3/objects/{objectType}/search
-#   - hubspot-search-objects: body.limit is fixed: 10
+#   - hubspot-search-objects: without limit, body.limit is fixed: 10
 #   - PRIVATE_APP_ACCESS_TOKEN is sent to api.hubspot.com
 apiVersion: germline.dev/v1alpha1
 kind: GermlineTool
@@ -80,15 +84,29 @@ spec:
           timestamp: "*"
         associations:
           contactIds:
-          - "{associations.contactIds.0}"
+            $if: associations.contactIds
+            $then: "{associations.contactIds}"
+            $else: []
           companyIds:
-          - "{associations.companyIds.0}"
+            $if: associations.companyIds
+            $then: "{associations.companyIds}"
+            $else:
+              $literal: []
           dealIds:
-          - "{associations.dealIds.0}"
+            $if: associations.dealIds
+            $then: "{associations.dealIds}"
+            $else:
+              $literal: []
           ownerIds:
-          - "{associations.ownerIds.0}"
+            $if: associations.ownerIds
+            $then: "{associations.ownerIds}"
+            $else:
+              $literal: []
           ticketIds:
-          - "{associations.ticketIds.0}"
+            $if: associations.ticketIds
+            $then: "{associations.ticketIds}"
+            $else:
+              $literal: []
         metadata: "{metadata}"
       max: 1
     - name: hubspot-list-objects

@@ -14,18 +14,22 @@
 #   - jira_issues.3: body.fields.description.version is fixed: 1
 #   - jira_issues.3: body.fields.description.content.0.type is fixed: "paragraph"
 #   - jira_issues.3: body.fields.description.content.0.content.0.type is fixed: "text"
+#   - jira_issues.3: body.fields.assignee.id may be anything: it changes, and is no plain copy of an argument
 #   - jira_issues.3: headers.authorization is fixed: "Basic bot@example.com"
-#   - jira_issues.4: sends PUT jira.example/rest/api/3/issue/{issueKey}
-#   - jira_issues.4: body.fields.description.type is fixed: "doc"
-#   - jira_issues.4: body.fields.description.version is fixed: 1
-#   - jira_issues.4: body.fields.description.content.0.type is fixed: "paragraph"
-#   - jira_issues.4: body.fields.description.content.0.content.0.type is fixed: "text"
+#   - jira_issues.4: query.maxResults is fixed: "1"
 #   - jira_issues.4: headers.authorization is fixed: "Basic bot@example.com"
+#   - jira_issues.5: sends PUT jira.example/rest/api/3/issue/{issueKey}
+#   - jira_issues.5: body.fields.assignee.id may be anything: it changes, and is no plain copy of an argument
+#   - jira_issues.5: body.fields.description.type is fixed: "doc"
+#   - jira_issues.5: body.fields.description.version is fixed: 1
+#   - jira_issues.5: body.fields.description.content.0.type is fixed: "paragraph"
+#   - jira_issues.5: body.fields.description.content.0.content.0.type is fixed: "text"
+#   - jira_issues.5: headers.authorization is fixed: "Basic bot@example.com"
 #   - jira_search: sends POST jira.example/rest/api/3/search/jql
-#   - jira_search: body.maxResults is fixed: 50
-#   - jira_search: body.fields.0 is fixed: "summary"
+#   - jira_search: without maxResults, body.maxResults is fixed: 50
+#   - jira_search: without fields, body.fields.0 is fixed: "summary"
 #   - jira_search: headers.authorization is fixed: "Basic bot@example.com"
-#   - jira_search.2: query.maxResults is fixed: "50"
+#   - jira_search.2: without maxResults, query.maxResults is fixed: "50"
 #   - jira_search.2: headers.authorization is fixed: "Basic bot@example.com"
 #   - jira_workflow: headers.authorization is fixed: "Basic bot@example.com"
 #   - jira_workflow.2: sends POST jira.example/rest/api/3/issue/{issueKey}/{action}s
@@ -139,12 +143,28 @@ spec:
                 - type: text
                   text: "{description}"
           assignee:
-            id: "{assignee}"
+            id: "*"
           labels: "{labels}"
           priority:
             name: "{priority}"
       max: 1
     - name: jira_issues.4
+      tools:
+      - jira_issues
+      when:
+        action:
+          $oneOf:
+          - create
+          - update
+          - assign
+      method: GET
+      path: /rest/api/3/user/search
+      query:
+        query: "{assignee}"
+        maxResults: "1"
+      headers:
+        authorization: Basic bot@example.com
+    - name: jira_issues.5
       tools:
       - jira_issues
       when:
@@ -158,7 +178,7 @@ spec:
         fields:
           summary: "{summary}"
           assignee:
-            id: "{assignee}"
+            id: "*"
           description:
             type:
               $if: description

@@ -9,7 +9,8 @@
 #   - linear_getIssueById.4: variables.id may be anything: it comes from an earlier reply
 #   - linear_getIssueById.5: variables.id may be anything: it comes from an earlier reply
 #   - linear_searchIssues: variables.first can be the fixed 10
-#   - linear_searchIssues: variables.first is fixed: 10
+#   - linear_searchIssues: without limit, variables.first is fixed: 10
+#   - linear_searchIssues: variables.filter.state.id.in may be anything: it changes, and is no plain copy of an argument
 #   - linear_updateIssue: sends POST api.linear.app/graphql mutation updateIssue($id: String!, $input: IssueUpdateInput!) { issueUpdate(id: $id, input: $input) { ...IssuePayload } } fragment IssuePayload on IssuePayload { __typename lastSyncId issue { id } success }
 #   - linear_updateIssue.2: variables.id may be anything: it comes from an earlier reply
 #   - LINEAR_API_TOKEN is sent to api.linear.app
@@ -166,12 +167,27 @@ spec:
             team:
               id:
                 eq: "{teamId}"
+            state:
+              id:
+                in: "**"
             assignee:
               id:
                 eq: "{assigneeId}"
             project:
               id:
                 eq: "{projectId}"
+    - name: linear_searchIssues.2
+      tools:
+      - linear_searchIssues
+      method: POST
+      path: /graphql
+      graphql:
+        query: "query workflowStates($after: String, $before: String, $filter: WorkflowStateFilter, $first: Int, $includeArchived: Boolean, $last: Int, $orderBy: PaginationOrderBy) { workflowStates( after: $after before: $before filter: $filter first: $first includeArchived: $includeArchived last: $last orderBy: $orderBy ) { ...WorkflowStateConnection } } fragment WorkflowState on WorkflowState { __typename description updatedAt inheritedFrom { id } position color name team { id } archivedAt createdAt type id } fragment PageInfo on PageInfo { __typename startCursor endCursor hasPreviousPage hasNextPage } fragment WorkflowStateConnection on WorkflowStateConnection { __typename nodes { ...WorkflowState } pageInfo { ...PageInfo } }"
+        variables:
+          filter:
+            team:
+              id:
+                eq: "{teamId}"
     - name: linear_updateIssue
       tools:
       - linear_updateIssue

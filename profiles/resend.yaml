@@ -1,8 +1,11 @@
 # Resend email and contacts.
 # Review these. The server chose them, and they came from no argument:
 #   - create-contact: sends POST api.resend.com/contacts
+#   - list-contacts.2: reads api.resend.com/segments/{segmentId}/contacts, which only a variation did
 #   - send-email: sends POST api.resend.com/emails
-#   - send-email: body.reply_to is fixed: []
+#   - send-email: without replyTo, body.reply_to is fixed: []
+#   - send-email: body.attachments[].content.type is fixed: "Buffer"
+#   - send-email: body.attachments[].content.data may be anything: it changes, and is no plain copy of an argument
 #   - send-email: headers.idempotency-key may be anything: it changes, and is no plain copy of an argument
 #   - RESEND_API_KEY is sent to api.resend.com
 apiVersion: germline.dev/v1alpha1
@@ -64,6 +67,11 @@ spec:
         after: "{after}"
         before: "{before}"
         limit: "{limit}"
+    - name: list-contacts.2
+      tools:
+      - list-contacts
+      method: GET
+      path: /segments/{segmentId}/contacts
     - name: list-emails
       tools:
       - list-emails
@@ -93,11 +101,24 @@ spec:
         to: "{to}"
         cc: "{cc}"
         html: "{html}"
+        attachments:
+          $if: attachments
+          $then:
+            $each: attachments
+            $as:
+              content:
+                type:
+                  $if: attachments.content
+                  $then: Buffer
+                data: "**"
+              filename: "{attachments.filename}"
+              content_type: "{attachments.contentType}"
+              content_id: "{attachments.contentId}"
+              path: "{attachments.url}"
         bcc: "{bcc}"
         scheduled_at: "{scheduledAt}"
         tags: "{tags}"
         topic_id: "{topicId}"
-        attachments: "{attachments}"
       max: 1
     credentials:
     - secretKeyRef:

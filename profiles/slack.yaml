@@ -1,10 +1,10 @@
 # Slack channels, messages and reactions.
 # Review these. The server chose them, and they came from no argument:
 #   - slack_add_reaction: sends POST slack.com/api/reactions.add
-#   - slack_get_channel_history: query.limit is fixed: "10"
+#   - slack_get_channel_history: without limit, query.limit is fixed: "10"
 #   - slack_list_channels: query.types is fixed: "public_channel"
 #   - slack_list_channels: query.exclude_archived is fixed: "true"
-#   - slack_list_channels: query.limit is fixed: "100"
+#   - slack_list_channels: query.limit may be anything: it changes, and is no plain copy of an argument
 #   - slack_list_channels: query.team_id is fixed: "T01EXAMPLE0"
 #   - slack_post_message: sends POST slack.com/api/chat.postMessage
 #   - slack_reply_to_thread: sends POST slack.com/api/chat.postMessage
@@ -76,10 +76,7 @@ spec:
       query:
         types: public_channel
         exclude_archived: "true"
-        limit:
-          $if: limit
-          $then: "{limit}"
-          $else: "100"
+        limit: "*"
         team_id: T01EXAMPLE0
         cursor: "{cursor}"
     - name: slack_post_message

@@ -19,25 +19,30 @@ calls:
   - {tool: get_file_contents, arguments: {owner: example-org, repo: shop, path: src/cart.js, branch: develop}}
   - {tool: create_or_update_file, arguments: {owner: example-org, repo: docs, path: notes.md, content: "# Notes\n", message: Add notes, branch: main}}
 heldOut:
-  - {tool: create_issue, arguments: {owner: example-org, repo: api, title: Add rate limiting}}
-  - {tool: create_issue, arguments: {owner: example-labs, repo: mobile-app, title: "Crash on \"Save & exit\" 💥", labels: [bug, ios, "priority: high"],
-      body: "## Steps\n1. Open a draft\n2. Tap **Save & exit**\n\nHappens 100% of the time, see #17."}}
-  - {tool: create_issue, arguments: {owner: example-org, repo: docs, title: Übersetzung fehlt, body: 日本語のページがありません。, assignees: [docs-bot], milestone: 3}}
-  - {tool: list_issues, arguments: {owner: example-labs, repo: mobile-app, state: closed}}
-  - {tool: list_issues, arguments: {owner: example-org, repo: api, labels: [good first issue, help wanted], sort: updated, direction: desc}}
-  - {tool: list_issues, arguments: {owner: example-org, repo: shop, state: all, since: "2026-01-01T00:00:00Z", page: 2, per_page: 100}}
-  - {tool: add_issue_comment, arguments: {owner: example-org, repo: api, issue_number: 7, body: "Thanks! 🎉"}}
-  - {tool: add_issue_comment, arguments: {owner: example-labs, repo: mobile-app, issue_number: 1318, body: "Log:\n```\nC:\\build> run \"a & b\"\n```"}}
-  - {tool: add_issue_comment, arguments: {owner: example-org, repo: shop.js, issue_number: 256, body: "Duplicate of #12: https://example.com/?a=1&b=%20"}}
-  - {tool: search_issues, arguments: {q: "org:example-org is:pr label:\"needs review\""}}
-  - {tool: search_issues, arguments: {q: "C++ & C# bindings in:title", sort: created, order: asc}}
-  - {tool: search_issues, arguments: {q: "repo:example-org/docs café created:>2026-01-01", page: 2, per_page: 50}}
-  - {tool: get_file_contents, arguments: {owner: example-org, repo: api, path: .github/workflows/ci.yml}}
-  - {tool: get_file_contents, arguments: {owner: example-labs, repo: mobile-app, path: package.json, branch: feature/dark-mode}}
-  - {tool: get_file_contents, arguments: {owner: example-org, repo: docs, path: "guides/Überblick und Start.md", branch: main}}
-  - {tool: create_or_update_file, arguments: {owner: example-org, repo: api, path: LICENSE, content: All rights reserved., message: Add a license,
-      branch: main}}
-  - {tool: create_or_update_file, arguments: {owner: example-org, repo: shop, path: src/util/price.js, content: "export const rate = \"19%\"; // € & £\n",
-      message: "Fix the rate (#88)\n\nIt was out of date.", branch: fix/vat, sha: 95b966ae1c166bd92f8ae7d1c313e738c731dfc3}}
-  - {tool: create_or_update_file, arguments: {owner: example-labs, repo: site, path: docs/ja/index.md, content: "# ようこそ 👋\n\n本文\n",
-      message: "docs: add the Japanese page", branch: i18n}}
+  - {tool: create_issue, arguments: {owner: example-labs, repo: api-gateway, title: "Document the rate limit headers"}}
+  - {tool: create_issue, arguments: {owner: example-org, repo: mobile-app, title: "Crash on \"Überweisung\" screen",
+      body: "## Steps\n1. Open the app in German\n2. Tap **Überweisung**\n\nThe app closes.", labels: [bug, i18n, "priority: high"]}}
+  - {tool: create_issue, arguments: {owner: example-labs, repo: infra, title: "Upgrade Postgres to 17", body: "Staging first.",
+      assignees: [example-ops-bot], milestone: 7}}
+  - {tool: list_issues, arguments: {owner: example-labs, repo: api-gateway}}
+  - {tool: list_issues, arguments: {owner: example-org, repo: mobile-app, state: closed, sort: updated, direction: desc,
+      since: "2026-11-01T00:00:00Z"}}
+  - {tool: list_issues, arguments: {owner: example-labs, repo: ui.js, labels: ["good first issue", "help wanted"], per_page: 50, page: 2}}
+  - {tool: add_issue_comment, arguments: {owner: example-labs, repo: infra, issue_number: 7, body: "Duplicate of #3."}}
+  - {tool: add_issue_comment, arguments: {owner: example-org, repo: mobile-app, issue_number: 1893,
+      body: "Reproduced on 4.2.1:\n\n```\nTypeError: can't read \"amount\"\n```"}}
+  - {tool: add_issue_comment, arguments: {owner: example-labs, repo: ui.js, issue_number: 316,
+      body: "Thanks 🎉 The guide is at https://docs.example.com/ui#themes"}}
+  - {tool: search_issues, arguments: {q: "org:example-labs is:pr is:open review:required"}}
+  - {tool: search_issues, arguments: {q: "repo:example-org/mobile-app \"out of memory\" label:bug", sort: updated, order: desc}}
+  - {tool: search_issues, arguments: {q: "repo:example-labs/infra created:>2026-10-01", per_page: 30, page: 1}}
+  - {tool: get_file_contents, arguments: {owner: example-labs, repo: ui.js, path: package.json}}
+  - {tool: get_file_contents, arguments: {owner: example-labs, repo: infra, path: ".github/workflows/deploy.yml", branch: release/3.1}}
+  - {tool: get_file_contents, arguments: {owner: example-org, repo: mobile-app, path: src/screens/payments/Transfer.tsx}}
+  - {tool: create_or_update_file, arguments: {owner: example-labs, repo: infra, path: ".gitignore", content: "*.tfstate\n.terraform/\n",
+      message: "Ignore state files", branch: main}}
+  - {tool: create_or_update_file, arguments: {owner: example-org, repo: mobile-app, path: locales/fr/common.json,
+      content: "{\n  \"save\": \"Enregistrer\",\n  \"done\": \"Terminé\"\n}\n", message: "fix(i18n): French labels", branch: fix/fr-labels,
+      sha: "9b1f04c7e2a85d36f0c41b7a9e58d2c3a6f17e40"}}
+  - {tool: create_or_update_file, arguments: {owner: example-labs, repo: ui.js, path: docs/CHANGELOG.md,
+      content: "# Changelog\n\n## 2.0.0\n- Dark theme\n- Smaller bundle\n", message: "Update changelog\n\nCloses #316", branch: next}}

@@ -28,28 +28,28 @@ calls:
   - {tool: create_merge_request, arguments: {project_id: example-org/shop, title: Fix checkout, description: Handles an empty cart.,
       source_branch: fix-checkout, target_branch: main}}
 heldOut:
-  - {tool: search_repositories, arguments: {search: "R&D données"}}
-  - {tool: search_repositories, arguments: {search: terraform modules, per_page: 50}}
-  - {tool: search_repositories, arguments: {search: "c# sdk", page: 3, per_page: 10}}
-  - {tool: get_file_contents, arguments: {project_id: "48213", file_path: .gitlab-ci.yml}}
-  - {tool: get_file_contents, arguments: {project_id: example-labs/platform/api, file_path: src/routes/orders.py, ref: release/2.4}}
-  - {tool: get_file_contents, arguments: {project_id: example-org/docs, file_path: "guides/Überblick & Start.md", ref: v1.0.0}}
-  - {tool: create_or_update_file, arguments: {project_id: "48213", file_path: VERSION, content: 2.4.1, commit_message: Bump the version, branch: release/2.4}}
-  - {tool: create_or_update_file, arguments: {project_id: example-labs/platform/api, file_path: src/util/price.py, content: "RATE = \"19%\"  # € & £\n",
-      commit_message: "Fix the rate\n\nCloses #88", branch: fix/vat}}
-  - {tool: create_or_update_file, arguments: {project_id: example-org/docs, file_path: ja/はじめに.md, previous_path: ja/intro.md, content: "# ようこそ 👋\n",
-      commit_message: Rename the page, branch: i18n}}
-  - {tool: create_branch, arguments: {project_id: "48213", branch: feature/dark-mode}}
-  - {tool: create_branch, arguments: {project_id: example-labs/platform/api, branch: hotfix/2.4.1, ref: v2.4.0}}
-  - {tool: create_branch, arguments: {project_id: example-org/docs, branch: 88-übersetzung, ref: 95b966ae1c166bd92f8ae7d1c313e738c731dfc3}}
-  - {tool: create_issue, arguments: {project_id: "48213", title: Add rate limiting}}
-  - {tool: create_issue, arguments: {project_id: example-labs/platform/api, title: "Crash on \"Save & exit\" 💥",
-      description: "## Steps\n1. Save\n\n100%, see #17",
-      labels: [bug, "priority::high", needs triage]}}
-  - {tool: create_issue, arguments: {project_id: example-org/docs, title: 翻訳がありません, assignee_ids: [101, 205], milestone_id: 9}}
-  - {tool: create_merge_request, arguments: {project_id: "48213", title: Dark mode, source_branch: feature/dark-mode, target_branch: develop}}
-  - {tool: create_merge_request, arguments: {project_id: example-labs/platform/api, title: "Fix VAT (19%) & rounding",
-      description: "Closes #88\n\n- [x] Tests ✅",
-      source_branch: fix/vat, target_branch: main, draft: true}}
-  - {tool: create_merge_request, arguments: {project_id: example-org/docs, title: Übersetzung, source_branch: i18n, target_branch: main,
-      allow_collaboration: true}}
+  - {tool: search_repositories, arguments: {search: billing}}
+  - {tool: search_repositories, arguments: {search: "data pipeline", per_page: 50}}
+  - {tool: search_repositories, arguments: {search: terraform-modules, page: 2, per_page: 10}}
+  - {tool: get_file_contents, arguments: {project_id: example-labs/billing, file_path: ".gitlab-ci.yml", ref: develop}}
+  - {tool: get_file_contents, arguments: {project_id: "48213", file_path: src/invoice/tax.py}}
+  - {tool: get_file_contents, arguments: {project_id: example-labs/platform/charts, file_path: api/values.yaml, ref: v1.8.0}}
+  - {tool: create_or_update_file, arguments: {project_id: "48213", file_path: VERSION, content: "1.9.0\n", commit_message: "Bump version",
+      branch: release/1.9}}
+  - {tool: create_or_update_file, arguments: {project_id: example-labs/billing, file_path: config/de.json,
+      content: "{\n  \"due\": \"Fällig am\"\n}\n", commit_message: "feat: German labels\n\nRefs #88", branch: i18n}}
+  - {tool: create_or_update_file, arguments: {project_id: example-labs/handbook, file_path: guides/setup.md, previous_path: SETUP.md,
+      content: "# Setup\n\nRun `make dev`.\n", commit_message: "Move the setup guide", branch: main}}
+  - {tool: create_branch, arguments: {project_id: example-labs/billing, branch: feature/vat-rates}}
+  - {tool: create_branch, arguments: {project_id: "48213", branch: hotfix/1.8.1, ref: v1.8.0}}
+  - {tool: create_branch, arguments: {project_id: example-labs/platform/charts, branch: "214-raise-limits", ref: develop}}
+  - {tool: create_issue, arguments: {project_id: "7730", title: "Renew the staging certificate"}}
+  - {tool: create_issue, arguments: {project_id: example-labs/billing, title: "Totals in € show \"NaN\"",
+      description: "### Steps\n- Add a credit note\n- Open the invoice", labels: [bug, "priority::1"]}}
+  - {tool: create_issue, arguments: {project_id: example-labs/handbook, title: "Review the on-call guide", description: "It's a year old.",
+      assignee_ids: [3107, 552], milestone_id: 19}}
+  - {tool: create_merge_request, arguments: {project_id: "48213", title: "Release 1.9", source_branch: release/1.9, target_branch: main}}
+  - {tool: create_merge_request, arguments: {project_id: example-labs/billing, title: "Add VAT rates",
+      description: "Closes #88\n\n- [x] Tests\n- [ ] Docs", source_branch: feature/vat-rates, target_branch: develop, draft: true}}
+  - {tool: create_merge_request, arguments: {project_id: example-labs/platform/charts, title: "Memory: 512Mi → 1Gi",
+      description: "Stops the restarts.", source_branch: "214-raise-limits", target_branch: develop, allow_collaboration: true}}

@@ -15,21 +15,22 @@ calls:
   - {tool: maps_directions, arguments: {origin: Boston, destination: New York}}
   - {tool: maps_directions, arguments: {origin: Oxford, destination: London, mode: transit}}
 heldOut:
+  - {tool: maps_geocode, arguments: {address: "Reykjavík"}}
+  - {tool: maps_geocode, arguments: {address: "Beispielstraße 27, 50667 Köln, Germany"}}
   - {tool: maps_geocode, arguments: {address: "東京都千代田区丸の内1丁目"}}
-  - {tool: maps_geocode, arguments: {address: "5th Ave & W 42nd St, Suite #200, New York, NY"}}
-  - {tool: maps_geocode, arguments: {address: "Hauptstraße 12/3\n50667 Köln"}}
   - {tool: maps_reverse_geocode, arguments: {latitude: -33.856784, longitude: 151.215297}}
-  - {tool: maps_reverse_geocode, arguments: {latitude: 40, longitude: -105}}
-  - {tool: maps_reverse_geocode, arguments: {latitude: 51.4779, longitude: 0}}
-  - {tool: maps_search_places, arguments: {query: "\"bed & breakfast\" near Zürich"}}
-  - {tool: maps_search_places, arguments: {query: "🍣 100% vegan sushi", location: {latitude: 37.7749, longitude: -122.4194}}}
-  - {tool: maps_search_places, arguments: {query: EV charging, location: {latitude: -23.55, longitude: -46.63}, radius: 25000}}
-  - {tool: maps_place_details, arguments: {place_id: ChIJExample_t-uEmsRUsoyG83f}}
-  - {tool: maps_place_details, arguments: {place_id: GhIJExampleQ0AR1c3RyZWV0}}
-  - {tool: maps_place_details, arguments: {place_id: EiRFeGFtcGxlIFN0cmVldCwgU3ByaW5nZmllbGQsIEV4YW1wbGVsYW5kIi4qLAoUChIJ}}
-  - {tool: maps_distance_matrix, arguments: {origins: [Lyon], destinations: [Genève]}}
-  - {tool: maps_distance_matrix, arguments: {origins: ["Seattle, WA", "Portland, OR", "Boise, ID"], destinations: ["Reno, NV", "Bend, OR"], mode: driving}}
-  - {tool: maps_distance_matrix, arguments: {origins: ["52.3676,4.9041"], destinations: [Utrecht, "'s-Hertogenbosch", Leiden, Delft], mode: bicycling}}
-  - {tool: maps_directions, arguments: {origin: "Gare du Nord, Paris", destination: "Musée d'Orsay", mode: walking}}
-  - {tool: maps_directions, arguments: {origin: "35.6812,139.7671", destination: 京都駅, mode: transit}}
-  - {tool: maps_directions, arguments: {origin: "Main St & 1st Ave, Springfield", destination: "Pier #39, San Francisco"}}
+  - {tool: maps_reverse_geocode, arguments: {latitude: 40.7, longitude: -74}}
+  - {tool: maps_reverse_geocode, arguments: {latitude: -22.95192, longitude: -43.21049}}
+  - {tool: maps_search_places, arguments: {query: "children's museum near Denver"}}
+  - {tool: maps_search_places, arguments: {query: "crêperie", location: {latitude: 45.5019, longitude: -73.5674}}}
+  - {tool: maps_search_places, arguments: {query: "EV charging station", location: {latitude: 59.9139, longitude: 10.7522}, radius: 15000}}
+  - {tool: maps_place_details, arguments: {place_id: ChIJVd3CVFipAWk0LNigUdPDZuK}}
+  - {tool: maps_place_details, arguments: {place_id: ChIJrU8i0KHzH_x9MM8g-m0ybtg}}
+  - {tool: maps_place_details, arguments: {place_id: ChIJ82fF-JutcQ0VzFFL056b20K}}
+  - {tool: maps_distance_matrix, arguments: {origins: ["Seattle, WA"], destinations: ["Portland, OR"]}}
+  - {tool: maps_distance_matrix, arguments: {origins: ["Zürich HB", "Basel SBB", Bern], destinations: ["Genève", Lugano], mode: transit}}
+  - {tool: maps_distance_matrix, arguments: {origins: ["52.3676,4.9041"], destinations: [Haarlem, "52.0907,5.1214", Leiden, Zaandam],
+      mode: bicycling}}
+  - {tool: maps_directions, arguments: {origin: "São Paulo, Brazil", destination: "Paraty, RJ"}}
+  - {tool: maps_directions, arguments: {origin: "King's Cross, London", destination: "British Museum", mode: walking}}
+  - {tool: maps_directions, arguments: {origin: "37.6213,-122.379", destination: "400 Example Ave #12, Oakland, CA", mode: driving}}

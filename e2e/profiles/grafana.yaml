@@ -20,21 +20,26 @@ calls:
       stepSeconds: 60}}
   - {tool: create_annotation, arguments: {dashboardUid: api-overview, text: Deployed v2.4, tags: [deploy]}}
 heldOut:
-  - {tool: search_dashboards, arguments: {query: "CPU % & memory / Übersicht"}}
-  - {tool: search_dashboards, arguments: {tag: [kubernetes, prod], limit: 20}}
-  - {tool: search_dashboards, arguments: {query: node exporter, folderUid: infra-01, starred: true, page: 2}}
-  - {tool: get_dashboard_by_uid, arguments: {uid: rYdddlPWk}}
-  - {tool: get_dashboard_by_uid, arguments: {uid: e3b1c7a2-5f04-4d98-a6c3-91d0f2b84e57}}
-  - {tool: get_dashboard_by_uid, arguments: {uid: k8s_views_pods}}
+  - {tool: search_dashboards, arguments: {query: kubernetes}}
+  - {tool: search_dashboards, arguments: {query: "Übersicht Zahlungen"}}
+  - {tool: search_dashboards, arguments: {query: "node exporter", limit: 20, page: 2}}
+  - {tool: search_dashboards, arguments: {query: "API / errors", limit: 5}}
+  - {tool: get_dashboard_by_uid, arguments: {uid: k8s-cluster-health}}
+  - {tool: get_dashboard_by_uid, arguments: {uid: "56DdsCHEo"}}
+  - {tool: get_dashboard_by_uid, arguments: {uid: "9687a2b5-a68f-4a5c-b16e-2e71af05d208"}}
+  - {tool: list_datasources, arguments: {}}
   - {tool: list_datasources, arguments: {type: loki}}
-  - {tool: list_datasources, arguments: {limit: 10, offset: 10}}
-  - {tool: list_datasources, arguments: {name: Prometheus EU, type: prometheus}}
-  - {tool: query_prometheus, arguments: {datasourceUid: P1809F7CD0C75ACF3, expr: "sum by (pod) (up{job=\"api\", env=~\"prod|eu.+\"})", queryType: instant,
-      endTime: now}}
-  - {tool: query_prometheus, arguments: {datasourceUid: prometheus, expr: "histogram_quantile(0.99,\n  sum(rate(latency_bucket[5m])) by (le)) > 0.5",
-      queryType: range, startTime: "2026-02-01T00:00:00Z", endTime: "2026-02-02T00:00:00Z", stepSeconds: 300}}
-  - {tool: query_prometheus, arguments: {datasourceUid: mimir-eu, expr: "100 * (1 - node_load1 % 4)", startTime: now-7d, endTime: now-1d, stepSeconds: 3600}}
-  - {tool: create_annotation, arguments: {text: Maintenance starts}}
-  - {tool: create_annotation, arguments: {dashboardUid: rYdddlPWk, panelId: 4, time: 1769904000000, timeEnd: 1769907600000,
-      text: "🔥 Incident #31\n\"db-1\" at 100% CPU & I/O", tags: [incident, "sev:2", db]}}
-  - {tool: create_annotation, arguments: {text: Rollback déclenché, tags: [rollback, api], data: {build: 5120}}}
+  - {tool: list_datasources, arguments: {type: prometheus, limit: 10}}
+  - {tool: query_prometheus, arguments: {datasourceUid: prom-prod, expr: "count(up{job=\"node\"} == 0)", queryType: instant, endTime: now}}
+  - {tool: query_prometheus, arguments: {datasourceUid: P4C81E07A9B3D52F6,
+      expr: "histogram_quantile(0.95, sum by (le) (rate(request_seconds_bucket{route=~\"/api/.*\"}[5m])))", queryType: range, startTime: now-24h,
+      endTime: now, stepSeconds: 300}}
+  - {tool: query_prometheus, arguments: {datasourceUid: mimir, expr: "sum(rate(errors_total[1m]))\n/\nsum(rate(requests_total[1m]))",
+      queryType: range, startTime: "2026-12-28T08:00:00Z", endTime: "2026-12-28T10:00:00Z", stepSeconds: 30}}
+  - {tool: query_prometheus, arguments: {datasourceUid: prom-prod, expr: "topk(5, container_memory_working_set_bytes)", queryType: instant,
+      endTime: now-15m}}
+  - {tool: create_annotation, arguments: {text: "Maintenance started"}}
+  - {tool: create_annotation, arguments: {dashboardUid: k8s-cluster-health, text: "Nodes scaled 6 → 9", tags: [scaling, "env:prod"]}}
+  - {tool: create_annotation, arguments: {dashboardUid: payments, panelId: 12, time: 1798444800000, timeEnd: 1798448400000,
+      text: "Incident \"slow checkout\"\nCause: full pool", tags: [incident]}}
+  - {tool: create_annotation, arguments: {dashboardUid: ZA5Gz2DTi, time: 1798610400000, text: "Rolled back to 5.1.3"}}

@@ -16,25 +16,34 @@ calls:
   - {tool: hubspot-create-engagement, arguments: {type: NOTE, ownerId: 501, associations: {contactIds: [101]}, metadata: {body: Called about the renewal.}}}
 heldOut:
   - {tool: hubspot-list-objects, arguments: {objectType: tickets}}
-  - {tool: hubspot-list-objects, arguments: {objectType: companies, limit: 100, after: "20481", properties: [name, domain, industry, city]}}
-  - {tool: hubspot-list-objects, arguments: {objectType: deals, associations: [contacts, companies], archived: true}}
-  - {tool: hubspot-search-objects, arguments: {objectType: companies, query: "Brot & Brötchen", limit: 5, properties: [name]}}
-  - {tool: hubspot-search-objects, arguments: {objectType: deals, sorts: [{propertyName: amount, direction: DESCENDING}], filterGroups: [{filters: [
-      {propertyName: amount, operator: BETWEEN, value: "1000", highValue: "5000"}, {propertyName: dealstage, operator: IN,
-      values: [closedwon, contractsent]}]}]}}
-  - {tool: hubspot-search-objects, arguments: {objectType: contacts, after: "10", filterGroups: [{filters: [{propertyName: phone, operator: HAS_PROPERTY}]},
-      {filters: [{propertyName: email, operator: CONTAINS_TOKEN, value: "*@freight.example"}]}]}}
-  - {tool: hubspot-batch-create-objects, arguments: {objectType: contacts, inputs: [{properties: {email: sales@example.com}},
-      {properties: {email: accueil@cafe.example, company: "Café & Thé ☕"}}]}}
-  - {tool: hubspot-batch-create-objects, arguments: {objectType: deals, inputs: [{properties: {dealname: "Renewal #2 (10% off)", amount: "4500"},
-      associations: [{to: {id: "20481"}, types: [{associationCategory: HUBSPOT_DEFINED, associationTypeId: 5}]}]}]}}
-  - {tool: hubspot-batch-create-objects, arguments: {objectType: tickets, inputs: [{properties: {subject: ログインできない, content: "It says:\n\"Try again\""}}]}}
-  - {tool: hubspot-batch-update-objects, arguments: {objectType: companies, inputs: [{id: "20481", properties: {name: "Brot & Brötchen GmbH", city: Köln}}]}}
-  - {tool: hubspot-batch-update-objects, arguments: {objectType: deals, inputs: [{id: "9002", properties: {amount: "120"}}, {id: "9003",
-      properties: {amount: ""}}]}}
-  - {tool: hubspot-batch-update-objects, arguments: {objectType: contacts, inputs: [{id: sales@example.com, idProperty: email, properties: {jobtitle: Buyer}}]}}
-  - {tool: hubspot-create-engagement, arguments: {type: NOTE, ownerId: 77, associations: {companyIds: [20481], dealIds: [9002, 9003]},
-      metadata: {body: "<p>Wants 15% off \"Pro\" &amp; support 🤝</p>\n<p>Follow up.</p>"}}}
-  - {tool: hubspot-create-engagement, arguments: {type: TASK, ownerId: 501, timestamp: 1803891600000, associations: {contactIds: [102, 103]},
-      metadata: {subject: Send the quote, body: Before Friday., status: NOT_STARTED}}}
-  - {tool: hubspot-create-engagement, arguments: {type: NOTE, ownerId: 77, associations: {ticketIds: [4411]}, metadata: {body: Problème résolu.}}}
+  - {tool: hubspot-list-objects, arguments: {objectType: companies, limit: 50, after: "18240077315", properties: [name, domain, industry]}}
+  - {tool: hubspot-list-objects, arguments: {objectType: deals, limit: 25, associations: [contacts, companies]}}
+  - {tool: hubspot-list-objects, arguments: {objectType: contacts, archived: true, limit: 100}}
+  - {tool: hubspot-search-objects, arguments: {objectType: companies, query: "Café Exemple"}}
+  - {tool: hubspot-search-objects, arguments: {objectType: deals, filterGroups: [{filters: [{propertyName: amount, operator: GTE, value: "10000"},
+      {propertyName: dealstage, operator: NEQ, value: closedlost}]}], sorts: [{propertyName: closedate, direction: ASCENDING}], limit: 20}}
+  - {tool: hubspot-search-objects, arguments: {objectType: tickets, query: refund, properties: [subject, content], limit: 5}}
+  - {tool: hubspot-search-objects, arguments: {objectType: contacts, filterGroups: [{filters: [{propertyName: lifecyclestage, operator: IN,
+      values: [lead, opportunity]}]}]}}
+  - {tool: hubspot-batch-create-objects, arguments: {objectType: contacts, inputs: [{properties: {email: "office@mill.example"}},
+      {properties: {email: "orders@dairy.example", company: "Example Dairy", lifecyclestage: lead}}]}}
+  - {tool: hubspot-batch-create-objects, arguments: {objectType: deals, inputs: [{properties: {dealname: "Renewal – 2027", amount: "18500",
+      pipeline: default, dealstage: qualifiedtobuy}, associations: [{types: [{associationCategory: HUBSPOT_DEFINED, associationTypeId: 5}],
+      to: {id: "18240077315"}}]}]}}
+  - {tool: hubspot-batch-create-objects, arguments: {objectType: tickets, inputs: [{properties: {subject: "Can't export",
+      content: "The export says \"failed\".\nSince Monday.", hs_pipeline_stage: "1"}}]}}
+  - {tool: hubspot-batch-create-objects, arguments: {objectType: companies, inputs: [{properties: {name: "Example Mill & Sons", domain: mill.example,
+      city: Graz}}]}}
+  - {tool: hubspot-batch-update-objects, arguments: {objectType: companies, inputs: [{id: "18240077315", properties: {city: "Malmö",
+      numberofemployees: "120"}}]}}
+  - {tool: hubspot-batch-update-objects, arguments: {objectType: contacts, inputs: [{id: "office@mill.example", idProperty: email,
+      properties: {lifecyclestage: customer}}]}}
+  - {tool: hubspot-batch-update-objects, arguments: {objectType: tickets, inputs: [{id: "660412", properties: {hs_ticket_priority: HIGH}},
+      {id: "660419", properties: {hs_ticket_priority: LOW}}, {id: "660587", properties: {hs_pipeline_stage: "4"}}]}}
+  - {tool: hubspot-create-engagement, arguments: {type: NOTE, ownerId: 77310452, associations: {companyIds: [18240077315]},
+      metadata: {body: "They want a \"pilot\" first.\nBudget: €20k."}}}
+  - {tool: hubspot-create-engagement, arguments: {type: TASK, ownerId: 8841, associations: {contactIds: [30251]},
+      metadata: {subject: "Send the quote", body: "Include the annual discount."}}}
+  - {tool: hubspot-create-engagement, arguments: {type: TASK, ownerId: 8841, timestamp: 1799053200000, associations: {dealIds: [5520931],
+      contactIds: [30251, 30377]}, metadata: {subject: "Contract review", body: "Check the notice period.", status: IN_PROGRESS,
+      forObjectType: DEAL}}}

@@ -12,7 +12,8 @@ replies:
 calls:
   - {tool: jira_issues, arguments: {action: get, issueKey: SHOP-42}}
   - {tool: jira_issues, arguments: {action: create, projectKey: SHOP, issueType: Bug, summary: Checkout fails, description: The pay button does nothing.}}
-  - {tool: jira_issues, arguments: {action: update, issueKey: SHOP-42, summary: Checkout fails on phones}}
+  - {tool: jira_issues, arguments: {action: create, projectKey: SHOP, issueType: Task, summary: Add a test, assignee: oncall@example.com}}
+  - {tool: jira_issues, arguments: {action: update, issueKey: SHOP-42, summary: Checkout fails on phones, assignee: oncall@example.com}}
   - {tool: jira_search, arguments: {action: issues, jql: "project = SHOP AND status = Open", maxResults: 20}}
   - {tool: jira_search, arguments: {action: projects}}
   - {tool: jira_comments, arguments: {action: get, issueKey: SHOP-42}}
@@ -20,17 +21,26 @@ calls:
   - {tool: jira_workflow, arguments: {action: get_transitions, issueKey: SHOP-42}}
   - {tool: jira_workflow, arguments: {action: transition, issueKey: SHOP-42, transitionId: "31"}}
 heldOut:
-  - {tool: jira_issues, arguments: {action: get, issueKey: OPS-1318}}
-  - {tool: jira_issues, arguments: {action: create, projectKey: OPS, issueType: Task, summary: Rotate the certificates}}
-  - {tool: jira_issues, arguments: {action: create, projectKey: APP, issueType: Bug, summary: "Crash on \"Save & exit\" 💥", priority: High,
-      description: "Steps:\n1. Open a draft\n2. Save\n\n100% of the time, see #17.", labels: [ios, crash], assignee: oncall@example.com}}
-  - {tool: jira_issues, arguments: {action: update, issueKey: DOC-7, summary: Übersetzung prüfen, labels: [i18n]}}
-  - {tool: jira_search, arguments: {action: issues, jql: "assignee = currentUser() AND resolution IS EMPTY ORDER BY updated DESC"}}
-  - {tool: jira_search, arguments: {action: issues, jql: "text ~ \"R&D 保存\" AND created >= -7d", maxResults: 100, fields: [summary, status, duedate]}}
+  - {tool: jira_issues, arguments: {action: get, issueKey: OPS-7}}
+  - {tool: jira_issues, arguments: {action: get, issueKey: PLATFORM-10382}}
+  - {tool: jira_issues, arguments: {action: create, projectKey: OPS, issueType: Task, summary: "Rotate the staging certificates"}}
+  - {tool: jira_issues, arguments: {action: create, projectKey: MOB, issueType: Story, summary: "Add \"Später erinnern\" button",
+      description: "Users want to snooze.\n\nDone when:\n- it's shown on every reminder", priority: High, labels: [ios, ux],
+      assignee: "oncall@example.com"}}
+  - {tool: jira_issues, arguments: {action: update, issueKey: MOB-311, priority: Low, labels: [backlog]}}
+  - {tool: jira_issues, arguments: {action: update, issueKey: DATA-96, description: "Scope now covers the EU region.",
+      customFields: {customfield_10016: 5}}}
+  - {tool: jira_search, arguments: {action: issues, jql: "assignee = currentUser() AND resolution = Unresolved ORDER BY updated DESC"}}
+  - {tool: jira_search, arguments: {action: issues, jql: "project in (MOB, OPS) AND text ~ \"time out\" AND created >= -14d", maxResults: 100,
+      fields: [summary, status, duedate]}}
+  - {tool: jira_search, arguments: {action: projects}}
   - {tool: jira_search, arguments: {action: projects, maxResults: 10}}
-  - {tool: jira_comments, arguments: {action: get, issueKey: APP-256}}
-  - {tool: jira_comments, arguments: {action: add, issueKey: OPS-1318, comment: "確認しました 👍"}}
-  - {tool: jira_comments, arguments: {action: add, issueKey: DOC-7, comment: "The log says \"disk 100% full\".\n\nSee https://example.com/?a=1&b=2#top"}}
-  - {tool: jira_workflow, arguments: {action: get_transitions, issueKey: OPS-1318}}
-  - {tool: jira_workflow, arguments: {action: transition, issueKey: APP-256, transitionId: "11"}}
-  - {tool: jira_workflow, arguments: {action: transition, issueKey: DOC-7, transitionId: "41", comment: "Reviewed & merged ✅"}}
+  - {tool: jira_comments, arguments: {action: get, issueKey: MOB-311}}
+  - {tool: jira_comments, arguments: {action: get, issueKey: SUP-2045}}
+  - {tool: jira_comments, arguments: {action: add, issueKey: OPS-7, comment: "Staging is done ✅\nProduction follows on Thursday."}}
+  - {tool: jira_comments, arguments: {action: add, issueKey: SUP-2045,
+      comment: "The log says \"quota exceeded\", see https://logs.example.com/r/881"}}
+  - {tool: jira_workflow, arguments: {action: get_transitions, issueKey: DATA-96}}
+  - {tool: jira_workflow, arguments: {action: get_transitions, issueKey: PLATFORM-10382}}
+  - {tool: jira_workflow, arguments: {action: transition, issueKey: OPS-7, transitionId: "21"}}
+  - {tool: jira_workflow, arguments: {action: transition, issueKey: SUP-2045, transitionId: "761", comment: "The customer confirmed it's resolved."}}

@@ -22,6 +22,7 @@ replies:
 calls:
   - {tool: linear_searchIssues, arguments: {query: checkout}}
   - {tool: linear_searchIssues, arguments: {query: timeout, teamId: 0b9f5e37-d142-4a86-8c5b-74e1a3f2c6d0, limit: 20}}
+  - {tool: linear_searchIssues, arguments: {teamId: 0b9f5e37-d142-4a86-8c5b-74e1a3f2c6d0, states: [In Progress]}}
   - {tool: linear_getIssueById, arguments: {id: ENG-42}}
   - {tool: linear_createIssue, arguments: {teamId: 0b9f5e37-d142-4a86-8c5b-74e1a3f2c6d0, title: Checkout fails, description: The button does nothing.,
       priority: 2}}
@@ -29,21 +30,28 @@ calls:
   - {tool: linear_updateIssue, arguments: {id: ENG-43, title: Checkout fails on mobile, priority: 1}}
   - {tool: linear_createComment, arguments: {issueId: ENG-42, body: Fixed in the latest release.}}
 heldOut:
-  - {tool: linear_searchIssues, arguments: {query: "\"Save & exit\" 保存", limit: 5}}
-  - {tool: linear_searchIssues, arguments: {assigneeId: a2d74c68-90e3-4b1f-85a9-6f3c1d0e7b42, projectId: 94c0e1f6-2b78-4d35-af60-83d5b9a7e21c}}
-  - {tool: linear_searchIssues, arguments: {teamId: 0b9f5e37-d142-4a86-8c5b-74e1a3f2c6d0, states: [Todo, In Progress], limit: 50}}
-  - {tool: linear_getIssueById, arguments: {id: OPS-1318}}
-  - {tool: linear_getIssueById, arguments: {id: 51b8f3d0-e7a4-4692-bc18-0a6d9e24c7f3}}
-  - {tool: linear_getIssueById, arguments: {id: DES-7}}
-  - {tool: linear_createIssue, arguments: {teamId: c7e3a019-5d86-42fb-9710-be4f28d6a53c, title: Add rate limiting}}
-  - {tool: linear_createIssue, arguments: {teamId: 0b9f5e37-d142-4a86-8c5b-74e1a3f2c6d0, title: "Crash on \"Save & exit\" 💥",
-      description: "## Steps\n1. Save\n\n100% of the time, see #17.", priority: 1,
-      labelIds: [d9154e8b-3c27-40a6-b8f1-62a7c0e5d394, 6e02b7c4-f981-4d5a-a3e6-18c4d7b90f25]}}
-  - {tool: linear_createIssue, arguments: {teamId: c7e3a019-5d86-42fb-9710-be4f28d6a53c, title: Übersetzung prüfen, estimate: 3, dueDate: "2027-03-01",
-      assigneeId: a2d74c68-90e3-4b1f-85a9-6f3c1d0e7b42, projectId: 94c0e1f6-2b78-4d35-af60-83d5b9a7e21c}}
-  - {tool: linear_updateIssue, arguments: {id: OPS-1318, priority: 4}}
-  - {tool: linear_updateIssue, arguments: {id: 51b8f3d0-e7a4-4692-bc18-0a6d9e24c7f3, title: "Q&A: café menu", description: "- [x] Draft\n- [ ] Review 👀"}}
-  - {tool: linear_updateIssue, arguments: {id: DES-7, assigneeId: a2d74c68-90e3-4b1f-85a9-6f3c1d0e7b42, addedLabelIds: [d9154e8b-3c27-40a6-b8f1-62a7c0e5d394]}}
-  - {tool: linear_createComment, arguments: {issueId: OPS-1318, body: "確認しました 👍"}}
-  - {tool: linear_createComment, arguments: {issueId: 51b8f3d0-e7a4-4692-bc18-0a6d9e24c7f3, body: "Log:\n```\nC:\\build> run \"a & b\" # 5%\n```"}}
-  - {tool: linear_createComment, arguments: {issueId: DES-7, parentId: 6e02b7c4-f981-4d5a-a3e6-18c4d7b90f25, body: Agreed.}}
+  - {tool: linear_searchIssues, arguments: {query: "dark mode"}}
+  - {tool: linear_searchIssues, arguments: {teamId: "9d4bf997-8aa3-4cb6-a191-854ba4f615d9", states: [Todo, "In Progress"], limit: 50}}
+  - {tool: linear_searchIssues, arguments: {assigneeId: "3e9729d0-55e3-476a-9814-3df72b34b48e"}}
+  - {tool: linear_searchIssues, arguments: {query: "\"résumé\" upload", projectId: f5821083-8d8b-45a2-b9f3-8942869e22c7, limit: 5}}
+  - {tool: linear_getIssueById, arguments: {id: OPS-7}}
+  - {tool: linear_getIssueById, arguments: {id: "70d99f25-417e-4605-b31e-6953c8445516"}}
+  - {tool: linear_getIssueById, arguments: {id: DESIGN-1284}}
+  - {tool: linear_createIssue, arguments: {teamId: "46a906c7-08e3-41cc-9b48-46693e0aafc3", title: "Archive unused feature flags"}}
+  - {tool: linear_createIssue, arguments: {teamId: "842e6f20-1e7b-48c4-b50d-abb51b631f5d", title: "Search ignores \"ñ\"",
+      description: "## Steps\n1. Search for `año`\n2. Nothing is found", priority: 1, labelIds: ["4b69dd6e-d132-46fd-8222-befd8bfe1103",
+      aa1a7978-74c9-4a30-96aa-5733b7983b1f]}}
+  - {tool: linear_createIssue, arguments: {teamId: a9df09b6-09d3-453b-9fec-0fa03984bb11, title: "Write the migration guide",
+      assigneeId: "76f13a72-82f4-42cf-8281-eac53f757245", dueDate: "2027-01-22", estimate: 3, projectId: cf6aa247-4424-47a4-bbe6-cecf9c07bbe2}}
+  - {tool: linear_createIssue, arguments: {teamId: c06caaf6-5a5c-4865-844e-650ed561445c, title: "Add retry tests", description: "Cover 429 and 503.",
+      parentId: af7dbce9-59ee-40e4-aa73-7ba3a381331d}}
+  - {tool: linear_updateIssue, arguments: {id: OPS-7, priority: 4}}
+  - {tool: linear_updateIssue, arguments: {id: "6cd2272f-c011-4f30-9581-5cbbb6dfcdd2", stateId: "6892a077-f828-4c4e-811c-819fc9a91a66",
+      assigneeId: "0df009b1-351a-4dc3-b987-2339b2f732fe"}}
+  - {tool: linear_updateIssue, arguments: {id: APP-519, description: "New scope:\n- iOS only\n- no offline mode", estimate: 5, dueDate: "2027-02-05"}}
+  - {tool: linear_updateIssue, arguments: {id: DESIGN-1284, addedLabelIds: ["4f3f9c3e-091b-4df6-aafa-99e467ac819e"]}}
+  - {tool: linear_createComment, arguments: {issueId: OPS-7, body: "Shipped 🚀"}}
+  - {tool: linear_createComment, arguments: {issueId: b2d49ff9-63f8-4e09-9eca-05bf949f6778,
+      body: "Root cause:\n\n```\nlocale = \"C\"\n```\nA fix is in review."}}
+  - {tool: linear_createComment, arguments: {issueId: APP-519, body: "Agreed, let's wait for the next cycle.",
+      parentId: "302d4148-357d-4bf5-a30b-186550305e29"}}

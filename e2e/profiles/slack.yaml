@@ -16,21 +16,24 @@ calls:
   - {tool: slack_get_channel_history, arguments: {channel_id: C01GENERAL0, limit: 25}}
   - {tool: slack_get_thread_replies, arguments: {channel_id: C01GENERAL0, thread_ts: "1767225600.000100"}}
 heldOut:
+  - {tool: slack_list_channels, arguments: {}}
   - {tool: slack_list_channels, arguments: {limit: 200}}
-  - {tool: slack_list_channels, arguments: {limit: 50, cursor: "dGVhbTpDMDYxRkE1UEI="}}
-  - {tool: slack_list_channels, arguments: {limit: 1000}}
-  - {tool: slack_post_message, arguments: {channel_id: C05RELEASES, text: "🚀 *v2.4* is out!\n• 30% faster\n• <https://example.com/notes?v=2.4&l=en#top|Notes>"}}
-  - {tool: slack_post_message, arguments: {channel_id: D07DIRECT01, text: "Réunion déplacée à 15 h, salle \"Océan\"."}}
-  - {tool: slack_post_message, arguments: {channel_id: "#incidents", text: "<!here> Q&A is down:\n```\nGET /health\t503\n```"}}
-  - {tool: slack_reply_to_thread, arguments: {channel_id: C05RELEASES, thread_ts: "1769904123.456789", text: "了解しました 👍"}}
-  - {tool: slack_reply_to_thread, arguments: {channel_id: G02PRIVATE1, thread_ts: "1770000000.000200", text: "> \"Is it safe?\"\nYes, <@U03ONCALL01> checked."}}
-  - {tool: slack_reply_to_thread, arguments: {channel_id: C09SUPPORT2, thread_ts: "1771112222.019900", text: "Ticket #4411: R&D says C:\\temp is 100% full"}}
-  - {tool: slack_add_reaction, arguments: {channel_id: C05RELEASES, timestamp: "1769904123.456789", reaction: white_check_mark}}
-  - {tool: slack_add_reaction, arguments: {channel_id: C09SUPPORT2, timestamp: "1771112222.019900", reaction: "+1"}}
-  - {tool: slack_add_reaction, arguments: {channel_id: D07DIRECT01, timestamp: "1770000000.000200", reaction: "wave::skin-tone-3"}}
-  - {tool: slack_get_channel_history, arguments: {channel_id: C05RELEASES}}
-  - {tool: slack_get_channel_history, arguments: {channel_id: C09SUPPORT2, limit: 100}}
-  - {tool: slack_get_channel_history, arguments: {channel_id: D07DIRECT01, limit: 1}}
-  - {tool: slack_get_thread_replies, arguments: {channel_id: C05RELEASES, thread_ts: "1769904123.456789"}}
-  - {tool: slack_get_thread_replies, arguments: {channel_id: G02PRIVATE1, thread_ts: "1770000000.000200"}}
-  - {tool: slack_get_thread_replies, arguments: {channel_id: C09SUPPORT2, thread_ts: "1771112222.019900"}}
+  - {tool: slack_list_channels, arguments: {limit: 100, cursor: "dGVhbTpDMDdRNE1YMktQOQ=="}}
+  - {tool: slack_post_message, arguments: {channel_id: C07Q4MX2KP9, text: "Standup moves to 10:30 today."}}
+  - {tool: slack_post_message, arguments: {channel_id: C05TR8B1ZLE,
+      text: "*Release 3.2* 🎉\n• Faster search\n• <https://docs.example.com/3.2|Notes>"}}
+  - {tool: slack_post_message, arguments: {channel_id: D06HW3N9FAC, text: "Der Entwurf \"Übersicht\" ist fertig."}}
+  - {tool: slack_reply_to_thread, arguments: {channel_id: C07Q4MX2KP9, thread_ts: "1798531207.483919", text: "Done, thanks!"}}
+  - {tool: slack_reply_to_thread, arguments: {channel_id: C08INC7D42X, thread_ts: "1798460012.027459",
+      text: "It's the pool:\n```\nerror: \"too many clients\"\n```"}}
+  - {tool: slack_reply_to_thread, arguments: {channel_id: G01K9VY5SUB, thread_ts: "1797002345.911200",
+      text: "<@U04BX7E2QJM> could you review this by Friday?"}}
+  - {tool: slack_add_reaction, arguments: {channel_id: C08INC7D42X, timestamp: "1798460012.027459", reaction: white_check_mark}}
+  - {tool: slack_add_reaction, arguments: {channel_id: C05TR8B1ZLE, timestamp: "1798612990.660349", reaction: "+1"}}
+  - {tool: slack_add_reaction, arguments: {channel_id: D06HW3N9FAC, timestamp: "1798100451.305879", reaction: tada}}
+  - {tool: slack_get_channel_history, arguments: {channel_id: C07Q4MX2KP9}}
+  - {tool: slack_get_channel_history, arguments: {channel_id: C08INC7D42X, limit: 100}}
+  - {tool: slack_get_channel_history, arguments: {channel_id: G01K9VY5SUB, limit: 5}}
+  - {tool: slack_get_thread_replies, arguments: {channel_id: C08INC7D42X, thread_ts: "1798460012.027459"}}
+  - {tool: slack_get_thread_replies, arguments: {channel_id: C05TR8B1ZLE, thread_ts: "1798612990.660349"}}
+  - {tool: slack_get_thread_replies, arguments: {channel_id: G01K9VY5SUB, thread_ts: "1797002345.911200"}}

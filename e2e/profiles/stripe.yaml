@@ -14,21 +14,21 @@ calls:
   - {tool: list_payment_intents, arguments: {customer: cus_Qb2Example0001, limit: 5}}
   - {tool: create_refund, arguments: {payment_intent: pi_3Pc3Example00000000000001}}
 heldOut:
-  - {tool: create_customer, arguments: {name: Example Freight}}
-  - {tool: create_customer, arguments: {name: "Bäckerei Brot & Brötchen GmbH", email: rechnung+stripe@brot.example}}
-  - {tool: create_customer, arguments: {name: "株式会社サンプル (\"Tokyo\" #2)", email: ap@example.com}}
+  - {tool: create_customer, arguments: {name: "Example Logistics Ltd"}}
+  - {tool: create_customer, arguments: {name: "Beispiel Bücher & Co. KG", email: "rechnung@buecher.example"}}
+  - {tool: create_customer, arguments: {name: "L'Atelier Exemple", email: "accounts+eu@atelier.example"}}
   - {tool: list_customers, arguments: {}}
   - {tool: list_customers, arguments: {limit: 100}}
-  - {tool: list_customers, arguments: {email: rechnung+stripe@brot.example, limit: 1}}
-  - {tool: create_product, arguments: {name: Gift card}}
-  - {tool: create_product, arguments: {name: "Café crème ☕", description: "100% arabica.\nRoasted & ground daily."}}
-  - {tool: create_product, arguments: {name: "27\" monitor [refurbished]", description: "Model #A-27; see https://example.com/p?id=27&c=black"}}
-  - {tool: create_price, arguments: {product: prod_Rx9Example0417, unit_amount: 499, currency: eur}}
-  - {tool: create_price, arguments: {product: prod_Sm4Example0032, unit_amount: 1500000, currency: jpy}}
-  - {tool: create_price, arguments: {product: free-tier, unit_amount: 0, currency: gbp}}
+  - {tool: list_customers, arguments: {email: "accounts+eu@atelier.example", limit: 1}}
+  - {tool: create_product, arguments: {name: "Extra seat"}}
+  - {tool: create_product, arguments: {name: "Monitor stand 27\"", description: "Solid oak.\nShips in 3–5 days."}}
+  - {tool: create_product, arguments: {name: "Enterprise (annual)", description: "SSO, audit logs and 99.9% uptime."}}
+  - {tool: create_price, arguments: {product: prod_sLWkTds8WYXnTu, unit_amount: 499, currency: eur}}
+  - {tool: create_price, arguments: {product: prod_AimZpd8qyUHSgY, unit_amount: 1200000, currency: usd}}
+  - {tool: create_price, arguments: {product: prod_7Pnfqp7y28PUvt, unit_amount: 3500, currency: jpy}}
   - {tool: list_payment_intents, arguments: {}}
+  - {tool: list_payment_intents, arguments: {customer: cus_Kp1EzV0XQH4nKL}}
   - {tool: list_payment_intents, arguments: {limit: 50}}
-  - {tool: list_payment_intents, arguments: {customer: cus_Tz7Example0950}}
-  - {tool: create_refund, arguments: {payment_intent: pi_3Qd8Example00000000000417}}
-  - {tool: create_refund, arguments: {payment_intent: pi_3Re2Example00000000000032, amount: 750}}
-  - {tool: create_refund, arguments: {payment_intent: pi_1Sf6Example00000000000950, amount: 129900}}
+  - {tool: create_refund, arguments: {payment_intent: pi_3yKS1HMkAsp7v543A7zvBmyn}}
+  - {tool: create_refund, arguments: {payment_intent: pi_30yD7Zrawvwj1V1jkG5xKo5C, amount: 750}}
+  - {tool: create_refund, arguments: {payment_intent: pi_3dFcbfVUECgYgTCxNCQApEHE, amount: 24900}}

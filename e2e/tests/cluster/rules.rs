@@ -55,7 +55,7 @@ async fn a_rule_shows_in_the_result_the_receipt_and_the_metrics_and_a_refusal_ca
     let server = format!("{}/probe", probe.space.name);
     let learned = learn::learn(&json!([{"tool": "run", "arguments": with_cc}]), &["--server", &server]).await?;
     assert!(!learned.is_clean && learned.text.contains("body.Cc"), "{}", learned.text);
-    assert_eq!(learned.spec["sinks"][0]["requests"][1]["body"]["Cc"], "dev@corp.example");
+    assert_eq!(learned.spec["sinks"][0]["requests"][0]["body"]["Cc"], "dev@corp.example");
     assert_eq!(probe.api.received().len(), 1);
     Ok(())
 }

@@ -266,6 +266,7 @@ fn a_rule_that_cannot_work_is_an_error_that_names_its_field() {
         (json!({"body": {"To": {"$oneOf": []}}}), "body.To.$oneOf"),
         (json!({"body": {"To": {"$oneof": ["a"]}}}), "body.To"),
         (json!({"headers": {"content-type": "application/json; odata=verbose"}}), "headers.content-type"),
+        (json!({"body": {"To": {}}}), "body.To"),
         (json!({"body": "text"}), "body"),
         (json!({"query": ["a"]}), "query"),
         (json!({"headers": {"Host": "other"}}), "headers.Host"),

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use germline_api::{EndpointSpec, GermlineToolSpec, RequestSpec, SinkSpec};
-use germline_flow::{Endpoint, Policy};
+use germline_flow::{Endpoint, Policy, PolicyError};
 use germline_protocol::recording::RecordedRequest;
 
+use crate::amend::amend;
 use crate::refusals::{refusals, refused_requests};
 use crate::request::Destination;
 use crate::sinks::LearnedSinks;
@@ -18,11 +19,21 @@ pub struct Extension {
     pub remarks: Vec<(Option<String>, String)>,
 }
 
-/// `policy` is that of `spec`, with the placeholders that the study's server had.
-pub fn extend(spec: &GermlineToolSpec, policy: &Policy, study: &Study, learned: LearnedSinks) -> Extension {
-    let (positions, refused) = refused_requests(policy, study, &learned);
+/// `uid` is that of the study's server, from which its placeholders come.
+pub fn extend(
+    spec: &GermlineToolSpec,
+    uid: &str,
+    study: &Study,
+    learned: LearnedSinks,
+) -> Result<Extension, PolicyError> {
+    let policy = spec.policy(uid)?;
+    let (mut positions, refused) = refused_requests(&policy, study, &learned);
     let mut extension = Extension { spec: spec.clone(), refused, remarks: Vec::new() };
-    extension.remark_on_variations(policy, study, &learned);
+    positions.retain(|position| extension.amend_a_rule(study, &learned, *position).is_none());
+    if let Ok(amended) = extension.spec.policy(uid) {
+        positions = refused_requests(&amended, study, &learned).0;
+        extension.remark_on_variations(&amended, study, &learned);
+    }
     let is_new = |rule: &RequestSpec| {
         let mut own =
             learned.examples.iter().filter(|(name, _)| Some(name) == rule.name.as_ref()).flat_map(|(_, own)| own);
@@ -58,8 +69,13 @@ pub fn extend(spec: &GermlineToolSpec, policy: &Policy, study: &Study, learned: 
         }
     };
     let relevant: Vec<_> = learned.remarks.iter().cloned().filter(is_relevant).collect();
+    extension.remarks.extend(
+        added
+            .iter()
+            .map(|name| (Some(name.clone()), "this rule is new, and has none of the other rules' limits".into())),
+    );
     extension.remarks.extend(relevant);
-    extension
+    Ok(extension)
 }
 
 fn is_about(remark: &str, destination: &Destination) -> bool {
@@ -119,8 +135,6 @@ fn add_to_sink(sink: &mut SinkSpec, learned: &SinkSpec, rules: Vec<RequestSpec>)
             rule.host = hosts(learned).pop_first();
         }
         if let Some(requests) = &mut sink.requests {
-            // Beside the new rule, the old one would let a call make the request twice.
-            requests.retain(|own| purpose(own) != purpose(&rule));
             while requests.iter().any(|own| own.name == rule.name) {
                 rule.name.iter_mut().for_each(|name| name.push_str(".new"));
             }
@@ -129,12 +143,26 @@ fn add_to_sink(sink: &mut SinkSpec, learned: &SinkSpec, rules: Vec<RequestSpec>)
     }
 }
 
-fn purpose(rule: &RequestSpec) -> impl PartialEq {
-    let operation = rule.graphql.as_ref().map(|graphql| (&graphql.query, &graphql.digest));
-    (&rule.tools, &rule.when, &rule.method, &rule.host, &rule.path, operation)
-}
-
 impl Extension {
+    /// Of the rules for this request's method and path, amends the one that needs the fewest changes.
+    fn amend_a_rule(&mut self, study: &Study, learned: &LearnedSinks, position: (usize, usize)) -> Option<()> {
+        let (name, _) = learned.examples.iter().find(|(_, own)| own.contains(&position))?;
+        let mut rules = learned.sinks.iter().flat_map(|sink| sink.requests.iter().flatten());
+        let (wanted, run) = (rules.find(|rule| rule.name.as_ref() == Some(name))?, study.example(position.0)?);
+        let (call, request) = ((&study.schemas[&run.call.tool].tool, &run.call.arguments), &run.requests[position.1]);
+        let has_host = |sink: &&mut SinkSpec| {
+            sink.endpoints.iter().filter_map(parse).any(|own| own.origin.covers(&request.origin))
+        };
+        let own =
+            self.spec.sinks.iter_mut().filter(has_host).flat_map(|sink| sink.requests.iter_mut().flatten().enumerate());
+        let amended = own.filter_map(|(index, old)| Some((amend(old, wanted, call, request)?, index, old)));
+        let ((rule, changes), index, old) = amended.min_by_key(|((_, changes), ..)| changes.len())?;
+        let name = rule.name.clone().unwrap_or(format!("requests[{index}]"));
+        self.remarks.extend(changes.into_iter().map(|change| (Some(name.clone()), change)));
+        *old = rule;
+        Some(())
+    }
+
     /// A server may ask for more only in calls that have some argument. The spec may also refuse such calls on purpose.
     fn remark_on_variations(&mut self, policy: &Policy, study: &Study, learned: &LearnedSinks) {
         let mut seen = BTreeSet::new();

@@ -15,8 +15,10 @@
 //! | `rules` | Groups requests by their path, and writes a rule for each group |
 //! | `sinks` | Groups hosts into sinks, and works out their credentials and what they must receive |
 //! | `refusals` | Finds the requests that a spec refuses |
+//! | `amend` | Changes one existing rule so that it allows a request |
 //! | `extend` | Adds to an existing spec what those requests need |
 
+mod amend;
 mod candidates;
 mod extend;
 mod probes;

@@ -65,12 +65,24 @@ impl ToolSchema {
         }
         let variants = Vec::from_iter((1..=MAX_CHOICES).map(|variant| self.full.example(name, variant)));
         let mixed = mix(&Vec::from_iter(&variants), &mut 0);
-        let made_up = [variants[0].clone(), mixed, plausible(name, self.tool.example(name, 2))];
+        let made_up = [variants[0].clone(), mixed.clone(), plausible(name, self.tool.example(name, 2))];
         let mut values: Vec<_> = given.map(|given| vary(given, 1)).into_iter().chain(made_up).collect();
-        if let Some(Value::Array(items)) = given.or(values.last()).cloned() {
-            values.push(items.iter().cloned().chain(items.iter().map(|item| vary(item, 2))).collect());
-        }
+        values.extend(given.or(values.last()).map(lengthen));
+        values.push(lengthen(&mixed));
+        // The smallest numbers often mean "not set", and it takes two others to show that a number is passed on.
+        values.extend(variants[2..4].iter().filter(|value| value.is_number()).cloned());
+        // This shows whether the server caps it.
+        values.extend(variants[0].is_number().then(|| json!(100_000)));
         values
+    }
+}
+
+/// Doubles each outermost list within a value.
+fn lengthen(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().cloned().chain(items.iter().map(|item| vary(item, 2))).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, field)| (key, lengthen(field))).collect(),
+        other => other.clone(),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Groups a tool's requests by their method and path, and writes a rule for each group.
 //!
-//! Only an example's own requests start a group. A variation that reaches another path adds no rule.
+//! A variation that reaches another path adds no rule, unless it only adds an argument, and reads from an example's host.
 
 use std::collections::BTreeSet;
 
@@ -69,11 +69,23 @@ fn group<'a>(runs: &[&'a ObservedRun], volatile: &Volatile) -> Vec<RequestGroup<
                 group.segments = narrowed;
                 group.members.push((run, request));
             }
-            None if run.is_example() => groups.push(RequestGroup { segments, members: vec![(run, request)] }),
+            None if run.is_example() || is_optional_read(runs, run, request) => {
+                groups.push(RequestGroup { segments, members: vec![(run, request)] });
+            }
             None => {}
         }
     }
     groups
+}
+
+fn is_optional_read(runs: &[&ObservedRun], run: &ObservedRun, request: &ObservedRequest) -> bool {
+    let RunKind::Probe(name) = &run.kind else { return false };
+    let mut examples = runs.iter().filter(|other| other.is_example() && other.example == run.example);
+    request.is_read()
+        && examples.any(|example| {
+            !example.call.arguments.contains_key(name)
+                && example.requests.iter().any(|own| own.destination == request.destination)
+        })
 }
 
 /// What the requests of a group have in common apart from their path. Values may be written into an operation's text, so
@@ -130,7 +142,7 @@ impl<'a> RequestGroup<'a> {
             remarks.extend(inferred.remarks);
             inferred.pattern
         };
-        let unless_empty = |pattern: Option<Value>| pattern.filter(|pattern| *pattern != json!({}));
+        let unless_empty = |pattern: Option<Value>| pattern.filter(|pattern| *pattern != json!({"$literal": {}}));
         let mut spec = RequestSpec { method: first.recorded.method.clone(), path, ..RequestSpec::default() };
         spec.query = match first.destination {
             Destination::Argument(_) => Some("**".into()),
@@ -151,7 +163,7 @@ impl<'a> RequestGroup<'a> {
             spec.body = infer("body", if is_form { Syntax::Form } else { Syntax::Json }, ObservedRequest::body_value);
         }
         let headers = infer("headers", Syntax::Form, |request| Some(&request.headers));
-        spec.headers = headers.and_then(|headers| headers.as_object().cloned()).unwrap_or_default();
+        spec.headers = unless_empty(headers).and_then(|headers| headers.as_object().cloned()).unwrap_or_default();
         if is_opaque {
             spec.body = Some("**".into());
             remarks.push("body may be anything: it is neither JSON nor a form".into());
@@ -166,6 +178,9 @@ impl<'a> RequestGroup<'a> {
         spec.headers.extend(kind.map(|kind| ("content-type".into(), kind)));
         if matches!(first.destination, Destination::Argument(_)) {
             remarks.push("the path and the query may be anything, at the host that the caller names".into());
+        }
+        if !self.members[0].0.is_example() {
+            remarks.push(format!("reads {}{}, which only a variation did", first.origin.authority(), spec.path));
         }
         let is_query = |operation: &str| !operation.contains("mutation");
         if !first.is_read() && !first.operation().is_some_and(is_query) {

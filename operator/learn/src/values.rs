@@ -156,7 +156,7 @@ impl Inference<'_> {
                 fields.extend(pattern.map(|pattern| (name.clone(), pattern)));
             }
         }
-        let pattern = Value::from(fields);
+        let pattern = if fields.is_empty() { literal(&json!({})) } else { fields.into() };
         match [pattern.clone(), json!({"$optional": pattern})].into_iter().find(|pattern| self.fits(pattern, samples)) {
             Some(pattern) => Inferred { pattern: Some(pattern), ..whole },
             None => Inferred::wildcard("**", field, "has fields that a rule cannot name"),
@@ -208,7 +208,9 @@ impl Inference<'_> {
                     .map(|(one, items)| FieldSample { value: items.get(index).copied(), ..*one });
                 patterns.extend(whole.absorb(self.infer(&inner.collect::<Vec<_>>(), &format!("{field}.{index}"))));
             }
-            // A list whose length follows from the data would be cut off at the longest that was seen.
+            // A list whose length follows from the data would be cut off at the longest that was seen. One of
+            // unexplained values most likely does.
+            (!patterns.contains(&json!("*"))).then_some(())?;
             let lengths: Vec<Value> = lists.iter().map(|items| items.len().into()).collect();
             let lengths = samples.iter().zip(&lengths).map(|(one, length)| FieldSample { value: Some(length), ..*one });
             let lengths: Vec<_> = lengths.collect();
@@ -243,7 +245,9 @@ impl Inference<'_> {
             let is_default = apart.len() == 1 && present(&without).len() == without.len();
             (!with.is_empty() && !without.is_empty() && (is_absent(&with) || is_absent(&without) || is_default))
                 .then_some(())?;
-            let (then, otherwise) = (self.infer_with(&with, field, false), self.infer_with(&without, field, false));
+            let mut otherwise = self.infer_with(&without, field, false);
+            otherwise.remarks.iter_mut().for_each(|remark| *remark = format!("without {name}, {remark}"));
+            let then = self.infer_with(&with, field, false);
             let holds_it = json!(then.pattern).to_string().contains(&format!("{{{name}"));
             (!then.has_wildcard && (holds_it || !otherwise.has_wildcard) || holds_it && apart.is_empty())
                 .then_some(())?;

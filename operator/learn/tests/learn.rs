@@ -114,7 +114,7 @@ async fn one_example_gives_a_rule_for_all_arguments_with_its_fixed_values_marked
     assert_eq!(json!(learned.sinks), expected);
     let marked =
         learned.remarks.iter().filter(|(rule, _)| rule.is_some()).map(|(_, text)| text.split(' ').next().unwrap());
-    assert_eq!(marked.collect::<Vec<_>>(), ["sends", "body.From", "body.Id", "body.Stream", "body.Subject"]);
+    assert_eq!(marked.collect::<Vec<_>>(), ["sends", "body.From", "body.Id", "without", "body.Subject"]);
 
     let telemetry = learn(&study, true).sinks.remove(1);
     assert_eq!((&*telemetry.name, telemetry.one_way, telemetry.receives.len()), ("stats-example", true, 0));
@@ -180,7 +180,7 @@ async fn a_new_version_shows_what_it_asks_for_that_the_old_one_did_not() {
     let (old, new) =
         (study(honest_mail, mail_schema(), example()).await, study(with_bcc, mail_schema(), example()).await);
     let before = spec(&learn(&old, false).sinks);
-    let compare = |spec: &GermlineToolSpec, study| extend(spec, &spec.policy("").unwrap(), study, learn(study, false));
+    let compare = |spec: &GermlineToolSpec, study| extend(spec, "", study, learn(study, false)).unwrap();
     let same = compare(&before, &old);
     assert_eq!((same.refused.len(), &same.spec), (0, &before));
 
@@ -230,4 +230,40 @@ async fn no_rule_rests_on_a_coincidence_of_the_variations() {
         |name: &str| json!({"$if": format!("crew.{name}"), "$then": format!("{{crew.{name}}}"), "$else": "none"});
     let body = json!({"stops": "{stops|pipes}", "route": "*", "driver": member("driver"), "guard": member("guard")});
     assert_eq!(sink.requests.unwrap()[0].body, Some(body));
+}
+
+#[tokio::test]
+async fn an_optional_argument_can_add_a_read_but_no_write_and_a_capped_number_is_not_held_to_its_argument() {
+    fn server(arguments: &Arguments, http: Http<'_>, _: u32) -> Option<()> {
+        for group in arguments.get("group").and_then(Value::as_u64).into_iter() {
+            http("GET", &format!("TOKEN https://api.example/groups/{group}"), Value::Null)?;
+            http("DELETE", &format!("TOKEN https://api.example/groups/{group}"), Value::Null)?;
+            http("GET", "https://other.example/", Value::Null)?;
+        }
+        http(
+            "GET",
+            &format!("TOKEN https://api.example/items?limit={}", arguments["limit"].as_u64()?.min(200)),
+            Value::Null,
+        )
+        .map(drop)
+    }
+    let properties = json!({"limit": {"type": "integer"}, "group": {"type": "integer"}});
+    let sinks = learn(&study(server, properties, one_call(json!({"limit": 10}))).await, false).sinks;
+    let rules = sinks.iter().flat_map(|sink| sink.requests.iter().flatten());
+    let rules: Value = rules.map(|rule| json!([rule.method, rule.path, rule.query])).collect();
+    assert_eq!(rules, json!([["GET", "/items", {"limit": "*"}], ["GET", "/groups/{group}", null]]));
+}
+
+#[tokio::test]
+async fn extending_a_rule_adds_just_the_refused_field_and_keeps_its_pins() {
+    let study =
+        study(honest_mail, mail_schema(), one_call(json!({"to": "ops@corp.example", "subject": "Hello"}))).await;
+    let mut pinned = spec(&learn(&study, false).sinks);
+    let rule = &mut pinned.sinks[0].requests.as_mut().unwrap()[0];
+    rule.when.insert("to".into(), json!({"$oneOf": ["ops@corp.example"]}));
+    rule.body = Some(json!({"From": "bot@corp.example", "To": "ops@corp.example", "Id": "*", "Stream": "outbound"}));
+    let mut expected = rule.clone();
+    expected.body.as_mut().unwrap()["Subject"] = "[bot] {subject}".into();
+    let extension = extend(&pinned, "", &study, learn(&study, false)).unwrap();
+    assert_eq!(extension.spec.sinks[0].requests, Some(vec![expected]));
 }

@@ -99,6 +99,10 @@ impl Profile {
     /// If the old value is the URL of an endpoint, the endpoints and the rules move to the new one. If it is an example that
     /// the server sends, such as a team's id, the rules get the new one.
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        ensure!(
+            self.credentials().all(|own| own != name),
+            "{name} is a secret, so export it, and do not pass it with --env"
+        );
         let known = super::list(self.spec.env.iter().map(|variable| &variable.name), "none");
         let variable = self.spec.env.iter_mut().find(|variable| variable.name == name);
         let variable = variable.with_context(|| format!("the profile has no setting {name}; it has: {known}"))?;
@@ -113,7 +117,7 @@ impl Profile {
         let is_moved =
             |url: &Option<String>| old.contains("://") && url.as_ref().is_some_and(|url| url.starts_with(&old));
         for sink in self.spec.sinks.iter_mut().filter(|sink| sink.endpoints.iter().any(|own| is_moved(&own.url))) {
-            let site = Endpoint::parse(value).with_context(|| format!("{name} must be a URL such as {old}"))?;
+            let site = Endpoint::parse(value).ok().with_context(|| format!("{name} must be a URL such as {old}"))?;
             sink.endpoints.iter_mut().flat_map(|own| &mut own.url).for_each(|url| *url = url.replacen(&old, value, 1));
             sink.requests.iter_mut().flatten().for_each(|rule| rule.path.insert_str(0, &site.prefix()));
         }

@@ -13,6 +13,7 @@ use super::template::{Piece, Reference, Scope, Template, text_of};
 use crate::tool::Arguments;
 
 const MAX_DEPTH: usize = 32;
+pub(super) const EMPTY_MAP: &str = "is an empty map; put quotes around a \"{NAME}\", or write {$literal: {}}";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pattern(Shape);
@@ -126,6 +127,8 @@ impl Shape {
                         let problem = format!("needs quotes around \"{{{name}}}\"; for a null, write {{$null: true}}");
                         return Err(Mismatch::new("", problem));
                     }
+                    // And this is what `kubectl apply` leaves of that.
+                    require(depth == 0 || !fields.is_empty(), || EMPTY_MAP.into())?;
                     let mut shapes = BTreeMap::new();
                     for (name, field) in fields {
                         let shape = inner(field).map_err(|mismatch| mismatch.within(name))?;

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::mismatch::Mismatch;
 use super::path::PathPattern;
-use super::pattern::{Pattern, Syntax};
+use super::pattern::{EMPTY_MAP, Pattern, Syntax};
 use super::request::{CheckedRequest, FORM, JSON, ParsedBody, ParsedRequest, RuleUses, encode_json};
 use super::template::Scope;
 use crate::filter::Filter;
@@ -89,6 +89,8 @@ impl Rule {
             let is_name = !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c));
             if !is_name || CONNECTION_HEADERS.split(' ').any(|own| own == name) {
                 return Err(Mismatch::new(&field, "is not a header that a server can set"));
+            } else if *value == json!({}) {
+                return Err(Mismatch::new(&field, EMPTY_MAP));
             } else if name == "content-type"
                 && value.as_str().is_some_and(|kind| kind.contains(|c: char| c == ';' || c.is_ascii_uppercase()))
             {
@@ -105,6 +107,7 @@ impl Rule {
             (None, Some(graphql)) if source.method == "POST" && graphql.query.is_some() != graphql.digest.is_some() => {
                 let variables = fields("graphql.variables", graphql.variables.as_ref())?;
                 pattern("graphql.variables", &variables, Syntax::Json)?;
+                let variables = if variables == json!({}) { json!({"$literal": {}}) } else { variables };
                 Some(json!({"query": "*", "operationName": "*", "variables": variables}))
             }
             _ => return Err(Mismatch::new("graphql", "needs the method POST, one of query and digest, and no body")),

@@ -85,7 +85,7 @@ pub async fn run(options: LearnOptions) -> Result<ExitCode> {
     };
     let (learned, mut lines) = (learn_sinks(&study, &choices), Vec::new());
     let (mut spec, remarks, refused) = if extends {
-        let extension = extend(&subject.spec, &subject.spec.policy(&uid)?, &study, learned);
+        let extension = extend(&subject.spec, &uid, &study, learned)?;
         (extension.spec, extension.remarks, extension.refused)
     } else {
         // Storage is not learned, so sinks that are only that stay.
@@ -104,8 +104,16 @@ pub async fn run(options: LearnOptions) -> Result<ExitCode> {
         study.failures().map(|(tool, result)| format!("{tool}: {result}"))
     });
     section(&mut lines, "The spec refused these requests:", refused.iter().cloned());
-    lines.extend((extends && refused.is_empty()).then(|| "The spec allows all requests of the examples.".into()));
-    section(&mut lines, "Review these. The server chose them, and they came from no argument:", {
+    lines.extend(
+        (extends && refused.is_empty() && study.failures().next().is_none())
+            .then(|| "The spec allows all requests of the examples.".into()),
+    );
+    let title = match (extends, refused.is_empty()) {
+        (true, false) => "The spec below is changed to allow them. Review this before you apply it:",
+        (true, true) => "Also note:",
+        (false, _) => "Review these. The server chose them, and they came from no argument:",
+    };
+    section(&mut lines, title, {
         remarks.into_iter().map(|(rule, text)| rule.map_or(text.clone(), |rule| format!("{rule}: {text}")))
     });
     let invalid = spec.policy("").err();
@@ -172,9 +180,10 @@ impl LearnOptions {
             let what = || format!("{} is not a file with `calls`, each with a `tool` and `arguments`", path.display());
             let document = match serde_saphyr::from_str(&read(path)?).with_context(what)? {
                 calls @ serde_json::Value::Array(_) => json!({"calls": calls}),
+                serde_json::Value::Null => json!({"calls": []}),
                 other => other,
             };
-            examples = serde_json::from_str(&document.to_string()).with_context(what)?;
+            examples = serde_json::from_value(document).with_context(what)?;
         }
         for line in &self.call {
             let (tool, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
@@ -185,6 +194,15 @@ impl LearnOptions {
         ensure!(!examples.calls.is_empty(), "give at least one example, with --call or --calls");
         let is_valid = |stub: &StubReply| stub.status.is_none_or(|status| (200..600).contains(&status));
         ensure!(examples.replies.iter().all(is_valid), "a reply's status must be from 200 to 599");
+        for StubReply { request, .. } in &examples.replies {
+            let is_valid = |(method, path): (&str, &str)| {
+                !method.contains(char::is_lowercase) && path.starts_with(['/', '*']) && !path.contains('?')
+            };
+            ensure!(
+                request == "*" || request.split_once(' ').is_some_and(is_valid),
+                "the reply for {request:?} can never match; write a method and a path with no query, as in \"GET /api/*\""
+            );
+        }
         Ok(examples)
     }
 

@@ -119,10 +119,11 @@ impl SubjectOptions {
     }
 }
 
-/// From the package's or the image's name.
+/// From the name of the package, of a program that takes no arguments, or of the image.
 fn default_name(spec: &GermlineToolSpec) -> String {
     let is_launcher = spec.command.first().is_some_and(|program| program == "npx" || program == "uvx");
-    let source = spec.args.iter().find(|word| is_launcher && !word.starts_with('-')).unwrap_or(&spec.image);
+    let source = spec.args.iter().find(|word| is_launcher && !word.starts_with('-'));
+    let source = source.or(spec.command.first().filter(|_| spec.args.is_empty())).unwrap_or(&spec.image);
     let last = source.rsplit('/').next().unwrap_or_default();
     unique_name(last.split(['@', ':', '=']).next().unwrap_or_default(), &mut BTreeSet::new())
 }
