@@ -165,6 +165,11 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              requireRequests:
+                description: >-
+                  If true, every sink with endpoints must have `requests`. It may not have a
+                  `tcp://` endpoint, which rules cannot check.
+                type: boolean
               signers:
                 description: Requires each server's image to have a cosign signature from one of these keys.
                 items:

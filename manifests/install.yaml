@@ -1801,6 +1801,114 @@ spec:
                       - message: an answer can repeat what the question held, so a
                           sink may receive input only with all
                         rule: '!(''input'' in self) || ''all'' in self'
+                    requests:
+                      description: Rules that hold each HTTP request to the arguments
+                        of its call. If this is set, a request must match one of them.
+                        `germline learn` writes them.
+                      items:
+                        properties:
+                          body:
+                            description: The allowed fields of a JSON or form body
+                              at any depth, with values as in `query`. Other fields
+                              are refused. Defaults to no body.
+                            x-kubernetes-preserve-unknown-fields: true
+                          graphql:
+                            description: The allowed GraphQL operation, in place of
+                              `body`.
+                            nullable: true
+                            properties:
+                              digest:
+                                description: The SHA-256 of the operation's exact
+                                  text, as `sha256:HEX`.
+                                nullable: true
+                                pattern: ^sha256:[0-9a-fA-F]{64}$
+                                type: string
+                              query:
+                                description: The text of the operation. The server's
+                                  text may differ in whitespace and commas, and this
+                                  one is sent.
+                                maxLength: 65536
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              variables:
+                                description: The allowed variables, written like a
+                                  `body`. Defaults to none.
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-validations:
+                            - message: graphql needs exactly one of query and digest
+                              rule: has(self.query) != has(self.digest)
+                          headers:
+                            description: The headers to send besides the standard
+                              ones, with values as in `query`. Other headers are dropped.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          host:
+                            description: The host. Defaults to any host of the sink.
+                            maxLength: 253
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          max:
+                            description: The maximum number of such requests in one
+                              call. Defaults to no limit.
+                            format: int32
+                            maximum: 1000000
+                            minimum: 1
+                            nullable: true
+                            type: integer
+                          method:
+                            description: The HTTP method.
+                            maxLength: 20
+                            pattern: ^[A-Za-z-]+$
+                            type: string
+                          name:
+                            description: The rule's name in receipts and refusals.
+                              Defaults to its position, such as `requests[0]`.
+                            maxLength: 128
+                            minLength: 1
+                            nullable: true
+                            pattern: ^[-A-Za-z0-9_.]+$
+                            type: string
+                          path:
+                            description: The whole path, including the endpoint's.
+                              `{NAME}` is the value of that argument, `*` is any one
+                              segment, and a final `**` is any rest.
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: a rule's path must start with /
+                              rule: self.startsWith('/')
+                          query:
+                            description: The allowed query parameters. Each value
+                              is a literal, `"{NAME}"` for an argument, or `"*"` for
+                              any one value. Other parameters are refused.
+                            x-kubernetes-preserve-unknown-fields: true
+                          tools:
+                            description: The tools whose calls may make this request.
+                              `*` and `?` are wildcards. Defaults to all calls that
+                              the sink serves.
+                            items:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            maxItems: 512
+                            minItems: 1
+                            nullable: true
+                            type: array
+                          when:
+                            description: 'Limits the rule to calls whose arguments
+                              have these values, such as `action: delete`.'
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - method
+                        - path
+                        type: object
+                      maxItems: 256
+                      nullable: true
+                      type: array
                     resources:
                       description: The resources that may use this sink, as patterns
                         for the URIs and templates that the server lists. `*` also
@@ -1896,6 +2004,10 @@ spec:
                   - message: a sink's credentials must not have a duplicate env
                     rule: '!has(self.credentials) || self.credentials.all(c, !has(c.env)
                       || self.credentials.exists_one(d, has(d.env) && d.env == c.env))'
+                  - message: requests apply only to HTTP, and this sink has no such
+                      endpoint
+                    rule: '!has(self.requests) || self.endpoints.exists(e, !has(e.url)
+                      || !e.url.startsWith(''tcp:''))'
                   - message: a sink needs endpoints or volumes
                     rule: size(self.endpoints) > 0 || (has(self.volumes) && size(self.volumes)
                       > 0)
@@ -2186,7 +2298,7 @@ spec:
                 properties:
                   interval:
                     default: 10m
-                    description: The minimum time between two searches on one node.
+                    description: The minimum time between two searches for each germline.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -2197,9 +2309,11 @@ spec:
                         duration('24h')
                   search:
                     default: false
-                    description: If true, Germline searches for a witness when a sink's
-                      requests seem to depend on withheld data. It replays the call
-                      in copies that reach no sink. A proof sets the condition `LeakProven`.
+                    description: 'If true, Germline searches for a witness when a
+                      sink''s requests seem to depend on withheld data. It replays
+                      the call in copies that reach no sink. A proof quarantines the
+                      spec: it stops serving, and the last spec with no proven leak
+                      serves instead. Turning the search off does not end a quarantine.'
                     type: boolean
                 type: object
               workingDir:
@@ -2335,6 +2449,52 @@ spec:
                 description: Why this copy method is used.
                 nullable: true
                 type: string
+              fallback:
+                description: The spec from `history` that serves in place of a quarantined
+                  one.
+                nullable: true
+                properties:
+                  spec:
+                    description: A digest of the spec.
+                    type: string
+                  starting:
+                    default: false
+                    description: True while it is starting. Calls wait for it then.
+                    type: boolean
+                required:
+                - spec
+                type: object
+              history:
+                description: Up to 3 earlier specs that have served calls and are
+                  not quarantined, newest first.
+                items:
+                  properties:
+                    catalogDigest:
+                      description: A digest of the catalog that it served.
+                      nullable: true
+                      type: string
+                    image:
+                      description: The image that this spec's pods run.
+                      type: string
+                    json:
+                      description: The whole spec, as JSON.
+                      type: string
+                    signers:
+                      description: The digests of the keys whose signatures on this
+                        image have been verified.
+                      items:
+                        type: string
+                      type: array
+                    spec:
+                      description: A digest of the spec. Unlike `revision`, it does
+                        not change when Germline is upgraded.
+                      type: string
+                  required:
+                  - image
+                  - json
+                  - spec
+                  type: object
+                type: array
               imageID:
                 description: The image that the server is running.
                 nullable: true
@@ -2359,6 +2519,38 @@ spec:
                       type: string
                   required:
                   - image
+                  - spec
+                  type: object
+                type: array
+              leaks:
+                description: The last 16 leaks that witness searches have proven,
+                  oldest first. A spec is quarantined while it has a leak that is
+                  not released.
+                items:
+                  properties:
+                    id:
+                      description: To release the leak, set the annotation `germline.dev/release`
+                        to this ID.
+                      type: string
+                    image:
+                      description: The image that the spec ran.
+                      type: string
+                    message:
+                      description: What was proven. It names the tool, the sink and
+                        the sources, but no values.
+                      type: string
+                    released:
+                      default: false
+                      description: Whether the leak has been released, so that the
+                        spec may serve in spite of it.
+                      type: boolean
+                    spec:
+                      description: A digest of the spec that leaks.
+                      type: string
+                  required:
+                  - id
+                  - image
+                  - message
                   - spec
                   type: object
                 type: array
@@ -2627,6 +2819,10 @@ spec:
                 minimum: 1
                 nullable: true
                 type: integer
+              requireRequests:
+                description: If true, every sink with endpoints must have `requests`.
+                  It may not have a `tcp://` endpoint, which rules cannot check.
+                type: boolean
               signers:
                 description: Requires each server's image to have a cosign signature
                   from one of these keys.
@@ -3393,7 +3589,7 @@ spec:
       reason: Forbidden
 ---
 # Source: germline/templates/admission.yaml
-# The controller trusts what it wrote there about an image's digest and signers.
+# The controller trusts what it wrote there about images, proven leaks and the specs that it may fall back to.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -3414,6 +3610,12 @@ spec:
   validations:
     - expression: object.?status.?images.orValue([]) == oldObject.?status.?images.orValue([])
       message: status.images is reserved for Germline's controller
+      reason: Forbidden
+    - expression: object.?status.?leaks.orValue([]) == oldObject.?status.?leaks.orValue([])
+      message: status.leaks is reserved for Germline's controller
+      reason: Forbidden
+    - expression: object.?status.?history.orValue([]) == oldObject.?status.?history.orValue([])
+      message: status.history is reserved for Germline's controller
       reason: Forbidden
 ---
 # Source: germline/templates/logins.yaml

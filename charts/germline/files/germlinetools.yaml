@@ -2005,7 +2005,7 @@ spec:
                 properties:
                   interval:
                     default: 10m
-                    description: The minimum time between two searches on one node.
+                    description: The minimum time between two searches for each germline.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:

@@ -31,7 +31,7 @@ async fn the_last_good_revision_serves_in_place_of_a_proven_leak_until_the_comma
     let status = space.status("server").await?;
     assert_eq!([&status["revision"], &status["imageID"]], [&good["revision"], &good["imageID"]]);
     eventually(async || holds!(!caller.tools().await?.contains(&"shout".into()))).await?;
-    assert_eq!(caller.run("6 * 7").await?.json()?, json!(42));
+    assert_eq!(caller.run("result = 6 * 7").await?.json()?, json!(42));
     assert!(!space.kubectl("get germlinetools,events -o json").await?.contains(&private));
 
     for field in ["leaks", "history"] {
