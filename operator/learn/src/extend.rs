@@ -68,7 +68,7 @@ pub fn extend(
                 && !spec.sinks.iter().flat_map(|sink| &sink.credentials).any(|own| text.starts_with(own.name()))
         }
     };
-    let relevant: Vec<_> = learned.remarks.iter().cloned().filter(is_relevant).collect();
+    let relevant: Vec<_> = learned.remarks.iter().filter(|remark| is_relevant(remark)).cloned().collect();
     extension.remarks.extend(
         added
             .iter()
