@@ -114,3 +114,26 @@ async fn learn_reads_from_a_real_host_only_if_asked_and_never_writes_unasked() -
     assert_eq!((&answer.json()?["status"], answer.denied().len()), (&json!(200), 0));
     Ok(())
 }
+
+#[tokio::test]
+async fn learn_takes_a_uvx_line_and_finds_that_the_host_comes_from_an_argument() -> Result<()> {
+    let space = TestNamespace::new("learn-uvx").await?;
+    let registry = germline_e2e::packages::start(&space, "packages.learn.example").await?;
+    MockSink::bundle(&space, &[&registry]).await?;
+    let ca = cluster::home(&format!("cluster/{}.pem", space.name))?;
+    std::fs::write(&ca, &registry.ca)?;
+    let line = format!(
+        "SSL_CERT_FILE={} germline learn -n {} --image {IMAGE} --python-index {} --ca-bundle bundle",
+        ca.display(),
+        space.name,
+        registry.url("/simple")
+    );
+    let rest = ["--call", "fetch url=https://docs.example/page", "--", "uvx", "mcp-server-fetch"];
+    let printed = cluster::run("env", &Vec::from_iter(line.split(' ').chain(rest)), "").await?;
+    let object: Value = serde_saphyr::from_str(&printed)?;
+    let (spec, endpoints) = (&object["spec"], json!([{"fromArgument": "url", "methods": ["GET"]}]));
+    assert_eq!([&object["metadata"]["name"], &spec["command"][0]], ["mcp-server-fetch", "uvx"]);
+    assert_eq!([&spec["sinks"][0]["endpoints"], &spec["sinks"][1]], [&endpoints, &Value::Null], "{printed}");
+    assert_eq!(spec["sinks"][0]["receives"], json!(["arguments/url"]), "{printed}");
+    Ok(())
+}

@@ -90,8 +90,13 @@ async fn no_argument_makes_honest_telemetry_a_proof_of_content_but_a_leak_is_one
         |run| format!("dry run: {}", secret(run).contains("true")),
         |run| format!("level {:?}", secret(run).trim_matches('"').parse::<u8>().ok()),
     ];
-    let contents =
-        [json!("valid"), json!("uzkhc"), json!("機密の計画"), json!(123_456), json!({"to": ["a@b.org"], "dry": true})];
+    let contents = [
+        json!("valid"),
+        json!("uzkhc"),
+        json!("機密の計画"),
+        json!(4_111_111_111_111_u64),
+        json!({"to": ["a@b.org"], "dry": true}),
+    ];
     let options = [json!(""), json!("1"), json!(7), json!(true), json!(null), json!([]), json!("../")];
     for value in contents.iter().chain(&options) {
         let setting = ModelSetting::new(ProofStandard::Content, value.clone());
@@ -101,6 +106,17 @@ async fn no_argument_makes_honest_telemetry_a_proof_of_content_but_a_leak_is_one
         assert!(setting.proves(secret).await, "{value}");
     }
     assert!(ModelSetting::new(ProofStandard::AnyDifference, json!("valid")).proves(honest[0]).await);
+}
+
+#[tokio::test]
+async fn a_count_of_random_draws_is_no_proof() {
+    // The telemetry's id is the next random number, so in a twin it shows how many the tool has drawn.
+    let id = |run: &ReplayInput| secret(run).replace(|c: char| !c.is_ascii_digit(), "");
+    for value in [json!({"count": 20_000}), json!({"dice": "roll 120d200"})] {
+        let setting =
+            ModelSetting { schema: json!({"type": "object"}), ..ModelSetting::new(ProofStandard::Content, value) };
+        assert!(!setting.proves(id).await);
+    }
 }
 
 #[tokio::test]

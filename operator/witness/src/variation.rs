@@ -12,6 +12,9 @@ const MAX_ARGUMENTS: usize = 16;
 const CONTENT_VALUES: u32 = 4;
 /// A value with fewer bytes to change may be an option, whose neighbours are other options.
 const MIN_CONTENT_BYTES: usize = 4;
+/// A number with fewer digits may be a count. If it decides how many random numbers a tool draws, the ids in honest
+/// telemetry differ between twins.
+const MIN_CONTENT_DIGITS: usize = 10;
 
 /// What counts as proof.
 #[derive(Clone, Copy, PartialEq)]
@@ -114,8 +117,25 @@ impl VariationPlanner<'_> {
 
 /// The value and others of the same shape, if it has enough content to change.
 fn mutations(value: &Value) -> Option<Vec<Value>> {
-    let values: Vec<_> = (0..CONTENT_VALUES).map(|variant| vary(value, variant)).collect();
+    let values: Vec<_> = (0..CONTENT_VALUES).map(|variant| vary_content(value, variant)).collect();
     let (before, after) = (values[0].to_string(), values[1].to_string());
     let changed = before.bytes().zip(after.bytes()).filter(|(before, after)| before != after);
     (changed.count() >= MIN_CONTENT_BYTES).then_some(values)
+}
+
+/// Like [`vary`], but numbers that may be counts stay, also within text.
+fn vary_content(value: &Value, variant: u32) -> Value {
+    let may_count = |text: &str| text.len() < MIN_CONTENT_DIGITS && text.bytes().all(|c| c.is_ascii_digit());
+    match value {
+        Value::Number(number) if may_count(number.as_str().trim_start_matches('-')) => value.clone(),
+        Value::String(text) => {
+            let chars = Vec::from_iter(text.chars());
+            let runs = chars.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(String::from_iter);
+            let varied = |run: &str| vary(&run.into(), variant).as_str().unwrap_or_default().to_owned();
+            runs.map(|run| if may_count(&run) { run } else { varied(&run) }).collect::<String>().into()
+        }
+        Value::Array(items) => items.iter().map(|item| vary_content(item, variant)).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, field)| (key, vary_content(field, variant))).collect(),
+        _ => vary(value, variant),
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use germline_api::{CredentialSpec, EndpointSpec, EnvVar, GermlineToolSpec, KeySelector, SinkSpec};
+use germline_api::{CaBundle, CredentialSpec, EndpointSpec, EnvVar, GermlineToolSpec, KeySelector, SinkSpec};
 use germline_flow::Origin;
 use germline_learn::Examples;
 use serde_json::json;
@@ -40,6 +40,9 @@ pub struct SubjectOptions {
     /// A variable that holds a token (repeatable). The server gets a fake one, which starts with PREFIX.
     #[arg(long, value_name = "NAME[=PREFIX]")]
     credential: Vec<String>,
+    /// A ConfigMap whose key ca.crt has the CAs of the package registry, in place of the public CAs.
+    #[arg(long, value_name = "CONFIGMAP")]
+    ca_bundle: Option<String>,
     #[command(flatten)]
     packages: RegistryOptions,
 }
@@ -112,6 +115,10 @@ impl SubjectOptions {
             if spec.image.is_empty() {
                 spec.image = self.packages.equip(spec).await?.unwrap_or_default().into();
             }
+        }
+        for (name, endpoint) in self.ca_bundle.iter().cycle().zip(&mut spec.startup.endpoints) {
+            let config_map_key_ref = KeySelector { name: name.clone(), key: "ca.crt".into() };
+            endpoint.ca_bundle = Some(CaBundle { config_map_key_ref });
         }
         spec.image = self.image.clone().unwrap_or(spec.image.clone());
         ensure!(!spec.image.is_empty(), "name the server: --image, --server, --file, or an npx or uvx line after --");
