@@ -84,9 +84,9 @@ async fn a_receipt_says_what_each_copy_got_and_only_its_caller_can_test_its_dige
         "catalog": status["catalogDigest"], "policy": status["policyDigest"], "outcome": "ok", "exact": true,
         "copies": [
             {"sink": "api", "pod": copies[0]["pod"], "method": mode.method, "arguments": digests[1], "sent": digests[2], "lingers": true,
-             "given": ["arguments/code", "arguments/note", "sinks/stats"], "withheld": []},
+             "given": ["arguments/code", "arguments/note", "sinks/stats"], "withheld": [], "denied": ["host"]},
             {"sink": "stats", "pod": copies[1]["pod"], "method": mode.method, "arguments": digests[3], "sent": digests[4], "lingers": true,
-             "given": ["arguments/code"], "withheld": ["arguments/note", "sinks/api"]},
+             "given": ["arguments/code"], "withheld": ["arguments/note", "sinks/api"], "denied": ["host"]},
         ],
     });
     assert_eq!(*payload, expected);

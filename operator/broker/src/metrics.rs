@@ -93,19 +93,12 @@ impl BrokerMetrics {
         }
     }
 
+    /// Keeps `witnesses`, because a proof removes its server from the node before the next scrape.
     pub fn forget(&self, server: &ServerId) {
         [&self.phases, &self.sizes].iter().for_each(|family| family.forget(server));
-        [
-            &self.copies,
-            &self.disclosures,
-            &self.withheld,
-            &self.divergences,
-            &self.witnesses,
-            &self.injections,
-            &self.denied,
-        ]
-        .iter()
-        .for_each(|family| family.forget(server));
+        [&self.copies, &self.disclosures, &self.withheld, &self.divergences, &self.injections, &self.denied]
+            .iter()
+            .for_each(|family| family.forget(server));
         self.pool_ready.forget(server);
     }
 }
