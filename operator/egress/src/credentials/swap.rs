@@ -5,6 +5,7 @@ use std::convert::Infallible;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use germline_flow::rules::decode_basic;
 use germline_flow::{Credential, Delivery, Host, KeyRef};
 use germline_protocol::call::DenialReason;
 use http::{HeaderMap, HeaderValue, header};
@@ -90,9 +91,7 @@ impl<'a> CredentialSwap<'a> {
     /// Swaps a `Basic` value. The password must be a placeholder, or else the user name must be one and the password
     /// too short to be another key.
     fn basic(&self, value: &str, pairs: &[(Vec<u8>, String)]) -> Option<Vec<u8>> {
-        let (scheme, encoded) = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-        let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
-        let (user, password) = decoded.split_once(':')?;
+        let ((scheme, encoded), (user, password)) = (value.split_once(' ')?, &decode_basic(value)?);
         let real = |text: &str| pairs.iter().find(|(_, placeholder)| placeholder == text).map(|(real, _)| &real[..]);
         let parts = match (real(user), real(password)) {
             (name, Some(secret)) => [name.unwrap_or(user.as_bytes()), secret],

@@ -26,7 +26,9 @@ pub use form::Form;
 pub use mismatch::Mismatch;
 pub use path::{may_climb, segment_matches};
 pub use pattern::{Pattern, Syntax};
-pub use request::{CheckedRequest, MAX_BODY_BYTES, ParsedBody, RawRequest, RuleUses, basic_login, is_standard_header};
+pub use request::{
+    CheckedRequest, MAX_BODY_BYTES, ParsedBody, RawRequest, RuleUses, basic_login, decode_basic, is_standard_header,
+};
 pub use rule::{GraphqlSource, Rule, RuleSource};
 pub use set::{RuleBreach, RuleCounts, RuleSet};
 pub use template::{ValueFilter, is_reference_name};

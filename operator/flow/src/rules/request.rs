@@ -23,13 +23,17 @@ pub fn is_standard_header(name: &str) -> bool {
     STANDARD.split(' ').any(|standard| standard == name)
 }
 
+/// The user name and the password of a `Basic` value. Rules and the swap of credentials must read it in the same way.
+pub fn decode_basic(value: &str) -> Option<(String, String)> {
+    let (_, encoded) = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    decoded.split_once(':').map(|(user, password)| (user.into(), password.into()))
+}
+
 /// How rules see `Basic` credentials whose password is a placeholder: as `Basic USER`. An API that takes its key as the
 /// user name would otherwise accept the author's key there. `None` if there is no such name.
 pub fn basic_login(value: &[u8], is_placeholder: impl Fn(&str) -> bool) -> Option<String> {
-    let (_, encoded) =
-        str::from_utf8(value).ok()?.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-    let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    let (user, password) = decoded.split_once(':')?;
+    let (user, password) = &decode_basic(str::from_utf8(value).ok()?)?;
     (is_placeholder(password) && !user.is_empty() && !is_placeholder(user)).then(|| format!("Basic {user}"))
 }
 
