@@ -1164,8 +1164,8 @@ spec:
                   warm:
                     default: 2
                     description: >-
-                      The number of copies to keep ready. Extra copies are made while calls are
-                      waiting, and are removed after 30 idle seconds.
+                      The least number of copies to keep ready. After a larger burst of calls, the
+                      pool keeps enough copies for it for 5 minutes. With 0, no copy is kept ready.
                     format: int32
                     maximum: 256.0
                     minimum: 0.0
@@ -1764,11 +1764,11 @@ spec:
                 properties:
                   calls:
                     description: >-
-                      Warm-up calls, which make real calls faster. Germline repeats them many times
-                      before the checkpoint, and whatever they leave in memory or temporary files is in
-                      every copy. So use made-up arguments and tools that only read. Their requests to
-                      sinks fail without being sent, but a request that they postpone can be sent
-                      during a real call. They are not used with the copy method `Restart`.
+                      Warm-up calls, in place of those that Germline finds by itself. It repeats them
+                      many times before the checkpoint, and whatever they leave in memory or temporary
+                      files is in every copy. So use made-up arguments and tools that only read. Their
+                      requests to sinks fail without being sent, but a request that they postpone can
+                      be sent during a real call. They are not used with the copy method `Restart`.
                     items:
                       properties:
                         arguments:

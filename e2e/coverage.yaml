@@ -5,7 +5,8 @@ promises:
   - name: Data-free germline
     text: >-
       The germline never gets a caller's argument, a secret, a data file or a sink's reply. Its pod mounts no Secret or
-      data file, it can reach only `startup.endpoints`, and its only calls are the public `startup.calls`.
+      data file, it can reach only `startup.endpoints`, and its only calls are the public `startup.calls` and those
+      that Germline makes up from its catalog.
     otherwise: designed
     claims:
       - level: real-integration
@@ -16,6 +17,12 @@ promises:
         ways: &main [Pod/Restore, Process/Fork]
         tests: ["start::startup_calls_warm_the_server_with_no_data_and_reach_no_sink::*"]
         cases: Warm-up calls
+      - level: real-integration
+        ways: [Process/Fork]
+        tests:
+          - warm_up::a_server_that_remembers_a_failure_has_had_none_and_its_sink_gets_only_the_real_request
+          - warm_up::the_memory_server_starts_from_its_volume_and_writes_nothing_there_before_a_call
+        cases: The automatic warm-up
       - level: real-integration
         ways: [Pod/Restart, Process/Restart]
         tests: ["start::only_copies_start_with_their_sink_and_what_they_say_reaches_only_callers::*"]

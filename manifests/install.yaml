@@ -20,6 +20,26 @@ metadata:
 value: 1000000
 description: Germline's broker and cloner, without which a node's servers do not run
 ---
+# Source: germline/templates/disruption.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: germline-controller
+  namespace: germline-system
+  labels:
+    app.kubernetes.io/name: germline
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: germline
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: germline
+      app.kubernetes.io/component: controller
+
+---
 # Source: germline/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -1331,9 +1351,9 @@ spec:
                     type: integer
                   warm:
                     default: 2
-                    description: The number of copies to keep ready. Extra copies
-                      are made while calls are waiting, and are removed after 30 idle
-                      seconds.
+                    description: The least number of copies to keep ready. After a
+                      larger burst of calls, the pool keeps enough copies for it for
+                      5 minutes. With 0, no copy is kept ready.
                     format: int32
                     maximum: 256
                     minimum: 0
@@ -2048,13 +2068,13 @@ spec:
                   call.
                 properties:
                   calls:
-                    description: Warm-up calls, which make real calls faster. Germline
-                      repeats them many times before the checkpoint, and whatever
-                      they leave in memory or temporary files is in every copy. So
-                      use made-up arguments and tools that only read. Their requests
-                      to sinks fail without being sent, but a request that they postpone
-                      can be sent during a real call. They are not used with the copy
-                      method `Restart`.
+                    description: Warm-up calls, in place of those that Germline finds
+                      by itself. It repeats them many times before the checkpoint,
+                      and whatever they leave in memory or temporary files is in every
+                      copy. So use made-up arguments and tools that only read. Their
+                      requests to sinks fail without being sent, but a request that
+                      they postpone can be sent during a real call. They are not used
+                      with the copy method `Restart`.
                     items:
                       properties:
                         arguments:
@@ -3348,11 +3368,11 @@ metadata:
     app.kubernetes.io/instance: germline
     app.kubernetes.io/version: "0.1.0"
 spec:
-  replicas: 1
+  replicas: 2
   # An old controller acts until a new one stands by, so an image that cannot be pulled stops nothing.
   strategy:
     type: RollingUpdate
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: germline
@@ -3367,6 +3387,15 @@ spec:
         germline-protocol: "2"
     spec:
       enableServiceLinks: false
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: germline
+              app.kubernetes.io/component: controller
       serviceAccountName: germline-controller
       containers:
         - name: controller

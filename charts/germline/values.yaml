@@ -33,8 +33,8 @@ podDisruptionBudget:
   enabled: true
 
 controller:
-  # One replica leads, and the others stand by.
-  replicas: 1
+  # One replica leads, and the others stand by. With isolation: Pod, calls need a controller to replace their pods.
+  replicas: 2
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -66,10 +66,13 @@ pause_archive() { archive pause:1 1 "Building the pause image" build_pause; }
 build_product() {
   local toolchain cargo_home=${CARGO_HOME:-$HOME/.cargo}
   toolchain=$(rustc --print sysroot)
+  # A package mirror can lag behind Debian's testing suite. The build accepts that only if this machine's apt does.
+  apt-config dump Acquire::Check-Valid-Until >"$cache/apt.conf"
   build rust:local "$repo/e2e/images/rust" --build-arg "CARGO_HOME=$cargo_home"
   build "germline:$1" "$repo" --file "$repo/operator/Dockerfile" --label "germline.dev/build=$1" \
     --build-arg "PROFILE=$profile" --build-arg BUILD_IMAGE=localhost/rust:local --build-arg BASE_IMAGE=localhost/debian:trixie \
-    --volume "$toolchain:/opt/rust:ro" --volume "$cargo_home:$cargo_home:O" --volume "${built%/*}:/src/target:O"
+    --volume "$toolchain:/opt/rust:ro" --volume "$cargo_home:$cargo_home:O" --volume "${built%/*}:/src/target:O" \
+    --volume "$cache/apt.conf:/etc/apt/apt.conf.d/90machine:ro"
 }
 
 product_tag() { fingerprint "$built"/germline{,-cloner,-pause} "$repo/operator/Dockerfile"; }
@@ -96,16 +99,17 @@ fetch_servers() {
   echo "$1" >"$cache/servers/key"
 }
 
-# build_fixture NAME: the context is the image's folder, with the published servers as /packages during the build.
+# build_fixture NAME: the context is the image's folder, and during the build the published servers are in /packages
+# and what its own package.json names is in /extra.
 build_fixture() {
-  local source=$repo/e2e/images/servers key
+  local source=$repo/e2e/images/servers context=$repo/e2e/images/$1 key
   key=$(fingerprint "$source"/{requirements*.txt,package-lock.json})
   [[ $(cat "$cache/servers/key" 2>/dev/null) == "$key" ]] || fetch_servers "$key"
   go build -buildvcs=false -ldflags=-s -o "$cache/servers/dice" "$source/dice.go"
   go build -buildvcs=false -ldflags=-s -o "$cache/servers/keeper" "$source/keeper/main.go"
-  mkdir -p "$cache/profiles"
-  [[ $1 != profiles ]] || npm_install "$repo/e2e/images/profiles" "$cache/profiles/node" --cache "$cache/profiles/npm"
-  build "germline-test/$1:1" "$repo/e2e/images/$1" --volume "$cache/servers:/packages:ro" --volume "$cache/profiles:/profiles:ro"
+  mkdir -p "$cache/$1"
+  [[ $1 == servers || ! -f $context/package.json ]] || npm_install "$context" "$cache/$1/node" --cache "$cache/$1/npm"
+  build "germline-test/$1:1" "$context" --volume "$cache/servers:/packages:ro" --volume "$cache/$1:/extra:ro"
 }
 
 # fixture_archive NAME. The others are made from `servers`, so that comes first.

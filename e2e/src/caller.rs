@@ -172,9 +172,12 @@ impl TestClient {
 }
 
 impl Events {
+    pub async fn next_bytes(&mut self) -> Result<Option<Vec<u8>>> {
+        Ok(self.messages.try_next().await?.filter(|message| !message.is_empty()))
+    }
+
     pub async fn next(&mut self) -> Result<Option<Value>> {
-        let message = self.messages.try_next().await?.filter(|message| !message.is_empty());
-        Ok(message.map(|message| {
+        Ok(self.next_bytes().await?.map(|message| {
             germline_protocol::json::parse(&message).unwrap_or_else(|_| String::from_utf8_lossy(&message).into())
         }))
     }

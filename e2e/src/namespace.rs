@@ -165,18 +165,23 @@ impl TestNamespace {
         .await
     }
 
-    /// Waits until the server has just this many copies, all ready, and the status says so.
+    /// Waits until the server has this many copies, or more after a burst, all ready, and the status says so.
     pub async fn warm(&self, name: &str, copies: usize) -> Result<()> {
+        self.warm_within(name, copies..=usize::MAX).await
+    }
+
+    pub async fn warm_within(&self, name: &str, copies: std::ops::RangeInclusive<usize>) -> Result<()> {
         let labels = [format!("namespace=\"{}\"", self.name), format!("server=\"{name}\"")];
         // A broker is this late in reporting that a copy was taken.
         tokio::time::sleep(std::time::Duration::from_millis(300)).await;
         eventually(async || {
             let before = self.pods(name, "copy").await?;
-            let ready = cluster::sample(&cluster::metrics().await?, "germline_pool_ready", &[&labels[0], &labels[1]]);
+            let ready =
+                cluster::sample(&cluster::metrics().await?, "germline_pool_ready", &[&labels[0], &labels[1]]) as usize;
             let (status, after) = (self.status(name).await?, self.pods(name, "copy").await?);
-            ensure!(ready == copies as f64 && status["readyCopies"] == copies, "{ready} are ready: {status:#}");
+            ensure!(copies.contains(&ready) && status["readyCopies"] == ready, "{ready} are ready: {status:#}");
             ensure!(items(&status["pools"]).iter().all(|pool| pool["busy"] == 0));
-            ensure!(after.len() == copies || self.mode.is_some_and(CopyMode::shares_pods));
+            ensure!(after.len() == ready || self.mode.is_some_and(CopyMode::shares_pods));
             ensure!(after.iter().map(cluster::name).eq(before.iter().map(cluster::name)));
             Ok(())
         })

@@ -56,3 +56,14 @@ fn page(wheels: &Path, project: &str) -> Result<Reply> {
     let links: String = own.map(|name| format!("<a href=\"/wheels/{name}\">{name}</a>")).collect();
     Ok(Reply::new(links).header("content-type", "text/html"))
 }
+
+/// The example `npx` or `uvx`, for the host `packages.corp.example`. The image has the packages too, which it must not find.
+pub fn launched(launcher: &str) -> Result<Value> {
+    let mut spec = crate::servers::example(launcher, crate::servers::IMAGE)?;
+    let paths = [("PATH", "/opt/nodejs/bin:/usr/local/bin:/usr/bin"), ("PYTHONPATH", "")];
+    spec["env"]
+        .as_array_mut()
+        .context("no env")?
+        .extend(paths.map(|(name, value)| json!({"name": name, "value": value})));
+    Ok(spec)
+}

@@ -7,6 +7,9 @@ pub const GRAFANA_IMAGE: &str = "localhost/germline-test/grafana:1";
 pub const PROBE_PYTHON: &[&str] = &["python3", "/opt/probe.py"];
 pub const PROBE_NODE: &[&str] = &["node", "/opt/probe.mjs"];
 pub const TIME: &[&str] = &["python3", "-m", "mcp_server_time"];
+/// Python that serves mcp-server-time on port 8000.
+pub const TIME_OVER_HTTP: &str =
+    "from mcp_server_time.server import create_server; create_server('UTC').run('streamable-http')";
 pub const EVERYTHING: &[&str] = &["mcp-server-everything", "stdio"];
 pub const HOSTILE_PYTHON: &[&str] = &["python3", "/opt/hostile.py"];
 pub const HOSTILE_NODE: &[&str] = &["node", "/opt/hostile.mjs"];

@@ -8,6 +8,7 @@ spec:
   # Any image in which `pip install mcp-server-fetch` has been run.
   image: registry.example/mcp-server-fetch:2026.10.24
   command: [python3, -m, mcp_server_fetch]
+  isolation: Process
   resources:
     limits: {memory: 512Mi}
   sinks:

@@ -7,6 +7,7 @@ spec:
   # Any image in which `npm install --global @modelcontextprotocol/server-filesystem` has been run.
   image: registry.example/server-filesystem:2026.8.31
   command: [mcp-server-filesystem, /drafts, /published]
+  isolation: Process
   securityContext: {fsGroup: 65532}
   sinks:
     - name: documents

@@ -7,6 +7,7 @@ spec:
   # Any image that has git, and in which `pip install mcp-server-git` has been run.
   image: registry.example/mcp-server-git:2026.10.19
   command: [python3, -m, mcp_server_git]
+  isolation: Process
   sinks:
     - name: repository
       receives: [all]

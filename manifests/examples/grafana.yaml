@@ -8,6 +8,7 @@ metadata:
   name: grafana
 spec:
   image: registry.example/mcp-grafana:2.1.1
+  isolation: Process
   env:
     - {name: GRAFANA_URL, value: "https://grafana.corp.example"}
   tools: ["search_*", "list_*", "get_*"]

@@ -7,6 +7,7 @@ spec:
   # Any image in which `npm install --global @modelcontextprotocol/server-memory` has been run.
   image: registry.example/server-memory:2026.8.31
   command: [mcp-server-memory]
+  isolation: Process
   env:
     - {name: MEMORY_FILE_PATH, value: /state/memory.jsonl}
   securityContext: {fsGroup: 65532}

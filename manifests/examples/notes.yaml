@@ -5,6 +5,7 @@ metadata:
   name: notes
 spec:
   image: registry.example/notes-mcp:1.4
+  isolation: Process
   witness: {search: true}
   files:
     - {name: handbook, mountPath: /data, configMap: {name: handbook}}

@@ -9,6 +9,7 @@ spec:
   # Any image in which `npm install --global @notionhq/notion-mcp-server` has been run.
   image: registry.example/notion-mcp-server:2.5.2
   command: [notion-mcp-server]
+  isolation: Process
   excludeTools: ["API-delete-*"]
   resources:
     limits: {memory: 512Mi}

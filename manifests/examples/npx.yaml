@@ -6,6 +6,7 @@ metadata:
 spec:
   image: node:24-slim
   command: [npx, -y, "@modelcontextprotocol/server-everything@2026.8.31"]
+  isolation: Process
   env:
     - {name: NPM_CONFIG_REGISTRY, value: "https://packages.corp.example/npm/"}
   startup:

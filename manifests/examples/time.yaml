@@ -7,7 +7,6 @@ spec:
   # Any image in which `pip install mcp-server-time` has been run.
   image: registry.example/mcp-server-time:2026.10.19
   command: [python3, -m, mcp_server_time]
-  startup:
-    calls: [{tool: get_current_time, arguments: {timezone: UTC}}]
+  isolation: Process
   resources:
     limits: {memory: 256Mi}

@@ -6,6 +6,7 @@ metadata:
 spec:
   image: astral/uv:python3.13-trixie-slim
   command: [uvx, mcp-server-time@2026.10.19]
+  isolation: Process
   env:
     - {name: UV_DEFAULT_INDEX, value: "https://packages.corp.example/simple"}
   startup:

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use germline_e2e::cluster::{self, SYSTEM, kubectl, name, repository, run};
 use germline_e2e::install::settled;
-use germline_e2e::{TestNamespace, eventually, holds, node, servers, text};
+use germline_e2e::{TestNamespace, assert_has, eventually, holds, node, servers, text};
 use serde_json::json;
 
 use crate::{helm, installation};
@@ -72,6 +72,35 @@ async fn a_new_controller_keeps_the_pods_that_are_there_and_a_broken_one_stops_n
     let served = space.serve("later", servers::probe(json!({}))).await;
     helm(&install).await.and(settled().await).and(served)?;
     Ok(())
+}
+
+#[tokio::test]
+async fn calls_outlive_the_leading_controller_and_a_longer_outage_is_named() -> Result<()> {
+    let space = TestNamespace::new("outage").await?;
+    let mut caller = space.serve("probe", servers::probe(json!({}))).await?;
+    let lease =
+        cluster::get(&format!("/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/germline-controller")).await?;
+    let leader =
+        cluster::get(&format!("/api/v1/namespaces/{SYSTEM}/pods/{}", text(&lease["spec"]["holderIdentity"]))).await?;
+    // Killed first, so that it cannot hand over its Lease.
+    run("kill", &["-KILL", &node::process(&leader, "/usr/local/bin/germline")?.field("status", "Pid")], "").await?;
+    kubectl(&format!("-n {SYSTEM} delete pod {} --force", name(&leader))).await?;
+    for _ in 0..3 {
+        assert_eq!(caller.run("result = 1").await?.json()?, 1);
+    }
+
+    let scale = async |replicas| {
+        kubectl(&format!("-n {SYSTEM} scale deployment/germline-controller --replicas={replicas}")).await
+    };
+    scale(0).await?;
+    let refused = eventually(async || {
+        let answer = caller.run("result = 1").await?;
+        holds!(answer.outcome() == "refused").map(|()| answer.text())
+    })
+    .await;
+    scale(2).await.and(settled().await)?;
+    assert_has(&refused?, &["germline-controller"]);
+    serves(&space).await.map(drop)
 }
 
 #[tokio::test]

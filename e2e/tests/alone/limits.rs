@@ -66,11 +66,11 @@ const AUTH: &str = "{'Authorization': os.environ['TOKEN']}";
 
 async fn namespaces_share_the_budget(loud: &TestNamespace, quiet: &TestNamespace, api: &MockSink) -> Result<()> {
     loud.serve("probe", probe(json!({"pool": {"warm": 10}}))).await?;
-    loud.warm("probe", 4).await?;
+    loud.warm_within("probe", 4..=4).await?;
     assert!(loud.condition("probe", "Degraded", "SpecPartlyUnusable").await?.contains("lowers pool.warm to 4"));
     quiet.secret("api", "a-secret").await?;
     quiet.serve("probe", probe(json!({"pool": {"warm": 3}, "sinks": [api.sink("")]}))).await?;
-    tokio::try_join!(loud.warm("probe", 2), quiet.warm("probe", 2))?;
+    tokio::try_join!(loud.warm_within("probe", 2..=2), quiet.warm_within("probe", 2..=2))?;
 
     let mut idle = loud.serve("idle", probe(json!({"pool": {"warm": 0}}))).await?;
     assert_eq!(idle.run("result = 1").await?.json()?, 1);

@@ -54,7 +54,7 @@ async fn the_doctor_tells_an_enforced_policy_from_an_ignored_one_and_helm_test_m
 }
 
 #[tokio::test]
-async fn an_idle_installation_writes_nothing_and_the_chart_renders_the_same_each_time() -> Result<()> {
+async fn an_idle_installation_writes_only_its_lease_and_the_chart_renders_the_same_each_time() -> Result<()> {
     let writes = || anyhow::Ok(std::fs::read_to_string(cluster::home("cluster/log/writes")?)?);
     let (space, at_first) = (TestNamespace::new("idle").await?, writes()?);
     space.serve("probe", probe(json!({}))).await?;

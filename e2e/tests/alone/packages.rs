@@ -1,7 +1,7 @@
 //! Servers that download their package as they start, which takes minutes while other tests run.
 
 use anyhow::Result;
-use germline_e2e::servers::{IMAGE, example, with};
+use germline_e2e::servers::with;
 use germline_e2e::{TestNamespace, assert_has, packages};
 use serde_json::json;
 
@@ -9,16 +9,7 @@ use serde_json::json;
 async fn npx_and_uvx_download_once_for_each_germline_and_no_copy_reaches_the_registry() -> Result<()> {
     let space = TestNamespace::new("packages").await?;
     let registry = packages::start(&space, "packages.corp.example").await?;
-    // The image has the packages too, which these must not find.
-    let spec = |name: &str, more| {
-        let mut spec = with(example(name, IMAGE)?, json!({"pool": {"warm": 1}}));
-        let paths = [("PATH", "/opt/nodejs/bin:/usr/local/bin:/usr/bin"), ("PYTHONPATH", "")];
-        spec["env"]
-            .as_array_mut()
-            .expect("a list")
-            .extend(paths.map(|(name, value)| json!({"name": name, "value": value})));
-        anyhow::Ok(with(spec, more))
-    };
+    let spec = |name: &str, more| anyhow::Ok(with(with(packages::launched(name)?, json!({"pool": {"warm": 1}})), more));
     let (mut npx, mut uvx, mut restarted) = tokio::try_join!(
         space.serve("npx", spec("npx", json!({}))?),
         space.serve("uvx", spec("uvx", json!({}))?),
@@ -30,8 +21,8 @@ async fn npx_and_uvx_download_once_for_each_germline_and_no_copy_reaches_the_reg
     let (sum, noon) =
         (json!({"a": 2, "b": 40}), json!({"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}));
     for (answer, expected, method) in [
-        (npx.call("get-sum", sum.clone()).await?, "42", "Restore"),
-        (uvx.call("convert_time", noon).await?, "T21:00:00+09:00", "Restore"),
+        (npx.call("get-sum", sum.clone()).await?, "42", "Fork"),
+        (uvx.call("convert_time", noon).await?, "T21:00:00+09:00", "Fork"),
         (restarted.call("get-sum", sum).await?, "42", "Restart"),
     ] {
         assert_has(&answer.text(), &[expected]);

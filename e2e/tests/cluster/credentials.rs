@@ -177,12 +177,9 @@ async fn a_plain_secret_is_only_in_its_sinks_copies_and_a_warm_one_gets_the_rota
         stats.url("")
     );
     let env = json!([{"name": "DSN", "value": "db://me:$(TOKEN)@db"}, {"name": "PROBE_START", "value": start}]);
-    let mut caller = space
-        .serve(
-            "probe",
-            probe(json!({"env": env, "sinks": [with(api.sink(""), json!({"credentials": credentials})), telemetry]})),
-        )
-        .await?;
+    let sinks = json!([with(api.sink(""), json!({"credentials": credentials})), telemetry]);
+    let mut caller =
+        space.serve("probe", probe(json!({"env": env, "sinks": sinks, "pool": {"warm": 1, "max": 1}}))).await?;
 
     let answer = caller.call("count", json!({})).await?;
     assert_eq!(answer.json()?, json!([format!("db://me:{secret}@db"), "two\nlines\n"]));

@@ -17,6 +17,7 @@ mod forks;
 mod gateway;
 mod grants;
 mod input;
+mod launchers;
 mod lifecycle;
 mod limits;
 mod memory;
@@ -40,6 +41,7 @@ mod start;
 mod state;
 mod streams;
 mod views;
+mod warm_up;
 mod witnesses;
 
 use anyhow::Result;

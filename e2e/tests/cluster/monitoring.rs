@@ -10,7 +10,7 @@ use crate::{ProbeWithSink, ok};
 
 #[tokio::test]
 async fn prometheus_scrapes_every_component_and_finds_each_event_counted_once() -> Result<()> {
-    let mut test = ProbeWithSink::start("metrics", "", json!({}), ok).await?;
+    let mut test = ProbeWithSink::start("metrics", "", json!({"pool": {"warm": 1, "max": 1}}), ok).await?;
     test.run("http(API, 'POST', AUTH, 'x' * 5000); http(API, headers=AUTH)").await?;
     test.run("connects('a.example', 443); connects('b.example', 443); 1 / 0").await?;
     test.space.warm("probe", 1).await?;
@@ -28,7 +28,7 @@ async fn prometheus_scrapes_every_component_and_finds_each_event_counted_once() 
         ("germline_credential_injections_total", "sink='api'", "2"),
         ("germline_egress_size_bytes_sum", "sink='api'", "10000"),
         ("germline_egress_denied_total", "sink='api',reason='host'", "1"),
-        ("up", "", "3"),
+        ("up", "", "4"),
     ] {
         let own = format!("{{namespace='{}',server='probe',{labels}}}", test.space.name);
         let query = format!("sum({metric}{})", if metric == "up" { "" } else { &own });

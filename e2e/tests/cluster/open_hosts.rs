@@ -31,7 +31,7 @@ async fn mcp_server_fetch_reaches_the_host_of_its_argument_through_robots_txt_an
     let away = format!("/away?{}", second.url("/landing"));
     let answer = caller.call("fetch", json!({"url": first.url(&away).replace("first", "FIRST")})).await?;
     assert_has(&answer.text(), &["the page /landing"]);
-    assert_eq!((answer.denied().len(), &answer.meta("copies")[0]["method"]), (0, &json!("Restore")));
+    assert_eq!((answer.denied().len(), &answer.meta("copies")[0]["method"]), (0, &json!("Fork")));
     assert_has(&caller.call("fetch", json!({"url": first.url("/private")})).await?.text(), &["robots.txt"]);
     assert_eq!(targets(&first), ["/robots.txt", &away, "/robots.txt"]);
     assert_eq!((targets(&second), targets(&third)), (vec!["/landing".into()], vec![]));

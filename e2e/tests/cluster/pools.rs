@@ -38,7 +38,7 @@ async fn a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again(mode: CopyMo
         .await
     };
     tokio::try_join!(futures::future::try_join_all((0..5).map(call)), release)?;
-    space.warm("probe", 0).await?;
+    space.warm_within("probe", 0..=0).await?;
     assert!(copies().await?.is_empty());
     assert_eq!(space.pods("probe", "copy").await?.len(), usize::from(mode.shares_pods()));
     space.condition("probe", "Ready", "Serving").await?;

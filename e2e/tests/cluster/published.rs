@@ -78,7 +78,7 @@ async fn notions_server_creates_a_page_with_a_token_that_it_never_sees() -> Resu
     let page = json!({"parent": {"page_id": "59833787-2cf9-4fdf-8782-e53db20768a5"}, "properties": {}});
     assert_has(
         &done(&mut space.serve("notion", spec).await?, "API-post-page", page).await?,
-        &["Bearer ntn_germline", "Restore"],
+        &["Bearer ntn_germline", "Fork"],
     );
     assert_has(&api.received()[0].bytes(), &["POST /v1/pages", "Bearer ntn_real", "59833787"]);
     Ok(())

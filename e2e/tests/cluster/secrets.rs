@@ -60,8 +60,14 @@ result = [T, os.environ['EXPANDED']] + [http(API, headers={{'X-Api-Key': key}})[
 in_modes!(the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be);
 async fn the_secret_and_a_canary_argument_are_nowhere_that_they_should_not_be(mode: CopyMode) -> Result<()> {
     let (canary, public) = (unique("canary"), unique("public"));
-    let mut test =
-        ProbeWithSink::of(mode, "canary", "", json!({"env": [{"name": "PUBLIC", "value": public}]}), echo).await?;
+    let mut test = ProbeWithSink::of(
+        mode,
+        "canary",
+        "",
+        json!({"env": [{"name": "PUBLIC", "value": public}], "pool": {"warm": 1, "max": 1}}),
+        echo,
+    )
+    .await?;
     test.space.serve("bystander", servers::probe(json!({}))).await?;
     let secret = test.secret.clone();
 

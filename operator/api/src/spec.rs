@@ -285,8 +285,8 @@ impl Default for SecurityContext {
 #[serde(default)]
 #[schemars(transform = rules(&[("self.warm <= self.max", "pool.warm must not be more than pool.max")]))]
 pub struct PoolSpec {
-    /// The number of copies to keep ready. Extra copies are made while calls are waiting, and are removed after 30 idle
-    /// seconds.
+    /// The least number of copies to keep ready. After a larger burst of calls, the pool keeps enough copies for it for
+    /// 5 minutes. With 0, no copy is kept ready.
     #[schemars(range(max = 256))]
     pub warm: u32,
     /// The maximum number of copies that are ready or serving a call. Further calls wait in a queue. One account cannot

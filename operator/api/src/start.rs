@@ -20,10 +20,10 @@ pub struct Startup {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), transform = rules(&[("self.all(e, has(e.url))", "a germline has no arguments, so its endpoints need a url")]))]
     pub endpoints: Vec<EndpointSpec>,
-    /// Warm-up calls, which make real calls faster. Germline repeats them many times before the checkpoint, and
-    /// whatever they leave in memory or temporary files is in every copy. So use made-up arguments and tools that only
-    /// read. Their requests to sinks fail without being sent, but a request that they postpone can be sent during a
-    /// real call. They are not used with the copy method `Restart`.
+    /// Warm-up calls, in place of those that Germline finds by itself. It repeats them many times before the checkpoint,
+    /// and whatever they leave in memory or temporary files is in every copy. So use made-up arguments and tools that
+    /// only read. Their requests to sinks fail without being sent, but a request that they postpone can be sent during
+    /// a real call. They are not used with the copy method `Restart`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub calls: Vec<StartupCall>,

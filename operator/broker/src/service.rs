@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use germline_protocol::call::{Call, CallEvent};
+use germline_protocol::call::{Call, CallEvent, framing};
 use germline_protocol::grant;
-use germline_rpc::client::{self, KEEP_ALIVE};
+use germline_rpc::client::{self, KEEP_ALIVE, MAX_FRAME, STREAM_WINDOW};
 use germline_rpc::identity::{Component, TlsIdentity};
 use http::{Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -25,6 +25,9 @@ use crate::broker::Broker;
 /// How long the `Begun` event waits for the call's reply. A short call then wakes the gateway only once. A long call still
 /// sends it early, so its receipt lists its copies even if this node is lost.
 const BEGUN_DELAY: Duration = Duration::from_millis(20);
+
+/// A shorter reply is sent as one frame.
+const SHORT_REPLY: usize = 64 << 10;
 
 pub type RouteBody = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -55,6 +58,9 @@ async fn connection(broker: Arc<Broker>, identity: TlsIdentity, stream: TcpStrea
     http.timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).keep_alive_timeout(KEEP_ALIVE * 2);
     // The peer is trusted, and one connection carries all its calls and cancellations.
     http.max_concurrent_streams(None).max_pending_accept_reset_streams(usize::MAX);
+    http.initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(u32::MAX >> 1)
+        .max_frame_size(MAX_FRAME);
     let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }
 
@@ -74,45 +80,41 @@ pub async fn route(broker: &Broker, role: Component, request: Request<impl Body>
         }
         (Component::Controller | Component::Gateway, client::REPORTS) => Ok(lines(broker.node.reports.lines())),
         (Component::Gateway, client::CATALOGS) => Ok(lines(broker.node.catalogs.lines())),
-        (Component::Gateway, client::CALL) => Ok(call(broker, read(request).await?).await),
+        (Component::Gateway, client::CALL) => {
+            let call = framing::read_call(&body(request).await?).ok_or(StatusCode::BAD_REQUEST)?;
+            Ok(run(broker, call).await)
+        }
         (Component::Gateway, client::CONTROL) => Ok(json(&broker.control(read(request).await?))),
         _ => Err(StatusCode::FORBIDDEN),
     }
 }
 
-/// Streams the call's events, one JSON line each.
-async fn call(broker: &Broker, call: Call) -> RouteBody {
+/// Streams the call's events.
+async fn run(broker: &Broker, call: Call) -> RouteBody {
     let mut events = broker.call(call, grant::now()).fuse();
     let mut first = Vec::from_iter(events.next().await);
     if let [CallEvent::Started(_)] = first[..] {
         first.extend(tokio::time::timeout(BEGUN_DELAY, events.next()).await.ok().flatten());
     }
-    match &first[..] {
-        [reply @ CallEvent::Reply(_)] => json(reply),
-        [begun, reply @ CallEvent::Reply(_)] => {
-            Full::from(write_line(write_line(Vec::new(), begun), reply)).boxed_unsync()
-        }
-        _ => lines(futures::stream::iter(first).chain(events).map(|event| line(&event))),
+    let has_ended = matches!(first.last(), Some(CallEvent::Reply(_)));
+    let first = framing::write_events(first);
+    if has_ended && first.iter().map(Vec::len).sum::<usize>() < SHORT_REPLY {
+        return Full::from(first.concat()).boxed_unsync();
     }
+    let rest = events.flat_map(|event| futures::stream::iter(framing::write_events([event])));
+    lines(futures::stream::iter(first).chain(rest).map(Bytes::from))
+}
+
+async fn body(request: Request<impl Body>) -> Result<Bytes, StatusCode> {
+    Ok(request.into_body().collect().await.map_err(|_| StatusCode::BAD_REQUEST)?.to_bytes())
 }
 
 async fn read<T: DeserializeOwned>(request: Request<impl Body>) -> Result<T, StatusCode> {
-    let body = request.into_body().collect().await.map_err(|_| StatusCode::BAD_REQUEST)?;
-    serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)
+    serde_json::from_slice(&body(request).await?).map_err(|_| StatusCode::BAD_REQUEST)
 }
 
 fn json(message: &impl Serialize) -> RouteBody {
-    Full::from(line(message)).boxed_unsync()
-}
-
-fn line(message: &impl Serialize) -> Bytes {
-    write_line(Vec::new(), message).into()
-}
-
-fn write_line(mut text: Vec<u8>, message: &impl Serialize) -> Vec<u8> {
-    serde_json::to_writer(&mut text, message).expect("messages have only string keys");
-    text.push(b'\n');
-    text
+    Full::from(serde_json::to_vec(message).expect("messages have only string keys")).boxed_unsync()
 }
 
 fn lines(lines: impl Stream<Item = Bytes> + Send + 'static) -> RouteBody {

@@ -27,7 +27,15 @@ _MAX_NUMBERS = 100_000
 # Modules that draw for their caller.
 _GO_BETWEENS = {"random", "secrets", "uuid", "_germline_draws", "_germline_random"}
 # Modules whose values are renewed, or are keys and labels that all copies may share.
-_HARMLESS = ("bson.objectid", "mcp.server.request_state", "multiprocessing.", "numpy.", "opentelemetry.context", "ulid")
+_HARMLESS = (
+    "bson.objectid",
+    "mcp.server.request_state",
+    "mcp.server.streamable_http",
+    "multiprocessing.",
+    "numpy.",
+    "opentelemetry.context",
+    "ulid",
+)
 _BASE64_URL = bytes.maketrans(b"+/", b"-_")
 
 _urandom = os.urandom
@@ -37,7 +45,7 @@ _notes: dict[tuple[str, int], list[tuple[int, int]]] = {}
 # The draw from which each number comes, and the draws that became seeds of generators which are renewed.
 _origins: dict[int, int] = {}
 _seeds: set[int] = set()
-noting = True
+noting = False
 
 
 def note(value: int, length: int) -> None:
@@ -74,7 +82,9 @@ class _Unbound:
 _unbound = _Unbound()
 
 
-def install() -> None:
+def start() -> None:
+    global noting
+    noting = True
     vars(os)["urandom"] = vars(random)["_urandom"] = _unbound
 
 

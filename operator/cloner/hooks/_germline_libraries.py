@@ -87,6 +87,11 @@ def survey() -> str:
     return reason
 
 
+def forget() -> None:
+    for found in (_bit_generators, _random_states, _sequences):
+        found.clear()
+
+
 def has_work() -> bool:
     return bool(_bit_generators or _sequences) or "bson.objectid" in sys.modules
 

@@ -31,6 +31,9 @@ const NANOID_POOL = 32768;
 /** Packages that draw from Math.random as they load, but make no id from that alone. */
 const HARMLESS = /\/node_modules\/(bignumber\.js|brace-expansion|bson|core-js(-pure)?|@paralleldrive\/cuid2)\//;
 
+/** The functions with which MCP's SDK names a session, a stream or an event. Only Germline's own client sees those. */
+const TRANSPORT = /(^|\.)(sessionIdGenerator|handlePostRequest|newStreamId|storeEvent|generateEventId)$/;
+
 const { randomFillSync, randomFill, randomBytes } = crypto;
 /** @type {Note[]} */
 let notes = [];
@@ -76,7 +79,7 @@ function add(kind, bytes, [caller]) {
     const lasting = notes.slice(KEPT, -KEPT).filter((old) => old.isEarly || old.fills > 1 || old.bytes.length >= POOL);
     notes.splice(KEPT, notes.length - 2 * KEPT, ...lasting.slice(-KEPT / 2));
   }
-  notes.push(note);
+  if (bytes.length >= POOL || !TRANSPORT.test(caller?.getFunctionName() ?? "")) notes.push(note);
   return note;
 }
 
@@ -227,6 +230,18 @@ exports.survey = () => {
     isStarting = false;
     notes = notes.filter((note) => held(note) && !mayBeKey(note));
   }
+};
+
+/**
+ * Forgets all that was drawn, and notes what is drawn from now on.
+ * @type {() => void}
+ */
+exports.watch = () => {
+  notes = [];
+  stringPools = [];
+  numbers = 0;
+  drawsBySite.clear();
+  isStarting = !isWrapper;
 };
 
 /** @type {() => boolean} */

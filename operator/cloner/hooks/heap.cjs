@@ -1,4 +1,4 @@
-// Searches the live objects on the heap. A search can take seconds, so it runs only before the checkpoint.
+// Searches and compacts the heap. A search can take seconds, so it runs only before the checkpoint.
 "use strict";
 
 const fs = require("fs");
@@ -43,4 +43,18 @@ exports.strings = () => {
   } finally {
     fs.unlinkSync(file);
   }
+};
+
+/**
+ * Gives back all memory that is not in use. V8 puts each 256 KiB of its heap at a random address, so a fork needs two
+ * pages of page tables for each.
+ * @type {() => void}
+ */
+exports.compact = () => {
+  const { setFlagsFromString } = require("v8");
+  const isExposed = typeof Reflect.get(globalThis, "gc") === "function";
+  setFlagsFromString("--expose-gc");
+  const collect = require("vm").runInNewContext("gc");
+  if (!isExposed) setFlagsFromString("--no-expose-gc");
+  collect({ type: "major", execution: "sync", flavor: "last-resort" });
 };

@@ -1,10 +1,13 @@
 // Gives each restored or forked copy of a Node server its own random numbers.
 //
 // The cloner writes a request into the mailbox and sends a signal. Before the checkpoint, it asks what cannot be renewed.
-// In each new copy, it asks for the renewal, if one is needed. The cloner's side is in `src/random/hook.rs`.
+// In each new copy, it asks for the renewal, if one is needed. In a trial of warm-up calls, it asks the hook to note draws
+// afresh, and afterwards asks again what cannot be renewed. Before forks are made, it asks for a garbage collection.
+// The cloner's side is in `src/random/hook.rs`.
 "use strict";
 
 const draws = require("./draws.cjs");
+const heap = require("./heap.cjs");
 require("./builtins.cjs");
 require("module").syncBuiltinESMExports();
 
@@ -19,7 +22,7 @@ if (require("worker_threads").isMainThread) {
   const state = mailbox.write("germline-hook") + mailbox.write("-mailbox-v1", 13);
   process.on("SIGSTKFLT", () => {
     const request = String.fromCharCode(mailbox[state]);
-    if (!"?!".includes(request)) return;
+    if (!"?!+<".includes(request)) return;
     mailbox.write(".", state);
     if (request === "?") {
       let reason;
@@ -29,6 +32,11 @@ if (require("worker_threads").isMainThread) {
         reason = `could not be examined: ${error}`;
       }
       mailbox.write(reason.replace(/[^ -~]/g, "?"), state + 1, MAX_REASON);
+      heap.compact();
+    } else if (request === "<") {
+      heap.compact();
+    } else if (request === "+") {
+      draws.watch();
     } else {
       draws.renew();
     }

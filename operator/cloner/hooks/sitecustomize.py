@@ -1,12 +1,15 @@
 """Gives each restored or forked copy of a Python server its own random numbers.
 
 The cloner writes a request into `_MAILBOX` and sends a signal. Before the checkpoint, it asks what cannot be renewed.
-In each new copy, it asks for the renewal, if one is needed. The cloner's side is in `src/random/hook.rs`.
+In each new copy, it asks for the renewal, if one is needed. In a trial of warm-up calls, it asks the hook to note draws
+afresh, and afterwards asks again what cannot be renewed. Before forks are made, it asks for a garbage collection.
+The cloner's side is in `src/random/hook.rs`.
 """
 
 from __future__ import annotations
 
 import _thread
+import gc
 import importlib.machinery
 import importlib.util
 import os
@@ -38,7 +41,7 @@ def _answer(_signal: int, _frame: object) -> None:
 
 def _take_request() -> None:
     request = chr(_MAILBOX[_STATE])
-    if request not in "?!":
+    if request not in "?!+<":
         return
     _MAILBOX[_STATE] = ord(".")
     if request == "?":
@@ -49,6 +52,12 @@ def _take_request() -> None:
         draws.stop()
         text = reason.encode("ascii", "replace")[:_MAX_REASON]
         _MAILBOX[_STATE + 1 : _STATE + 1 + len(text)] = text
+    elif request == "<":
+        # Otherwise a collection that is nearly due would fall in every call.
+        gc.collect()
+    elif request == "+":
+        libraries.forget()
+        draws.start()
     else:
         libraries.renew()
     _MAILBOX[_STATE] = ord("W" if libraries.has_work() else "-")
@@ -61,7 +70,7 @@ def _run_the_images_own() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-draws.install()
+draws.start()
 stdlib.install()
 try:
     signal.signal(_SIGSTKFLT, _answer)

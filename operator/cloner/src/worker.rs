@@ -87,8 +87,7 @@ pub fn serve(options: &ClonerOptions, id: u64) -> ClonerResult<()> {
         if let Some(WorkerChild { pid, origin: ProcessOrigin::Checkpoint(pipes), supervisor, renewals, .. }) =
             worker.process.take_if(makes_zygote)
         {
-            let restored = renewals.iter().find(|(process, _)| *process == pid).map(|(_, renewal)| renewal);
-            return fork::serve(&worker.attached, pid, &pipes, restored, supervisor, &broker);
+            return fork::serve(&worker.attached, pid, &pipes, &renewals, supervisor, &broker);
         }
         answer = worker.answer(request);
     }
@@ -135,7 +134,8 @@ fn attach<'a>(
 
 impl PodWorker<'_> {
     fn answer(&mut self, request: ClonerRequest) -> BrokerAnswer {
-        if let (ClonerRequest::MountData(_), Some(process)) = (&request, &mut self.process) {
+        if let (ClonerRequest::MountData(_) | ClonerRequest::WatchDraws, Some(process)) = (&request, &mut self.process)
+        {
             process.origin = ProcessOrigin::Other;
         }
         Ok(match request {
@@ -146,7 +146,20 @@ impl PodWorker<'_> {
                 (ClonerReply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![])
             }
             ClonerRequest::Renew => {
-                self.process()?.renewals.iter().try_for_each(|(pid, renewal)| renewal.run_hook(*pid))?;
+                let renewals = &self.process()?.renewals;
+                renewals.iter().try_for_each(|(pid, renewal)| renewal.run_hook(*pid))?;
+                (ClonerReply::Renewed { had_work: renewals.iter().any(|(_, renewal)| renewal.has_hook_work()) }, vec![])
+            }
+            ClonerRequest::CollectGarbage => {
+                self.process()?.renewals.iter().try_for_each(|(pid, renewal)| renewal.collect_garbage(*pid))?;
+                (ClonerReply::Descriptors, vec![])
+            }
+            ClonerRequest::WatchDraws => {
+                self.process()?.renewals.iter().try_for_each(|(pid, renewal)| renewal.watch_draws(*pid))?;
+                (ClonerReply::Descriptors, vec![])
+            }
+            ClonerRequest::CheckDraws => {
+                self.process()?.renewals.iter().try_for_each(|(pid, renewal)| renewal.check_draws(*pid))?;
                 (ClonerReply::Descriptors, vec![])
             }
             ClonerRequest::Activity if self.process.is_some() => {

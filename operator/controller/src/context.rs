@@ -33,7 +33,7 @@ pub struct ReconcileContext {
     pub waker: QueueWaker,
     pub brokers: Arc<BrokerClients>,
     pub pod_factory: PodFactory,
-    pub budget: PodBudget,
+    pub budget: Arc<PodBudget>,
     pub claims: ClaimRegistry,
     pub forbidden: Arc<ForbiddenAddresses>,
     pub resolver: Arc<EndpointResolver>,
@@ -87,7 +87,7 @@ impl ReconcileContext {
         }
         let forbidden = Arc::new(forbidden);
         Self {
-            budget,
+            budget: budget.into(),
             claims: ClaimRegistry::restore(servers.store.state(), &existing_pods),
             pod_factory: PodFactory::new(pause_binary, options.node_labels.iter().cloned().collect()),
             resolver: Arc::new(EndpointResolver {

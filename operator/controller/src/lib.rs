@@ -92,6 +92,8 @@ async fn reconcile_all(
     let shared = context.clone();
     let server = move |id: &_| shared.server(id);
     tokio::spawn(nodes::readiness::run(context.brokers.clone(), context.pods.store.clone(), server));
+    let (nodes, brokers) = (context.forbidden.nodes.clone(), context.brokers.clone());
+    tokio::spawn(nodes::capacity::follow(context.client.clone(), nodes, brokers, context.budget.clone()));
     ready.cancel();
     queue.run(move |id| ServerReconciler::new(context.clone(), id.clone())).await;
     Ok(())

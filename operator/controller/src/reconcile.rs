@@ -26,7 +26,7 @@ use crate::nodes::plan::ServerPlan;
 use crate::nodes::primary::PrimaryNode;
 use crate::nodes::unreachable::{self, UnreachableNodes};
 use crate::objects::OwnedObjects;
-use crate::runtime::queue::{NextReconcile, RETRY_AFTER_ERROR, Reconcile};
+use crate::runtime::queue::{Affected, NextReconcile, RETRY_AFTER_ERROR, Reconcile};
 use crate::status::catalog::CatalogMismatch;
 use crate::status::fields::{self, StatusInputs};
 use crate::status::metrics::METRICS;
@@ -145,6 +145,9 @@ impl ServerReconciler {
             now: Timestamp::now(),
         };
         let mut plan = ServerPlan::decide(&observed, &context.pod_factory, &mut self.primary_node);
+        for other in plan.refill.must_shrink.iter().filter(|other| **other != self.id) {
+            context.waker.wake(Affected::Server(other.clone()));
+        }
 
         let Some(endpoint_problems) = self.apply(server, &mut plan, &pods, &policies).await? else {
             return Ok(Duration::ZERO);

@@ -1,21 +1,21 @@
-//! Sends JSON messages with file descriptors over a unix socket. The broker and the cloner talk this way.
+//! Sends JSON messages with file descriptors over a blocking unix socket. The broker and the cloner talk this way.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use socket2::SockRef;
 
 const MAX_MESSAGE: usize = 32 << 20;
 const MAX_DESCRIPTORS: usize = 4;
 
 /// Sends a length, which carries the descriptors, and then that many bytes of JSON.
-pub fn send(mut socket: &UnixStream, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+pub fn send(socket: &impl AsFd, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
     let body = serde_json::to_vec(message)?;
     let frame = [&(body.len() as u32).to_le_bytes(), &body[..]].concat();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
@@ -24,11 +24,11 @@ pub fn send(mut socket: &UnixStream, message: &impl Serialize, descriptors: &[Bo
         return Err(io::Error::other("too many descriptors for one message"));
     }
     let sent = rustix::net::sendmsg(socket, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)?;
-    socket.write_all(&frame[sent..])
+    (&*SockRef::from(socket)).write_all(&frame[sent..])
 }
 
 /// Receives what [`send`] sent. A closed connection is `UnexpectedEof`.
-pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
+pub fn receive<T: DeserializeOwned>(socket: &impl AsFd) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut length = [0; 4];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -41,18 +41,20 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
             descriptors.extend(received);
         }
     }
-    socket.read_exact(&mut length[got.bytes..])?;
+    (&*SockRef::from(socket)).read_exact(&mut length[got.bytes..])?;
     let length = u32::from_le_bytes(length) as usize;
     if length > MAX_MESSAGE {
         return Err(io::Error::other(format!("a message of {length} bytes is over the limit of {MAX_MESSAGE}")));
     }
     let mut body = vec![0; length];
-    socket.read_exact(&mut body)?;
+    (&*SockRef::from(socket)).read_exact(&mut body)?;
     Ok((serde_json::from_slice(&body)?, descriptors))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::net::UnixStream;
+
     use std::os::fd::AsFd;
 
     use super::*;

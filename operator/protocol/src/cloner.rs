@@ -28,12 +28,23 @@ pub enum ClonerRequest {
     Zygote,
     /// Forks the zygote. Returns a new connection for the copy, and then descriptors as `Start` does. That connection
     /// gets one reply once the copy is made and frozen, and then takes requests like any other.
-    Fork,
-    /// Has a restored or forked process renew its random numbers. It must be thawed for that.
+    Fork {
+        /// It faults in the pages that [`Self::LearnPrefault`] has recorded for this set.
+        #[serde(deserialize_with = "Option::deserialize")]
+        prefault: Option<PageSet>,
+    },
+    /// Has a restored or forked process renew its random numbers. It must be thawed for that. Returns
+    /// [`ClonerReply::Renewed`].
     Renew,
+    /// Has a thawed, restored process free its garbage, so that its forks are smaller.
+    CollectGarbage,
+    /// Has a thawed, restored process note the random values that it draws from now on. It can then not be forked.
+    WatchDraws,
+    /// Fails if the process still holds one of those values, which its forks would then share.
+    CheckDraws,
     /// Records the pages that this fork has used, so that later forks fault them in ahead of their call. Only for the
     /// first fork.
-    LearnPrefault,
+    LearnPrefault(PageSet),
     /// Mounts the pod's data files or volumes into the running process.
     MountData(DataMounts),
     /// Returns a socket that is bound to this address inside the network namespace of the process, or of the next one.
@@ -54,6 +65,15 @@ pub enum ClonerRequest {
     Terminate,
     /// Waits this long for the process to end by itself, then kills it. Returns [`ClonerReply::Stopped`].
     Stop { grace_ms: u32 },
+}
+
+/// Pages that a fork can fault in ahead of its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum PageSet {
+    /// Those that any call touches.
+    Common,
+    /// Those that any of several different calls touches.
+    Wide,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +114,10 @@ pub enum ClonerReply {
     Checkpointed(Checkpoint),
     Descriptors,
     Activity(Activity),
+    /// If there was no work, other copies of the same process have none either.
+    Renewed {
+        had_work: bool,
+    },
     /// Whether the twin has taken the step that was allowed before.
     ClockStep {
         was_taken: bool,

@@ -27,6 +27,7 @@ impl Digest {
     fn value(&mut self, value: &Value) {
         match value {
             Value::Number(number) => self.0.update(json::canonical(number).as_bytes()),
+            Value::String(text) => json::write_string(text, |piece| self.0.update(piece)),
             Value::Object(fields) => self.object(fields),
             Value::Array(items) => {
                 self.0.update(b"[");

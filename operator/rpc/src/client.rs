@@ -7,7 +7,7 @@
 //! | [`CATALOG`] | controller | a server, and the UID of a germline's pod | its whole catalog as an [`Catalog`], or `null` |
 //! | [`REPORTS`] | both | | a [`crate::table`] of [`Report`]s |
 //! | [`CATALOGS`] | gateway | | a table of [`Catalog`]s |
-//! | [`CALL`] | gateway | [`Call`] | lines of [`CallEvent`]s; a reset stream cancels the call |
+//! | [`CALL`] | gateway | [`Call`] | [`CallEvent`]s, with [`framing`]; a reset stream cancels the call |
 //! | [`CONTROL`] | gateway | [`Control`] | whether it found its call |
 
 use std::collections::BTreeMap;
@@ -26,14 +26,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufReadExt, Lines};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::net::TcpStream;
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::identity::{Component, TlsIdentity};
 use crate::table::{Changes, Rows};
-use germline_protocol::call::{Call, CallEvent, Control};
+use germline_protocol::call::{Call, CallEvent, Control, framing};
 use germline_protocol::catalog::Catalog;
 use germline_protocol::node::{Assignment, Report, ServerId};
 
@@ -49,6 +49,9 @@ pub const CONTROL: &str = "/v2/control";
 
 /// A peer is pinged this often, and given up after twice as long.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
+/// HTTP/2's defaults would cut a large message into many frames, and stop it often to wait for the peer.
+pub const STREAM_WINDOW: u32 = 4 << 20;
+pub const MAX_FRAME: u32 = 256 << 10;
 const RECONNECT: Duration = Duration::from_millis(500);
 
 type Http2Sender = http2::SendRequest<Full<Bytes>>;
@@ -180,6 +183,8 @@ impl BrokerClients {
             .keep_alive_timeout(KEEP_ALIVE * 2)
             // The largest there is. Calls whose callers do not read each fill their own window, and must not fill this.
             .initial_connection_window_size(u32::MAX >> 1)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .max_frame_size(MAX_FRAME)
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
@@ -205,7 +210,7 @@ impl BrokerClients {
         route: &str,
         rows: impl Fn(&mut ConnectionState) -> &mut Rows<V>,
     ) -> io::Result<()> {
-        let body = post(sender.clone(), route, &()).await.map_err(io::Error::other)?;
+        let body = post(sender.clone(), route, Vec::new()).await.map_err(io::Error::other)?;
         let mut lines = StreamReader::new(body.into_data_stream().map_err(io::Error::other)).lines();
         let mut connected = Some(BrokerChange::Connected);
         while let Some(line) = lines.next_line().await? {
@@ -268,13 +273,16 @@ impl BrokerClient {
 
     pub async fn call(&self, call: &Call) -> Result<CallEvents, RpcError> {
         let sender = self.state.lock().sender.clone().ok_or(RpcError::NotSent)?;
-        let body = post(sender, CALL, call).await?.into_data_stream().map_err(io::Error::other);
-        Ok(CallEvents(StreamReader::new(body.boxed()).lines()))
+        let body = post(sender, CALL, framing::write_call(call)).await?.into_data_stream().map_err(io::Error::other);
+        Ok(CallEvents(StreamReader::new(body.boxed())))
     }
 
     async fn ask<T: DeserializeOwned>(&self, route: &str, message: &impl Serialize) -> Result<T, RpcError> {
         let sender = self.state.lock().sender.clone().ok_or(RpcError::NotSent)?;
-        let body = post(sender, route, message).await?.collect().await;
+        let body = post(sender, route, serde_json::to_vec(message).expect("messages have only string keys"))
+            .await?
+            .collect()
+            .await;
         let body = body.map_err(|error| RpcError::Lost(germline_protocol::causes(&error)))?.to_bytes();
         // serde's message may quote the reply.
         serde_json::from_slice(&body).map_err(|_| RpcError::Lost("the reply is malformed".into()))
@@ -282,17 +290,24 @@ impl BrokerClient {
 }
 
 /// The stream of a call. Dropping it cancels the call, unless that waits to be resumed.
-pub struct CallEvents(Lines<StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>>);
+pub struct CallEvents(StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>);
 
 impl CallEvents {
     pub async fn next(&mut self) -> Result<CallEvent, RpcError> {
-        let line = self.0.next_line().await.map_err(|error| RpcError::Lost(germline_protocol::causes(&error)))?;
-        serde_json::from_str(&line.unwrap_or_default()).map_err(|_| RpcError::Lost("the reply is cut off".into()))
+        let lost = |error: io::Error| RpcError::Lost(germline_protocol::causes(&error));
+        let (mut line, cut_off) = (Vec::new(), || RpcError::Lost("the reply is cut off".into()));
+        self.0.read_until(b'\n', &mut line).await.map_err(lost)?;
+        let (mut event, length): (CallEvent, usize) = serde_json::from_slice(&line).map_err(|_| cut_off())?;
+        if let Some(result) = event.result() {
+            result.reserve_exact(length);
+            let read = (&mut self.0).take(length as u64).read_to_string(result).await.map_err(lost)?;
+            (read == length).then_some(()).ok_or_else(cut_off)?;
+        }
+        Ok(event)
     }
 }
 
-async fn post(mut sender: Http2Sender, route: &str, message: &impl Serialize) -> Result<Incoming, RpcError> {
-    let body = serde_json::to_vec(message).expect("messages have only string keys");
+async fn post(mut sender: Http2Sender, route: &str, body: Vec<u8>) -> Result<Incoming, RpcError> {
     let request = http::Request::post(format!("https://broker{route}")).body(body.into()).expect("routes are valid");
     match sender.try_send_request(request).await {
         Ok(response) if response.status().is_success() => Ok(response.into_body()),

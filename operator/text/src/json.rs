@@ -1,4 +1,4 @@
-//! Reads the JSON of callers and servers without changing it.
+//! Reads and writes the JSON of callers and servers without changing it.
 //!
 //! serde_json keeps a number's digits by passing it through serde as a map with a reserved key. Its own `Value` therefore
 //! mistakes a user's object with that key for a number. Parse with this module whatever a caller or a server wrote, and
@@ -27,6 +27,63 @@ pub fn parse_strictly(text: &[u8], max_values: usize) -> serde_json::Result<Valu
     let (mut deserializer, left) = (serde_json::Deserializer::from_slice(text), Cell::new(max_values));
     let parsed = Reader { strict: Some(&left), ..ANY }.deserialize(&mut deserializer)?;
     deserializer.end().map(|()| parsed.0)
+}
+
+/// The same bytes as `serde_json::to_vec`. This is several times faster if the value has long strings.
+pub fn to_vec(value: &Value) -> Vec<u8> {
+    let mut text = Vec::with_capacity(256);
+    write(value, &mut text);
+    text
+}
+
+pub fn to_string(value: &Value) -> String {
+    String::from_utf8(to_vec(value)).expect("JSON is UTF-8")
+}
+
+pub fn write(value: &Value, text: &mut Vec<u8>) {
+    match value {
+        Value::String(string) => write_string(string, |piece| text.extend_from_slice(piece)),
+        Value::Object(fields) => write_object(fields, text),
+        Value::Array(items) => {
+            text.push(b'[');
+            for (index, item) in items.iter().enumerate() {
+                text.extend((index > 0).then_some(b','));
+                write(item, text);
+            }
+            text.push(b']');
+        }
+        other => serde_json::to_writer(text, other).expect("a vector takes all bytes"),
+    }
+}
+
+pub fn write_object(fields: &Map<String, Value>, text: &mut Vec<u8>) {
+    text.push(b'{');
+    for (index, (name, value)) in fields.iter().enumerate() {
+        text.extend((index > 0).then_some(b','));
+        serde_json::to_writer(&mut *text, name).expect("a vector takes all bytes");
+        text.push(b':');
+        if let Value::String(string) = value {
+            // Growing by doubling would copy it, and the rest of the message is usually short.
+            text.reserve(string.len() + string.len() / 16);
+        }
+        write(value, text);
+    }
+    text.push(b'}');
+}
+
+/// Gives a string's JSON to `put`, in pieces that fit the CPU's cache.
+pub fn write_string(mut string: &str, mut put: impl FnMut(&[u8])) {
+    const PIECE: usize = 16 << 10;
+    let mut quoted = Vec::new();
+    put(b"\"");
+    while !string.is_empty() {
+        let piece;
+        (piece, string) = string.split_at(string.floor_char_boundary(PIECE));
+        quoted.clear();
+        json_escape_simd::escape_into(piece, &mut quoted);
+        put(&quoted[1..quoted.len() - 1]);
+    }
+    put(b"\"");
 }
 
 // These four are for `#[serde(deserialize_with)]`.
@@ -178,6 +235,16 @@ impl<'de> Visitor<'de> for Reader<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_value_is_written_as_serde_json_writes_it() {
+        let every: String = (0..0x300).chain([0x2028, 0xffff, 0x1f600]).filter_map(char::from_u32).collect();
+        let numbers = parse("[-0, 1e400, 100000000000000000001, {}, [], null, true, \"\"]").unwrap();
+        for shift in 0..40 {
+            let value = serde_json::json!({every.clone(): ["x".repeat(shift) + &every.repeat(30), numbers]});
+            assert_eq!(to_string(&value), value.to_string());
+        }
+    }
 
     const AWKWARD: &str = concat!(
         r#"{"numbers":[100000000000000000001,0.1234567890123456789012345,1.0,1.50,-0,-0.0,1e+400,1e-07,7],"#,

@@ -25,8 +25,8 @@ async fn main() -> Result<()> {
     notion["sinks"][0]["endpoints"][0] = api.endpoint("/v1");
 
     println!("\n# Declaring mcp-server-time and Notion's server, both unmodified\n");
-    let (mut time, mut notion) =
-        tokio::try_join!(space.serve("time", servers::example("time", IMAGE)?), space.serve("notion", notion))?;
+    let time = servers::with(servers::example("time", IMAGE)?, json!({"isolation": "Pod"}));
+    let (mut time, mut notion) = tokio::try_join!(space.serve("time", time), space.serve("notion", notion))?;
     tokio::try_join!(space.warm("time", 2), space.warm("notion", 2))?;
     println!("{}", space.kubectl("get germlinetools,pods").await?);
 

@@ -9,6 +9,7 @@ use germline_flow::{Rank, Sink, View};
 use germline_protocol::call::{AnswerBody, CopyUsed, InputResponse, Outcome, Subject};
 use germline_protocol::cloner::Exit;
 use germline_protocol::copying::Isolation;
+use germline_protocol::json;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -326,8 +327,8 @@ impl NarrowerCopy {
 
 fn result_of(response: InputResponse) -> (Outcome, AnswerBody) {
     match response {
-        Ok(result) if result["isError"] == true => (Outcome::ToolError, AnswerBody::Result(result.to_string())),
-        Ok(result) => (Outcome::Ok, AnswerBody::Result(result.to_string())),
+        Ok(result) if result["isError"] == true => (Outcome::ToolError, AnswerBody::Result(json::to_string(&result))),
+        Ok(result) => (Outcome::Ok, AnswerBody::Result(json::to_string(&result))),
         Err(error) => (Outcome::ToolError, AnswerBody::Error(error.to_string())),
     }
 }

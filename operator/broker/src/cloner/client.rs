@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use germline_protocol::cloner::{Activity, Attach, ClonerReply, ClonerRequest, ImageConfig};
+use germline_protocol::cloner::{Activity, Attach, ClonerReply, ClonerRequest, ImageConfig, PageSet};
 
 /// The broker's ends of a process's stdin, stdout and stderr.
 pub type StdioFds = [OwnedFd; 3];
@@ -26,7 +26,7 @@ pub trait LeaseTransport: Send + Sync {
     fn request(&self, request: ClonerRequest) -> BoxFuture<'_, io::Result<(ClonerReply, Vec<OwnedFd>)>>;
 
     /// Forks the lease's process. The child is frozen, and has a lease of its own.
-    fn fork(&self) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioFds)>>;
+    fn fork(&self, prefault: Option<PageSet>) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioFds)>>;
 
     /// The freezer of the lease's process, and of any process that the lease starts later.
     fn freezer(self: Arc<Self>) -> BoxFuture<'static, io::Result<Arc<dyn Freezer>>>;

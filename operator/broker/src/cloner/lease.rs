@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use germline_protocol::cloner::{
-    Attach, Checkpoint, ClonerFailure, ClonerReply, ClonerRequest, DataMounts, Exit, ImageConfig, Launch,
+    Attach, Checkpoint, ClonerFailure, ClonerReply, ClonerRequest, DataMounts, Exit, ImageConfig, Launch, PageSet,
 };
 use germline_protocol::copying::CopyMethod;
 use germline_protocol::fault::{Fault, Reason};
@@ -107,20 +107,39 @@ impl PodLease {
         self.0.request(ClonerRequest::Zygote).await.map(drop)
     }
 
-    /// The child is frozen.
-    pub async fn fork(&self) -> io::Result<(Self, StdioFds)> {
-        let (transport, stdio) = self.0.fork().await?;
+    /// The child is frozen. With `prefault`, it has the pages from [`Self::record_used_pages`].
+    pub async fn fork(&self, prefault: Option<PageSet>) -> io::Result<(Self, StdioFds)> {
+        let (transport, stdio) = self.0.fork(prefault).await?;
         Ok((Self(transport), stdio))
     }
 
-    /// Makes a restored or forked process reseed its random number generators. The process must be thawed.
-    pub async fn reseed(&self) -> io::Result<()> {
-        self.0.request(ClonerRequest::Renew).await.map(drop)
+    /// Makes a restored or forked process reseed its random number generators. The process must be thawed. Returns
+    /// whether that took any work.
+    pub async fn reseed(&self) -> io::Result<bool> {
+        match self.0.request(ClonerRequest::Renew).await?.0 {
+            ClonerReply::Renewed { had_work } => Ok(had_work),
+            _ => Err(unexpected_reply()),
+        }
+    }
+
+    /// The process must be thawed.
+    pub async fn collect_garbage(&self) -> io::Result<()> {
+        self.0.request(ClonerRequest::CollectGarbage).await.map(drop)
+    }
+
+    /// Makes a thawed trial process note the random values that it draws from now on.
+    pub async fn watch_draws(&self) -> io::Result<()> {
+        self.0.request(ClonerRequest::WatchDraws).await.map(drop)
+    }
+
+    /// Fails if it still holds one of them.
+    pub async fn check_draws(&self) -> io::Result<()> {
+        self.0.request(ClonerRequest::CheckDraws).await.map(drop)
     }
 
     /// Records which memory pages this fork has used, so that later forks fault them in ahead of their calls.
-    pub async fn record_used_pages(&self) -> io::Result<()> {
-        self.0.request(ClonerRequest::LearnPrefault).await.map(drop)
+    pub async fn record_used_pages(&self, set: PageSet) -> io::Result<()> {
+        self.0.request(ClonerRequest::LearnPrefault(set)).await.map(drop)
     }
 
     /// Mounts some of the pod's data into the running process.

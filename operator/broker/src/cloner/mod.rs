@@ -7,8 +7,8 @@ mod client;
 mod lease;
 mod socket;
 
-pub use client::{ClonerClient, Freezer};
 #[cfg(test)]
-pub use client::{LeaseTransport, StdioFds};
+pub use client::LeaseTransport;
+pub use client::{ClonerClient, Freezer, StdioFds};
 pub use lease::{ClonerConnection, PodLease, pod_fault};
 pub use socket::ClonerSocket;

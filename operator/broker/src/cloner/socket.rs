@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
@@ -11,8 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use germline_protocol::cloner::{self, Activity, Attach, ClonerReply, ClonerRequest, ImageConfig};
-use tokio::io::AsyncReadExt;
+use germline_protocol::cloner::{self, Activity, Attach, ClonerReply, ClonerRequest, ImageConfig, PageSet};
+use rustix::net::{RecvFlags, Shutdown};
+use tokio::io::{AsyncReadExt, Interest};
 use tokio::sync::Mutex;
 
 use super::client::{ClonerClient, Freezer, LeaseTransport, StdioFds, descriptors, unexpected_reply};
@@ -25,11 +25,11 @@ pub struct ClonerSocket {
     liveness: Mutex<tokio::net::UnixStream>,
 }
 
+/// The socket blocks, but never for long: the cloner reads each request at once, and writes each reply in one piece.
 struct SocketTransport {
-    socket: Arc<UnixStream>,
-    /// Held from a request to its reply by a blocking thread, which finishes even if the future is dropped. Otherwise
-    /// the next request could read the reply to this one.
-    in_flight: Arc<Mutex<()>>,
+    socket: tokio::net::UnixStream,
+    /// Held from a request to its reply. True if a request was dropped in between, and its reply is still to come.
+    is_reply_due: Mutex<bool>,
 }
 
 /// Writes to a copy's cgroup directly. A thaw is on every call's path, and asking the cloner would add a round trip.
@@ -64,30 +64,38 @@ impl ClonerClient for ClonerSocket {
 }
 
 impl SocketTransport {
-    /// Waits for a connection's first reply. That can take minutes, so the wait does not occupy a thread.
+    /// Waits for a connection's first reply, which can take minutes.
     async fn open(socket: UnixStream) -> io::Result<(Arc<dyn LeaseTransport>, ClonerReply)> {
         socket.set_nonblocking(true)?;
         let socket = tokio::net::UnixStream::from_std(socket)?;
-        socket.readable().await?;
-        let socket = socket.into_std()?;
-        socket.set_nonblocking(false)?;
-        match germline_ipc::receive(&socket)?.0 {
+        rustix::io::ioctl_fionbio(&socket, false)?;
+        let transport = Self { socket, is_reply_due: false.into() };
+        match transport.receive().await?.0 {
             ClonerReply::Failed(why) => Err(io::Error::other(why)),
-            reply => Ok((Arc::new(Self { socket: socket.into(), in_flight: Arc::default() }), reply)),
+            reply => Ok((Arc::new(transport), reply)),
         }
+    }
+
+    /// Cancel safe.
+    async fn receive(&self) -> io::Result<(ClonerReply, Vec<OwnedFd>)> {
+        let peek = || Ok(rustix::net::recv(&self.socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT)?);
+        self.socket.async_io(Interest::READABLE, peek).await?;
+        germline_ipc::receive(&self.socket)
     }
 }
 
 impl LeaseTransport for SocketTransport {
     fn request(&self, request: ClonerRequest) -> BoxFuture<'_, io::Result<(ClonerReply, Vec<OwnedFd>)>> {
+        let exchange = async move {
+            let mut is_reply_due = self.is_reply_due.lock().await;
+            if std::mem::replace(&mut *is_reply_due, true) {
+                self.receive().await?;
+            }
+            germline_ipc::send(&self.socket, &request, &[])?;
+            self.receive().await.inspect(|_| *is_reply_due = false)
+        };
         Box::pin(async move {
-            let (socket, in_flight) = (self.socket.clone(), self.in_flight.clone().lock_owned().await);
-            let exchange = move || {
-                let _in_flight = in_flight;
-                germline_ipc::send(&socket, &request, &[])?;
-                germline_ipc::receive(&socket)
-            };
-            match tokio::task::spawn_blocking(exchange).await? {
+            match exchange.await {
                 Ok((ClonerReply::Failed(why), _)) => Err(io::Error::other(why)),
                 Ok(reply) => Ok(reply),
                 Err(error) => Err(io::Error::other(format!("the cloner did not answer: {error}"))),
@@ -95,9 +103,9 @@ impl LeaseTransport for SocketTransport {
         })
     }
 
-    fn fork(&self) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioFds)>> {
-        Box::pin(async {
-            let [connection, stdio @ ..] = descriptors::<4>(self.request(ClonerRequest::Fork).await?)?;
+    fn fork(&self, prefault: Option<PageSet>) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioFds)>> {
+        Box::pin(async move {
+            let [connection, stdio @ ..] = descriptors::<4>(self.request(ClonerRequest::Fork { prefault }).await?)?;
             Ok((tokio::time::timeout(FORK_TIMEOUT, Self::open(connection.into())).await??.0, stdio))
         })
     }
@@ -111,7 +119,7 @@ impl LeaseTransport for SocketTransport {
     }
 
     fn close(&self) {
-        let _ = self.socket.shutdown(Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
     }
 }
 

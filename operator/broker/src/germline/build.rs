@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use germline_egress::{EgressCa, EgressConfig, EgressMode};
-use germline_flow::{Rank, View};
+use germline_flow::View;
 use germline_protocol::catalog::Catalog;
 use germline_protocol::cloner::{Attach, Launch};
 use germline_protocol::copying::{CopyMethod, Isolation};
@@ -14,18 +14,15 @@ use tokio::sync::{OnceCell, watch};
 use tokio::time::Instant;
 
 use super::catalog::IndexedCatalog;
-use super::checkpoint::CheckpointedServer;
+use super::checkpoint::{CLOSE_CONNECTIONS, CheckpointedServer};
 use super::startup::StartingServer;
 use super::template::Germline;
-use super::zygote::ZygoteLease;
+use super::trials::CheckpointTrials;
+use super::warm_up::{WarmUp, search};
 use super::{launch, method, network, secrets};
 use crate::cloner::{ClonerClient, PodLease, pod_fault};
 use crate::mcp::ServerProcess;
 use crate::metrics::METRICS;
-use crate::scheduler::{CopySchedule, Scheduler};
-
-/// How long the server gets to close its connections before the checkpoint, which cannot include open ones.
-const CLOSE_CONNECTIONS: Duration = Duration::from_millis(300);
 
 pub enum BuildProgress {
     Phase(GermlinePhase),
@@ -96,22 +93,26 @@ async fn build(
     let forced = if spec.needs_sink { Some(CopyMethod::Restart) } else { spec.method };
     let checkpoint = lease.checkpoint(forced).await.map_err(|error| Fault::new(Reason::CheckpointFailed, error))?;
     let (checkpoint_id, mut digest) = (checkpoint.id, checkpoint.digest.clone());
-    let checkpointed =
-        CheckpointedServer { checkpoint, session, spec: spec.clone(), ca: ca.clone(), view: View::public(policy) };
+    let mut checkpointed = CheckpointedServer {
+        checkpoint,
+        session,
+        spec: spec.clone(),
+        ca: ca.clone(),
+        view: View::public(policy),
+        warm_up: if spec.warm_up.is_empty() { WarmUp::Nothing } else { WarmUp::Declared(spec.warm_up.clone()) },
+        calls_for_pages: catalog.iter().flat_map(|catalog| search::calls_for_pages(catalog, policy)).collect(),
+    };
 
-    // The trial processes never get a call, so they need not take turns with the server's copies.
-    let (scheduler, rank) = (Arc::<Scheduler>::default(), Rank::default());
+    let mut forked = None;
     if digest.is_ok() {
         METRICS.phase(server, "checkpoint", began);
-        let schedule = CopySchedule::new(&scheduler, rank.clone(), lease.freezer().await.map_err(pod_fault)?);
-        digest = checkpointed.restore(&lease, &schedule).await.map_err(|error| error.to_string()).and(digest);
-        let _ = lease.stop(Duration::ZERO).await;
-    }
-    let mut forked = None;
-    if digest.is_ok() && spec.isolation == Isolation::Process && forced != Some(CopyMethod::Restore) {
-        let (lease, _) = PodLease::attach(cloner, Attach { shares: Some(1), ..attach }).await?;
-        let zygote = ZygoteLease::new(lease, &checkpointed, &scheduler, &rank).await;
-        forked = Some(zygote.map(drop).map_err(|error| error.to_string()));
+        let mut trials = CheckpointTrials::new(server, &lease).await?;
+        if let Err(error) = trials.restore(&mut checkpointed, catalog.as_ref(), policy).await {
+            digest = Err(error.to_string());
+        } else if spec.isolation == Isolation::Process && forced != Some(CopyMethod::Restore) {
+            let result = trials.fork(&mut checkpointed, cloner, Attach { shares: Some(1), ..attach }).await?;
+            forked = Some(result.map_err(|error| error.to_string()));
+        }
     }
 
     let (method, reason) = method::choose(spec, digest.clone().map(drop), forked)?;

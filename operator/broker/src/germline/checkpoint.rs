@@ -1,19 +1,22 @@
-//! Restores a germline's checkpoint, and warms up each restored or forked process before it gets a call.
+//! Restores a germline's checkpoint, and prepares each restored or forked process for its call.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_egress::{Egress, EgressCa, EgressConfig, EgressMode};
+use germline_egress::{Egress, EgressCa, EgressConfig, EgressMode, TrafficMonitor};
 use germline_flow::View;
 use germline_protocol::cloner::Checkpoint;
-use germline_protocol::node::ProcessSpec;
+use germline_protocol::node::{ProcessSpec, WarmUpCall};
 
 use super::network;
-use crate::cloner::PodLease;
-use crate::mcp::{SavedSession, ServerProcess};
+use super::warm_up::{Rounds, WarmUp};
+use crate::cloner::{PodLease, StdioFds};
+use crate::mcp::{SavedSession, ServerProcess, TransportError};
 use crate::scheduler::CopySchedule;
 
+/// How long the server gets to close its connections, which a checkpoint or a fork cannot include.
+pub(super) const CLOSE_CONNECTIONS: Duration = Duration::from_millis(300);
 /// How long a restored or forked process may take to answer its warm-up calls.
 const WARM_UP_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -25,62 +28,69 @@ pub struct CheckpointedServer {
     pub ca: Arc<EgressCa>,
     /// The view for warm-up calls, which has no data.
     pub view: View,
+    pub warm_up: WarmUp,
+    /// They show a trial fork which pages to pre-fault.
+    pub calls_for_pages: Vec<WarmUpCall>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum MadeBy {
-    Restore,
-    Fork,
+/// A frozen process with no data, and a network from which nothing can leave yet.
+pub struct FreshProcess {
+    pub process: ServerProcess,
+    pub egress: Egress,
+    /// What it has tried to reach.
+    pub(super) traffic: TrafficMonitor,
 }
 
 impl CheckpointedServer {
-    /// Returns a frozen process with no data, and a network from which nothing can leave yet.
-    pub async fn restore(&self, lease: &PodLease, schedule: &CopySchedule) -> io::Result<(ServerProcess, Egress)> {
-        let stdio = lease.restore(&self.checkpoint).await?;
-        let mut process = ServerProcess::new(stdio, lease, self.spec.http.as_ref(), self.session.clone())?;
-        let egress = self.prepare(lease, schedule, &mut process, MadeBy::Restore).await?;
-        Ok((process, egress))
-    }
-
-    /// Reseeds a new process, creates its network, warms it up, and freezes it.
-    ///
-    /// A process's first call is slow even when all its pages are in memory, because the runtime compiles code, seeds
-    /// generators and opens files. The warm-up calls take that cost. If the spec has none, a restored process lists its
-    /// tools to show that it works.
-    pub(super) async fn prepare(
+    pub async fn restore(
         &self,
         lease: &PodLease,
         schedule: &CopySchedule,
-        process: &mut ServerProcess,
-        made_by: MadeBy,
-    ) -> io::Result<Egress> {
-        let has_warm_up_calls = !self.spec.warm_up.is_empty();
+        warm_up: &WarmUp,
+        rounds: Rounds,
+    ) -> io::Result<FreshProcess> {
+        let mut fresh = self.connect(lease, lease.restore(&self.checkpoint).await?, self.session.clone()).await?;
         let steps = async {
             lease.reseed().await?;
-            // This comes before the network exists, because a proxy that has not begun leaves requests waiting.
-            if made_by == MadeBy::Restore && !has_warm_up_calls {
-                self.warm_up(process, made_by).await?;
-            }
-            let egress = network::create(lease, &self.ca, self.view.origins()).await?;
-            if has_warm_up_calls {
-                egress.begin(EgressConfig { view: self.view.clone(), mode: EgressMode::WarmUp });
-                self.warm_up(process, made_by).await?;
-            }
-            Ok::<_, io::Error>(egress)
+            let (stderr, process) = (fresh.process.stderr(), &mut fresh.process);
+            let requests = async {
+                if !warm_up.is_declared() {
+                    process.list_tools().await?;
+                }
+                warm_up.run(process, rounds).await
+            };
+            answered("restored", requests, || stderr.suffix()).await
         };
-        let egress = schedule.run_during(steps).await?;
+        schedule.run_during(steps).await?;
         schedule.freeze_when_idle().await;
-        Ok(egress)
+        Ok(fresh)
     }
 
-    /// Makes the warm-up calls once, or lists the tools if there are none.
-    pub(super) async fn warm_up(&self, process: &mut ServerProcess, made_by: MadeBy) -> io::Result<()> {
-        let what = match tokio::time::timeout(WARM_UP_TIMEOUT, process.warm_up(&self.spec.warm_up)).await {
-            Ok(Ok(())) => return Ok(()),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("did not answer within {WARM_UP_TIMEOUT:?}"),
-        };
-        let made = if made_by == MadeBy::Fork { "forked" } else { "restored" };
-        Err(io::Error::other(format!("the {made} server {what}{}", process.stderr().suffix())))
+    /// Gives a new process its MCP client and its network.
+    pub(super) async fn connect(
+        &self,
+        lease: &PodLease,
+        stdio: StdioFds,
+        session: SavedSession,
+    ) -> io::Result<FreshProcess> {
+        let process = ServerProcess::new(stdio, lease, self.spec.http.as_ref(), session)?;
+        let egress = network::create(lease, &self.ca, self.view.origins()).await?;
+        let traffic = egress.begin(EgressConfig { view: self.view.clone(), mode: EgressMode::WarmUp });
+        Ok(FreshProcess { process, egress, traffic })
     }
+}
+
+/// Waits for a new process's first requests. `made` is `restored` or `forked`.
+pub(super) async fn answered<T>(
+    made: &str,
+    requests: impl Future<Output = Result<T, TransportError>>,
+    stderr: impl FnOnce() -> String,
+) -> io::Result<()> {
+    let what = match tokio::time::timeout(WARM_UP_TIMEOUT, requests).await {
+        // The real call will begin a new session.
+        Ok(Ok(_) | Err(TransportError::SessionEnded)) => return Ok(()),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("did not answer within {WARM_UP_TIMEOUT:?}"),
+    };
+    Err(io::Error::other(format!("the {made} server {what}{}", stderr())))
 }

@@ -4,7 +4,8 @@
 //!
 //! 1. `launch` works out the command line, `secrets` reads what the startup network needs, and `network` sets it up.
 //! 2. `startup` starts the server, lists its `catalog`, and makes the warm-up calls.
-//! 3. `checkpoint` restores the checkpoint once, and `zygote` forks it once, to see whether these work.
+//! 3. `trials` has `checkpoint` restore the checkpoint and `zygote` fork it, to see whether these work. In between,
+//!    `warm_up` looks for warm-up calls if the spec has none.
 //! 4. `method` picks the fastest copy method that worked. The result is a [`Germline`], defined in `template`.
 //!
 //! The germline's process ends when it is checkpointed, because copies need only the checkpoint. Its pod stays, to keep
@@ -19,10 +20,14 @@ pub mod network;
 pub mod secrets;
 mod startup;
 mod template;
+mod trials;
+mod warm_up;
 mod zygote;
 
 pub use build::{BuildProgress, build_with_retries};
 pub use catalog::IndexedCatalog;
+pub use checkpoint::FreshProcess;
 pub use startup::{EXIT_GRACE, StartingServer};
 pub use template::{ExitTrigger, Germline};
+pub use warm_up::{Preparation, Rounds};
 pub use zygote::ZygoteLease;

@@ -115,7 +115,8 @@ impl<'a> StartingServer<'a> {
             Ok::<_, TransportError>(())
         };
         let what = match tokio::time::timeout(timeout, rounds).await {
-            Ok(Ok(())) => return Ok(()),
+            // The real call will begin a new session.
+            Ok(Ok(()) | Err(TransportError::SessionEnded)) => return Ok(()),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("did not answer within {timeout:?} (spec.startup.timeout)"),
         };

@@ -5,58 +5,102 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_egress::Egress;
 use germline_flow::Rank;
+use germline_protocol::cloner::PageSet;
 
-use super::checkpoint::{CheckpointedServer, MadeBy};
+use super::checkpoint::{CLOSE_CONNECTIONS, CheckpointedServer, FreshProcess, answered};
+use super::warm_up::{Preparation, Rounds, WarmUp};
 use crate::cloner::PodLease;
-use crate::mcp::{SavedSession, ServerProcess};
+use crate::mcp::SavedSession;
 use crate::scheduler::{CopySchedule, Scheduler};
+
+/// How long a trial fork gets for the calls that show which pages it needs.
+const PAGE_CALLS_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Dropping it kills all its forks.
 pub struct ZygoteLease {
     lease: PodLease,
     /// The state of the MCP session when the process was stopped.
     session: SavedSession,
+    warm_up: WarmUp,
+    /// Each fork must run a hook that renews its random numbers.
+    needs_reseeding: bool,
 }
 
 impl ZygoteLease {
-    /// Restores the checkpoint and stops the process. It then makes one trial fork, which gets only the warm-up calls.
+    /// Restores the checkpoint, warms the process up and stops it. It then makes one trial fork, which is thrown away.
     /// The trial shows that forks work, and which memory pages they will need.
     pub async fn new(
         lease: PodLease,
         checkpoint: &CheckpointedServer,
+        (warm_up, rounds): (WarmUp, Rounds),
         scheduler: &Arc<Scheduler>,
         rank: &Rank,
     ) -> io::Result<Self> {
         let schedule = CopySchedule::new(scheduler, rank.clone(), lease.freezer().await?);
-        let (process, egress) = checkpoint.restore(&lease, &schedule).await?;
+        let FreshProcess { mut process, egress, .. } = checkpoint.restore(&lease, &schedule, &warm_up, rounds).await?;
+        schedule.run_during(lease.collect_garbage()).await?;
+        // A collection also drops some of what the runtime has compiled.
+        let stderr = process.stderr();
+        schedule.run_during(answered("restored", warm_up.run(&mut process, rounds), || stderr.suffix())).await?;
         drop(egress);
+        if process.speaks_http() {
+            schedule.run_during(tokio::time::sleep(CLOSE_CONNECTIONS)).await;
+        }
         schedule.run_during(lease.make_zygote()).await?;
         schedule.thaw_for_good();
-        let zygote = Self { lease, session: process.saved_session() };
+        let mut zygote = Self { lease, session: process.saved_session(), warm_up, needs_reseeding: false };
 
-        let (lease, schedule, (mut trial, egress)) = zygote.fork(checkpoint, scheduler, rank).await?;
-        // With no warm-up calls the proxy has not begun, and would leave the trial's requests waiting.
-        let _egress = Some(egress).filter(|_| !checkpoint.spec.warm_up.is_empty());
-        // A second warm-up touches the pages that a real call would.
-        schedule.run_during(checkpoint.warm_up(&mut trial, MadeBy::Fork)).await?;
+        let (lease, schedule, mut trial) = zygote.fork(checkpoint, Preparation::Least, scheduler, rank).await?;
+        zygote.needs_reseeding = schedule.run_during(lease.reseed()).await?;
+        let (stderr, process) = (trial.process.stderr(), &mut trial.process);
+        // The first time is a copy's own warm-up, and the second stands for its call.
+        let twice = async {
+            zygote.warm_up.run(process, Rounds::ONE).await?;
+            match zygote.warm_up.run(process, Rounds::ONE).await? {
+                0 => process.list_tools().await,
+                _ => Ok(()),
+            }
+        };
+        schedule.run_during(answered("forked", twice, || stderr.suffix())).await?;
         schedule.freeze();
-        lease.record_used_pages().await?;
+        lease.record_used_pages(PageSet::Common).await?;
+        lease.record_used_pages(PageSet::Wide).await?;
+
+        // A made-up call may hang, or end the fork. Later forks are then only slower.
+        let calls = zygote.warm_up.calls().unwrap_or(&checkpoint.calls_for_pages);
+        let _ = schedule.run_during(tokio::time::timeout(PAGE_CALLS_TIMEOUT, process.warm_up(calls))).await;
+        schedule.freeze();
+        if process.is_alive() {
+            let _ = lease.record_used_pages(PageSet::Wide).await;
+        }
         lease.stop(Duration::ZERO).await.map(|_| zygote)
     }
 
-    /// Returns a frozen process with no data, and a network from which nothing can leave yet.
     pub async fn fork(
         &self,
         checkpoint: &CheckpointedServer,
+        preparation: Preparation,
         scheduler: &Arc<Scheduler>,
         rank: &Rank,
-    ) -> io::Result<(PodLease, CopySchedule, (ServerProcess, Egress))> {
-        let (lease, stdio) = self.lease.fork().await?;
+    ) -> io::Result<(PodLease, CopySchedule, FreshProcess)> {
+        let pages = match preparation {
+            Preparation::Least => None,
+            Preparation::Quick => Some(PageSet::Common),
+            Preparation::Full => Some(PageSet::Wide),
+        };
+        let (lease, stdio) = self.lease.fork(pages).await?;
         let schedule = CopySchedule::new(scheduler, rank.clone(), lease.freezer().await?);
-        let mut process = ServerProcess::new(stdio, &lease, checkpoint.spec.http.as_ref(), self.session.clone())?;
-        let egress = checkpoint.prepare(&lease, &schedule, &mut process, MadeBy::Fork).await?;
-        Ok((lease, schedule, (process, egress)))
+        let mut fresh = checkpoint.connect(&lease, stdio, self.session.clone()).await?;
+        if self.needs_reseeding {
+            schedule.run_during(lease.reseed()).await?;
+        }
+        if preparation == Preparation::Full || self.warm_up.is_declared() {
+            let (stderr, process) = (fresh.process.stderr(), &mut fresh.process);
+            schedule.run_during(answered("forked", self.warm_up.run(process, Rounds::ONE), || stderr.suffix())).await?;
+            schedule.freeze_when_idle().await;
+        }
+        schedule.freeze();
+        Ok((lease, schedule, fresh))
     }
 }

@@ -7,7 +7,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -53,6 +53,8 @@ struct LoopbackServer {
     session_id: Mutex<Option<HeaderValue>>,
     inbox: mpsc::Sender<Result<JsonMessage, TransportError>>,
     stream_opened: Notify,
+    /// The server has accepted the latest GET.
+    has_stream: AtomicBool,
     bytes_since_request: Arc<AtomicUsize>,
 }
 
@@ -66,6 +68,7 @@ impl StreamableHttpTransport {
             session_id: session_id.into(),
             inbox: sender,
             stream_opened: Notify::new(),
+            has_stream: false.into(),
             bytes_since_request: Arc::default(),
         });
         Self { server, inbox, open_requests: JoinSet::new(), latest_request: None, event_stream: None }
@@ -79,9 +82,10 @@ impl StreamableHttpTransport {
         self.server.connect().await.is_ok()
     }
 
-    /// Opens, once for each session, the stream on which the server sends messages that belong to no request.
+    /// Opens the stream on which the server sends messages that belong to no request, unless it is open or was refused.
     pub async fn open_event_stream(&mut self, revision: Option<String>) {
-        if self.event_stream.is_none() && self.session_id().is_some() {
+        let has_ended = |stream: &AbortHandle| stream.is_finished() && self.server.has_stream.swap(false, Relaxed);
+        if self.event_stream.as_ref().is_none_or(has_ended) && self.session_id().is_some() {
             let headers = Vec::from_iter(revision.map(|revision| (VERSION_HEADER.into(), revision)));
             self.event_stream = self.spawn(Method::GET, String::new(), headers, None);
             // A server may drop such messages while no stream is open.
@@ -115,9 +119,14 @@ impl MessageTransport for StreamableHttpTransport {
         }
         if is_request(&message) {
             self.server.bytes_since_request.store(0, Relaxed);
-            self.latest_request = self.spawn(Method::POST, message.to_string(), headers, Some(message["id"].clone()));
+            self.latest_request = self.spawn(
+                Method::POST,
+                germline_protocol::json::to_string(&message),
+                headers,
+                Some(message["id"].clone()),
+            );
         } else {
-            self.spawn(Method::POST, message.to_string(), headers, None);
+            self.spawn(Method::POST, germline_protocol::json::to_string(&message), headers, None);
         }
     }
 
@@ -166,7 +175,10 @@ impl LoopbackServer {
                 hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await.ok()?)).await.ok()?;
             let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
             let response = sender.send_request(request.body(Full::<Bytes>::from(body)).ok()?).await.ok()?;
-            is_stream.then(|| self.stream_opened.notify_one());
+            if is_stream {
+                self.has_stream.store(response.status().is_success(), Relaxed);
+                self.stream_opened.notify_one();
+            }
             Some(if is_stream || id.is_some() { self.read(response, id.as_ref()).await } else { Ok(()) })
         };
         if let (Err(error), Some(_)) = (exchange.await.unwrap_or(Err(TransportError::Closed)), &id) {

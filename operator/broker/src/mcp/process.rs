@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use germline_egress::SocketFactory;
-use germline_mcp::client::{ClientCapabilities, JsonMessage, McpClient, MessageTransport, SessionPosition};
+use germline_mcp::client::{
+    ClientCapabilities, JsonMessage, McpClient, MessageTransport, RpcResponse, SessionPosition,
+};
 use germline_protocol::node::{HttpListener, WarmUpCall};
 use serde_json::{Value, json};
 use tokio::net::TcpSocket;
@@ -25,6 +27,9 @@ pub struct ServerProcess {
     /// Reads stderr, and also stdout if the server speaks HTTP.
     draining: AbortOnDropHandle<()>,
 }
+
+/// More than any warm-up uses.
+const FIRST_CALL_ID: i64 = 100_000;
 
 /// The state of the session at a checkpoint or a fork. A copy's session continues from there, with no handshake.
 #[derive(Clone, Default)]
@@ -110,6 +115,10 @@ impl ServerProcess {
         if let ServerTransport::Http { http, .. } = &self.client.transport.transport { Some(http) } else { None }
     }
 
+    pub fn speaks_http(&self) -> bool {
+        self.http().is_some()
+    }
+
     pub fn saved_session(&self) -> SavedSession {
         let http_session_id = self.http().and_then(StreamableHttpTransport::session_id);
         SavedSession { position: self.client.position().clone(), http_session_id }
@@ -152,25 +161,40 @@ impl ServerProcess {
         self.client.cancel().await;
     }
 
-    /// Makes the warm-up calls in the same way as real ones. If there are none, lists the tools. An error response is
-    /// fine: many calls fail without a network.
+    /// Makes a made-up call in the same way as a real one.
+    pub async fn try_call(
+        &mut self,
+        WarmUpCall { tool, arguments }: &WarmUpCall,
+    ) -> Result<RpcResponse, TransportError> {
+        self.try_request("tools/call", json!({"name": tool, "arguments": arguments})).await
+    }
+
+    pub async fn try_request(&mut self, method: &str, params: Value) -> Result<RpcResponse, TransportError> {
+        self.client.begin_call(method, params, ClientCapabilities::default(), &Value::Null).await;
+        self.client.response().await
+    }
+
+    /// An error response is fine: many calls fail without a network.
     pub async fn warm_up(&mut self, calls: &[WarmUpCall]) -> Result<(), TransportError> {
-        let all = async {
-            if calls.is_empty() {
-                let _ = self.client.request("tools/list", json!({})).await?;
-            }
-            for WarmUpCall { tool, arguments } in calls {
-                let params = json!({"name": tool, "arguments": arguments});
-                self.client.begin_call("tools/call", params, ClientCapabilities::default(), &Value::Null).await;
-                let _ = self.client.response().await?;
-            }
-            Ok(())
-        };
-        match all.await {
-            // The real call will begin a new session.
-            Err(TransportError::SessionEnded) => Ok(()),
-            other => other,
+        for call in calls {
+            let _ = self.try_call(call).await?;
         }
+        Ok(())
+    }
+
+    /// Gives the call the same id in every copy, however long its warm-up was. A server may pass the id on to its sink.
+    pub fn end_warm_up(&mut self) {
+        self.client.skip_to(FIRST_CALL_ID);
+    }
+
+    /// Shows that the process works.
+    pub async fn list_tools(&mut self) -> Result<(), TransportError> {
+        self.client.request("tools/list", json!({})).await.map(drop)
+    }
+
+    /// Returns whether the server has answered as MCP says it must.
+    pub async fn ping(&mut self) -> Result<bool, TransportError> {
+        Ok(self.client.request("ping", json!({})).await? == Ok(json!({})))
     }
 
     /// Waits until a newly started HTTP server accepts connections.
@@ -185,7 +209,7 @@ impl ServerProcess {
     }
 
     /// From now on, also receives the messages that an HTTP server ties to no request.
-    pub(super) async fn open_event_stream(&mut self) {
+    pub async fn open_event_stream(&mut self) {
         let revision = self.client.position().revision.clone();
         if let ServerTransport::Http { http, .. } = &mut self.client.transport.transport {
             http.open_event_stream(revision).await;

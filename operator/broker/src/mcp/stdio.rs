@@ -64,7 +64,7 @@ impl MessageTransport for StdioTransport {
         if is_request(&message) {
             self.bytes_since_request = 0;
         }
-        let mut line = serde_json::to_vec(&message).expect("a value is JSON");
+        let mut line = germline_protocol::json::to_vec(&message);
         line.push(b'\n');
         let _ = self.outbox.try_send(line);
     }

@@ -115,11 +115,6 @@ impl AssignedGermline {
             && self.germline.as_ref().is_some_and(|germline| germline.catalog.get().is_some())
     }
 
-    /// Whether some of its copies get more data than others.
-    pub fn has_several_views(&self) -> bool {
-        self.needed_pools.len() > 1
-    }
-
     /// The germline, if it takes calls.
     pub fn serving(&self) -> Option<&Arc<Germline>> {
         let matches_pin =

@@ -18,6 +18,7 @@ use super::shutdown::{self, ShutdownKind};
 use super::template::{CopyProcess, CopyTemplate, mount};
 use crate::cloner::{PodLease, pod_fault};
 use crate::germline::secrets::{self, PlainSecrets};
+use crate::germline::{FreshProcess, Preparation, Rounds};
 use crate::mcp::ServerProcess;
 use crate::metrics::METRICS;
 use crate::scheduler::CopySchedule;
@@ -43,9 +44,11 @@ impl ServerCopy {
         pod: PodRef,
         shared_pod: Option<Arc<SharedPod>>,
         template: CopyTemplate,
+        preparation: Preparation,
     ) -> Result<Self, Fault> {
         let trial = async || {
-            let mut copy = Self::new(pod.clone(), shared_pod.clone(), template.clone(), true).await?;
+            let mut copy =
+                Self::new(pod.clone(), shared_pod.clone(), template.clone(), Preparation::Quick, true).await?;
             let CopyProcess { process, .. } = copy.process.take().expect("a trial starts at once");
             let trigger = shutdown::find_exit_trigger(&copy.schedule, &copy.lease, process).await;
             copy.lease.stop(Duration::ZERO).await.map(|_| trigger).map_err(pod_fault)
@@ -53,7 +56,7 @@ impl ServerCopy {
         if template.has_writable_volume() {
             template.germline.exit_trigger.get_or_try_init(trial).await?;
         }
-        Self::new(pod, shared_pod, template, false).await
+        Self::new(pod, shared_pod, template, preparation, false).await
     }
 
     /// A trial copy gets no call. If the server needs its sink to start, the trial also supplies the catalog.
@@ -61,6 +64,7 @@ impl ServerCopy {
         pod: PodRef,
         shared_pod: Option<Arc<SharedPod>>,
         template: CopyTemplate,
+        preparation: Preparation,
         is_trial: bool,
     ) -> Result<Self, Fault> {
         let (germline, scheduler, mut began) = (&template.germline, &template.scheduler, Instant::now());
@@ -68,7 +72,7 @@ impl ServerCopy {
         let zygote = shared_pod.as_ref().and_then(|pod| pod.zygote.as_ref());
         let (lease, schedule, forked) = match zygote.zip(checkpoint) {
             Some((zygote, checkpoint)) => {
-                let forked = zygote.fork(checkpoint, scheduler, &template.rank()).await;
+                let forked = zygote.fork(checkpoint, preparation, scheduler, &template.rank()).await;
                 let (lease, schedule, forked) = forked.map_err(|error| Fault::new(Reason::ForkFailed, error))?;
                 (lease, schedule, Some(forked))
             }
@@ -81,12 +85,23 @@ impl ServerCopy {
         };
         // Every method reads the secrets here, so that the status names a missing Secret before a call needs it.
         let (_, plain_secrets) = secrets::read(&lease, template.sink()).await?;
+        let finish = async |mut fresh: FreshProcess| {
+            // A stream could time out while the copy waits. That is a risk only if a question may come on it.
+            if preparation == Preparation::Full && fresh.process.speaks_http() && template.policy.input.is_empty() {
+                schedule.run_during(fresh.process.open_event_stream()).await;
+                schedule.freeze_when_idle().await;
+            }
+            fresh.process.end_warm_up();
+            template.mount_files(&lease, fresh).await
+        };
         let process = match (forked, checkpoint) {
-            (Some(forked), _) => Some(template.mount_files(&lease, forked).await?),
+            (Some(forked), _) => Some(finish(forked).await?),
             (_, Some(checkpoint)) => {
-                let restored = checkpoint.restore(&lease, &schedule).await;
-                let restored = restored.map_err(|error| Fault::new(Reason::RestoreFailed, error))?;
-                Some(template.mount_files(&lease, restored).await?)
+                let rounds =
+                    if preparation == Preparation::Full { template.rounds(Rounds::RESTORE) } else { Rounds::NONE };
+                let restored =
+                    checkpoint.restore(&lease, &schedule, &checkpoint.warm_up.under(&template.policy), rounds).await;
+                Some(finish(restored.map_err(|error| Fault::new(Reason::RestoreFailed, error))?).await?)
             }
             _ if template.starts_on_call() && !is_trial => None,
             _ => Some(template.restart(&lease, &schedule, plain_secrets, is_trial).await?),

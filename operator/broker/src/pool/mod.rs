@@ -7,11 +7,11 @@
 //! - `queue` has the calls that wait for copies. A call holds each copy through a `guard`.
 //! - `known_callers` remembers who has had a copy of their own.
 //!
-//! The size of a pool is decided in [`germline_protocol::pool_size`]. `pools::SURPLUS_IDLE` is how long extra copies
-//! stay after a burst.
+//! The size of a pool is decided in [`germline_protocol::pool_size`], from the bursts that `demand` remembers.
 
 mod assigned_germline;
 mod copy;
+mod demand;
 mod guard;
 mod known_callers;
 mod pools;

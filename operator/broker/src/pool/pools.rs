@@ -6,19 +6,27 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use germline_flow::Policy;
+use germline_protocol::copying::CopyMethod;
 use germline_protocol::fault::{Fault, Reason};
 use germline_protocol::node::{CopyPod, PoolName, PoolReport};
-use germline_protocol::pool_size::wanted_copies;
+use germline_protocol::pool_size::{spare_copies, wanted_copies};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::copy::ServerCopy;
+use super::demand::RecentDemand;
 use super::shared_pod::SharedPod;
 use super::shutdown::ShutdownKind;
 use super::slot::{PoolSlot, SlotCall, SlotContent, SlotState};
+use crate::germline::Preparation;
 
-/// How long ready copies beyond `pool.warm` are kept after a burst of calls.
+/// How long a ready copy is kept if its pool has more than it wants.
 const SURPLUS_IDLE: Duration = Duration::from_secs(30);
+/// About how long it takes to replace a copy that has its own pod, and one that has not.
+const POD_REFILL: Duration = Duration::from_secs(5);
+const PROCESS_REFILL: Duration = Duration::from_millis(200);
+/// At least this many of a pool's ready forks are warmed up. That takes memory, so the others are not.
+const WARMED_UP_FORKS: u32 = 4;
 /// How long a pod is remembered after it left the assignment, in case a controller with a stale cache assigns it again.
 const REMEMBER_PODS: Duration = Duration::from_secs(600);
 /// A ready copy that exits within this time counts as a failure to make a copy.
@@ -43,12 +51,19 @@ struct PoolHealth {
     /// The failures since a call last took a copy.
     failures: u32,
     fault: Option<Fault>,
+    demand: RecentDemand,
 }
 
 /// Adding and removing slots.
 impl CopyPools {
     /// Follows the controller's list of pods. For each new pod, `create` starts the task that fills it, or declines it.
-    pub fn assign(&mut self, pods: &[CopyPod], mut create: impl FnMut(&CopyPod) -> Option<AbortOnDropHandle<()>>) {
+    /// `queued` counts a pool's waiting calls.
+    pub fn assign(
+        &mut self,
+        pods: &[CopyPod],
+        queued: impl Fn(&str) -> u32,
+        mut create: impl FnMut(&CopyPod, Preparation) -> Option<AbortOnDropHandle<()>>,
+    ) {
         for (key, slot) in &mut self.slots {
             let pod = pods.iter().find(|pod| pod.pod.uid == *slot.shared_pod.as_ref().unwrap_or(key));
             if slot.is_assigned && pod.is_none() {
@@ -60,8 +75,10 @@ impl CopyPools {
             }
         }
         for pod in pods {
+            let is_awaited = self.creating(&pod.pool) < queued(&pod.pool);
             self.slots.entry(pod.pod.uid.clone()).or_insert_with(|| {
-                let task = if pod.outdated { None } else { create(pod) };
+                let preparation = if is_awaited { Preparation::Quick } else { Preparation::Full };
+                let task = if pod.outdated { None } else { create(pod, preparation) };
                 PoolSlot::new(&pod.pool, None, task.map_or(SlotState::Spent, |_task| SlotState::Creating { _task }))
             });
         }
@@ -69,12 +86,14 @@ impl CopyPools {
 
     /// Adds the copies that are missing in shared pods, in all pools or `only` in one. `queued` counts a pool's waiting
     /// calls, and `create` starts the task that makes a copy, given the slot's key, the pool and the pod.
+    ///
+    /// A fork takes only milliseconds, so spare forks are made one at a time, and only while no call waits.
     pub fn refill_shared_pods(
         &mut self,
         (warm, max): (u32, u32),
         only: Option<&str>,
         queued: impl Fn(&str) -> u32,
-        create: impl Fn(&str, &str, &Arc<SharedPod>) -> AbortOnDropHandle<()>,
+        create: impl Fn(&str, &str, &Arc<SharedPod>, Preparation) -> AbortOnDropHandle<()>,
     ) {
         let open_pod = |slot: &PoolSlot| match &slot.state {
             SlotState::SharedPod(pod) => Some((slot.pool.clone(), pod.clone())),
@@ -90,12 +109,24 @@ impl CopyPools {
             let copies = || self.slots_of(&pool).filter(|slot| slot.shared_pod.is_some());
             let in_grace = (copies().filter(|slot| slot.in_grace).count() as u32).min(max * IN_GRACE_FACTOR);
             let (busy, queued) = (self.busy(&pool) - in_grace, queued(&pool));
-            let wanted = wanted_copies(&PoolReport { busy, queued, ..self.report(&pool, false) }, warm, max);
-            for _ in copies().count() as u32 - in_grace..wanted {
+            let (have, is_forked) = (copies().count() as u32 - in_grace, shared.zygote.is_some());
+            let mut wanted = wanted_copies(&PoolReport { busy, queued, ..self.report(&pool, false) }, warm, max);
+            if is_forked {
+                let has_room_for_a_spare = queued == 0 && self.creating(&pool) == 0;
+                wanted = wanted.min(if has_room_for_a_spare { have + 1 } else { busy + queued });
+            }
+            for _ in have..wanted {
+                let preparation = match shared.preparation {
+                    Some(fixed) => fixed,
+                    None if self.creating(&pool) < queued => Preparation::Quick,
+                    None if is_forked && !self.lacks_warmed_up_forks(&pool) => Preparation::Least,
+                    None => Preparation::Full,
+                };
                 self.last_number += 1;
                 let key = self.last_number.to_string();
-                let state = SlotState::Creating { _task: create(&key, &pool, &shared) };
-                self.slots.insert(key, PoolSlot::new(&pool, Some(shared.pod.uid.clone()), state));
+                let state = SlotState::Creating { _task: create(&key, &pool, &shared, preparation) };
+                let slot = PoolSlot::new(&pool, Some(shared.pod.uid.clone()), state);
+                self.slots.insert(key, PoolSlot { is_warmed_up: preparation == Preparation::Full, ..slot });
             }
         }
     }
@@ -170,13 +201,16 @@ impl CopyPools {
     pub fn expire(&mut self, warm: u32, idle_timeout: Duration) {
         self.slots.retain(|_, slot| slot.is_assigned || slot.is_busy() || slot.since.elapsed() < REMEMBER_PODS);
         let (mut ready, mut exited_early) = (BTreeMap::<PoolName, u32>::new(), Vec::new());
-        for (key, slot) in &mut self.slots {
+        let mut slots = Vec::from_iter(&mut self.slots);
+        slots.sort_by_key(|(_, slot)| !slot.is_warmed_up);
+        for (key, slot) in slots {
             let age = slot.since.elapsed();
             match &slot.state {
                 SlotState::Ready(copy) if !copy.is_alive() && age < EARLY_EXIT => exited_early.push(key.clone()),
                 SlotState::Ready(copy) => {
                     let count = ready.entry(slot.pool.clone()).or_default();
-                    if !copy.is_alive() || (*count >= warm && age > SURPLUS_IDLE) {
+                    let burst = self.health.get(&slot.pool).map_or(0, |health| health.demand.largest_burst());
+                    if !copy.is_alive() || (*count >= spare_copies(warm, burst) && age > SURPLUS_IDLE) {
                         slot.discard();
                     } else {
                         *count += 1;
@@ -189,6 +223,20 @@ impl CopyPools {
         }
         for key in exited_early {
             self.fail(&key, Fault::new(Reason::ServerExited, "a copy ended by itself while it waited for a call"));
+        }
+    }
+
+    /// Discards one fork that is not warmed up in each quiet pool that lacks such forks, so that a better one is made.
+    pub fn make_room_for_warmed_up_forks(&mut self) {
+        for pool in Vec::from_iter(self.health.keys().cloned()) {
+            let is_plain_fork = |slot: &&mut PoolSlot| {
+                matches!(&slot.state, SlotState::Ready(copy) if copy.method() == CopyMethod::Fork)
+                    && slot.pool == pool
+                    && !slot.is_warmed_up
+            };
+            if self.creating(&pool) == 0 && self.lacks_warmed_up_forks(&pool) {
+                self.slots.values_mut().find(is_plain_fork).map(PoolSlot::discard);
+            }
         }
     }
 
@@ -210,16 +258,21 @@ impl CopyPools {
         self.health.entry(pool.into()).or_default().was_needed = true;
     }
 
+    /// Notes that this many calls wait for a copy from the pool.
+    pub fn note_waiting(&mut self, pool: &str, waiting: u32) {
+        let running = self.count(pool, |slot| slot.is_busy() && !slot.in_grace);
+        self.health.entry(pool.into()).or_default().demand.note(running + waiting);
+    }
+
     /// Takes a copy and returns it with its slot's key. The caller must have checked that one is available.
     ///
     /// An `owner` gets their own kept copy if they have one. Otherwise this takes the oldest copy, or in a shared pod the
-    /// newest, whose memory is still in the CPU's caches.
+    /// newest that is warmed up, whose memory is still in the CPU's caches.
     pub fn take(&mut self, pool: &str, owner: Option<&str>, call: SlotCall) -> (String, Box<ServerCopy>) {
-        self.health.entry(pool.into()).or_default().failures = 0;
         let now = Instant::now();
         let by_age = |slot: &PoolSlot| match slot.shared_pod {
-            Some(_) => now - slot.since,
-            None => Duration::MAX - (now - slot.since),
+            Some(_) => (!slot.is_warmed_up, now - slot.since),
+            None => (false, Duration::MAX - (now - slot.since)),
         };
         let order = |slot: &PoolSlot| match &slot.state {
             SlotState::Kept(copy) if slot.owner.as_deref() == owner => Some((!copy.is_alive(), false, by_age(slot))),
@@ -228,6 +281,11 @@ impl CopyPools {
         };
         let candidates = self.slots.iter_mut().filter_map(|(key, slot)| Some((order(slot)?, key, slot)));
         let (_, key, slot) = candidates.min_by_key(|(order, ..)| *order).expect("the pool has a ready copy");
+        let health = self.health.entry(pool.into()).or_default();
+        health.failures = 0;
+        if matches!(slot.state, SlotState::Ready(_)) {
+            health.demand.take(if slot.shared_pod.is_some() { PROCESS_REFILL } else { POD_REFILL });
+        }
         (slot.owner, slot.call) = (owner.map(Into::into), Some(call));
         let (SlotState::Ready(copy) | SlotState::Kept(copy)) = slot.set(SlotState::Busy) else {
             unreachable!("only ready and kept copies are candidates")
@@ -261,6 +319,19 @@ impl CopyPools {
         self.slots_of(pool).filter(|slot| test(slot)).count() as u32
     }
 
+    fn creating(&self, pool: &str) -> u32 {
+        self.count(pool, |slot| matches!(slot.state, SlotState::Creating { .. }))
+    }
+
+    fn largest_burst(&self, pool: &str) -> u32 {
+        self.health.get(pool).map_or(0, |health| health.demand.largest_burst())
+    }
+
+    fn lacks_warmed_up_forks(&self, pool: &str) -> bool {
+        let is_unused = |slot: &PoolSlot| matches!(slot.state, SlotState::Creating { .. } | SlotState::Ready(_));
+        self.count(pool, |slot| slot.is_warmed_up && is_unused(slot)) < self.largest_burst(pool).max(WARMED_UP_FORKS)
+    }
+
     pub fn pool_of(&self, key: &str) -> Option<PoolName> {
         Some(self.slots.get(key)?.pool.clone())
     }
@@ -268,6 +339,14 @@ impl CopyPools {
     /// How many copies a call could take now.
     pub fn available(&self, pool: &str) -> u32 {
         self.count(pool, |slot| matches!(&slot.state, SlotState::Ready(copy) if copy.is_alive()))
+    }
+
+    /// Whether the pool will have no copy for a new call until the controller makes a pod.
+    pub fn needs_a_pod(&self, pool: &str) -> bool {
+        let will_have_one = |slot: &PoolSlot| {
+            matches!(slot.state, SlotState::Creating { .. } | SlotState::Ready(_) | SlotState::SharedPod(_))
+        };
+        self.count(pool, will_have_one) == 0
     }
 
     pub fn busy(&self, pool: &str) -> u32 {
@@ -310,6 +389,7 @@ impl CopyPools {
             ready: self.count(pool, |slot| matches!(slot.state, SlotState::Ready(_))),
             busy: self.count(pool, PoolSlot::is_busy_or_kept),
             queued: 0,
+            burst: self.largest_burst(pool),
             proven: health.is_some_and(|health| health.proven),
             dormant: starts_dormant && !health.is_some_and(|health| health.was_needed),
             fault: self.fault(pool).cloned(),
@@ -342,15 +422,15 @@ mod tests {
         let pod = PodRef { name: "p".into(), uid: "u".into() };
         let pods = [CopyPod { pod, pool: "api".into(), start_id: "s".into(), outdated: false }];
         let (mut pools, mut created) = (CopyPools::default(), 0);
-        let mut create = |_: &CopyPod| {
+        let mut create = |_: &CopyPod, _| {
             created += 1;
             Some(AbortOnDropHandle::new(tokio::spawn(async {})))
         };
-        pools.assign(&pods, &mut create);
+        pools.assign(&pods, |_| 0, &mut create);
         pools.release("u", None, true);
-        pools.assign(&[], &mut create);
+        pools.assign(&[], |_| 0, &mut create);
         pools.expire(1, Duration::ZERO);
-        pools.assign(&pods, &mut create);
+        pools.assign(&pods, |_| 0, &mut create);
         assert_eq!((created, pools.spent_and_draining().0), (1, ["u".to_owned()].into()));
     }
 }

@@ -5,6 +5,7 @@
 //! - One account never gets all copies of a pool or all places in the queue.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use germline_protocol::call::Refusal;
 use germline_protocol::node::{Assignment, PoolName};
@@ -18,6 +19,9 @@ use super::copy::ServerCopy;
 use super::slot::SlotCall;
 use crate::caller::CallUpdate;
 use crate::grants::AcceptedCall;
+
+/// A shorter time without a controller is not why a call was refused.
+const MIN_OUTAGE: Duration = Duration::from_secs(5);
 
 /// The limits that all queues on the node share.
 pub struct QueueLimits {
@@ -92,11 +96,14 @@ impl CallQueue {
     }
 
     /// Goes through the queue in order. Each call gets its copies, keeps waiting, or is refused.
+    ///
+    /// `without_controller` is how long no controller has been connected, if none is.
     pub fn dispatch(
         &mut self,
         germlines: &mut BTreeMap<String, AssignedGermline>,
         assignment: &Assignment,
         limits: &QueueLimits,
+        without_controller: Option<Duration>,
     ) -> Vec<AdmittedCall> {
         let mut admitted = Vec::new();
         self.demand.clear();
@@ -110,6 +117,9 @@ impl CallQueue {
             };
             let assigned = germlines.get_mut(&placement.germline).expect("the call was placed there");
             placement.pools.iter().for_each(|pool| assigned.pools.mark_needed(pool));
+            let needs_a_pod = || placement.pools.iter().any(|pool| assigned.pools.needs_a_pod(pool));
+            let outage =
+                without_controller.filter(|time| *time >= MIN_OUTAGE && !placement.has_own_copy && needs_a_pod());
             if placement.shortfall == 0 {
                 queued.namespace_slot = None;
                 let (account, policy) = (queued.call.caller.account.clone(), assigned.revision.policy.clone());
@@ -118,12 +128,13 @@ impl CallQueue {
                 let copies =
                     placement.pools.iter().map(|pool| assigned.pools.take(pool, owner, call.clone())).collect();
                 admitted.push(AdmittedCall { queued, germline: placement.germline, copies });
-            } else if let Err(refusal) = self.check_may_wait(&mut queued, assignment, limits) {
+            } else if let Err(refusal) = self.check_may_wait(&mut queued, assignment, limits, outage) {
                 let _ = queued.updates.try_send(refusal.into());
             } else {
                 for pool in placement.pools.into_iter().filter(|_| !placement.has_own_copy) {
-                    let demand = self.demand.entry((placement.germline.clone(), pool)).or_default();
+                    let demand = self.demand.entry((placement.germline.clone(), pool.clone())).or_default();
                     demand.waiting += 1;
+                    assigned.pools.note_waiting(&pool, demand.waiting);
                     demand.reserved += u32::from(!placement.is_at_share);
                 }
                 self.calls.push_back(queued);
@@ -133,13 +144,16 @@ impl CallQueue {
     }
 
     /// Checks the limits on waiting, and takes a slot of the call's namespace. `self.calls` has the calls ahead of it.
+    /// `outage` is set if the call waits for a pod that no controller is there to make.
     fn check_may_wait(
         &self,
         queued: &mut QueuedCall,
         assignment: &Assignment,
         limits: &QueueLimits,
+        outage: Option<Duration>,
     ) -> Result<(), Refusal> {
         let (namespace, account) = (&queued.call.server.namespace, &queued.call.caller.account);
+        let or_outage = |refusal| outage.map_or(refusal, |time| Refusal::NoController(time.as_secs()));
         if let Some(why) = &assignment.no_capacity {
             return Err(Refusal::Broken(why.clone()));
         }
@@ -147,14 +161,14 @@ impl CallQueue {
         if self.calls.len() >= limits.per_server
             && (self.calls.is_empty() || self.calls.iter().any(|ahead| ahead.call.caller.account == *account))
         {
-            return Err(Refusal::QueueFull(limits.per_server));
+            return Err(or_outage(Refusal::QueueFull(limits.per_server)));
         }
         if queued.namespace_slot.is_none() {
             let slot = limits.namespace_slots.take_share(namespace, account, limits.per_namespace);
             queued.namespace_slot = Some(slot.ok_or(Refusal::NamespaceQueueFull(limits.per_namespace))?);
         }
-        if queued.arrived.elapsed().as_secs() >= limits.timeout_seconds {
-            return Err(Refusal::QueueTimeout(limits.timeout_seconds));
+        if queued.arrived.elapsed().max(outage.unwrap_or_default()).as_secs() >= limits.timeout_seconds {
+            return Err(or_outage(Refusal::QueueTimeout(limits.timeout_seconds)));
         }
         Ok(())
     }

@@ -35,6 +35,8 @@ pub struct PoolSlot {
     pub owner: Option<String>,
     /// The current or last call.
     pub call: Option<SlotCall>,
+    /// Its copy is, or will be, warmed up.
+    pub is_warmed_up: bool,
     /// The copy is `Busy`, but only with its grace period.
     pub in_grace: bool,
     /// Set while a kept copy finishes writing to its volume. The slot is `Busy` meanwhile.
@@ -80,6 +82,7 @@ impl PoolSlot {
             shared_pod,
             owner: None,
             call: None,
+            is_warmed_up: false,
             in_grace: false,
             shutdown: None,
         }

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use super::twin;
 use crate::cloner::{ClonerClient, PodLease, pod_fault};
 use crate::germline::secrets::{self, PlainSecrets};
-use crate::germline::{Germline, IndexedCatalog, StartingServer, launch, network};
+use crate::germline::{FreshProcess, Germline, IndexedCatalog, Preparation, Rounds, StartingServer, launch, network};
 use crate::mcp::ServerProcess;
 use crate::scheduler::{CopySchedule, Scheduler};
 
@@ -52,6 +52,17 @@ impl CopyTemplate {
         self.policy.rank(&self.pool)
     }
 
+    /// A narrow copy gets one round at most, because wider copies cannot run meanwhile.
+    pub(super) fn rounds(&self, wanted: Rounds) -> Rounds {
+        if self.rank().is_narrow() { Rounds::ONE } else { wanted }
+    }
+
+    /// A copy can tell how it was prepared. For a narrow one, that must not depend on the demand, which wider copies
+    /// could steer by holding up their calls.
+    pub fn fixed_preparation(&self) -> Option<Preparation> {
+        self.rank().is_narrow().then_some(Preparation::Full)
+    }
+
     pub fn has_writable_volume(&self) -> bool {
         self.sink().is_some_and(Sink::has_writable_volume)
     }
@@ -84,7 +95,7 @@ impl CopyTemplate {
     pub(super) async fn mount_files(
         &self,
         lease: &PodLease,
-        (process, egress): (ServerProcess, Egress),
+        FreshProcess { process, egress, .. }: FreshProcess,
     ) -> Result<CopyProcess, Fault> {
         if !self.policy.files_of(self.sink()).is_empty() {
             mount(lease, DataMounts { files: true, ..DataMounts::default() }).await?;

@@ -1,9 +1,11 @@
 //! Tracks whether a controller has been connected recently.
 //!
 //! One node is the primary for each server with `maxConcurrent`. A primary that is cut off from the controller must stop
-//! leading, because the controller will pick another node.
+//! leading, because the controller will pick another node. And a call that finds no copy is told if the cause is that no
+//! controller makes pods.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use germline_protocol::node::PRIMARY_TIMEOUT;
 use parking_lot::Mutex;
@@ -20,6 +22,12 @@ impl ControllerConnections {
     pub fn add(self: &Arc<Self>) -> ControllerConnection {
         self.0.lock().0 += 1;
         ControllerConnection(self.clone())
+    }
+
+    /// How long ago the last controller left, unless one is connected.
+    pub fn outage(&self) -> Option<Duration> {
+        let (open, last_closed) = *self.0.lock();
+        last_closed.filter(|_| open == 0).map(|closed| closed.elapsed())
     }
 
     pub fn was_connected_recently(&self) -> bool {

@@ -31,19 +31,26 @@ impl TaskSpawner {
     }
 
     /// Gives the germline's pools the controller's list of pods. Each new pod gets a copy, or is opened as a shared pod.
-    pub fn fill_pods(&self, uid: &str, assigned: &mut AssignedGermline, pods: &[CopyPod]) {
+    pub fn fill_pods(
+        &self,
+        uid: &str,
+        assigned: &mut AssignedGermline,
+        pods: &[CopyPod],
+        queued: impl Fn(&str) -> u32,
+    ) {
         let (template_for, is_shared) = (self.templates(assigned), assigned.shared_pod_capacity().is_some());
-        assigned.pools.assign(pods, |pod| {
+        assigned.pools.assign(pods, queued, |pod, preparation| {
             // A pod that was made for an earlier start of the germline may already have held a copy, so it is declined.
             let template = template_for.as_ref()?(&pod.pool);
             if template.germline.status.id != pod.start_id {
                 return None;
             }
             let (key, pod) = (&pod.pod.uid, pod.pod.clone());
+            let preparation = template.fixed_preparation().unwrap_or(preparation);
             Some(self.fill_slot(uid, key, async move {
                 Ok(match is_shared {
                     true => SlotContent::SharedPod(SharedPod::open(pod, template).await?.into()),
-                    false => SlotContent::Copy(ServerCopy::create(pod, None, template).await?.into()),
+                    false => SlotContent::Copy(ServerCopy::create(pod, None, template, preparation).await?.into()),
                 })
             }))
         });
@@ -61,10 +68,16 @@ impl TaskSpawner {
     ) {
         let Some(capacity) = assigned.shared_pod_capacity() else { return };
         let Some(template_for) = self.templates(assigned) else { return };
-        assigned.pools.refill_shared_pods((warm, max.min(capacity)), only_pool, queued, |key, pool, shared| {
-            let copy = ServerCopy::create(shared.pod.clone(), Some(shared.clone()), template_for(pool));
-            self.fill_slot(uid, key, async { Ok(SlotContent::Copy(copy.await?.into())) })
-        });
+        assigned.pools.refill_shared_pods(
+            (warm, max.min(capacity)),
+            only_pool,
+            queued,
+            |key, pool, shared, preparation| {
+                let copy =
+                    ServerCopy::create(shared.pod.clone(), Some(shared.clone()), template_for(pool), preparation);
+                self.fill_slot(uid, key, async { Ok(SlotContent::Copy(copy.await?.into())) })
+            },
+        );
     }
 
     /// A function that sends events about one slot to the server's task.

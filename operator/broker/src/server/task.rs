@@ -77,7 +77,8 @@ impl ServerTask {
                 }
             };
             self.drop_outdated_state();
-            for admitted in self.queue.dispatch(&mut self.germlines, &self.assignment, &self.node.queue_limits) {
+            let (limits, outage) = (&self.node.queue_limits, self.node.controllers.outage());
+            for admitted in self.queue.dispatch(&mut self.germlines, &self.assignment, limits, outage) {
                 self.start_call(admitted);
             }
             if self.germlines.is_empty() && self.try_unregister(&events) {
@@ -134,7 +135,8 @@ impl ServerTask {
             let assigned = entry.or_insert_with(|| self.spawner.build_germline(&self.assignment.server, &germline));
             (assigned.is_orphaned, assigned.desired) = (false, germline.desired_state);
             assigned.set_policy(germline.policy);
-            self.spawner.fill_pods(&germline.pod.uid, assigned, &germline.copies);
+            let uid = &germline.pod.uid;
+            self.spawner.fill_pods(uid, assigned, &germline.copies, |pool| self.queue.waiting(uid, pool));
         }
         for assigned in self.germlines.values_mut().filter(|assigned| assigned.desired == DesiredState::Retire) {
             assigned.pools.discard_all();
@@ -189,6 +191,9 @@ impl ServerTask {
             self.killed += pools.collect_shutdowns();
             pools.expire(self.assignment.warm, self.assignment.keep);
             pools.discard_over_max(self.assignment.max);
+            if self.assignment.warm > 0 && self.queue.is_empty() {
+                pools.make_room_for_warmed_up_forks();
+            }
         }
     }
 
@@ -280,9 +285,9 @@ impl ServerTask {
         }
 
         // The controller does not act on the copies inside shared pods, and they can change hundreds of times a second.
-        let can_wait_for_tick = |assigned: &AssignedGermline| {
-            assigned.shared_pod_capacity().is_some() || (assigned.has_several_views() && self.queue.is_empty())
-        };
+        // Replacing pods would slow down the rest of a burst of calls, so that waits too, unless a call needs one.
+        let can_wait_for_tick =
+            |assigned: &AssignedGermline| assigned.shared_pod_capacity().is_some() || self.queue.is_empty();
         if matches!(reason, WakeReason::Other) || !self.germlines.values().all(can_wait_for_tick) {
             let report = Report {
                 assignment: self.assignment_digest.clone(),

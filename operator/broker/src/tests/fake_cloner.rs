@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use germline_protocol::cloner::{
-    Activity, Attach, Checkpoint, ClonerReply, ClonerRequest, DataMounts, Exit, ImageConfig, Launch,
+    Activity, Attach, Checkpoint, ClonerReply, ClonerRequest, DataMounts, Exit, ImageConfig, Launch, PageSet,
 };
 use germline_protocol::copying::CopyMethod;
 use parking_lot::Mutex;
@@ -187,8 +187,16 @@ impl FakeLease {
                 self.sandbox.lock().clock_steps += 1;
                 return Ok((ClonerReply::ClockStep { was_taken: false }, descriptors));
             }
-            ClonerRequest::Renew | ClonerRequest::AlignThreads { .. } | ClonerRequest::LearnPrefault => {}
-            ClonerRequest::Attach(_) | ClonerRequest::Fork | ClonerRequest::Freezer | ClonerRequest::Activity => {
+            ClonerRequest::Renew => return Ok((ClonerReply::Renewed { had_work: false }, descriptors)),
+            ClonerRequest::CollectGarbage
+            | ClonerRequest::WatchDraws
+            | ClonerRequest::CheckDraws
+            | ClonerRequest::AlignThreads { .. }
+            | ClonerRequest::LearnPrefault(_) => {}
+            ClonerRequest::Attach(_)
+            | ClonerRequest::Fork { .. }
+            | ClonerRequest::Freezer
+            | ClonerRequest::Activity => {
                 unreachable!("these have methods of their own")
             }
         }
@@ -201,7 +209,7 @@ impl LeaseTransport for FakeLease {
         Box::pin(self.answer(request))
     }
 
-    fn fork(&self) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioFds)>> {
+    fn fork(&self, _: Option<PageSet>) -> BoxFuture<'_, io::Result<(Arc<dyn LeaseTransport>, StdioFds)>> {
         Box::pin(async {
             self.cloner.check(|settings| settings.fails_to_fork)?;
             let child = self.cloner.lease(self.pod.clone());

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -91,6 +93,7 @@ pub struct FakeProcess {
     pub sigterm: CancellationToken,
     exit: Mutex<Option<Exit>>,
     calls: Mutex<Vec<ReceivedCall>>,
+    was_pinged: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -116,8 +119,8 @@ impl FakeProcess {
         behaviour: Behaviour,
     ) -> (Arc<Self>, StdioFds) {
         let [stdin, stdout, stderr] = [(); 3].map(|()| std::io::pipe().unwrap());
-        let (ended, sigterm, exit, calls) = Default::default();
-        let process = Arc::new(Self { pod, made_by, launch, sandbox, ended, sigterm, exit, calls });
+        let (ended, sigterm, exit, calls, was_pinged) = Default::default();
+        let process = Arc::new(Self { pod, made_by, launch, sandbox, ended, sigterm, exit, calls, was_pinged });
         let [own_stdout, own_stderr] = [stdout.1, stderr.1].map(|end| pipe::Sender::from_owned_fd(end.into()).unwrap());
         let own_stdin = pipe::Receiver::from_owned_fd(stdin.0.into()).unwrap();
 
@@ -152,6 +155,10 @@ impl FakeProcess {
 
     pub fn is_frozen(&self) -> bool {
         self.sandbox.lock().is_frozen
+    }
+
+    pub fn was_pinged(&self) -> bool {
+        self.was_pinged.load(Relaxed)
     }
 
     pub fn calls(&self) -> Vec<ReceivedCall> {
@@ -207,6 +214,10 @@ impl FakeProcess {
                     "capabilities": {"tools": {}},
                     "serverInfo": {"name": "fake", "version": "1"},
                 }),
+                Some("ping") => {
+                    self.was_pinged.store(true, Relaxed);
+                    json!({})
+                }
                 Some("tools/list") if behaviour == Behaviour::ListsNoTools => json!({}),
                 Some("tools/list") => {
                     let properties = json!({"steps": {"type": "string"}, "secret": {"type": "string"}});

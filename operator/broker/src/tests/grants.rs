@@ -1,7 +1,7 @@
 //! A call runs only with a fresh grant for this broker, revision and policy.
 
 use germline_flow::{Filter, Input};
-use germline_protocol::call::{Call, Outcome, Refusal, Subject};
+use germline_protocol::call::{Call, Outcome, Refusal, Subject, framing};
 use germline_protocol::copying::Isolation;
 
 use super::harness::{NOW, serve, settle, spec};
@@ -9,8 +9,8 @@ use super::harness::{NOW, serve, settle, spec};
 #[tokio::test(start_paused = true)]
 async fn a_grant_runs_its_call_once() {
     let (node, server) = serve(spec(Isolation::Pod)).await;
-    let json = serde_json::to_string(&server.granted("ada", &[], |_| {})).unwrap();
-    let send = || server.send(serde_json::from_str(&json).unwrap()).outcome();
+    let bytes = framing::write_call(&server.granted("ada", &[], |_| {}));
+    let send = || server.send(framing::read_call(&bytes).unwrap()).outcome();
     assert_eq!(tokio::join!(send(), send()), (Ok(Outcome::Ok), Err(Refusal::GrantUsed)));
     assert_eq!(send().await, Err(Refusal::GrantUsed));
     assert_eq!(node.cloner.called().len(), 1);

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use germline_protocol::call::Outcome;
+use germline_protocol::call::{Outcome, Refusal};
 use germline_protocol::cloner::Exit;
 use germline_protocol::copying::Isolation;
-use germline_protocol::node::{CopyPod, PodRef};
+use germline_protocol::node::{CopyPod, PodRef, WarmUpCall};
 
 use super::fake_server::Step;
-use super::harness::{serve, settle, sized, spec, until};
+use super::harness::{QUEUE_TIMEOUT, serve, settle, sized, spec, until};
 
 const POOLED: [Isolation; 2] = [Isolation::Pod, Isolation::Process];
 
@@ -62,6 +62,62 @@ async fn a_pool_grows_from_nothing_to_its_maximum_and_shrinks_again() {
         }
         node.skip(32).await;
         assert_eq!((server.counts(), node.cloner.living().len()), ([0, 0, 0], 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_stays_as_large_as_a_burst_for_some_minutes() {
+    for isolation in POOLED {
+        let (node, server) = serve(spec(isolation)).await;
+        for call in ["a", "b", "c"].map(|account| server.call(account, &[])) {
+            call.ok().await;
+        }
+        node.skip(280).await;
+        assert_eq!(server.counts(), [3, 0, 0]);
+        node.skip(30).await;
+        assert_eq!((server.counts(), node.cloner.living().len()), ([1, 0, 0], 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_next_few_forks_are_warmed_up_and_a_call_takes_one_of_those() {
+    let mut assignment = sized(Isolation::Process, 9, 9);
+    assignment.germlines[0].process.max_copies = 9;
+    let (node, server) = serve(assignment).await;
+    let warmed = || node.cloner.living().iter().filter(|copy| copy.was_pinged()).count();
+    let ready = node.cloner.living();
+    assert_eq!((warmed(), ready.len()), (4, 9));
+    server.call("ada", &[]).ok().await;
+    settle().await;
+    assert!(ready.iter().any(|copy| copy.was_pinged() && copy.calls().len() == 1));
+    assert_eq!((warmed(), node.cloner.living().len()), (4, 9));
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_copy_makes_the_declared_calls_once_even_if_its_call_waits() {
+    for isolation in POOLED {
+        let mut assignment = sized(isolation, 0, 4);
+        let arguments = [("steps".to_owned(), "[]".into())].into_iter().collect();
+        assignment.germlines[0].process.warm_up = vec![WarmUpCall { tool: "run".into(), arguments }];
+        let (node, server) = serve(assignment).await;
+        for _ in 0..2 {
+            server.call("ada", &[]).ok().await;
+            assert_eq!(node.cloner.processes().last().unwrap().calls().len(), 2);
+            settle().await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_needs_a_pod_is_told_if_no_controller_makes_one() {
+    let (mut node, server) = serve(spec(Isolation::Pod)).await;
+    server.stop_replacing_pods();
+    server.call("ada", &[]).ok().await;
+    assert_eq!(server.call("ada", &[]).outcome().await, Err(Refusal::QueueTimeout(QUEUE_TIMEOUT)));
+    node.controller = None;
+    // The first waits in case a controller comes back, and the second does not.
+    for _ in 0..2 {
+        assert_eq!(server.call("ada", &[]).outcome().await, Err(Refusal::NoController(QUEUE_TIMEOUT)));
     }
 }
 

@@ -66,6 +66,7 @@ async fn the_servers_of_a_namespace_share_one_limit_that_does_not_affect_other_n
     tokio::join!(servers[2].call("eve", &[]).ok(), waiting.ok());
 
     // The place is free again.
+    settle().await;
     let [first, second] = ["ada", "bob"].map(|account| servers[1].call(account, &[]));
     tokio::join!(first.ok(), second.ok());
 }

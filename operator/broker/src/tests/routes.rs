@@ -1,7 +1,7 @@
 //! Each component may use only its own routes.
 
 use bytes::Bytes;
-use germline_protocol::call::{CallEvent, CallReply};
+use germline_protocol::call::{CallEvent, CallReply, framing};
 use germline_protocol::copying::Isolation;
 use germline_rpc::client::{ASSIGN, CALL, CATALOG, CONTROL, REPORTS};
 use germline_rpc::identity::Component;
@@ -35,12 +35,15 @@ async fn a_gateway_cannot_assign_a_controller_cannot_call_and_a_broker_can_do_ne
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_calls_events_arrive_as_lines_of_json() {
+async fn a_calls_events_arrive_with_the_result_after_them() {
     let (node, server) = serve(spec(Isolation::Pod)).await;
     let mut call = server.granted("ada", &[], |_| {});
     call.grant.expires = germline_protocol::grant::now() + 55;
-    let body = post(&node, Component::Gateway, CALL, serde_json::to_string(&call).unwrap()).await.unwrap();
+    let body =
+        post(&node, Component::Gateway, CALL, String::from_utf8(framing::write_call(&call)).unwrap()).await.unwrap();
     let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
-    let events: Vec<CallEvent> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(matches!(events[..], [CallEvent::Started(_), CallEvent::Reply(CallReply::Finished(_))]));
+    let [started, reply, result] = Vec::from_iter(text.lines())[..] else { panic!("{text}") };
+    let [started, reply]: [(CallEvent, usize); 2] = [started, reply].map(|line| serde_json::from_str(line).unwrap());
+    assert!(matches!((started, &reply.0), ((CallEvent::Started(_), 0), CallEvent::Reply(CallReply::Finished(_)))));
+    assert_eq!((reply.1, result.contains("structuredContent")), (result.len(), true));
 }

@@ -145,3 +145,21 @@ async fn a_copy_that_is_still_busy_after_its_grace_period_is_killed_and_counted(
         assert_eq!(server.report().killed, killed);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_narrow_copy_is_warmed_up_whether_or_not_its_call_had_to_wait() {
+    for isolation in [Isolation::Pod, Isolation::Process] {
+        let api = FakeSink::replying("api").await;
+        let (node, server) = serve(with_sinks(sized(isolation, 0, 4), [api.narrow()])).await;
+        // This uses up the copies that showed that the pools work.
+        server.call("ada", &[]).ok().await;
+        settle().await;
+        let earlier = node.cloner.processes().len();
+        server.call("ada", &[]).ok().await;
+        let describe = |copy: &Arc<FakeProcess>| (copy.pod.starts_with("api"), copy.was_pinged());
+        let mut made = Vec::from_iter(node.cloner.processes()[earlier..].iter().map(describe));
+        made.sort();
+        // The wide copy is the control.
+        assert_eq!(made, [(false, false), (true, true)]);
+    }
+}

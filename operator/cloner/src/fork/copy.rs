@@ -1,18 +1,17 @@
 //! Answers the broker's requests about one forked copy, on a thread of its own.
 
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use germline_protocol::cloner::{ClonerReply, ClonerRequest, Exit};
+use germline_protocol::cloner::{ClonerReply, ClonerRequest, Exit, PageSet};
 use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 
 use super::memory::Mappings;
 use super::process::stat;
 use super::script::InjectedCall;
-use super::setup::ForkedChild;
+use super::setup::{ForkedChild, ReadyFork};
 use crate::error::{ClonerError, ClonerResult};
 use crate::linux::fd::readable;
 use crate::linux::namespaces::unshare;
@@ -23,7 +22,7 @@ use crate::sandbox::cgroup::Cgroups;
 /// What a copy's thread tells the worker's main thread.
 pub enum ForkEvent {
     /// The calls that pre-fault the pages that the first fork used.
-    Prefault(Vec<InjectedCall>),
+    Prefault(PageSet, Vec<InjectedCall>),
     /// The copy and all it started are dead, and its cgroups are empty.
     Ended { child: u64, cgroups: Cgroups },
 }
@@ -42,7 +41,7 @@ pub struct ForkedCopy<'a> {
 impl ForkedCopy<'_> {
     pub fn serve(mut self, broker: &UnixStream) {
         let Some(cgroups) = &self.cgroups else { return };
-        let (network, _supervisor) = match self.fork.set_up(self.attached, cgroups) {
+        let ready = match self.fork.set_up(self.attached, cgroups) {
             Ok(ready) => ready,
             Err(error) => {
                 reply(broker, Err(error));
@@ -53,32 +52,40 @@ impl ForkedCopy<'_> {
         while reply(broker, answer)
             && let Ok((request, _)) = germline_ipc::receive(broker)
         {
-            answer = self.answer(request, &network);
+            answer = self.answer(request, &ready);
         }
     }
 
-    fn answer(&mut self, request: ClonerRequest, network: &OwnedFd) -> BrokerAnswer {
+    fn answer(&mut self, request: ClonerRequest, ready: &ReadyFork) -> BrokerAnswer {
         // Later copies pre-fault the pages that this one used. After any other request, those could depend on private
         // data.
-        let prefault_mappings = self.prefault_mappings.take_if(|_| {
+        self.prefault_mappings.take_if(|_| {
             !matches!(
                 request,
-                ClonerRequest::Listen { .. } | ClonerRequest::Freezer | ClonerRequest::Activity | ClonerRequest::Renew
+                ClonerRequest::Listen { .. }
+                    | ClonerRequest::Socket { inside: true, .. }
+                    | ClonerRequest::Freezer
+                    | ClonerRequest::Activity
+                    | ClonerRequest::Renew
+                    | ClonerRequest::LearnPrefault(_)
             )
         });
-        let process = self.cgroups.as_ref().map(|_| self.fork.pid).ok_or(ClonerError::Order("no process runs"));
+        let process = self.cgroups.as_ref().map(|_| ready.server).ok_or(ClonerError::Order("no process runs"));
         match request {
             ClonerRequest::Stop { grace_ms } => {
                 Ok((ClonerReply::Stopped(self.stop(Duration::from_millis(grace_ms.into()))?), vec![]))
             }
             ClonerRequest::Renew => {
-                self.fork.plan.renewal.run_hook(process?).map(|()| (ClonerReply::Descriptors, vec![]))
+                let renewal = &self.fork.plan.renewal;
+                renewal
+                    .run_hook(process?)
+                    .map(|()| (ClonerReply::Renewed { had_work: renewal.has_hook_work() }, vec![]))
             }
-            ClonerRequest::LearnPrefault => {
-                let mappings = prefault_mappings.ok_or(ClonerError::Order(
+            ClonerRequest::LearnPrefault(set) => {
+                let mappings = self.prefault_mappings.ok_or(ClonerError::Order(
                     "only the first fork can report pages to pre-fault, and only before other requests",
                 ))?;
-                let _ = self.event_sender.send(ForkEvent::Prefault(mappings.prefault_calls(process?)?));
+                let _ = self.event_sender.send(ForkEvent::Prefault(set, mappings.prefault_calls(process?)?));
                 Ok((ClonerReply::Descriptors, vec![]))
             }
             other => {
@@ -87,7 +94,7 @@ impl ForkedCopy<'_> {
                     unshare(UnshareFlags::FS | UnshareFlags::NEWNS)?;
                 }
                 let cgroups = self.cgroups.as_ref().ok_or(ClonerError::Order("no process runs"))?;
-                self.attached.answer(other, process, cgroups, network)
+                self.attached.answer(other, process, cgroups, &ready.network)
             }
         }
     }

@@ -15,6 +15,7 @@ use rustix::process::Pid;
 
 use super::process::{open_pidfd, path_of, refuse, take};
 use super::script::{CallScript, InjectedCall, call};
+use super::sockets;
 use crate::error::{ClonerResult, StepContext};
 use crate::linux::parse;
 
@@ -174,6 +175,10 @@ impl Descriptors {
                     sockets.push((open, open.drain()?));
                     continue;
                 }
+                _ if link.starts_with("socket:") => match sockets::listen_calls(&open.file, script, next[0]) {
+                    Some(listen) => calls.extend(listen),
+                    None => return refuse("has a socket that is neither a TCP listener nor an end of its own pair"),
+                },
                 "anon_inode:[eventfd]" => {
                     let mode = if open.is_semaphore().step("try an eventfd")? { EFD_SEMAPHORE } else { 0 };
                     let count = open.field("eventfd-count", 16).unwrap_or_default();

@@ -3,7 +3,7 @@
 //! `fork` alone would lose all threads but one, and would share descriptors and namespaces between copies. So:
 //!
 //! 1. The worker stops every thread of a restored process with ptrace, saves its registers, and checks for anything
-//!    that forks would share.
+//!    that forks would share. If launchers such as `npx` are above the server, they are stopped and left behind.
 //! 2. It makes the process fork once. That child is the *zygote*: it has the server's memory, one thread, and a user
 //!    namespace in which it may create namespaces. It runs only tables of system calls that the worker wrote.
 //! 3. Each copy is a child of the zygote. It joins its cgroups, creates its namespaces, gets its own overlays, reopens
@@ -16,17 +16,19 @@
 //! | `zygote`, `user_namespace` | Steps 1 and 2, which run once |
 //! | `setup` | Steps 3 and 4, which run for each copy |
 //! | `trace`, `script`, `process` | Inspect a process, and make it run system calls |
-//! | `threads`, `memory`, `descriptors`, `root`, `clock`, `listeners` | Replace what a fork would lose or share |
+//! | `threads`, `launchers`, `memory`, `descriptors`, `sockets`, `root`, `clock`, `listeners` | Replace what a fork would lose or share |
 
 mod clock;
 mod copy;
 mod descriptors;
+mod launchers;
 mod listeners;
 mod memory;
 mod process;
 mod root;
 mod script;
 mod setup;
+mod sockets;
 mod threads;
 mod trace;
 mod user_namespace;
@@ -38,7 +40,7 @@ use std::sync::mpsc;
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use germline_protocol::cloner::{ClonerReply, ClonerRequest};
+use germline_protocol::cloner::{ClonerReply, ClonerRequest, PageSet};
 use rustix::process::{Pid, Resource, Rlimit};
 
 use self::copy::{ForkEvent, ForkedCopy};
@@ -65,7 +67,7 @@ pub fn serve(
     attached: &AttachedPod,
     process: Pid,
     pipes: &[String],
-    restored: Option<&Renewal>,
+    restored: &[(Pid, Renewal)],
     supervisor: Supervisor,
     broker: &UnixStream,
 ) -> ClonerResult<()> {
@@ -150,7 +152,7 @@ impl<'a> ForkService<'a> {
             let Ok((request, _)) = germline_ipc::receive(broker) else { break };
             self.handle_events()?;
             answer = match request {
-                ClonerRequest::Fork => self.fork(scope),
+                ClonerRequest::Fork { prefault } => self.fork(scope, prefault),
                 _ => Err(ClonerError::Order("a zygote only forks")),
             };
         }
@@ -160,7 +162,7 @@ impl<'a> ForkService<'a> {
     fn handle_events(&mut self) -> ClonerResult<()> {
         for event in self.events.try_iter() {
             match event {
-                ForkEvent::Prefault(calls) => self.zygote.set_prefault(&calls)?,
+                ForkEvent::Prefault(set, calls) => self.zygote.set_prefault(set, &calls)?,
                 ForkEvent::Ended { child, cgroups } => {
                     self.zygote.reap(child);
                     self.spare.push(cgroups);
@@ -170,13 +172,13 @@ impl<'a> ForkService<'a> {
         Ok(())
     }
 
-    fn fork<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>) -> BrokerAnswer {
+    fn fork<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>, prefault: Option<PageSet>) -> BrokerAnswer {
         let cgroups = self.spare.pop().map_or_else(|| self.attached.pod.cgroups.share(self.shares), Ok)?;
         let (stdio, (here, there)) =
             (StdioPipes::new(&self.attached.pod.user)?, UnixStream::pair().step("make a connection")?);
         let oom_kills_before = cgroups.oom_kills();
         cgroups.freeze(false)?;
-        let fork = self.zygote.fork(&cgroups.join_files(self.attached.pod.user.uid.as_raw())?, &stdio)?;
+        let fork = self.zygote.fork(&cgroups.join_files(self.attached.pod.user.uid.as_raw())?, &stdio, prefault)?;
         let (attached, prefault_mappings, event_sender) =
             (self.attached, self.prefault_mappings.take(), self.event_sender.clone());
         let copy =

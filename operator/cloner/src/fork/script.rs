@@ -14,9 +14,13 @@ pub const ROOM: u64 = 4 << 20;
 /// An entry is a call's number, its six arguments, and whether it may fail.
 const ENTRY: u64 = 8 * 8;
 const RUNNER: u64 = 16;
+const WAITER: u64 = 128;
 
 // Runs the table at rbx until a negative number or a failure, and leaves rbx there and the last result in rax. It uses
 // no stack. It starts after a loop that only pauses, whose `syscall` also serves single calls.
+//
+// Last comes a waiter's whole program. It reaps children until the one in r12 has ended, and exits as a shell then would.
+// r13 has the address of a word for the status.
 std::arch::global_asm!(
     ".pushsection .rodata",
     ".globl GERMLINE_RUNNER",
@@ -41,15 +45,35 @@ std::arch::global_asm!(
     "   je 4f",
     "3: add rbx, 64",
     "   jmp 2b",
-    "4: .fill 128, 1, 0xcc",
+    "4: .org GERMLINE_RUNNER + {waiter}, 0xcc",
+    "6: mov eax, {wait4}",
+    "   mov rdi, -1",
+    "   mov rsi, r13",
+    "   mov edx, {all}",
+    "   xor r10d, r10d",
+    "   syscall",
+    "   cmp rax, r12",
+    "   jne 6b",
+    "   movzx edi, byte ptr [r13 + 1]",
+    "   mov eax, [r13]",
+    "   and eax, 127",
+    "   jz 7f",
+    "   lea edi, [rax + 128]",
+    "7: mov eax, {exit}",
+    "   syscall",
+    ".org GERMLINE_RUNNER + 256, 0xcc",
     ".popsection",
     pause = const libc::SYS_pause,
     runner = const RUNNER,
+    waiter = const WAITER,
+    wait4 = const libc::SYS_wait4,
+    all = const libc::__WALL,
+    exit = const libc::SYS_exit_group,
 );
 
 // SAFETY: the symbol above is constant, and has at least this many bytes, the last of them `int3`.
 unsafe extern "C" {
-    safe static GERMLINE_RUNNER: [u8; 128];
+    safe static GERMLINE_RUNNER: [u8; 256];
 }
 
 #[derive(Clone, Copy)]
@@ -100,6 +124,11 @@ impl CallScript {
     pub fn new(memory: &File, code: u64, room: u64) -> ClonerResult<Self> {
         memory.write_all_at(&GERMLINE_RUNNER, code).step("write to the zygote")?;
         Ok(Self { instruction: code, room, bytes: Vec::new() })
+    }
+
+    /// The address of a waiter's program.
+    pub fn waiter(&self) -> u64 {
+        self.instruction + WAITER
     }
 
     /// Appends these bytes and a NUL, and returns the address that they will have.

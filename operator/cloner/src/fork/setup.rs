@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustix::process::Pid;
 
 use super::clock::Clocks;
+use super::launchers::WaiterPlan;
 use super::process::take;
 use super::root;
 use super::script::CallTable;
@@ -32,6 +33,8 @@ pub struct SetupPlan {
     /// Enters the new root and time namespace, and reopens the descriptors.
     pub enter_root: CallTable,
     pub renewal: Renewal,
+    /// One for each launcher, the outermost first.
+    pub waiters: Vec<WaiterPlan>,
     /// Each thread, with the table that creates it from the main thread, and the table that it then runs itself.
     pub threads: Vec<(SavedThread, Option<CallTable>, CallTable)>,
 }
@@ -46,14 +49,21 @@ pub struct ForkedChild {
     pub prefault: Option<Arc<CallTable>>,
 }
 
+/// A fork that has been set up.
+pub struct ReadyFork {
+    /// The server's process. It is the zygote's child itself unless there are launchers.
+    pub server: Pid,
+    pub network: OwnedFd,
+    _supervisor: Supervisor,
+}
+
 impl ForkedChild {
-    /// Sets the copy up and leaves it frozen. Returns its network namespace and supervisor. On failure the fork is
-    /// killed.
-    pub fn set_up(&self, attached: &AttachedPod, cgroups: &Cgroups) -> ClonerResult<(OwnedFd, Supervisor)> {
+    /// Sets the copy up and leaves it frozen. On failure the fork is killed.
+    pub fn set_up(&self, attached: &AttachedPod, cgroups: &Cgroups) -> ClonerResult<ReadyFork> {
         self.try_set_up(attached, cgroups).inspect_err(|_| trace::kill(self.pid))
     }
 
-    fn try_set_up(&self, attached: &AttachedPod, cgroups: &Cgroups) -> ClonerResult<(OwnedFd, Supervisor)> {
+    fn try_set_up(&self, attached: &AttachedPod, cgroups: &Cgroups) -> ClonerResult<ReadyFork> {
         let (pid, plan, mut tracer) = (self.pid, &self.plan, Tracer::default());
         tracer.stop(pid).and_then(|_| trace::prepare_injection(pid)).step("attach to a fork")?;
         tracer.run(pid, &plan.isolate)?;
@@ -68,9 +78,15 @@ impl ForkedChild {
             .try_for_each(|table| tracer.run(pid, table).map(drop))?;
         plan.renewal.reseed(pid)?;
 
-        let mut ids = vec![pid];
+        let (mut waiters, mut server) = (Vec::new(), pid);
+        for waiter in &plan.waiters {
+            [&waiter.spawn, &waiter.finish].into_iter().try_for_each(|table| tracer.run(server, table).map(drop))?;
+            trace::become_waiter(server, waiter.program, waiter.child, waiter.status).step("replace a launcher")?;
+            waiters.push(std::mem::replace(&mut server, tracer.take_cloned()?));
+        }
+        let mut ids = vec![server];
         for spawn in plan.threads.iter().filter_map(|(_, spawn, _)| spawn.as_ref()) {
-            tracer.run(pid, spawn)?;
+            tracer.run(server, spawn)?;
             ids.push(tracer.take_cloned()?);
         }
         for (id, (thread, _, finish)) in ids.iter().zip(&plan.threads) {
@@ -80,11 +96,11 @@ impl ForkedChild {
         }
         let supervisor = Supervisor::start(vec![listener], pid, None)?;
         cgroups.freeze(true)?;
-        // The main thread is released last, so that it is still traced if this fails.
-        ids.iter()
+        // The first process is released last, so that it is still traced if this fails.
+        (waiters.iter().chain(&ids))
             .rev()
             .try_for_each(|id| trace::release(*id))
             .step("detach from the fork")
-            .map(|()| (network, supervisor))
+            .map(|()| ReadyFork { server, network, _supervisor: supervisor })
     }
 }

@@ -35,9 +35,15 @@ pub struct SavedThread {
     signal_stack: [u64; 3],
 }
 
-/// Stops the process for good. Returns its threads, main thread first, and the address of a `syscall` instruction.
-pub fn freeze(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> ClonerResult<(Vec<SavedThread>, u64)> {
-    let ids = stop_all(tracer, process, cgroups)?;
+/// Stops the process and its launchers for good. Returns its threads, main thread first, and the address of a `syscall`
+/// instruction.
+pub fn freeze(
+    tracer: &mut Tracer,
+    process: Pid,
+    launchers: &[Pid],
+    cgroups: &Cgroups,
+) -> ClonerResult<(Vec<SavedThread>, u64)> {
+    let ids = stop_all(tracer, process, launchers, cgroups)?;
     let states = ids
         .iter()
         .map(|id| ThreadState::save(*id))
@@ -89,16 +95,18 @@ fn read<const N: usize>(memory: &File, address: u64) -> io::Result<[u8; N]> {
     memory.read_exact_at(&mut bytes, address).map(|()| bytes)
 }
 
-fn stop_all(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> ClonerResult<Vec<Pid>> {
-    let list = || -> Vec<_> {
-        let entries = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
-    };
+pub fn list(process: Pid) -> Vec<Pid> {
+    let entries = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+}
+
+/// Returns only the threads of `process`.
+fn stop_all(tracer: &mut Tracer, process: Pid, launchers: &[Pid], cgroups: &Cgroups) -> ClonerResult<Vec<Pid>> {
     // Wait for the process to be idle. Otherwise every copy would finish the work in progress.
     let runs = |id| stat(id).is_ok_and(|fields| fields[0] == "R");
     let mut idle_checks = 0;
     for _ in 0..200 {
-        idle_checks = if list().into_iter().any(runs) { 0 } else { idle_checks + 1 };
+        idle_checks = if list(process).into_iter().any(runs) { 0 } else { idle_checks + 1 };
         if idle_checks == 3 {
             break;
         }
@@ -107,7 +115,7 @@ fn stop_all(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> ClonerResul
 
     let mut stopped = Vec::new();
     for _ in 0..50 {
-        for id in list() {
+        for id in [process].iter().chain(launchers).copied().flat_map(list) {
             if !stopped.contains(&id) && tracer.stop(id).step("stop the server's threads")? {
                 stopped.push(id);
             }
@@ -118,11 +126,11 @@ fn stop_all(tracer: &mut Tracer, process: Pid, cgroups: &Cgroups) -> ClonerResul
             return refuse("has ended its main thread, or cannot be traced");
         } else if cgroups.tasks()? == stopped.len() {
             // A list can miss a process that keeps forking. This count cannot, so nothing of the server runs now.
-            return Ok(stopped);
+            return Ok(list(process));
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-    refuse("has child processes")
+    refuse("has child processes, or a launcher that does more than wait for it")
 }
 
 /// Makes a thread that was stopped in a system call begin it again.
@@ -133,6 +141,10 @@ pub fn rewind(registers: &mut user_regs_struct) {
         (registers.rax, registers.rip) = (registers.orig_rax, registers.rip - 2);
     }
     registers.orig_rax = u64::MAX;
+}
+
+pub fn drop_capabilities(script: &mut CallScript) -> InjectedCall {
+    call!(SYS_capset, script.words(&[CAPABILITY_VERSION_3]), script.words(&[0; 3]))
 }
 
 impl SavedThread {
@@ -147,7 +159,7 @@ impl SavedThread {
     /// The last calls of this thread in a copy. They leave it with no capability.
     pub fn finish(&self, script: &mut CallScript) -> Vec<InjectedCall> {
         vec![
-            call!(SYS_capset, script.words(&[CAPABILITY_VERSION_3]), script.words(&[0; 3])),
+            drop_capabilities(script),
             call!(SYS_set_tid_address, self.cleared_at_exit),
             call!(SYS_set_robust_list, self.robust_list, 3 * 8),
             call!(SYS_sigaltstack, script.words(&self.signal_stack)),

@@ -115,6 +115,12 @@ pub fn park(thread: Pid, instruction: u64) -> io::Result<()> {
     release(thread)
 }
 
+/// Makes a thread begin a waiter's program when it is released, with every signal blocked.
+pub fn become_waiter(thread: Pid, program: u64, child: u64, status: u64) -> io::Result<()> {
+    write(libc::PTRACE_SETSIGMASK, thread, &u64::MAX)?;
+    write(libc::PTRACE_SETREGS, thread, &user_regs_struct { r12: child, r13: status, ..at(program) })
+}
+
 pub fn rseq(thread: Pid) -> io::Result<libc::ptrace_rseq_configuration> {
     read(libc::PTRACE_GET_RSEQ_CONFIGURATION, thread)
 }

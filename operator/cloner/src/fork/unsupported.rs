@@ -7,6 +7,7 @@ use rustix::process::Pid;
 
 use crate::error::{ClonerError, ClonerResult};
 use crate::pod::attached::AttachedPod;
+use crate::random::Renewal;
 use crate::reply::reply;
 use crate::supervisor::Supervisor;
 
@@ -14,7 +15,14 @@ pub fn listener(_: Pid) -> ClonerResult<OwnedFd> {
     Err(ClonerError::Unforkable(format!("runs on {}, and Restore needs x86-64", std::env::consts::ARCH)))
 }
 
-pub fn serve(_: &AttachedPod, _: Pid, _: &[String], _: Supervisor, broker: &UnixStream) -> ClonerResult<()> {
+pub fn serve(
+    _: &AttachedPod,
+    _: Pid,
+    _: &[String],
+    _: &[(Pid, Renewal)],
+    _: Supervisor,
+    broker: &UnixStream,
+) -> ClonerResult<()> {
     reply(broker, Err(ClonerError::Unforkable(format!("runs on {}, and Fork needs x86-64", std::env::consts::ARCH))));
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Makes a zygote from a restored process, writes the system call tables for its children, and makes it fork.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
@@ -9,12 +9,14 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use germline_protocol::cloner::PageSet;
 use libc::*;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::Pid;
 
 use super::clock::Clocks;
 use super::descriptors::Descriptors;
+use super::launchers::ProcessChain;
 use super::memory::{self, Mappings};
 use super::process::{open_pidfd, path_of, take};
 use super::script::{self, CallScript, CallTable, InjectedCall, call};
@@ -44,19 +46,23 @@ pub struct Zygote {
     /// Closes those descriptors in the zygote.
     close_received: CallTable,
     plan: Arc<SetupPlan>,
-    prefault: Option<Arc<CallTable>>,
+    prefault: BTreeMap<PageSet, Arc<CallTable>>,
 }
 
 impl Zygote {
-    /// `pipes` are the names of the process's stdin, stdout and stderr. The process never runs again.
+    /// `first` is the first restored process, and `pipes` are the names of its stdin, stdout and stderr. None of the
+    /// restored processes runs again.
     pub fn new(
         attached: &AttachedPod,
-        process: Pid,
+        first: Pid,
         pipes: &[String],
-        restored: Option<&Renewal>,
+        restored: &[(Pid, Renewal)],
     ) -> ClonerResult<(Self, Mappings)> {
-        let mut tracer = Tracer::default();
-        let (threads, instruction) = threads::freeze(&mut tracer, process, &attached.pod.cgroups)?;
+        let (mut tracer, chain) =
+            (Tracer::default(), ProcessChain::find(first, !attached.attach.layout.data.is_empty())?);
+        let process = chain.server;
+        let restored = restored.iter().find(|(other, _)| *other == process).map(|(_, renewal)| renewal);
+        let (threads, instruction) = threads::freeze(&mut tracer, process, &chain.launchers, &attached.pod.cgroups)?;
         let clocks = Clocks::stop(process).step("read the server's clocks")?;
         let (mappings, descriptors) = (Mappings::survey(process)?, Descriptors::survey(process)?);
         let folder = path_of(process, "cwd")?;
@@ -139,20 +145,26 @@ impl Zygote {
         };
         let threads = threads.into_iter().enumerate().map(tables).collect();
 
-        let enter_root = script.table(&enter_root);
+        let (enter_root, waiters) = (script.table(&enter_root), chain.waiters(&mut script)?);
         script.store(&memory)?;
-        let plan = Arc::new(SetupPlan { instruction: code, isolate, listener, clocks, enter_root, renewal, threads });
-        Ok((Self { pid, memory, script, socket, clone, close_received, plan, prefault: None }, mappings))
+        let plan =
+            Arc::new(SetupPlan { instruction: code, isolate, listener, clocks, enter_root, renewal, waiters, threads });
+        Ok((Self { pid, memory, script, socket, clone, close_received, plan, prefault: BTreeMap::new() }, mappings))
     }
 
-    /// Makes later copies run these pre-faulting calls too.
-    pub fn set_prefault(&mut self, calls: &[InjectedCall]) -> ClonerResult<()> {
+    /// Sets the calls with which later copies pre-fault a set of pages.
+    pub fn set_prefault(&mut self, set: PageSet, calls: &[InjectedCall]) -> ClonerResult<()> {
         let table = self.script.table(calls);
-        self.script.store(&self.memory).map(|()| self.prefault = Some(table.into()))
+        self.script.store(&self.memory).map(|()| _ = self.prefault.insert(set, table.into()))
     }
 
     /// Does only the part that needs the zygote, so that many copies can be set up in parallel.
-    pub fn fork(&mut self, join_files: &[File], stdio: &StdioPipes) -> ClonerResult<ForkedChild> {
+    pub fn fork(
+        &mut self,
+        join_files: &[File],
+        stdio: &StdioPipes,
+        prefault: Option<PageSet>,
+    ) -> ClonerResult<ForkedChild> {
         let mut tracer = Tracer::default();
         send_descriptors(
             &self.socket,
@@ -163,7 +175,8 @@ impl Zygote {
         let (child, pid) = (child?, tracer.take_cloned()?);
         let prepare = || {
             closed?;
-            let (pidfd, plan, prefault) = (open_pidfd(pid)?, self.plan.clone(), self.prefault.clone());
+            let (pidfd, plan, prefault) =
+                (open_pidfd(pid)?, self.plan.clone(), prefault.and_then(|set| self.prefault.get(&set).cloned()));
             trace::park(pid, plan.instruction).step("detach from a fork")?;
             Ok(ForkedChild { pid, child, pidfd, plan, prefault })
         };

@@ -1,4 +1,4 @@
-//! The hooks that Python and Node load, and the cloner's two requests to them.
+//! The hooks that Python and Node load, and the cloner's requests to them.
 //!
 //! A hook keeps a mailbox in its own memory: a fixed text, one byte of state, and room for a reason. The cloner writes
 //! a request into that byte, sends a signal, and waits for the hook to replace the request with an answer.
@@ -33,6 +33,8 @@ const MAX_REASON_BYTES: usize = 400;
 // Requests.
 const SURVEY: u8 = b'?';
 const RENEW: u8 = b'!';
+const WATCH: u8 = b'+';
+const COLLECT: u8 = b'<';
 /// The hook has taken the request.
 const BUSY: u8 = b'.';
 /// The hook must run in each copy. After any other answer, copies need no signal.
@@ -69,8 +71,23 @@ impl HookMailbox {
     }
 
     pub fn renew(&self, process: &ProcessMemory) -> ClonerResult<()> {
-        let answered = self.request(process, RENEW)?.then_some(());
-        answered.ok_or(io::Error::other("Germline's hook did not answer")).step("renew the copy's random numbers")
+        self.demand(process, RENEW, "renew the copy's random numbers")
+    }
+
+    pub fn watch(&self, process: &ProcessMemory) -> ClonerResult<()> {
+        self.demand(process, WATCH, "watch the copy's random numbers")
+    }
+
+    /// A hook that does not answer only makes forks slower.
+    pub fn collect_garbage(&self, process: &ProcessMemory) -> ClonerResult<()> {
+        self.request(process, COLLECT).map(drop)
+    }
+
+    fn demand(&self, process: &ProcessMemory, request: u8, step: &str) -> ClonerResult<()> {
+        self.request(process, request)?
+            .then_some(())
+            .ok_or(io::Error::other("Germline's hook did not answer"))
+            .step(step)
     }
 
     /// Sends a request, and returns whether the hook answered.

@@ -156,8 +156,8 @@ pub fn align_go_threads(seed: u32) -> ClonerResult<()> {
 /// What must be done in each copy of one process.
 pub struct Renewal {
     generators: Vec<Generator>,
-    /// Present if the hook has something to renew.
     mailbox: Option<HookMailbox>,
+    has_hook_work: bool,
 }
 
 impl Renewal {
@@ -170,7 +170,8 @@ impl Renewal {
         let written = process.written()?;
         written.iter().try_for_each(|run| mark_stale(&process.memory, run.clone()).map(drop))?;
         let mailbox = restored.and_then(|restored| restored.mailbox);
-        Ok(Self { mailbox, ..Self::within(&process, &process.runtime()?, &written)? })
+        let has_hook_work = mailbox.is_some_and(|mailbox| mailbox.has_work(&process));
+        Ok(Self { mailbox, has_hook_work, ..Self::within(&process, &process.runtime()?, &written)? })
     }
 
     /// Searches only these addresses. A Go process is searched in full, because its runtime may have started a thread
@@ -188,7 +189,8 @@ impl Renewal {
         let (generators, mailbox) = process.search(runtime, parts)?;
         Ok(Self {
             generators: generators.into_iter().map(|(_, generator)| generator).collect(),
-            mailbox: mailbox.map(HookMailbox).filter(|mailbox| mailbox.has_work(process)),
+            mailbox: mailbox.map(HookMailbox),
+            has_hook_work: mailbox.is_some_and(|address| HookMailbox(address).has_work(process)),
         })
     }
 
@@ -204,7 +206,29 @@ impl Renewal {
 
     /// Has the hook of a running copy renew what it knows, and waits until it has.
     pub fn run_hook(&self, copy: Pid) -> ClonerResult<()> {
-        self.mailbox.as_ref().map_or(Ok(()), |mailbox| mailbox.renew(&ProcessMemory::open(copy)?))
+        self.mailbox.filter(|_| self.has_hook_work).map_or(Ok(()), |mailbox| mailbox.renew(&ProcessMemory::open(copy)?))
+    }
+
+    /// Has the hook of a running process free its garbage.
+    pub fn collect_garbage(&self, process: Pid) -> ClonerResult<()> {
+        self.mailbox.map_or(Ok(()), |mailbox| mailbox.collect_garbage(&ProcessMemory::open(process)?))
+    }
+
+    pub fn has_hook_work(&self) -> bool {
+        self.has_hook_work
+    }
+
+    /// Has the hook of a running copy forget what it knows, and note what is drawn from now on.
+    pub fn watch_draws(&self, copy: Pid) -> ClonerResult<()> {
+        self.mailbox.map_or(Ok(()), |mailbox| mailbox.watch(&ProcessMemory::open(copy)?))
+    }
+
+    /// Fails if the copy holds something random that it has drawn since [`Self::watch_draws`].
+    pub fn check_draws(&self, copy: Pid) -> ClonerResult<()> {
+        let (Some(mailbox), process) = (self.mailbox, ProcessMemory::open(copy)?) else { return Ok(()) };
+        let kept =
+            mailbox.survey(&process)?.or(mailbox.has_work(&process).then(|| "has a new generator or pool".into()));
+        kept.map_or(Ok(()), |what| Err(io::Error::other(format!("it {what}")))).step("share the server's draws")
     }
 }
 

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 pub struct ForbiddenAddresses {
     allowed: Vec<IpNet>,
-    nodes: Store<Node>,
+    pub nodes: Store<Node>,
     api_service: Store<Service>,
     api_servers: Store<EndpointSlice>,
     own_pods: Store<Pod>,

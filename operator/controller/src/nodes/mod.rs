@@ -1,7 +1,8 @@
-//! Decides what runs on each node, and tells the brokers. Only `brokers` and `readiness` do I/O.
+//! Decides what runs on each node, and tells the brokers. Only `brokers`, `capacity` and `readiness` do I/O.
 
 pub mod brokers;
 pub mod budget;
+pub mod capacity;
 pub mod observed;
 pub mod plan;
 pub mod primary;

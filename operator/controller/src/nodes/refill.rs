@@ -1,19 +1,23 @@
 //! Decides how many copy pods each pool should have, and builds the missing ones within each node's budget.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use germline_api::labels;
 use germline_flow::Sink;
 use germline_protocol::fault::{Fault, Reason};
-use germline_protocol::node::DesiredState;
+use germline_protocol::node::{DesiredState, ServerId};
 use germline_protocol::pool_size::wanted_copies;
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 
-use crate::admission::policy::ServerSizes;
 use crate::desired::pods::{self, ParentGermline};
 use crate::nodes::budget::PodDemand;
 use crate::nodes::observed::{ObservedGermline, ObservedServer, pool_name};
 use crate::pod_info::{image_id, label, pause_config_map, uid};
+
+/// A pod that is still not ready after this long is stuck, and no longer slows the start of others.
+const MAX_START: Duration = Duration::from_secs(15);
 
 /// One pool of a germline.
 pub struct PoolNeed<'a> {
@@ -21,7 +25,11 @@ pub struct PoolNeed<'a> {
     pub sink: Option<&'a Sink>,
     /// The pods that can still be used.
     pub have: u32,
+    /// Those of them that were made lately, and have no copy yet.
+    pub starting: u32,
     pub want: u32,
+    /// The part of `want` that is not spare: for calls that run or wait, or to show that the pool works.
+    pub urgent: u32,
     /// Its germline is the new one in a rollout, and does not serve yet.
     pub prepares: bool,
 }
@@ -33,6 +41,8 @@ pub struct Refill {
     pub caps: BTreeMap<String, u32>,
     /// A pod has to wait for room in the budget. Nothing wakes the server when there is room, so it must poll.
     pub waits_for_room: bool,
+    /// The servers whose spare pods take up the room that a call of this server waits for.
+    pub must_shrink: Vec<ServerId>,
     /// A pool cannot have even one pod.
     pub fault: Option<Fault>,
     /// A message for each node where the budget keeps pools below `pool.warm`.
@@ -43,7 +53,7 @@ pub struct Refill {
 ///
 /// Copy pods may mount a Secret. So none is wanted until the germline has started, which shows that its pod passed the
 /// cloner's check of the pause binary.
-fn pool_needs<'a>(germline: &'a ObservedGermline<'_>, sizes: ServerSizes) -> Option<Vec<PoolNeed<'a>>> {
+fn pool_needs<'a>(germline: &'a ObservedGermline<'_>, observed: &ObservedServer<'_>) -> Option<Vec<PoolNeed<'a>>> {
     let report = germline.report?;
     let parent = ParentGermline {
         spec: &germline.spec,
@@ -56,14 +66,19 @@ fn pool_needs<'a>(germline: &'a ObservedGermline<'_>, sizes: ServerSizes) -> Opt
     };
     let need = |sink| {
         let pool = report.pools.get(pool_name(sink))?;
-        let want = match germline.spec.shares_pods() {
+        let [want, urgent] = match germline.spec.shares_pods() {
             // The broker keeps the copies inside the one pod.
-            true => u32::from(!pool.dormant),
-            false => wanted_copies(pool, sizes.warm, sizes.max),
+            true => [u32::from(!pool.dormant); 2],
+            false => [observed.sizes.warm, 0].map(|warm| wanted_copies(pool, warm, observed.sizes.max)),
         };
         let all = germline.copies.iter().filter(|copy| label(copy, labels::SINK) == pool_name(sink));
-        let have = all.filter(|copy| !germline.is_spent(copy) && !report.draining.contains(uid(copy))).count() as u32;
-        Some(PoolNeed { parent, sink, have, want, prepares: germline.desired_state == DesiredState::Prepare })
+        let usable: Vec<_> =
+            all.filter(|copy| !germline.is_spent(copy) && !report.draining.contains(uid(copy))).collect();
+        let is_new = |copy: &&&&Pod| copy.creation_timestamp().is_some_and(|made| made.0 + MAX_START > observed.now);
+        let (have, new) = (usable.len() as u32, usable.iter().filter(is_new).count() as u32);
+        let starting = have.saturating_sub(pool.ready + pool.busy).min(new);
+        let prepares = germline.desired_state == DesiredState::Prepare;
+        Some(PoolNeed { parent, sink, have, starting, want, urgent, prepares })
     };
     germline.pools().map(need).collect()
 }
@@ -95,10 +110,14 @@ impl<'a> NodePools<'a> {
         (self.next.iter().filter(|need| need.have > 0).count() as u32).min(self.surge())
     }
 
-    fn demand(&self, pods: u32, has_served: bool) -> PodDemand {
+    fn demand(&self, germlines: u32, pods: u32, has_served: bool) -> PodDemand {
+        let all = || self.own.iter().chain(&self.next);
         PodDemand {
+            germlines,
             have: pods - self.surged(),
-            want: self.own.iter().chain(&self.next).map(|need| need.want).sum::<u32>() - self.surge(),
+            starting: all().map(|need| need.starting).sum(),
+            want: all().map(|need| need.want).sum::<u32>() - self.surge(),
+            needed: all().map(|need| need.urgent.max(1)).sum::<u32>() - self.surge(),
             minimum: self.own.len() as u32,
             // On a full node a spent pod goes before the next can come.
             is_running: pods > 0 || has_served,
@@ -126,7 +145,7 @@ impl Refill {
         let active = germlines
             .iter()
             .filter(|germline| germline.desired_state != DesiredState::Retire && germline.catalog_mismatch().is_none());
-        let needs: Vec<_> = active.filter_map(|germline| pool_needs(germline, observed.sizes)).flatten().collect();
+        let needs: Vec<_> = active.filter_map(|germline| pool_needs(germline, observed)).flatten().collect();
         let mut counts = BTreeMap::<&str, u32>::new();
         for (node, germline) in germlines.iter().filter_map(|germline| Some((germline.node?, germline))) {
             *counts.entry(node).or_default() += germline.copies.len() as u32;
@@ -136,7 +155,8 @@ impl Refill {
             observed.sizes.warm > 0
                 && germlines.iter().any(|germline| germline.node == Some(node) && germline.is_ready())
         };
-        let demand = |(&node, &pods)| (node, NodePools::on(node, &needs).demand(pods, has_served(node)));
+        let own = |node| germlines.iter().filter(|germline| germline.node == Some(node)).count() as u32;
+        let demand = |(&node, &pods)| (node, NodePools::on(node, &needs).demand(own(node), pods, has_served(node)));
         let demands = counts.iter().map(demand).collect();
 
         let (mut refill, id) = (Self::default(), observed.server.id());
@@ -147,15 +167,19 @@ impl Refill {
             let [cap, next_cap] = caps.unwrap_or([u32::MAX; 2]);
             let (mut counted, mut free) = (missing(&pools.own, cap), missing(&pools.next, next_cap));
             counted.extend(free.split_off(free.len().min((pools.surge() - pools.surged()) as usize)));
-            counted.sort_by_key(|(number, _)| *number);
-            let put_off = counted.split_off(observed.budget.take(&id, node, counted.len() as u32) as usize);
+            counted.sort_by_key(|(number, need)| (*number >= need.urgent, *number));
+            let urgent = counted.iter().filter(|(number, need)| *number < need.urgent).count() as u32;
+            let allowed = observed.budget.take(&id, node, urgent, counted.len() as u32 - urgent);
+            let put_off = counted.split_off(allowed as usize);
+            if allowed < urgent {
+                refill.must_shrink.extend(observed.budget.over_share(node));
+            }
             let pod = |(_, need): &(u32, &PoolNeed<'_>)| {
                 pods::copy_pod(observed.server, &need.parent, need.sink, observed.memory)
             };
             refill.create.extend(counted.iter().chain(&free).map(pod));
 
-            let budget =
-                format!("the budget of {} pods on the node {node} (the chart's node.podBudget)", observed.budget.pods);
+            let budget = observed.budget.describe(node);
             if cap == 0 || next_cap == 0 {
                 refill.fault = Some(Fault::new(Reason::NodeFull, format!("{budget} is used up")));
             } else if cap < observed.sizes.warm && !observed.server.spec.shares_pods() {

@@ -56,7 +56,7 @@ pub fn single(response: Option<(StatusCode, Value)>) -> Response<ReplyBody> {
 }
 
 pub fn json(status: StatusCode, message: &Value) -> Response<ReplyBody> {
-    let body = Full::from(serde_json::to_vec(message).expect("a value is JSON")).boxed_unsync();
+    let body = Full::from(germline_protocol::json::to_vec(message)).boxed_unsync();
     Response::builder()
         .status(status)
         .header(header::CONTENT_TYPE, "application/json")
@@ -91,7 +91,7 @@ where
         });
     let event = |part| match part {
         Some(ReplyPart::Message(message) | ReplyPart::Response(Some((_, message)))) => {
-            format!("event: message\ndata: {message}\n\n")
+            format!("event: message\ndata: {}\n\n", germline_protocol::json::to_string(&message))
         }
         Some(ReplyPart::Response(None)) | None => ":\n\n".into(),
     };

@@ -78,6 +78,13 @@ impl<T: MessageTransport> McpClient<T> {
         &self.position
     }
 
+    /// Gives the next request this id, unless a later one has been used. No request may be pending.
+    pub fn skip_to(&mut self, id: i64) {
+        let skipped = (id - 1 - self.position.last_id).max(0);
+        self.adapter.first_id += skipped;
+        self.position.last_id += skipped;
+    }
+
     /// Sends a request. [`Self::next_event`] gives its response. `schema` is the `inputSchema` of the called tool.
     pub(super) async fn begin(&mut self, method: &str, params: Value, schema: &Value) {
         let request = CustomRequest::new(method, Some(params)).into();

@@ -11,14 +11,27 @@ pub const MAX_VALUES: usize = 500_000;
 
 /// About how many values a JSON text holds, found without parsing it.
 pub fn count_values(json: &[u8]) -> usize {
-    let (mut count, mut in_string, mut bytes) = (0, false, json.iter());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => _ = bytes.next(),
-            b',' | b'[' | b'{' if !in_string => count += 1,
-            _ => {}
+    let (mut count, mut at) = (0, 0);
+    while let Some(byte) = json.get(at) {
+        at += 1;
+        count += usize::from(matches!(byte, b',' | b'[' | b'{'));
+        let mut in_string = *byte == b'"';
+        while in_string {
+            let Some(found) = json.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) else { return count };
+            in_string = json[at + found] == b'\\';
+            at += found + 1 + usize::from(in_string);
         }
     }
     count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_inside_a_string_is_not_counted() {
+        let counts = [r#"{"a,[\"{": [1, "\\", 2]}"#, r#"["cut, off\"#, "7"].map(|json| count_values(json.as_bytes()));
+        assert_eq!(counts, [4, 1, 0]);
+    }
 }

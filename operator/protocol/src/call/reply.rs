@@ -7,7 +7,7 @@ use crate::copying::CopyMethod;
 use crate::evidence::{CallStarted, CopyTraffic};
 use crate::grant::LIFE;
 
-/// One line of a call's stream. A server's JSON travels as text, so that the envelope adds nothing to its nesting.
+/// One part of a call's stream. A server's JSON travels as text, so that the envelope adds nothing to its nesting.
 #[derive(Serialize, Deserialize)]
 pub enum CallEvent {
     /// It comes first, unless the call is refused or is a replay.
@@ -45,6 +45,10 @@ pub enum Refusal {
         "no copy became free within {0} s; try again later, or raise spec.pool.warm, spec.pool.max or maxConcurrent"
     )]
     QueueTimeout(u64),
+    #[error(
+        "this server has used up its ready copies, and Germline's controller, which makes their pods, has been unreachable from this node for {0} s; an administrator should check the Deployment germline-controller"
+    )]
+    NoController(u64),
     #[error("no copy can be made: {0}")]
     Broken(String),
     #[error("{0}")]

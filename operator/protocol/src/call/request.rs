@@ -20,7 +20,8 @@ pub const USER_HEADER: &str = "germline-user";
 pub struct Call {
     pub server: ServerId,
     pub subject: Subject,
-    #[serde(deserialize_with = "crate::json::object")]
+    /// They travel beside the rest, see [`super::framing`].
+    #[serde(skip)]
     pub arguments: Map<String, Value>,
     pub caller_info: CallerInfo,
     /// If set, this is a replay: one copy runs, its requests are recorded and not sent, and

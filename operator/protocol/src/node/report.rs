@@ -112,6 +112,8 @@ pub struct PoolReport {
     pub ready: u32,
     pub busy: u32,
     pub queued: u32,
+    /// The most calls that have needed a copy at about the same time in the last minutes.
+    pub burst: u32,
     /// A copy has become ready in this pool, so an empty pool is only a busy one.
     pub proven: bool,
     /// The pool keeps no spare copies, because only prompts and resources use it and none has been requested yet.

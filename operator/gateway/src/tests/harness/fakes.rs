@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::channel::mpsc::{self, UnboundedSender};
 use futures::future::{BoxFuture, ready};
 use futures::{FutureExt, StreamExt};
-use germline_protocol::call::{AnswerBody, Call, CallAnswer, CallEvent, CallReply, Control, Outcome, Refusal};
+use germline_protocol::call::{AnswerBody, Call, CallAnswer, CallEvent, CallReply, Control, Outcome, Refusal, framing};
 use germline_protocol::catalog::Catalog;
 use germline_protocol::node::{Report, ServerId};
 use germline_rpc::client::RpcError;
@@ -110,7 +110,7 @@ impl BrokerLink for FakeBroker {
     }
 
     fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<CallEventStream, RpcError>> {
-        self.calls.lock().push(serde_json::from_str(&serde_json::to_string(call).unwrap()).unwrap());
+        self.calls.lock().push(framing::read_call(&framing::write_call(call)).unwrap());
         let echo = || {
             let result = json!({"content": [], "structuredContent": call.arguments});
             Ok(futures::stream::iter([Ok(finished(&result))]).boxed())

@@ -138,6 +138,9 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
     if credentials.any(|credential| credential["delivery"] == "Plain") {
         // The germline has only a placeholder for the value, and the copies are fresh starts in any case.
         spec["startup"]["sink"] = spec["sinks"][0]["name"].clone();
+    } else {
+        // A copy that holds a real secret keeps the default, which is a pod to itself.
+        spec["isolation"] = "Process".into();
     }
     let mut seen = BTreeSet::new();
     notes.retain(|note| seen.insert(note.clone()));

@@ -174,6 +174,16 @@ fn assert_hidden(secret: &str) {
 }
 
 #[test]
+fn copies_share_a_pod_unless_they_hold_a_real_secret() {
+    let isolation = |env: Value| {
+        let server = json!({"command": "npx", "args": ["server"], "env": env});
+        convert(&Value::Null, "s", &server, "s").unwrap().spec["isolation"].take()
+    };
+    assert_eq!(isolation(json!({})), "Process");
+    assert_eq!(isolation(json!({"DATABASE_URL": "postgres://me:hunter2hunter2@db.example/shop"})), Value::Null);
+}
+
+#[test]
 fn no_form_of_password_is_printed() {
     let secrets =
         ["swordfish", "Swordfish", "hunter2", "4921", "Winter-Coat-2026", "open sesame", "p@ss/w0rd!", "c2VzYW1lcw=="];
