@@ -7,7 +7,7 @@ use germline_e2e::cluster::{self, sample};
 use germline_e2e::{TestNamespace, eventually, holds, items, servers};
 use serde_json::json;
 
-use crate::report::{About, BenchReport};
+use crate::report::BenchReport;
 use crate::{machine, memory};
 
 const COUNTS: [usize; 2] = [20, 200];
@@ -50,12 +50,7 @@ pub async fn many_servers(space: &TestNamespace, report: &mut BenchReport) -> Re
     for (index, (name, unit)) in
         [("memory above that with no servers", "MB"), ("time to reconcile all", "ms")].into_iter().enumerate()
     {
-        report.check(
-            "controllerScale",
-            About { name, has_budget: true },
-            [readings[1][index], readings[0][index]],
-            unit,
-        );
+        report.check("controllerScale", name, [readings[1][index], readings[0][index]], unit);
     }
     Ok(())
 }

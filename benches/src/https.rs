@@ -1,6 +1,6 @@
 //! What one HTTPS request with a credential adds to a call, in a fork and in a shared, unconfined process.
 //!
-//! The two budgeted servers send no credential, so the tests' probes stand in for their runtimes.
+//! mcp-server-time and server-everything send no credential, so the tests' probes stand in for their runtimes.
 
 use anyhow::Result;
 use germline_e2e::{MockSink, Reply, TestNamespace, servers};
@@ -8,11 +8,11 @@ use serde_json::json;
 
 use crate::machine;
 use crate::peer::{self, PeerGateway};
-use crate::report::{About, BenchReport};
+use crate::report::BenchReport;
 use crate::samples::Samples;
 use crate::subject::{BenchCall, BenchServer, PACE};
 
-const CALLS: usize = 100;
+const CALLS: usize = 40;
 const SECRET: &str = "glsa_real";
 /// A place that the peer's server can read, in the germline's pod.
 const CA: &str = "/dev/shm/ca.crt";
@@ -31,10 +31,7 @@ pub async fn host(space: &TestNamespace) -> Result<MockSink> {
 fn probe(name: &'static str, command: &'static [&'static str], idle: &str, request: &str) -> (BenchServer, BenchCall) {
     let run = |code: &str, expected| BenchCall::new("run", json!({"code": code}), expected);
     let ([base, ..], call, request) = (BenchServer::all(), run(idle, "1"), run(request, "Authorised"));
-    (
-        BenchServer { about: About { name, has_budget: true }, command, call, warm_up: vec![request.clone()], ..base },
-        request,
-    )
+    (BenchServer { name, command, call, warm_up: vec![request.clone()], ..base }, request)
 }
 
 pub fn python(api: &MockSink) -> (BenchServer, BenchCall) {
@@ -58,7 +55,9 @@ pub async fn one_request(space: &TestNamespace, report: &mut BenchReport) -> Res
         subject.warm_up = vec![subject.call.clone(), request.clone()];
         let mut sink = api.sink("");
         sink["credentials"][0]["env"] = variable.into();
-        let mut ours = subject.serve(space, json!({"sinks": [sink]})).await?;
+        let untuned = BenchServer { warm_up: Vec::new(), ..subject.clone() }.spec("Process", json!({"sinks": [sink]}));
+        let (mut ours, mut untuned) =
+            tokio::try_join!(subject.serve(space, json!({"sinks": [sink]})), space.serve("untuned", untuned))?;
         std::fs::write(peer::placeholder(space, &subject).await?.0.join(format!("root{CA}")), &api.ca)?;
         subject.env.extend(
             [(variable, SECRET), ("SSL_CERT_FILE", CA), ("NODE_EXTRA_CA_CERTS", CA)]
@@ -67,19 +66,17 @@ pub async fn one_request(space: &TestNamespace, report: &mut BenchReport) -> Res
         let mut peer = PeerGateway::shared(space, &BenchServer { call: request.clone(), ..subject.clone() }).await?;
         machine::calm().await?;
 
-        let mut sides = [&mut ours, &mut peer.caller].map(|caller| (caller, Samples::default(), Samples::default()));
+        let mut sides =
+            [&mut ours, &mut untuned, &mut peer.caller].map(|caller| (caller, Samples::default(), Samples::default()));
         for _ in 0..CALLS {
             for (caller, with, without) in &mut sides {
                 with.push(request.time_after(PACE, caller).await?);
                 without.push(subject.call.time_after(PACE, caller).await?);
             }
         }
-        report.check(
-            "httpsRequest",
-            subject.about,
-            sides.map(|(_, with, without)| with.median() - without.median()),
-            "ms",
-        );
+        let [tuned, untuned, theirs] = sides.map(|(_, with, without)| with.median() - without.median());
+        report.check("httpsRequest", &format!("{}, with `startup.calls`", subject.name), [tuned, theirs], "ms");
+        report.check("httpsRequest", &format!("{}, no tuning", subject.name), [untuned, theirs], "ms");
         drop(peer);
         machine::clear(space).await?;
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use germline_e2e::node::{self, HostProcess};
 use germline_e2e::{TestNamespace, cluster, eventually, holds};
 
@@ -33,12 +33,9 @@ pub fn megabytes(processes: &[HostProcess]) -> f64 {
 
 /// The processes of the `controller`, the `gateway`, the `broker` or the `cloner`.
 pub async fn component(name: &str) -> Result<Vec<HostProcess>> {
-    let pod = cluster::component(if matches!(name, "broker" | "cloner") { "node" } else { name })
-        .await?
-        .pop()
-        .context("no pod")?;
+    let pods = cluster::component(if matches!(name, "broker" | "cloner") { "node" } else { name }).await?;
     let is_it = |process: &HostProcess| process.command().replace('-', " ").contains(&format!("germline {name}"));
-    Ok(node::processes(&pod).into_iter().filter(is_it).collect())
+    Ok(pods.iter().flat_map(node::processes).filter(is_it).collect())
 }
 
 /// Waits until what earlier work left to do is done.

@@ -2,6 +2,8 @@
 //!
 //! Each part has a module, and a namespace of its own that is gone before the next begins.
 
+mod against;
+mod bursts;
 mod controller;
 mod https;
 mod latency;
@@ -26,8 +28,11 @@ use germline_e2e::TestNamespace;
 
 use crate::report::BenchReport;
 
-const PARTS: [&str; 14] = [
+const PARTS: [&str; 17] = [
     "latency",
+    "starts",
+    "bursts",
+    "crowd",
     "copies",
     "views",
     "rate",
@@ -42,7 +47,7 @@ const PARTS: [&str; 14] = [
     "controller",
     SOAK,
 ];
-/// It runs only if it is named, and has a table of its own.
+/// It runs only if it is named.
 const SOAK: &str = "soak";
 
 #[tokio::main(flavor = "current_thread")]
@@ -50,8 +55,11 @@ async fn main() -> Result<ExitCode> {
     let asked: Vec<_> = std::env::args().skip(1).collect();
     let mut report = BenchReport::new()?;
     match &Vec::from_iter(asked.iter().map(String::as_str))[..] {
-        ["sample", file] => return views::sample(file).await.map(|()| ExitCode::SUCCESS),
-        ["compare", new, old] => return views::compare(&mut report, [new, old]).and_then(|()| finish(&report, true)),
+        ["sample", file] => return against::sample(file).await.map(|()| ExitCode::SUCCESS),
+        ["compare", new, old] => {
+            report.part = "against";
+            return against::compare(&mut report, [new, old]).and_then(|()| finish(&report));
+        }
         _ => {}
     }
     ensure!(asked.iter().all(|part| PARTS.contains(&&**part)), "the parts are {}", PARTS.join(", "));
@@ -60,8 +68,12 @@ async fn main() -> Result<ExitCode> {
     {
         eprintln!("==> Measuring: {part}");
         let (space, report) = (&TestNamespace::new("bench").await?, &mut report);
+        report.part = part;
         let measured = match part {
             "latency" => latency::against_peers(space, report).await,
+            "starts" => latency::other_starts(space, report).await,
+            "bursts" => bursts::ten_at_once(space, report).await,
+            "crowd" => bursts::crowd(space, report).await,
             "copies" => latency::two_copies(space, report).await,
             "views" => views::one_way_beside(space, report).await,
             "rate" => rate::processes(space, report).await,
@@ -84,14 +96,12 @@ async fn main() -> Result<ExitCode> {
             machine::clear(space).await?;
         }
     }
-    finish(&report, asked.is_empty() || asked == [SOAK] || asked == ["views"] || asked == ["rules"])
+    finish(&report)
 }
 
-fn finish(report: &BenchReport, publishes: bool) -> Result<ExitCode> {
+fn finish(report: &BenchReport) -> Result<ExitCode> {
     println!("{}", report.tables());
-    if publishes {
-        report.publish()?;
-    }
+    report.publish()?;
     report.missed.iter().for_each(|budget| eprintln!("missed: {budget}"));
     Ok(if report.missed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -13,11 +14,15 @@ use serde_json::json;
 
 use crate::peer::PeerGateway;
 use crate::rate::CLIENTS;
-use crate::report::{About, BenchReport};
+use crate::report::{BenchReport, figure};
 use crate::subject::BenchServer;
 use crate::{https, machine};
 
 const COPIES: usize = 100;
+/// How many of an idle pool's forks are warmed up.
+const WARMED_UP: usize = 4;
+/// A pool remembers a burst for five minutes.
+const SHRINK: Duration = Duration::from_secs(400);
 const CALLS: [usize; 2] = [2_000, 20_000];
 
 pub async fn ready_copies(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
@@ -29,15 +34,20 @@ pub async fn ready_copies(space: &TestNamespace, report: &mut BenchReport) -> Re
     };
     for subject in &BenchServer::all() {
         restart("node", "daemonset").await?;
-        let before = on_the_node().await?;
-        subject.serve(space, json!({"pool": {"warm": COPIES, "max": COPIES}})).await?;
-        ready(space, subject, COPIES).await?;
+        let idle = on_the_node().await?;
+        let in_all = async |copies: usize| {
+            subject.serve(space, json!({"pool": {"warm": copies, "max": COPIES + 1}})).await?;
+            ready(space, subject, copies).await?;
+            machine::calm().await?;
+            anyhow::Ok(charged(&pod_cgroup(space, subject).await?)? + on_the_node().await? - idle)
+        };
+        let (one, few, all) = (in_all(1).await?, in_all(WARMED_UP).await?, in_all(COPIES + 1).await?);
+        let each = [(few - one) / (WARMED_UP - 1) as f64, (all - few) / (COPIES + 1 - WARMED_UP) as f64].map(figure);
+        report.row("forks", &["Server", "Warmed up", "Not warmed up"], [&[subject.name.into()], &each[..]].concat());
         let server = PeerGateway::shared(space, subject).await.and_then(|peer| Ok((peer.server()?, peer)))?;
         let [whole, files] = ["VmRSS", "RssFile"].map(|field| server.0.number("status", field) * 1024.0 / 1e6);
-        // Long enough for the copies' idle timers.
-        tokio::time::sleep(std::time::Duration::from_secs(10)).await;
-        let charged = charged(&pod_cgroup(space, subject).await?)?;
-        report.check("readyCopies", subject.about, [charged + files + on_the_node().await? - before, whole], "MB");
+        report.check("readyFork", subject.name, [(all - one) / COPIES as f64, 1.0], "MB");
+        report.check("readyCopies", subject.name, [all + files, whole], "MB");
         drop(server);
         machine::clear(space).await?;
     }
@@ -49,16 +59,17 @@ pub async fn restart(component: &str, kind: &str) -> Result<()> {
     for action in ["restart", "status"] {
         cluster::kubectl(&format!("-n {SYSTEM} rollout {action} {kind}/germline-{component}")).await?;
     }
-    eventually(async || holds!(cluster::component(component).await?.len() == 1)).await
+    let is_leaving = |pod: &serde_json::Value| !pod["metadata"]["deletionTimestamp"].is_null();
+    eventually(async || holds!(!cluster::component(component).await?.iter().any(is_leaving))).await
 }
 
 async fn ready(space: &TestNamespace, subject: &BenchServer, copies: usize) -> Result<()> {
-    eventually(async || holds!(space.status(subject.about.name).await?["readyCopies"] == copies)).await
+    eventually(async || holds!(space.status(subject.name).await?["readyCopies"] == copies)).await
 }
 
 /// The memory cgroup of the pod that holds the subject's copies.
 async fn pod_cgroup(space: &TestNamespace, subject: &BenchServer) -> Result<PathBuf> {
-    let pod = space.pods(subject.about.name, "copy").await?.pop().context("no pod")?;
+    let pod = space.pods(subject.name, "copy").await?.pop().context("no pod")?;
     let table = node::process(&pod, "/.germline/pod/hold")?.read("cgroup");
     let path = |key, root| table.lines().find_map(|line| Some(format!("{root}{}", line.split_once(key)?.1)));
     let container = path(":memory:", "/sys/fs/cgroup/memory").or(path("0::", "/sys/fs/cgroup")).context("no cgroup")?;
@@ -97,7 +108,7 @@ pub async fn growth(space: &TestNamespace, report: &mut BenchReport) -> Result<(
         readings.push(at_rest(space, &subjects).await?);
     }
     for ((budget, name, unit, before), (.., after)) in readings[0].into_iter().zip(readings[1]) {
-        report.check(budget, About { name, has_budget: true }, [after, before], unit);
+        report.check(budget, name, [after, before], unit);
     }
     Ok(())
 }
@@ -107,8 +118,10 @@ pub async fn at_rest(
     space: &TestNamespace,
     subjects: &[BenchServer],
 ) -> Result<[(&'static str, &'static str, &'static str, f64); 6]> {
-    tokio::time::sleep(std::time::Duration::from_secs(35)).await;
-    futures::future::try_join_all(subjects.iter().map(|subject| ready(space, subject, 2))).await?;
+    let shrunk =
+        async |subject| tokio::time::timeout(SHRINK, async { while ready(space, subject, 2).await.is_err() {} }).await;
+    futures::future::try_join_all(subjects.iter().map(shrunk)).await?;
+    tokio::time::sleep(Duration::from_secs(25)).await;
     let parts = futures::future::try_join_all(["gateway", "broker", "cloner"].map(machine::component)).await?;
     let copies: Vec<_> = cluster::pods(&space.name, "").await?.iter().flat_map(node::processes).collect();
     let pods = futures::future::try_join_all(subjects.iter().map(|subject| pod_cgroup(space, subject))).await?;

@@ -6,7 +6,7 @@ use germline_e2e::{CopyMode, MockSink, Reply, TestClient, TestNamespace};
 use serde_json::json;
 
 use crate::machine;
-use crate::report::{About, BenchReport};
+use crate::report::BenchReport;
 use crate::samples::Samples;
 use crate::subject::{BenchServer, PACE};
 
@@ -43,7 +43,7 @@ pub async fn troubled(space: &TestNamespace, report: &mut BenchReport) -> Result
             beside = median(quiet.again()) => beside?,
             _ = futures::future::select_all((0..clients).map(client).map(Box::pin)) => anyhow::bail!("a call to the troubled server was refused, so the load is too small"),
         };
-        report.check("neighbour", About { name, has_budget: true }, [beside, alone], "ms");
+        report.check("neighbour", name, [beside, alone], "ms");
     }
     machine::clear(&loud).await
 }

@@ -66,6 +66,6 @@ impl PeerGateway {
 
 /// The process of the subject's germline pod, whose mount namespace has the image.
 pub async fn placeholder(space: &TestNamespace, subject: &BenchServer) -> Result<HostProcess> {
-    let pod = space.pods(subject.about.name, "germline").await?.pop().context("the subject is not served")?;
+    let pod = space.pods(subject.name, "germline").await?.pop().context("the subject is not served")?;
     node::process(&pod, "/.germline/pod/hold")
 }

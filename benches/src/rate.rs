@@ -16,9 +16,8 @@ use crate::subject::BenchServer;
 
 pub const CLIENTS: usize = 16;
 /// Calls in this first part of a run empty the pool, and are not counted.
-const RAMP: Duration = Duration::from_secs(5);
-const WINDOW: Duration = Duration::from_secs(60);
-const SHORT_WINDOW: Duration = Duration::from_secs(25);
+const RAMP: Duration = Duration::from_secs(3);
+const WINDOW: Duration = Duration::from_secs(20);
 
 /// How often a second the clients, each with a state of its own, finish `work`; and how often they did in all.
 async fn sustain<T>(
@@ -40,7 +39,7 @@ async fn sustain<T>(
     Ok([counted as f64 / window.as_secs_f64(), ends.len() as f64])
 }
 
-async fn calls(window: Duration, subject: &BenchServer, caller: &TestClient) -> Result<[f64; 2]> {
+pub async fn calls(window: Duration, subject: &BenchServer, caller: &TestClient) -> Result<[f64; 2]> {
     sustain((CLIENTS, window), || caller.again(), async |caller| subject.call.time(caller).await.map(drop)).await
 }
 
@@ -65,15 +64,11 @@ pub async fn processes(space: &TestNamespace, report: &mut BenchReport) -> Resul
         let mut each: Vec<_> = spent()?.iter().zip(before).map(|(after, before)| (after - before) / count).collect();
         each.push(each[0] - each[1..].iter().sum::<f64>());
         let heading = ["Server", "Total", "Client", "Gateway", "Broker", "Cloner", "Copy, kernel, cluster"];
-        report.row(
-            "work",
-            &heading,
-            [subject.about.name.into()].into_iter().chain(each.into_iter().map(figure)).collect(),
-        );
+        report.row("work", &heading, [subject.name.into()].into_iter().chain(each.into_iter().map(figure)).collect());
 
         machine::calm().await?;
-        let [theirs, _] = calls(SHORT_WINDOW, subject, &peer.caller).await?;
-        report.check("processRate", subject.about, [ours, theirs], "a second");
+        let [theirs, _] = calls(WINDOW, subject, &peer.caller).await?;
+        report.check("processRate", subject.name, [ours, theirs], "a second");
         drop(peer);
         machine::clear(space).await?;
     }
@@ -94,12 +89,12 @@ pub async fn pods(space: &TestNamespace, report: &mut BenchReport) -> Result<()>
     // A pod's status lags behind its start, which could hold back too few at a time.
     for at_once in [CLIENTS, CLIENTS * 2] {
         machine::clear(space).await?;
-        bare = sustain((at_once, SHORT_WINDOW), || (), live_and_die).await?[0].max(bare);
+        bare = sustain((at_once, WINDOW), || (), live_and_die).await?[0].max(bare);
     }
     for subject in &BenchServer::all() {
         machine::clear(space).await?;
         let caller = space.serve("pods", subject.spec("Pod", json!({}))).await?;
-        report.check("podRate", subject.about, [calls(SHORT_WINDOW, subject, &caller).await?[0], bare], "a second");
+        report.check("podRate", subject.name, [calls(WINDOW, subject, &caller).await?[0], bare], "a second");
     }
     Ok(())
 }

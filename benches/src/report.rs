@@ -19,18 +19,12 @@ struct SpeedBudget {
     at_least: Option<f64>,
 }
 
-/// What a row is about.
-#[derive(Clone, Copy)]
-pub struct About<'a> {
-    pub name: &'a str,
-    /// Otherwise it is only reported.
-    pub has_budget: bool,
-}
-
 pub struct BenchReport {
     budgets: BTreeMap<String, SpeedBudget>,
     /// Each table's rows, the heading first, by the name of its place in the page.
     tables: BTreeMap<&'static str, Vec<Vec<String>>>,
+    /// The part that is being measured.
+    pub part: &'static str,
     pub panels: Vec<Panel>,
     pub missed: Vec<String>,
 }
@@ -46,35 +40,20 @@ pub fn figure(value: f64) -> String {
 impl BenchReport {
     pub fn new() -> Result<Self> {
         let budgets = serde_saphyr::from_str(&std::fs::read_to_string(repository("benches/budgets.yaml"))?)?;
-        Ok(Self { budgets, tables: BTreeMap::new(), panels: Vec::new(), missed: Vec::new() })
+        Ok(Self { budgets, tables: BTreeMap::new(), part: "", panels: Vec::new(), missed: Vec::new() })
     }
 
-    /// Holds the ratio of two figures against a budget.
-    pub fn check(&mut self, budget: &str, about: About<'_>, figures: [f64; 2], unit: &str) {
-        self.check_in("budgets", budget, about, figures, unit);
-    }
-
-    pub fn check_in(
-        &mut self,
-        table: &'static str,
-        budget: &str,
-        about: About<'_>,
-        [above, below]: [f64; 2],
-        unit: &str,
-    ) {
+    /// Holds the ratio of two figures against a budget, in the current part's table.
+    pub fn check(&mut self, budget: &str, subject: &str, [above, below]: [f64; 2], unit: &str) {
         let (SpeedBudget { measure, at_most, at_least }, ratio) = (&self.budgets[budget], above / below);
         let is_met =
             below > 0.0 && at_most.is_none_or(|most| ratio <= most) && at_least.is_none_or(|least| ratio >= least);
         let bound = at_most.map_or_else(|| format!("≥ {}", at_least.unwrap_or_default()), |most| format!("≤ {most}"));
-        let verdict = match (about.has_budget, is_met) {
-            (false, _) => "none".into(),
-            (_, true) => format!("{bound}, met"),
-            (_, false) => format!("{bound}, **missed**"),
-        };
-        self.missed.extend((about.has_budget && !is_met).then(|| format!("{measure}: {}", about.name)));
+        let verdict = format!("{bound}, {}", if is_met { "met" } else { "**missed**" });
+        self.missed.extend((!is_met).then(|| format!("{measure}: {subject}")));
         let figures = format!("{} / {} {unit}", figure(above), figure(below));
-        let row = vec![measure.clone(), about.name.into(), figures.trim().into(), figure(ratio), verdict];
-        self.row(table, &["Measure", "Subject", "Figures", "Ratio", "Budget"], row);
+        let row = vec![measure.clone(), subject.into(), figures.trim().into(), figure(ratio), verdict];
+        self.row(self.part, &["Measure", "Subject", "Figures", "Ratio", "Budget"], row);
     }
 
     /// Adds a row after the last that starts as it does, or else at the end.

@@ -8,7 +8,7 @@ use germline_flow::rules::{MAX_BODY_BYTES, RawRequest, RuleCounts};
 use germline_flow::{Origin, Tool};
 use serde_json::{Value, json};
 
-use crate::report::{About, BenchReport};
+use crate::report::BenchReport;
 
 const RUNS: usize = 51;
 /// The budget for 10 kB.
@@ -18,12 +18,11 @@ pub fn check_time(report: &mut BenchReport) -> Result<()> {
     let text = |bytes: usize| json!("Zoë says \"hello\" & more.\n".repeat(bytes / 29));
     let records = |bytes: usize| json!(vec![json!({"name": "x".repeat(100), "count": 12345}); bytes / 126]);
     for (name, content) in [("one long string", &text as &dyn Fn(usize) -> Value), ("many small objects", &records)] {
-        let about = About { name, has_budget: true };
         let [small, medium, large] =
             [10_000, MAX_BODY_BYTES / 10, MAX_BODY_BYTES - 1000].map(|bytes| median(content(bytes)));
         let [(small, _), medium, large] = [small?, medium?, large?];
-        report.check_in("rules", "ruleCheck", about, [small, BUDGET_MS], "ms");
-        report.check_in("rules", "ruleGrowth", about, [large, medium].map(|(ms, bytes)| ms * 1e6 / bytes), "ns");
+        report.check("ruleCheck", name, [small, BUDGET_MS], "ms");
+        report.check("ruleGrowth", name, [large, medium].map(|(ms, bytes)| ms * 1e6 / bytes), "ns");
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use germline_e2e::TestNamespace;
 use serde_json::json;
 
-use crate::report::{About, BenchReport};
+use crate::report::BenchReport;
 use crate::subject::BenchServer;
 use crate::{https, machine, memory};
 
@@ -50,7 +50,7 @@ pub async fn soak(space: &TestNamespace, report: &mut BenchReport) -> Result<()>
     }
     for ((budget, name, unit, before), (.., after)) in readings[0].iter().zip(&readings[1]) {
         let budget = if *budget == "memoryGrowth" { "soakMemory" } else { "soakObjects" };
-        report.check_in("soak", budget, About { name, has_budget: true }, [*after, *before], unit);
+        report.check(budget, name, [*after, *before], unit);
     }
     report.row(
         "soak",

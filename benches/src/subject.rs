@@ -7,23 +7,21 @@ use germline_e2e::servers::{self, with};
 use germline_e2e::{TestClient, TestNamespace};
 use serde_json::{Value, json};
 
-use crate::report::About;
-
 /// The pause before a call, in which a pool of forks refills and the machine falls idle.
 pub const PACE: Duration = Duration::from_millis(50);
 /// The same for a pool of pods.
-pub const POD_PACE: Duration = Duration::from_millis(1500);
+pub const POD_PACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct BenchServer {
-    pub about: About<'static>,
+    pub name: &'static str,
     pub image: &'static str,
     pub command: &'static [&'static str],
     pub env: Vec<(&'static str, String)>,
     pub call: BenchCall,
-    /// Its `startup.calls`. Like the shared peer, it is warmed up with the call that is measured.
+    /// Its `startup.calls`.
     pub warm_up: Vec<BenchCall>,
-    /// The same call with other arguments.
+    /// A call that is unlike any that Germline would warm it up with first.
     pub other: BenchCall,
 }
 
@@ -56,30 +54,44 @@ impl BenchCall {
 }
 
 impl BenchServer {
+    /// With no tuning.
     pub fn all() -> [Self; 3] {
-        let new = |name, command, call: BenchCall, other| Self {
-            about: About { name, has_budget: true },
-            image: servers::IMAGE,
+        let new = |name, image, command, call, other| Self {
+            name,
+            image,
             command,
             env: Vec::new(),
-            warm_up: vec![call.clone()],
-            other: BenchCall { arguments: other, ..call.clone() },
             call,
+            warm_up: Vec::new(),
+            other,
         };
-        let time = BenchCall::new("get_current_time", json!({"timezone": "UTC"}), "+00:00");
-        let echo = BenchCall::new("echo", json!({"message": "hello"}), "Echo: hello");
-        let link = |uid| json!({"resourceType": "dashboard", "dashboardUid": uid});
-        let grafana = new(
-            "mcp-grafana",
-            &["/mcp-grafana"],
-            BenchCall::new("generate_deeplink", link("abc"), "/d/abc"),
-            link("x"),
-        );
+        let zone = BenchCall::new("get_current_time", json!({"timezone": "UTC"}), "+00:00");
+        let noon = json!({"source_timezone": "Europe/Paris", "time": "12:00", "target_timezone": "Asia/Tokyo"});
+        let link = json!({"resourceType": "dashboard", "dashboardUid": "abc"});
+        let panel = json!({"resourceType": "panel", "dashboardUid": "x", "panelId": 5});
         [
-            new("mcp-server-time", servers::TIME, time, json!({"timezone": "Europe/Paris"})),
-            new("server-everything", servers::EVERYTHING, echo, json!({"message": "warm"})),
-            Self { about: About { has_budget: false, ..grafana.about }, image: servers::GRAFANA_IMAGE, ..grafana },
+            new("mcp-server-time", servers::IMAGE, servers::TIME, zone, BenchCall::new("convert_time", noon, "+09:00")),
+            new(
+                "server-everything",
+                servers::IMAGE,
+                servers::EVERYTHING,
+                BenchCall::new("echo", json!({"message": "hello"}), "Echo: hello"),
+                BenchCall::new("get-sum", json!({"a": 2, "b": 40}), "42"),
+            ),
+            new(
+                "mcp-grafana",
+                servers::GRAFANA_IMAGE,
+                &["/mcp-grafana"],
+                BenchCall::new("generate_deeplink", link, "/d/abc"),
+                BenchCall::new("generate_deeplink", panel, "/d/x"),
+            ),
         ]
+    }
+
+    /// The Python and the Node server, with the measured call in `startup.calls`.
+    pub fn tuned() -> [Self; 2] {
+        let [time, everything, _] = Self::all();
+        [time, everything].map(|subject| Self { warm_up: vec![subject.call.clone()], ..subject })
     }
 
     pub fn spec(&self, isolation: &str, more: Value) -> Value {
@@ -89,11 +101,12 @@ impl BenchServer {
         // So that a fall back to another method is an error, and not a figure.
         let method = if isolation == "Process" { "Fork" } else { "Restore" };
         let spec = json!({"image": self.image, "command": self.command, "env": env, "isolation": isolation, "copyMethod": method});
-        with(with(spec, json!({"startup": {"calls": calls}})), more)
+        let tuning = (!calls.is_empty()).then(|| json!({"startup": {"calls": calls}}));
+        with(with(spec, tuning.unwrap_or_default()), more)
     }
 
     /// Serves it under its own name, with `isolation: Process`.
     pub async fn serve(&self, space: &TestNamespace, more: Value) -> Result<TestClient> {
-        space.serve(self.about.name, self.spec("Process", more)).await
+        space.serve(self.name, self.spec("Process", more)).await
     }
 }
