@@ -58,7 +58,7 @@ install_tools() {
 }
 
 build_workspace() {
-  step "Compiling (the first time, on two cores, up to 12 minutes for a release)" cargo build --manifest-path "$repo/Cargo.toml" --profile "$profile" --locked --workspace
+  step "Compiling (the first time, on two cores, up to 20 minutes for a release)" cargo build --manifest-path "$repo/Cargo.toml" --profile "$profile" --locked --workspace
 }
 
 # The tests' client is compiled quickly, and in the benchmarks it must run quickly.
