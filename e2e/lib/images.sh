@@ -62,7 +62,8 @@ build_pause() {
 pause_archive() { archive pause:1 1 "Building the pause image" build_pause; }
 
 # Runs all of the Dockerfile. Its build stage borrows this machine's Rust toolchain, and sees its crates and build
-# folder through overlays, so cargo finds its work done and can change nothing.
+# folder through overlays, so cargo finds its work done and can change nothing. Cargo remembers the profiles by their
+# absolute path.
 build_product() {
   local toolchain cargo_home=${CARGO_HOME:-$HOME/.cargo}
   toolchain=$(rustc --print sysroot)
@@ -72,7 +73,7 @@ build_product() {
   build "germline:$1" "$repo" --file "$repo/operator/Dockerfile" --label "germline.dev/build=$1" \
     --build-arg "PROFILE=$profile" --build-arg BUILD_IMAGE=localhost/rust:local --build-arg BASE_IMAGE=localhost/debian:trixie \
     --volume "$toolchain:/opt/rust:ro" --volume "$cargo_home:$cargo_home:O" --volume "${built%/*}:/src/target:O" \
-    --volume "$cache/apt.conf:/etc/apt/apt.conf.d/90machine:ro"
+    --volume "$repo/profiles:$repo/profiles:ro" --volume "$cache/apt.conf:/etc/apt/apt.conf.d/90machine:ro"
 }
 
 product_tag() { fingerprint "$built"/germline{,-cloner,-pause} "$repo/operator/Dockerfile"; }
