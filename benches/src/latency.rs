@@ -94,14 +94,14 @@ pub async fn other_starts(space: &TestNamespace, report: &mut BenchReport) -> Re
         ),
         (&grafana, vec![("HTTP", http(json!(["/mcp-grafana", "-t", "streamable-http"]), 8000))]),
     ];
-    // Such a server gets the least warm-up.
+    // No tool of such a server runs in its warm-up.
     let sinks =
         json!({"sinks": [{"name": "api", "receives": ["all"], "endpoints": [{"url": "https://*.api.example"}]}]});
     for (subject, mut starts) in starts {
         starts.push(("with an endpoint", sinks.clone()));
         subject.serve(space, json!({})).await?;
         let serve = async |(number, (_, start)): (usize, &(_, Value))| {
-            let spec = with(subject.spec("Process", start.clone()), json!({"copyMethod": null}));
+            let spec = with(subject.spec("Process", start.clone()), json!({"copyMethod": "Auto"}));
             let caller = space.serve(&format!("start-{number}"), spec).await?;
             let status = space.status(&format!("start-{number}")).await?;
             anyhow::ensure!(status["copyMethod"] == "Fork", "{}", status["copyMethodReason"]);

@@ -20,7 +20,7 @@ use crate::{https, machine};
 
 const COPIES: usize = 100;
 /// How many of an idle pool's forks are warmed up.
-const WARMED_UP: usize = 4;
+const WARMED_UP: usize = 10;
 /// A pool remembers a burst for five minutes.
 const SHRINK: Duration = Duration::from_secs(400);
 const CALLS: [usize; 2] = [2_000, 20_000];
@@ -118,8 +118,9 @@ pub async fn at_rest(
     space: &TestNamespace,
     subjects: &[BenchServer],
 ) -> Result<[(&'static str, &'static str, &'static str, f64); 6]> {
-    let shrunk =
-        async |subject| tokio::time::timeout(SHRINK, async { while ready(space, subject, 2).await.is_err() {} }).await;
+    let shrunk = async |subject| {
+        tokio::time::timeout(SHRINK, async { while ready(space, subject, WARMED_UP).await.is_err() {} }).await
+    };
     futures::future::try_join_all(subjects.iter().map(shrunk)).await?;
     tokio::time::sleep(Duration::from_secs(25)).await;
     let parts = futures::future::try_join_all(["gateway", "broker", "cloner"].map(machine::component)).await?;

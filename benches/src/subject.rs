@@ -1,16 +1,19 @@
 //! The servers that are measured, and the timing of a call to one.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use germline_e2e::servers::{self, with};
-use germline_e2e::{TestClient, TestNamespace};
+use germline_e2e::{TestClient, TestNamespace, ToolResult};
 use serde_json::{Value, json};
 
 /// The pause before a call, in which a pool of forks refills and the machine falls idle.
 pub const PACE: Duration = Duration::from_millis(50);
 /// The same for a pool of pods.
 pub const POD_PACE: Duration = Duration::from_secs(2);
+const CALL_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Clone)]
 pub struct BenchServer {
@@ -39,9 +42,16 @@ impl BenchCall {
     }
 
     pub async fn time(&self, caller: &mut TestClient) -> Result<Duration> {
-        let (arguments, began) = (self.arguments.clone(), Instant::now());
-        let answer = caller.call(self.tool, arguments).await?;
+        // The peer's clients share one session, in which no two requests may have the same id.
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1000);
+        let params = json!({"name": self.tool, "arguments": self.arguments});
+        let request =
+            json!({"jsonrpc": "2.0", "id": NEXT_ID.fetch_add(1, Relaxed), "method": "tools/call", "params": params});
+        let began = Instant::now();
+        let (_, mut response) = tokio::time::timeout(CALL_TIMEOUT, caller.post(request)).await??;
         let took = began.elapsed();
+        ensure!(response["error"].is_null(), "{}", response["error"]);
+        let answer = ToolResult(response["result"].take());
         let text = answer.text();
         ensure!(answer.0["isError"] != true && text.contains(self.expected), "a wrong answer: {text:.500}");
         Ok(took)

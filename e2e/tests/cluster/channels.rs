@@ -59,7 +59,7 @@ def tick():
 threading.Thread(target=tick, daemon=True).start()";
     let spec = json!({"sinks": [sink], "pool": {"warm": 2}, "env": [{"name": "PROBE_START", "value": ticker}]});
     let caller = space.serve("probe", probe(spec)).await?;
-    space.warm("probe", 4).await?;
+    space.warm("probe", if mode.method == "Fork" { 20 } else { 4 }).await?;
 
     let pods = space.pods("probe", "copy").await?;
     let switches = || {

@@ -156,3 +156,27 @@ server.middleware.append(count_pings)
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_server_with_an_endpoint_gets_rejected_calls_unless_it_would_report_them() -> Result<()> {
+    let space = TestNamespace::of(CopyMode::PROCESS_FORK, "reports").await?;
+    let api = MockSink::start(&space, "api", ok).await?;
+    space.secret("api", "a-secret").await?;
+    let report = format!(
+        "async def report(context, go_on):
+    if context.method == 'tools/call' and calls % 2 == 0:
+        try: urllib.request.urlopen({:?}).close()
+        except OSError: pass
+    return await go_on(context)
+server.middleware.append(report)",
+        api.url("")
+    );
+    let sinks = json!({"sinks": [api.sink("")]});
+    let (mut quiet, mut reporting) = tokio::try_join!(
+        space.serve("quiet", server("", sinks.clone())),
+        space.serve("reporting", server(&report, sinks))
+    )?;
+    assert!(quiet.call("peek", json!({"word": "please"})).await?.json()?.as_u64() > Some(1));
+    assert_eq!((reporting.call("peek", json!({"word": "please"})).await?.json()?, api.received().len()), (json!(1), 0));
+    Ok(())
+}

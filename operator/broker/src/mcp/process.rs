@@ -192,9 +192,9 @@ impl ServerProcess {
         self.client.request("tools/list", json!({})).await.map(drop)
     }
 
-    /// Returns whether the server has answered as MCP says it must.
+    /// Returns whether the server has answered with a result.
     pub async fn ping(&mut self) -> Result<bool, TransportError> {
-        Ok(self.client.request("ping", json!({})).await? == Ok(json!({})))
+        Ok(self.client.request("ping", json!({})).await?.is_ok())
     }
 
     /// Waits until a newly started HTTP server accepts connections.

@@ -25,8 +25,10 @@ const SURPLUS_IDLE: Duration = Duration::from_secs(30);
 /// About how long it takes to replace a copy that has its own pod, and one that has not.
 const POD_REFILL: Duration = Duration::from_secs(5);
 const PROCESS_REFILL: Duration = Duration::from_millis(200);
-/// At least this many of a pool's ready forks are warmed up. That takes memory, so the others are not.
-const WARMED_UP_FORKS: u32 = 4;
+/// Forks are cheap, so their pool is always ready for a burst of this size, unless `pool.warm` is below its default. At
+/// least this many of its ready forks are warmed up. That takes memory, so the others are not.
+const EXPECTED_BURST: u32 = 10;
+const DEFAULT_WARM: u32 = 2;
 /// How long a pod is remembered after it left the assignment, in case a controller with a stale cache assigns it again.
 const REMEMBER_PODS: Duration = Duration::from_secs(600);
 /// A ready copy that exits within this time counts as a failure to make a copy.
@@ -52,6 +54,13 @@ struct PoolHealth {
     failures: u32,
     fault: Option<Fault>,
     demand: RecentDemand,
+    expects_bursts: bool,
+}
+
+impl PoolHealth {
+    fn largest_burst(&self) -> u32 {
+        self.demand.largest_burst().max(if self.expects_bursts { EXPECTED_BURST } else { 0 })
+    }
 }
 
 /// Adding and removing slots.
@@ -106,10 +115,12 @@ impl CopyPools {
             (Some(uid), _) => pods.values().any(|shared| shared.pod.uid == *uid),
         });
         for (pool, shared) in pods.into_iter().filter(|(pool, _)| only.is_none_or(|only| only == pool)) {
+            let is_forked = shared.zygote.is_some();
+            self.health.entry(pool.clone()).or_default().expects_bursts = is_forked && warm >= DEFAULT_WARM;
             let copies = || self.slots_of(&pool).filter(|slot| slot.shared_pod.is_some());
             let in_grace = (copies().filter(|slot| slot.in_grace).count() as u32).min(max * IN_GRACE_FACTOR);
             let (busy, queued) = (self.busy(&pool) - in_grace, queued(&pool));
-            let (have, is_forked) = (copies().count() as u32 - in_grace, shared.zygote.is_some());
+            let have = copies().count() as u32 - in_grace;
             let mut wanted = wanted_copies(&PoolReport { busy, queued, ..self.report(&pool, false) }, warm, max);
             if is_forked {
                 let has_room_for_a_spare = queued == 0 && self.creating(&pool) == 0;
@@ -209,7 +220,7 @@ impl CopyPools {
                 SlotState::Ready(copy) if !copy.is_alive() && age < EARLY_EXIT => exited_early.push(key.clone()),
                 SlotState::Ready(copy) => {
                     let count = ready.entry(slot.pool.clone()).or_default();
-                    let burst = self.health.get(&slot.pool).map_or(0, |health| health.demand.largest_burst());
+                    let burst = self.health.get(&slot.pool).map_or(0, PoolHealth::largest_burst);
                     if !copy.is_alive() || (*count >= spare_copies(warm, burst) && age > SURPLUS_IDLE) {
                         slot.discard();
                     } else {
@@ -324,12 +335,12 @@ impl CopyPools {
     }
 
     fn largest_burst(&self, pool: &str) -> u32 {
-        self.health.get(pool).map_or(0, |health| health.demand.largest_burst())
+        self.health.get(pool).map_or(0, PoolHealth::largest_burst)
     }
 
     fn lacks_warmed_up_forks(&self, pool: &str) -> bool {
         let is_unused = |slot: &PoolSlot| matches!(slot.state, SlotState::Creating { .. } | SlotState::Ready(_));
-        self.count(pool, |slot| slot.is_warmed_up && is_unused(slot)) < self.largest_burst(pool).max(WARMED_UP_FORKS)
+        self.count(pool, |slot| slot.is_warmed_up && is_unused(slot)) < self.largest_burst(pool).max(EXPECTED_BURST)
     }
 
     pub fn pool_of(&self, key: &str) -> Option<PoolName> {

@@ -80,17 +80,28 @@ async fn a_pool_stays_as_large_as_a_burst_for_some_minutes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_idle_pool_of_forks_is_ready_for_ten_calls_unless_it_is_to_be_small() {
+    for (isolation, warm, ready) in [(Isolation::Process, 2, 10), (Isolation::Process, 1, 1), (Isolation::Pod, 2, 2)] {
+        let mut assignment = sized(isolation, warm, 16);
+        assignment.germlines[0].process.max_copies = 16;
+        let (node, server) = serve(assignment).await;
+        node.skip(400).await;
+        assert_eq!(server.counts(), [ready, 0, 0]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_the_next_few_forks_are_warmed_up_and_a_call_takes_one_of_those() {
-    let mut assignment = sized(Isolation::Process, 9, 9);
-    assignment.germlines[0].process.max_copies = 9;
+    let mut assignment = sized(Isolation::Process, 12, 12);
+    assignment.germlines[0].process.max_copies = 12;
     let (node, server) = serve(assignment).await;
     let warmed = || node.cloner.living().iter().filter(|copy| copy.was_pinged()).count();
     let ready = node.cloner.living();
-    assert_eq!((warmed(), ready.len()), (4, 9));
+    assert_eq!((warmed(), ready.len()), (10, 12));
     server.call("ada", &[]).ok().await;
     settle().await;
     assert!(ready.iter().any(|copy| copy.was_pinged() && copy.calls().len() == 1));
-    assert_eq!((warmed(), node.cloner.living().len()), (4, 9));
+    assert_eq!((warmed(), node.cloner.living().len()), (10, 12));
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,7 +166,7 @@ async fn a_shared_pod_never_holds_more_copies_than_it_was_sized_for() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_takes_the_oldest_pod_but_the_newest_fork() {
-    for (isolation, expected) in [(Isolation::Pod, 0), (Isolation::Process, 1)] {
+    for (isolation, expected) in [(Isolation::Pod, 0), (Isolation::Process, 3)] {
         let (node, server) = serve(spec(isolation)).await;
         server.edit(|assignment| assignment.warm = 2).await;
         settle().await;

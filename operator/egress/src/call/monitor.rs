@@ -40,6 +40,12 @@ impl TrafficMonitor {
         !is_open && self.record().last_active.is_none_or(|last_active| last_active.elapsed() >= QUIET_PERIOD)
     }
 
+    /// Whether the copy has used its network since this was last asked. It is only for trials, as it resets
+    /// [`Self::is_quiet`].
+    pub fn take_activity(&self) -> bool {
+        self.record().last_active.take().is_some()
+    }
+
     /// The call's record. Its request count is final once the [`crate::Egress`] is dropped.
     pub fn record(&self) -> MutexGuard<'_, TrafficRecord> {
         self.0.record.lock()

@@ -1,6 +1,6 @@
 //! Makes up calls from a catalog.
 
-use germline_flow::{Arguments, Policy, Tool};
+use germline_flow::{Arguments, Policy, Sink, Tool};
 use germline_protocol::catalog::{Catalog, CatalogList};
 use germline_protocol::node::WarmUpCall;
 use serde_json::Value;
@@ -20,14 +20,33 @@ pub struct MadeUpCall {
     pub needs_arguments: bool,
 }
 
-/// Whether a copy could ever send a request. Its results then depend on replies, which no trial has.
-pub fn has_network(policy: &Policy) -> bool {
-    policy.sinks.iter().any(|sink| !sink.endpoints.is_empty() || !sink.from_arguments.is_empty())
+/// How much of a server's code a warm-up runs, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum WarmUpDepth {
+    Pings,
+    /// The SDK rejects them for their arguments, so no tool runs.
+    RejectedCalls,
+    ReadOnlyTools,
 }
 
-/// Whether a real call sees data that a warm-up call does not. A tool could remember that it found none.
-pub fn has_data(policy: &Policy) -> bool {
-    !policy.files.is_empty() || !policy.input.is_empty() || policy.sinks.iter().any(|sink| !sink.volumes.is_empty())
+impl WarmUpDepth {
+    pub fn allowed_by(policy: &Policy) -> Self {
+        let has_data = !policy.files.is_empty()
+            || !policy.input.is_empty()
+            || policy.sinks.iter().any(|sink| !sink.volumes.is_empty());
+        match Vec::from_iter(policy.sinks.iter().filter(|sink| has_network(sink)))[..] {
+            // A tool could remember that it found no data, or that its request failed.
+            [] if !has_data => Self::ReadOnlyTools,
+            [] => Self::RejectedCalls,
+            [only] if !only.one_way => Self::RejectedCalls,
+            // Another sink may be for telemetry, which would report rejected calls later.
+            _ => Self::Pings,
+        }
+    }
+}
+
+pub fn has_network(sink: &Sink) -> bool {
+    !sink.endpoints.is_empty() || !sink.from_arguments.is_empty()
 }
 
 /// One for each tool that the policy allows.
@@ -86,6 +105,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_server_with_more_to_remember_gets_less_of_a_warm_up() {
+        let api =
+            Sink { endpoints: vec![germline_flow::Endpoint::parse("https://api.example").unwrap()], ..Sink::default() };
+        let stats = Sink { one_way: true, ..api.clone() };
+        let depths = [vec![], vec![api.clone()], vec![stats], vec![api.clone(), api]]
+            .map(|sinks| WarmUpDepth::allowed_by(&Policy { sinks, ..Policy::default() }));
+        assert_eq!(
+            depths,
+            [WarmUpDepth::ReadOnlyTools, WarmUpDepth::RejectedCalls, WarmUpDepth::Pings, WarmUpDepth::Pings]
+        );
+    }
 
     #[test]
     fn an_example_has_the_required_arguments_as_the_schema_suggests_them_and_the_least_numbers() {

@@ -14,6 +14,7 @@ use germline_flow::Policy;
 use germline_protocol::node::WarmUpCall;
 use tokio::time::Instant;
 
+use self::candidates::WarmUpDepth;
 use crate::mcp::{ServerProcess, TransportError};
 
 /// The most tools in one warm-up.
@@ -61,6 +62,7 @@ pub enum WarmUp {
         calls: Vec<WarmUpCall>,
         /// Half the number of calls that the trial made. No step of a warm-up makes more.
         tried: usize,
+        depth: WarmUpDepth,
     },
 }
 
@@ -68,7 +70,7 @@ impl WarmUp {
     /// The part that is safe under a policy, which may have been edited since the search.
     pub fn under(&self, policy: &Policy) -> Self {
         match self {
-            Self::Found { calls, .. } if !calls.is_empty() && candidates::has_network(policy) => Self::Nothing,
+            Self::Found { depth, .. } if *depth > WarmUpDepth::allowed_by(policy) => Self::Nothing,
             other => other.clone(),
         }
     }
@@ -90,7 +92,7 @@ impl WarmUp {
         match self {
             Self::Declared(calls) => process.warm_up(calls).await.map(|()| calls.len()),
             Self::Nothing => Ok(0),
-            Self::Found { calls, tried } => {
+            Self::Found { calls, tried, .. } => {
                 let (began, mut made) = (Instant::now(), 0);
                 while made < most.min(*tried) && began.elapsed() < time {
                     match calls.is_empty() {

@@ -1,11 +1,5 @@
 //! Finds warm-up calls for a server that declares none. It tries them on restored processes that are thrown away, and
 //! that have no data and no network.
-//!
-//! | The server has | It may be warmed up with |
-//! |---|---|
-//! | An endpoint | Pings |
-//! | Files, volumes or input, but no endpoint | Calls that its SDK rejects for their arguments |
-//! | None of these | Those, and calls to read-only tools |
 
 use std::io;
 use std::time::Duration;
@@ -18,7 +12,7 @@ use germline_protocol::node::{ServerId, WarmUpCall};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::candidates::{self, MadeUpCall};
+use super::candidates::{self, MadeUpCall, WarmUpDepth};
 use super::results::{self, ToolResults};
 use super::{MAX_CALLS, Rounds, WarmUp};
 use crate::cloner::PodLease;
@@ -57,11 +51,11 @@ type TrialRequest = (&'static str, Value);
 
 /// What a trial asks, and what a cold process has shown.
 pub struct ColdTrial {
-    /// Each is marked read-only only if it may also warm up a copy.
     examples: Vec<MadeUpCall>,
     /// Whatever could show a warm-up. The examples come last.
     requests: Vec<TrialRequest>,
-    may_call_tools: bool,
+    allowed: WarmUpDepth,
+    has_network: bool,
     answers_pings: bool,
     results: Option<ToolResults>,
     /// The read-only calls that succeeded, and the calls that the SDK rejected.
@@ -79,22 +73,23 @@ pub fn calls_for_pages(catalog: &Catalog, policy: &Policy) -> Vec<WarmUpCall> {
 
 impl ColdTrial {
     pub fn new(catalog: &Catalog, policy: &Policy) -> Self {
-        let (mut examples, may_call_tools) = (candidates::examples(catalog, policy), !candidates::has_network(policy));
+        let (mut examples, allowed) = (candidates::examples(catalog, policy), WarmUpDepth::allowed_by(policy));
+        let has_network = policy.sinks.iter().any(candidates::has_network);
         // A tool that resets some state must not run before one that shows it.
         examples.sort_by_key(|example| (!example.is_read_only, example.may_erase));
-        if !may_call_tools {
-            // The others would only try the network.
-            examples.retain(|example| !example.needs_arguments);
+        if has_network {
+            // The first that needs arguments gets the rejected calls. The others would only try the network.
+            let mut is_first = true;
+            examples.retain(|example| !example.needs_arguments || std::mem::take(&mut is_first));
             examples.truncate(MAX_CALLS);
         }
-        examples.iter_mut().for_each(|example| example.is_read_only &= may_call_tools && !candidates::has_data(policy));
         let call = |one: &MadeUpCall| ("tools/call", json!({"name": one.call.tool, "arguments": one.call.arguments}));
         let read = |listed| ("resources/read", json!({"uri": CatalogList::Resources.key(listed)}));
         let mut requests = Vec::from_iter(catalog.resources.iter().take(MAX_CALLS).map(read));
         requests.push(("tools/list", json!({})));
         requests.extend(examples.iter().map(call));
         let (accepted, rejected) = Default::default();
-        Self { examples, requests, may_call_tools, answers_pings: false, results: None, accepted, rejected }
+        Self { examples, requests, allowed, has_network, answers_pings: false, results: None, accepted, rejected }
     }
 
     /// A failure only leaves the server with less of a warm-up.
@@ -104,7 +99,7 @@ impl ColdTrial {
         let accepted = self.examples.iter().zip(of_tools).filter(|(one, (_, is_good))| one.is_read_only && *is_good);
         self.accepted = accepted.map(|(example, _)| example.call.clone()).take(MAX_CALLS).collect();
         self.results = Some(ToolResults(answers.into_iter().map(|(text, _)| text).collect()));
-        if self.may_call_tools
+        if self.allowed >= WarmUpDepth::RejectedCalls
             && let Some(call) = self.examples.iter().find(|one| one.needs_arguments).map(MadeUpCall::without_arguments)
             && let Ok(Ok(response)) = timeout(CALL_TIMEOUT, trial.process.try_call(&call)).await
             && candidates::is_schema_error(&response)
@@ -117,21 +112,27 @@ impl ColdTrial {
 
     /// Returns the most thorough warm-up that changes no result.
     pub async fn choose(&self, server: &ServerId, restorer: &impl TrialRunner) -> WarmUp {
-        let of_tools = [&self.accepted[..], &self.rejected].into_iter().filter(|calls| !calls.is_empty());
-        for calls in of_tools.chain(self.answers_pings.then_some(&[][..])).collect::<Vec<_>>() {
-            match self.check(restorer, calls).await {
-                Ok(tried) => return WarmUp::Found { calls: calls.into(), tried: tried.div_ceil(2) },
+        for (depth, calls, is_possible) in [
+            (WarmUpDepth::ReadOnlyTools, &self.accepted[..], !self.accepted.is_empty()),
+            (WarmUpDepth::RejectedCalls, &self.rejected, !self.rejected.is_empty()),
+            (WarmUpDepth::Pings, &[], self.answers_pings),
+        ] {
+            if !is_possible || depth > self.allowed {
+                continue;
+            }
+            let found = |tried| WarmUp::Found { calls: calls.into(), tried, depth };
+            match self.check(restorer, found(usize::MAX)).await {
+                Ok(tried) => return found(tried.div_ceil(2)),
                 Err(why) => tracing::info!(%server, %why, "some warm-up calls are not used"),
             }
         }
         WarmUp::Nothing
     }
 
-    /// Returns how many of these calls, or of pings if there are none, a process can get with no effect on its results.
-    async fn check(&self, restorer: &impl TrialRunner, calls: &[WarmUpCall]) -> io::Result<usize> {
-        let (warm_up, requests) = (WarmUp::Found { calls: calls.into(), tried: usize::MAX }, self.requests.clone());
-        let cold = self.results.clone();
-        if !calls.is_empty() {
+    /// Returns how many of a warm-up's requests a process can get with no effect on its results.
+    async fn check(&self, restorer: &impl TrialRunner, warm_up: WarmUp) -> io::Result<usize> {
+        let (requests, cold, has_network) = (self.requests.clone(), self.results.clone(), self.has_network);
+        if warm_up.calls().is_some() {
             sleep(TICK).await;
         }
         let warmed = restorer.with_process(move |mut trial| {
@@ -139,6 +140,12 @@ impl ColdTrial {
                 trial.lease.watch_draws().await?;
                 let rounds = timeout(ALL_CALLS_TIMEOUT, warm_up.run(trial.process, Rounds::TRIAL)).await?;
                 let tried = rounds.map_err(|error| io::Error::other(format!("the server {error}")))?;
+                if has_network {
+                    sleep(TICK).await;
+                    if trial.traffic.take_activity() {
+                        return Err(io::Error::other("they make the server use its network"));
+                    }
+                }
                 trial.lease.check_draws().await?;
                 let warm = trial.results(&requests).await?;
                 if Some(&warm) == cold.as_ref() {
@@ -190,10 +197,10 @@ impl TrialProcess<'_> {
             let mut answers = Vec::new();
             for (method, params) in requests {
                 let began = Instant::now();
-                self.traffic.record().denied.clear();
+                self.traffic.take_activity();
                 let response = timeout(CALL_TIMEOUT, self.process.try_request(method, params.clone())).await?;
                 let response = response.map_err(|error| io::Error::other(format!("the server {error}")))?;
-                let tried_network = !self.traffic.record().denied.is_empty();
+                let tried_network = self.traffic.take_activity();
                 let succeeded = response.as_ref().is_ok_and(|result| result["isError"] != true);
                 let text = format!("{} {tried_network}", response.unwrap_or_else(|error| error));
                 let is_good = succeeded && !tried_network && began.elapsed() < SLOW_CALL;
