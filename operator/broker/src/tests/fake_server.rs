@@ -223,6 +223,8 @@ impl FakeProcess {
                     let properties = json!({"steps": {"type": "string"}, "secret": {"type": "string"}});
                     json!({"tools": [{"name": "run", "inputSchema": {"type": "object", "properties": properties}}]})
                 }
+                // Such a call comes from the search for a warm-up.
+                Some("tools/call") if message["params"]["arguments"]["steps"].is_null() => json!({"content": []}),
                 Some("tools/call") => match self.run(&mut io, &message).await {
                     Ok(()) => continue,
                     Err(code) => return code,

@@ -15,7 +15,7 @@ const POOLED: [Isolation; 2] = [Isolation::Pod, Isolation::Process];
 #[tokio::test(start_paused = true)]
 async fn a_pool_keeps_its_warm_copies_frozen_and_without_data() {
     for (isolation, pods) in [(Isolation::Pod, 3), (Isolation::Process, 1)] {
-        let (node, server) = serve(sized(isolation, 3, 4)).await;
+        let (node, server) = serve(sized(isolation, 3, 3)).await;
         assert_eq!((server.counts(), server.pods().len(), node.cloner.living().len()), ([3, 0, 0], pods, 3));
         assert!(node.cloner.living().iter().all(|copy| copy.is_frozen() && copy.calls().is_empty()));
     }
@@ -135,7 +135,7 @@ async fn a_call_that_needs_a_pod_is_told_if_no_controller_makes_one() {
 #[tokio::test(start_paused = true)]
 async fn surplus_copies_stay_for_a_while_after_a_burst() {
     for isolation in POOLED {
-        let (node, server) = serve(sized(isolation, 3, 4)).await;
+        let (node, server) = serve(sized(isolation, 3, 3)).await;
         server.edit(|assignment| assignment.warm = 1).await;
         node.skip(20).await;
         assert_eq!(server.counts(), [3, 0, 0]);

@@ -32,7 +32,7 @@ const MAX_STREAMS: u32 = 32;
 const CONNECTION_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn accept(network: Arc<ProcessNetwork>, listener: TcpListener) {
-    network.current().await;
+    network.wait_for_call().await;
     let mut full_since = None;
     while let Ok((stream, _)) = listener.accept().await {
         let deadline = *full_since.get_or_insert_with(Instant::now) + CONNECTION_WAIT;

@@ -20,11 +20,15 @@ pub(crate) struct ProcessNetwork {
 }
 
 impl ProcessNetwork {
-    /// Waits for the current call, and records that the copy has just used its network.
-    pub async fn current(&self) -> Arc<CallNetwork> {
+    pub async fn wait_for_call(&self) -> Arc<CallNetwork> {
         let mut current = self.current.subscribe();
         let current = current.wait_for(Option::is_some).await.expect("this holds the sender");
-        let call = current.clone().expect("it was waited for");
+        current.clone().expect("it was waited for")
+    }
+
+    /// Waits for the current call, and records that the copy has just used its network.
+    pub async fn current(&self) -> Arc<CallNetwork> {
+        let call = self.wait_for_call().await;
         call.record.lock().last_active = Some(tokio::time::Instant::now());
         call
     }
