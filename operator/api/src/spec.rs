@@ -286,7 +286,7 @@ impl Default for SecurityContext {
 #[schemars(transform = rules(&[("self.warm <= self.max", "pool.warm must not be more than pool.max")]))]
 pub struct PoolSpec {
     /// The least number of copies to keep ready. After a larger burst of calls, the pool keeps enough copies for it for
-    /// 5 minutes. With 0, no copy is kept ready.
+    /// 5 minutes. A pool of forks keeps at least ten, unless this is 0 or 1.
     #[schemars(range(max = 256))]
     pub warm: u32,
     /// The maximum number of copies that are ready or serving a call. Further calls wait in a queue. One account cannot

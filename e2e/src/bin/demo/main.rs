@@ -21,11 +21,11 @@ async fn main() -> Result<()> {
     };
     let api = MockSink::start(&space, "api.notion.com", page).await?;
     space.secret("notion", &token).await?;
-    let mut notion = servers::example("notion", IMAGE)?;
+    let in_pods = |name| anyhow::Ok(servers::with(servers::example(name, IMAGE)?, json!({"isolation": "Pod"})));
+    let (time, mut notion) = (in_pods("time")?, in_pods("notion")?);
     notion["sinks"][0]["endpoints"][0] = api.endpoint("/v1");
 
     println!("\n# Declaring mcp-server-time and Notion's server, both unmodified\n");
-    let time = servers::with(servers::example("time", IMAGE)?, json!({"isolation": "Pod"}));
     let (mut time, mut notion) = tokio::try_join!(space.serve("time", time), space.serve("notion", notion))?;
     tokio::try_join!(space.warm("time", 2), space.warm("notion", 2))?;
     println!("{}", space.kubectl("get germlinetools,pods").await?);
