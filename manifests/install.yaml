@@ -1353,7 +1353,8 @@ spec:
                     default: 2
                     description: The least number of copies to keep ready. After a
                       larger burst of calls, the pool keeps enough copies for it for
-                      5 minutes. With 0, no copy is kept ready.
+                      5 minutes. A pool of forks keeps at least ten, unless this is
+                      0 or 1.
                     format: int32
                     maximum: 256
                     minimum: 0
