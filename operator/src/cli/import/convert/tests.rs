@@ -333,9 +333,9 @@ fn wrappers_are_taken_off() {
 fn what_is_downloaded_is_reached_only_at_the_start() {
     let imported = import(&json!({"command": "npx --registry https://npm.example @team/notes@1.2.3"})).unwrap();
     assert_eq!(imported.launcher, Some(("npx".into(), Some("https://npm.example/".into()))));
-    let spec =
+    let expected =
         json!({"image": "node:24-slim", "command": ["npx"], "args": ["@team/notes@1.2.3"], "isolation": "Process"});
-    assert_eq!(imported.spec, spec);
+    assert_eq!(imported.spec, expected);
     let from = "git+https://git.example/team/notes@0123456789abcdef0123456789abcdef01234567";
     let imported =
         spec(json!({"command": "uvx", "args": ["--from", from, "notes"], "env": {"UV_INDEX": "https://more.example"}}));
