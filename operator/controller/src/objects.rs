@@ -96,10 +96,7 @@ impl OwnedObjects {
         let policies = network_policies(server, &plan.reachable, resolved);
         self.sync(self.context.network_policies.of(&self.id), policies, |a, b| a.spec == b.spec).await?;
         // After an upgrade, the previous pause binary stays for as long as a pod mounts it.
-        let specs = plan.fallback.iter().map(|fallback| &fallback.earlier.spec).chain([&server.spec]);
-        let mut wanted =
-            Vec::from_iter(specs.map(|spec| self.context.pod_factory(&self.id, spec).pause_config_map(server)));
-        wanted.dedup();
+        let wanted = plan.pause_config_maps.clone();
         let is_wanted = |name: &Option<String>| wanted.iter().any(|map| map.metadata.name == *name);
         let is_used = |name: Option<&str>| pods.iter().any(|pod| pause_config_map(pod) == name);
         let mut found = self.context.config_maps.of(&self.id);

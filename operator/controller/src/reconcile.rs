@@ -20,12 +20,14 @@ use crate::admission::loaded_images::correct_image_id;
 use crate::admission::policy::NamespacePolicies;
 use crate::admission::revisions::{Admission, RevisionChecker};
 use crate::context::ReconcileContext;
+use crate::desired::pods::PodFactory;
 use crate::endpoints::cache::EndpointCache;
 use crate::error::ControllerError;
 use crate::nodes::brokers;
 use crate::nodes::observed::{NodeReports, ObservedServer, parent_has_calls};
 use crate::nodes::plan::ServerPlan;
 use crate::nodes::primary::PrimaryNode;
+use crate::nodes::scheduling::{has_labels, is_schedulable};
 use crate::nodes::spread::{self, ReplicaSpread};
 use crate::nodes::unreachable::{self, UnreachableNodes};
 use crate::objects::OwnedObjects;
@@ -138,13 +140,19 @@ impl ServerReconciler {
         let connected = context.brokers.connected();
         let reports = brokers::reports(&connected, &self.id);
         self.status.report_killed_copies(server, &reports).await;
-        let pods = self.sort_pods(server, &reports, &previous);
-        let admission = self.admit(server, &pods, &reports, &policies, &previous);
+        let pod_factory = context.pod_factory(&self.id, &server.spec);
+        let pods = self.sort_pods(server, pod_factory, &reports, &previous);
+        let admission = self.admit(server, pod_factory, &pods, &reports, &policies, &previous);
         let observed = ObservedServer {
             server,
             policy: policy.as_ref(),
             sizes,
             admission: &admission,
+            pod_factory,
+            fallback_pod_factory: admission
+                .fallback
+                .as_ref()
+                .map(|earlier| context.pod_factory(&self.id, &earlier.spec)),
             budget: &context.budget,
             memory: &context.memory_defaults(&self.id.namespace),
             served_revision: previous.revision.as_deref(),
@@ -152,8 +160,7 @@ impl ServerReconciler {
             reports: &reports,
             now: Timestamp::now(),
         };
-        let mut plan =
-            ServerPlan::decide(&observed, |spec| context.pod_factory(&self.id, spec), &mut self.primary_node);
+        let mut plan = ServerPlan::decide(&observed, &mut self.primary_node);
         self.all_serve = plan.germlines.len() == plan.sizes.replicas as usize
             && plan.germlines.iter().all(|germline| germline.is_ready() && germline.revision == plan.revision);
         for other in plan.refill.must_shrink.iter().filter(|other| **other != self.id) {
@@ -186,22 +193,28 @@ impl ServerReconciler {
         Ok(waits.into_iter().flatten().fold(RESYNC, Duration::min))
     }
 
-    fn sort_pods(&mut self, server: &GermlineTool, reports: &NodeReports, previous: &GermlineToolStatus) -> SortedPods {
+    fn sort_pods(
+        &mut self,
+        server: &GermlineTool,
+        factory: &PodFactory,
+        reports: &NodeReports,
+        previous: &GermlineToolStatus,
+    ) -> SortedPods {
         let is_owned = |pod: &Arc<Pod>| {
             pod.owner_references().iter().any(|owner| Some(&owner.uid) == server.metadata.uid.as_ref())
         };
         let (mut kept, mut abandoned): (Vec<_>, Vec<_>) = self.objects.pods().into_iter().partition(is_owned);
         abandoned.retain(|pod| !parent_has_calls(pod, reports));
-        let factory = self.context.pod_factory(&self.id, &server.spec);
         let revision = factory.revision(&server.spec);
         match unreachable::failover_delay(&server.spec, &revision, previous) {
             Some(wait) => abandoned.extend(self.unreachable.take_stranded(&mut kept, reports, wait, Timestamp::now())),
             None => self.unreachable = UnreachableNodes::default(),
         }
         if spread::may_move(&server.spec) {
+            let selector = factory.node_selector(&server.spec);
             let could_run_on = |name: &str| {
                 let node = self.context.forbidden.nodes.get(&ObjectRef::new(name));
-                node.is_some_and(|node| factory.selects(&node) && spread::could_run_on(&server.spec, &node))
+                node.is_some_and(|node| has_labels(&node, &selector) && is_schedulable(&server.spec, &node))
             };
             let staying = reports.iter().filter(|(_, report)| !report.leaving).map(|(node, _)| node.as_str());
             let nodes = Vec::from_iter(staying.filter(|node| could_run_on(node)));
@@ -215,6 +228,7 @@ impl ServerReconciler {
     fn admit(
         &mut self,
         server: &GermlineTool,
+        factory: &PodFactory,
         pods: &SortedPods,
         reports: &NodeReports,
         policies: &NamespacePolicies,
@@ -233,14 +247,7 @@ impl ServerReconciler {
             (server.uid(), RevisionChecker::new(images, previous))
         });
         revisions.observe(&pods.kept, reports);
-        revisions.decide(
-            server,
-            &context.pod_factory(&self.id, &server.spec).revision(&server.spec),
-            previous,
-            &pods.kept,
-            policies,
-            &denied_claims,
-        )
+        revisions.decide(server, &factory.revision(&server.spec), previous, &pods.kept, policies, &denied_claims)
     }
 
     /// Writes the plan to the API server and the brokers. Returns the problems that do not stop the server, or `None`

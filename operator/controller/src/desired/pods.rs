@@ -63,8 +63,8 @@ impl PodFactory {
         germline_protocol::digest(&(spec.revision(), &self.pause_digest))[..10].into()
     }
 
-    pub fn selects(&self, node: &Node) -> bool {
-        self.node_labels.iter().all(|(key, value)| node.labels().get(key) == Some(value))
+    pub fn node_selector(&self, spec: &GermlineToolSpec) -> BTreeMap<String, String> {
+        self.node_labels.clone().into_iter().chain(spec.node_selector.clone()).collect()
     }
 
     fn pause_config_map_name(&self, server: &GermlineTool) -> String {
@@ -112,7 +112,7 @@ impl PodFactory {
         };
         let pod_spec = pod.spec.as_mut().expect("it was just made");
         pod_spec.topology_spread_constraints = Some(vec![spread]);
-        pod_spec.node_selector = Some(self.node_labels.clone().into_iter().chain(spec.node_selector.clone()).collect());
+        pod_spec.node_selector = Some(self.node_selector(spec));
         pod_spec.affinity.clone_from(&spec.affinity);
         if server.spec.replicas == 1 && !volumes::claim_names(&server.spec).is_empty() {
             // Prefer the node of the germline that this one replaces, because a claim may attach to only one node.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use germline_api::GermlineToolSpec;
 use germline_pause::Architecture;
-use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 
-use crate::nodes::spread::tolerates;
+use crate::nodes::scheduling::{has_labels, meets_affinity, untolerated};
 use crate::pod_info::{container_status, node_of};
 
 pub const LABEL: &str = "kubernetes.io/arch";
@@ -31,14 +31,10 @@ impl Placement<'_> {
         if let Some(named) = selector().find(|(key, _)| *key == LABEL).and_then(|(_, name)| Architecture::named(name)) {
             return named;
         }
-        let is_selected = |node: &Node| {
-            selector().all(|(key, value)| node.labels().get(key) == Some(value))
-                && required_terms(spec).is_none_or(|terms| terms.iter().any(|term| matches(term, node)))
-        };
+        let is_selected = |node: &Node| has_labels(node, selector()) && meets_affinity(spec, node);
+        // Kubernetes' own taints come and go, as during a drain.
         let is_open = |node: &Node| {
-            // Kubernetes' own taints come and go, as during a drain.
-            let is_passable = |taint: &Taint| taint.key.starts_with("node.kubernetes.io/") || tolerates(spec, taint);
-            is_selected(node) && node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).all(is_passable)
+            is_selected(node) && untolerated(spec, node).all(|taint| taint.key.starts_with("node.kubernetes.io/"))
         };
         let has_broker = |node: &Node| self.nodes_with_broker.contains(&&*node.name_any());
         let runs_on = |node: &Node| {
@@ -62,29 +58,6 @@ impl Placement<'_> {
             .or_else(|| first_with(&|_| true))
             .unwrap_or(Architecture::NATIVE)
     }
-}
-
-fn required_terms(spec: &GermlineToolSpec) -> Option<&[NodeSelectorTerm]> {
-    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
-    Some(&affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms)
-}
-
-fn matches(term: &NodeSelectorTerm, node: &Node) -> bool {
-    let holds = |requirement: &NodeSelectorRequirement, value: Option<&String>| {
-        let values = requirement.values.as_deref().unwrap_or_default();
-        let number = |text: Option<&String>| text?.parse::<i64>().ok();
-        let order = number(value).zip(number(values.first())).map(|(own, bound)| own.cmp(&bound));
-        match &*requirement.operator {
-            "In" => value.is_some_and(|value| values.contains(value)),
-            "NotIn" => value.is_none_or(|value| !values.contains(value)),
-            "Exists" => value.is_some(),
-            "DoesNotExist" => value.is_none(),
-            "Gt" => order.is_some_and(|order| order.is_gt()),
-            _ => order.is_some_and(|order| order.is_lt()),
-        }
-    };
-    term.match_expressions.iter().flatten().all(|one| holds(one, node.labels().get(&one.key)))
-        && term.match_fields.iter().flatten().all(|one| holds(one, node.metadata.name.as_ref()))
 }
 
 #[cfg(test)]

@@ -9,5 +9,6 @@ pub mod plan;
 pub mod primary;
 pub mod readiness;
 pub mod refill;
+pub mod scheduling;
 pub mod spread;
 pub mod unreachable;

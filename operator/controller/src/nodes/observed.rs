@@ -12,6 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::admission::policy::ServerSizes;
 use crate::admission::revisions::Admission;
 use crate::desired::memory::MemoryDefaults;
+use crate::desired::pods::PodFactory;
 use crate::desired::volumes;
 use crate::nodes::budget::PodBudget;
 use crate::pod_info::{annotation, has_ended, label, spec_of, uid};
@@ -26,6 +27,10 @@ pub struct ObservedServer<'a> {
     /// The spec's sizes, unless a claim or a GermlinePolicy allows less.
     pub sizes: ServerSizes,
     pub admission: &'a Admission,
+    /// For the architecture that the server runs on.
+    pub pod_factory: &'a PodFactory,
+    /// For that of the admission's fallback, if it has one.
+    pub fallback_pod_factory: Option<&'a PodFactory>,
     pub budget: &'a PodBudget,
     pub memory: &'a MemoryDefaults,
     /// The revision that last served calls.

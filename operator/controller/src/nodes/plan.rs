@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use germline_api::{GermlineToolSpec, duration, labels};
+use germline_api::{duration, labels};
 use germline_flow::Policy;
 use germline_protocol::node::{DesiredState, GermlinePhase};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 
 use crate::admission::image::AdmissionVerdict;
@@ -31,6 +31,8 @@ pub struct ServerPlan<'a> {
     pub sizes: ServerSizes,
     /// The germlines that stay, of any revision. The ready ones come first.
     pub germlines: Vec<ObservedGermline<'a>>,
+    /// The pause binaries that new pods mount.
+    pub pause_config_maps: Vec<ConfigMap>,
     pub create: Vec<Pod>,
     pub delete: Vec<&'a Pod>,
     /// Its pods have been moved to `create`.
@@ -50,27 +52,21 @@ pub struct PlannedFallback<'a> {
     pub revision: String,
     /// Its own policy, less what the current spec has removed.
     policy: Policy,
+    pod_factory: &'a PodFactory,
 }
 
 impl<'a> PlannedFallback<'a> {
-    fn new<'f>(
-        observed: &ObservedServer<'a>,
-        pod_factory: impl Fn(&GermlineToolSpec) -> &'f PodFactory,
-    ) -> Option<Self> {
-        let earlier = observed.admission.fallback.as_ref()?;
+    fn new(observed: &ObservedServer<'a>) -> Option<Self> {
+        let (earlier, pod_factory) = observed.admission.fallback.as_ref().zip(observed.fallback_pod_factory)?;
         let own = earlier.spec.policy(observed.server.metadata.uid.as_deref()?).ok()?;
         let policy = own.narrowed_to(observed.policy.unwrap_or(&Policy::default()));
-        Some(Self { earlier, revision: pod_factory(&earlier.spec).revision(&earlier.spec), policy })
+        Some(Self { earlier, revision: pod_factory.revision(&earlier.spec), policy, pod_factory })
     }
 }
 
 impl<'a> ServerPlan<'a> {
-    pub fn decide<'f>(
-        observed: &ObservedServer<'a>,
-        pod_factory: impl Fn(&GermlineToolSpec) -> &'f PodFactory,
-        primary: &mut PrimaryNode,
-    ) -> Self {
-        let (server, revision) = (observed.server, pod_factory(&observed.server.spec).revision(&observed.server.spec));
+    pub fn decide(observed: &ObservedServer<'a>, primary: &mut PrimaryNode) -> Self {
+        let (server, revision) = (observed.server, observed.pod_factory.revision(&observed.server.spec));
         let replicas = if observed.policy.is_some() { observed.sizes.replicas as usize } else { 0 };
         let mut germlines: Vec<_> = (observed.pods.iter())
             .filter(|pod| label(pod, labels::ROLE) == labels::GERMLINE && !is_finished(observed, pod))
@@ -80,8 +76,8 @@ impl<'a> ServerPlan<'a> {
             (Reverse(germline.is_ready()), germline.pod.creation_timestamp(), uid(germline.pod))
         });
         let served = observed.served_revision;
-        let fallback = PlannedFallback::new(observed, &pod_factory)
-            .filter(|_| !can_take_over(&germlines, &revision, served, replicas));
+        let fallback =
+            PlannedFallback::new(observed).filter(|_| !can_take_over(&germlines, &revision, served, replicas));
         if let Some(fallback) = &fallback {
             roll_out(&mut germlines, &fallback.revision, served, replicas);
             set_state(&mut germlines, &revision, replicas, DesiredState::Prepare);
@@ -98,14 +94,18 @@ impl<'a> ServerPlan<'a> {
             (AdmissionVerdict::Admitted, None) => replicas.min(1),
             (AdmissionVerdict::Pending | AdmissionVerdict::Refused(_), _) => 0,
         };
-        let pod = |spec, startup, image| pod_factory(spec).germline_pod(server, spec, startup, image, observed.memory);
-        let mut create: Vec<_> = (existing(&revision)..wanted).map(|_| pod(&server.spec, startup, image)).collect();
-        if let Some(PlannedFallback { earlier, revision, policy }) = &fallback
+        let pod = |_| observed.pod_factory.germline_pod(server, &server.spec, startup, image, observed.memory);
+        let mut create: Vec<_> = (existing(&revision)..wanted).map(pod).collect();
+        if let Some(PlannedFallback { earlier, revision, policy, pod_factory }) = &fallback
             && !earlier.is_verifying
         {
             let (startup, image) = (policy.startup.as_ref(), Some(earlier.resolved.image.as_str()));
-            create.extend((existing(revision)..replicas).map(|_| pod(&earlier.spec, startup, image)));
+            let pod = |_| pod_factory.germline_pod(server, &earlier.spec, startup, image, observed.memory);
+            create.extend((existing(revision)..replicas).map(pod));
         }
+        let factories = fallback.iter().map(|fallback| fallback.pod_factory).chain([observed.pod_factory]);
+        let mut pause_config_maps = Vec::from_iter(factories.map(|factory| factory.pause_config_map(server)));
+        pause_config_maps.dedup();
         let mut refill = Refill::decide(observed, &germlines);
         create.append(&mut refill.create);
 
@@ -121,6 +121,7 @@ impl<'a> ServerPlan<'a> {
         Self {
             revision,
             sizes: observed.sizes,
+            pause_config_maps,
             create,
             delete: observed.pods.iter().map(Arc::as_ref).filter(|pod| !is_kept(observed, &germlines, pod)).collect(),
             refill,

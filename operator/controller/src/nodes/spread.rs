@@ -7,9 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use germline_api::{GermlineToolSpec, labels};
-use k8s_openapi::api::core::v1::{Node, Pod, Taint};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 
 use crate::desired::volumes::claim_names;
 use crate::pod_info::{label, node_of};
@@ -27,18 +26,6 @@ pub struct ReplicaSpread {
 /// A move would end kept copies, or might not be possible.
 pub fn may_move(spec: &GermlineToolSpec) -> bool {
     spec.replicas > 1 && spec.keep().is_none() && spec.affinity.is_none() && claim_names(spec).is_empty()
-}
-
-pub fn tolerates(spec: &GermlineToolSpec, taint: &Taint) -> bool {
-    let has_key = |key: &String| key.is_empty() || *key == taint.key;
-    taint.effect == "PreferNoSchedule"
-        || spec.tolerations.iter().any(|toleration| toleration.key.as_ref().is_none_or(has_key))
-}
-
-pub fn could_run_on(spec: &GermlineToolSpec, node: &Node) -> bool {
-    let Some(node_spec) = node.spec.as_ref().filter(|spec| spec.unschedulable != Some(true)) else { return false };
-    node_spec.taints.iter().flatten().all(|taint| tolerates(spec, taint))
-        && spec.node_selector.iter().all(|(key, value)| node.labels().get(key) == Some(value))
 }
 
 impl ReplicaSpread {
@@ -76,7 +63,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::spec;
 
     #[test]
     fn a_replica_moves_once_for_each_node_that_returns() {
@@ -97,18 +83,5 @@ mod tests {
             !moves(200, "aab", all, true) && !moves(300, "aab", &["a", "b"], true) && !moves(400, "aab", all, true)
         );
         assert!(moves(420, "aab", all, true) && !moves(500, "abc", &["a", "b", "c", "d"], true));
-    }
-
-    #[test]
-    fn a_node_must_be_schedulable_selected_and_tolerated() {
-        let spec = spec(json!({"nodeSelector": {"pool": "a"}, "tolerations": [{"key": "gpu", "operator": "Exists"}]}));
-        let taint = |key| json!({"taints": [{"key": key, "effect": "NoSchedule"}]});
-        let nodes =
-            [("a", taint("gpu")), ("b", json!({})), ("a", taint("other")), ("a", json!({"unschedulable": true}))];
-        let nodes = nodes.map(|(pool, spec)| json!({"metadata": {"labels": {"pool": pool}}, "spec": spec}));
-        assert_eq!(
-            nodes.map(|node| could_run_on(&spec, &serde_json::from_value(node).unwrap())),
-            [true, false, false, false]
-        );
     }
 }

@@ -105,6 +105,8 @@ impl Simulation {
             policy: policy.as_ref(),
             sizes: self.policies.sizes(&server.spec).0,
             admission: &admission,
+            pod_factory: &self.pod_factory,
+            fallback_pod_factory: Some(&self.pod_factory),
             budget: &PodBudget::new(100),
             memory: &MemoryDefaults::default(),
             served_revision: previous.revision.as_deref(),
@@ -112,7 +114,7 @@ impl Simulation {
             reports: &reports,
             now: self.now,
         };
-        let plan = ServerPlan::decide(&observed, |_| &self.pod_factory, &mut PrimaryNode::default());
+        let plan = ServerPlan::decide(&observed, &mut PrimaryNode::default());
 
         self.assignment = brokers::assignment(server, &plan, "node", &NetworkAccess::default());
         (self.reachable, self.min_available) = (plan.reachable.clone(), plan.min_available());
