@@ -48,10 +48,6 @@ cross_compile() {
     cargo build --manifest-path "$repo/Cargo.toml" --locked -Zbuild-std --target "$target" -p germline -p germline-cloner
 }
 
-make_arm64_base() {
-  buildah inspect --type image localhost/arm64/debian:trixie >/dev/null 2>&1 || bootstrap arm64/debian:trixie arm64
-}
-
 # Runs the Dockerfile, but for the stage that compiles Germline.
 build_arm64_product() {
   mkdir -p "$arm/build/out"
@@ -66,7 +62,7 @@ prepare_arm64() {
   install_cross_tools
   [[ -x $arm/kubelet ]] || step "Building a kubelet for arm64" build_kubelet
   step "Compiling for arm64" cross_compile
-  step "Making a Debian 13 base image for arm64" with_arm64 make_arm64_base
+  has_image arm64/debian:trixie || step "Making a Debian 13 base image for arm64" with_arm64 bootstrap arm64/debian:trixie arm64
   archive arm64/pause:1 1 "Building the pause image for arm64" build_pause arm64/pause:1 arm64
   archive "arm64/germline:$tag" "$tag" "Building Germline's image for arm64" with_arm64 build_arm64_product "$tag"
 }

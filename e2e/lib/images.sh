@@ -38,9 +38,9 @@ export_image() {
   mv "$stem.part" "$stem.$key.tar"
 }
 
-make_base() {
-  buildah inspect --type image localhost/debian:trixie >/dev/null 2>&1 || step "Making a Debian 13 base image" bootstrap debian:trixie amd64
-}
+has_image() { buildah inspect --type image "localhost/$1" >/dev/null 2>&1; }
+
+make_base() { has_image debian:trixie || step "Making a Debian 13 base image" bootstrap debian:trixie amd64; }
 
 # bootstrap NAME:TAG ARCHITECTURE
 bootstrap() {

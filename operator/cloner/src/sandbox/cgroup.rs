@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal};
 
 use super::bpf;
 use crate::error::{ClonerError, ClonerResult, StepContext};
-use crate::linux::parse;
+use crate::linux::{children, parse};
 
 /// The memory limit of one share, if the pod has no limit.
 const DEFAULT_MEMORY: u64 = 1 << 30;
@@ -180,10 +180,7 @@ impl Cgroups {
     }
 
     pub fn activity(&self) -> Activity {
-        let is_busy = |thread: &Pid| {
-            let stat = fs::read(format!("/proc/{thread}/stat")).unwrap_or_default();
-            parse::stat(&String::from_utf8_lossy(&stat)).is_some_and(|fields| ["R", "D"].contains(&&*fields[0]))
-        };
+        let is_busy = |thread: &Pid| children::stat(*thread).is_ok_and(|fields| ["R", "D"].contains(&&*fields[0]));
         match self.threads().unwrap_or_default() {
             threads if threads.is_empty() => Activity::Ended,
             threads if threads.iter().any(is_busy) => Activity::Busy,
