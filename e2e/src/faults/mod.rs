@@ -24,7 +24,7 @@ pub enum FaultKind {
 }
 
 /// Each one's name, its words in the manual, and its kind.
-pub const FAULTS: [(&str, &str, FaultKind); 12] = [
+pub const FAULTS: [(&str, &str, FaultKind); 13] = [
     ("controller", "Kill the leading controller", FaultKind::Sudden),
     ("gateway", "Kill a gateway", FaultKind::Severing),
     ("broker", "Kill a broker", FaultKind::Sudden),
@@ -33,9 +33,10 @@ pub const FAULTS: [(&str, &str, FaultKind); 12] = [
     ("containerd", "Restart containerd", FaultKind::Sudden),
     ("apiserver", "Stop the API server for 30 s", FaultKind::Sudden),
     ("partition", "Cut a node off until its germlines have moved", FaultKind::Silencing),
-    ("drain", "Drain a node", FaultKind::Planned),
+    ("drain", "Drain a node, and let it return", FaultKind::Planned),
     ("edit", "Edit the servers", FaultKind::Planned),
     ("rotation", "Rotate the Secret and the CA, and restart the gateways", FaultKind::Planned),
+    ("long-call", "Replace a node's pod during a long call", FaultKind::Planned),
     ("upgrade", "`helm upgrade` of every component", FaultKind::Planned),
 ];
 

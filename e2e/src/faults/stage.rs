@@ -9,7 +9,7 @@ use super::load::{Load, TIMEOUT};
 use crate::cluster::{self, SYSTEM, kubectl, name, run};
 use crate::install::{helm, settled};
 use crate::servers::{probe, with};
-use crate::{MockSink, Reply, TestNamespace, eventually, holds, items, node, text, unique};
+use crate::{MockSink, Reply, TestClient, TestNamespace, eventually, holds, items, node, text, unique};
 
 const SERVERS: [&str; 3] = ["forked", "podded", "limited"];
 /// The node that suffers. The tests' own traffic to Services passes the other.
@@ -72,6 +72,20 @@ fn daemon(program: &str, log: &std::path::Path) -> Option<node::HostProcess> {
     })
 }
 
+/// Calls a server every 2 s until `work` has ended, and fails if a call does.
+async fn answers_during(caller: &mut TestClient, work: impl Future<Output = Result<()>>) -> Result<()> {
+    let calls = async {
+        loop {
+            caller.run("result = 1").await?.json()?;
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    };
+    tokio::select! {
+        done = work => done,
+        failed = calls => failed,
+    }
+}
+
 impl FaultStage {
     /// `single` is Helm's words for the installation as it is.
     pub async fn set(single: &str) -> Result<Self> {
@@ -122,6 +136,18 @@ impl FaultStage {
         for server in SERVERS {
             eventually(async || holds!(self.space.status(server).await?["replicas"] == 2)).await?;
             ensure!(!self.space.pods(server, "germline").await?.iter().any(is_on_victim), "{server} has not moved");
+        }
+        Ok(())
+    }
+
+    /// Waits until Germline has moved one replica of each server back to the victim.
+    async fn is_spread_again(&self) -> Result<()> {
+        for server in SERVERS {
+            eventually(async || {
+                let pods = self.space.pods(server, "germline").await?;
+                holds!(pods.iter().filter(|pod| is_on_victim(pod)).count() == 1, "{server} is not spread")
+            })
+            .await?;
         }
         Ok(())
     }
@@ -211,11 +237,13 @@ impl FaultStage {
             }
             "drain" => {
                 let drained = kubectl(&format!("drain {VICTIM} --ignore-daemonsets --timeout=3m")).await;
-                let served = self.is_whole().await;
-                kubectl(&format!("uncordon {VICTIM}")).await.and(drained).and(served)
+                let served = self.is_whole().await.and(self.has_left_the_victim().await);
+                kubectl(&format!("uncordon {VICTIM}")).await.and(drained).and(served)?;
+                self.is_spread_again().await
             }
             "edit" => self.declare(&unique("")).await,
             "rotation" => self.rotate().await,
+            "long-call" => self.replace_during_long_call().await,
             _ => self.upgrade().await,
         }
     }
@@ -225,17 +253,30 @@ impl FaultStage {
         let slow = json!({"replicas": 2, "env": [{"name": "PROBE_START", "value": "time.sleep(35)"}]});
         let mut caller = self.space.serve("slow", probe(slow)).await?;
         let upgraded = async { helm(&format!("{} --set logLevel=warn", self.double)).await.and(settled().await) };
-        let calls = async {
-            loop {
-                caller.run("result = 1").await?.json()?;
-                tokio::time::sleep(Duration::from_secs(2)).await;
-            }
-        };
-        let result = tokio::select! {
-            upgraded = upgraded => upgraded,
-            failed = calls => failed,
-        };
+        let result = answers_during(&mut caller, upgraded).await;
         self.space.kubectl("delete germlinetool slow").await.and(result)
+    }
+
+    /// Deletes the victim's node pod, as a rollout does. A call holds it up for longer than a gateway waits for a server,
+    /// and another server whose only replica is there must answer all the while.
+    async fn replace_during_long_call(&self) -> Result<()> {
+        let single = || {
+            probe(json!({"isolation": "Process", "timeout": "90s", "nodeSelector": {"kubernetes.io/hostname": VICTIM}}))
+        };
+        let (mut long, mut short) =
+            tokio::try_join!(self.space.serve("long", single()), self.space.serve("short", single()))?;
+        let pod = cluster::component("node").await?.into_iter().find(is_on_victim).context("it has no node pod")?;
+        let delete = async {
+            eventually(async || holds!(self.space.status("long").await?["pools"][0]["busy"] == 1)).await?;
+            kubectl(&format!("delete pod -n {SYSTEM} {} --wait=false", name(&pod))).await
+        };
+        let replaced = async {
+            tokio::try_join!(long.run("time.sleep(60); result = 1"), delete)?.0.json()?;
+            settled().await?;
+            long.run("result = 1").await?.json().map(drop)
+        };
+        let result = answers_during(&mut short, replaced).await;
+        self.space.kubectl("delete germlinetool long short").await.and(result)
     }
 
     /// Replaces the sink's secret and the components' CA, and then makes the gateways connect anew.
