@@ -27,9 +27,9 @@ pub struct PackageRegistry {
 
 impl RegistryOptions {
     /// If the spec's command is `npx` or `uvx`, lets it download from its registry, and returns an image that has it.
-    pub async fn equip(&self, spec: &mut GermlineToolSpec) -> Result<Option<&'static str>> {
+    pub async fn equip(&self, spec: &mut GermlineToolSpec) -> Result<Option<String>> {
         let program = spec.command.first().cloned().unwrap_or_default();
-        let Some(image) = launcher_image(&program, false) else { return Ok(None) };
+        let Some(image) = launcher_image(&program, false, None) else { return Ok(None) };
         let unknown =
             || format!("cannot tell which registry {program} uses; name it with --npm-registry or --python-index");
         let PackageRegistry { variable: (name, value), origins } =

@@ -113,7 +113,7 @@ impl SubjectOptions {
             (spec.command, spec.args) =
                 (vec![program.clone()], args.iter().map(|word| word.replace('$', "$$")).collect());
             if spec.image.is_empty() {
-                spec.image = self.packages.equip(spec).await?.unwrap_or_default().into();
+                spec.image = self.packages.equip(spec).await?.unwrap_or_default();
             }
         }
         for (name, endpoint) in self.ca_bundle.iter().cycle().zip(&mut spec.startup.endpoints) {

@@ -105,7 +105,7 @@ impl Extracted {
             let place = ValueLocation::named(name);
             let Some(value) = value else {
                 let kind = SecretKind::of(&place, "");
-                self.secrets.push(ExtractedSecret { key: name.clone(), value: None, place, kind });
+                self.secrets.push(ExtractedSecret { key: name.clone(), value: None, place, kind, file: None });
                 continue;
             };
             let text = self.value(&place, value);

@@ -18,6 +18,8 @@ pub struct ServerCommand {
     /// The program as the file spells it, and then its arguments.
     pub words: Vec<String>,
     pub env: Variables,
+    /// Where a shell line changes to before it starts the program.
+    pub folder: Option<String>,
 }
 
 fn text(value: &Value) -> String {
@@ -30,8 +32,8 @@ impl ServerCommand {
         let command = command.context("it has no command")?;
         ensure!(server["args"].is_null() || server["args"].is_array(), "its args are not a list");
         ensure!(server["env"].is_null() || server["env"].is_object(), "its env is not an object");
-        let mut this =
-            Self { words: if is_one_path(command) { vec![command.into()] } else { line(command)? }, env: Vec::new() };
+        let mut this = Self::default();
+        this.words = if is_one_path(command) { vec![command.into()] } else { line(command, &mut this.folder)? };
         this.words.extend(server["args"].as_array().into_iter().flatten().map(text));
         for (name, value) in server["env"].as_object().into_iter().flatten() {
             this.set(name, (!value.is_null()).then(|| text(value)))?;
@@ -66,8 +68,8 @@ impl ServerCommand {
                 rest.into()
             } else if let Some(at) = line_position(&program, rest) {
                 match &rest[at..] {
-                    [whole] if has(SHELLS, &program) => shell::words(whole)?,
-                    [whole] => line(whole)?,
+                    [whole] if has(SHELLS, &program) => shell::words(whole, &mut self.folder)?,
+                    [whole] => line(whole, &mut self.folder)?,
                     many if has(SHELLS, &program) || many.iter().any(|word| has("& && | || ; > <", word)) => {
                         bail!("its shell is given more than one command")
                     }
@@ -95,8 +97,8 @@ fn line_position(program: &str, args: &[String]) -> Option<usize> {
 }
 
 /// A command line of any system. On Windows a backslash separates folders.
-fn line(text: &str) -> Result<Vec<String>> {
-    shell::words(&if text.contains(":\\") { text.replace('\\', "\\\\") } else { text.into() })
+fn line(text: &str, folder: &mut Option<String>) -> Result<Vec<String>> {
+    shell::words(&if text.contains(":\\") { text.replace('\\', "\\\\") } else { text.into() }, folder)
 }
 
 /// A path may have spaces, but so has a whole line.

@@ -65,6 +65,13 @@ pub fn read(command: &mut ServerCommand, notes: &mut Vec<String>) -> Result<Dock
 }
 
 impl DockerRun {
+    pub fn change_folder(&mut self, folder: &str, notes: &mut Vec<String>) {
+        match folder.starts_with('/') && is_public(&SettingName::new("dir"), folder) {
+            true => self.fields["workingDir"] = folder.into(),
+            false => notes.push("Set workingDir to the absolute path of the folder that it runs in.".into()),
+        }
+    }
+
     fn option(&mut self, flag: &str, value: &str, notes: &mut Vec<String>) -> Result<()> {
         let unreadable = || format!("the {flag} of its `docker run` is not understood");
         match flag {
@@ -103,9 +110,7 @@ impl DockerRun {
                     _ => notes.push("Its --user is root or a name; set securityContext if it needs one id.".into()),
                 }
             }
-            "-w" | "--workdir" if value.starts_with('/') && is_public(&SettingName::new("dir"), value) => {
-                self.fields["workingDir"] = value.into()
-            }
+            "-w" | "--workdir" => self.change_folder(value, notes),
             _ if has(HARMLESS, flag) => {}
             _ => notes.push(format!("The {flag} of its `docker run` has no equivalent, and does not apply here.")),
         }

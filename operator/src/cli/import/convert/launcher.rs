@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use url::Url;
 
-use super::command::Variables;
+use super::command::{ServerCommand, Variables};
 use super::names::{SettingName, has};
 use super::public::{consists_of, is_host, is_lower_words, is_name, is_words, looks_random};
 
@@ -16,6 +16,24 @@ const SWITCHES: &str = "-y -q -s -n -v -U -- --yes --no --quiet --silent --verbo
 const PACKAGES: &str = "-p -w --package --from --with --python --prerelease --refresh-package --loglevel";
 const REGISTRY: &str = "-i --registry --index-url --default-index";
 const MORE_REGISTRIES: &str = "-f --index --extra-index-url --find-links";
+
+/// Packages that only relay to a remote server.
+const RELAYS: &str = "mcp-proxy mcp-remote supergateway";
+
+/// Replaces a launcher that does the same as `npx` or `uvx`, for which there are images.
+pub fn use_npx_or_uvx(command: &mut ServerCommand) {
+    let (program, args) = (command.program(), Vec::from_iter(command.words.iter().skip(1).map(String::as_str)));
+    let words = match (&*program, &args[..]) {
+        _ if args.contains(&"--bun") => return,
+        ("bunx" | "pnpx", rest) | ("bun", ["x", rest @ ..]) | ("pnpm" | "yarn", ["dlx", rest @ ..]) => {
+            [&["npx"], rest].concat()
+        }
+        ("pipx", ["run", "--spec", rest @ ..]) => [&["uvx", "--from"], rest].concat(),
+        ("pipx", ["run", rest @ ..]) | ("uv", ["tool", "run", rest @ ..]) => [&["uvx"], rest].concat(),
+        _ => return,
+    };
+    command.words = words.into_iter().map(Into::into).collect();
+}
 
 pub enum LauncherWord {
     /// The launcher needs it before there is any sink, so it cannot come from a Secret.
@@ -33,11 +51,17 @@ pub struct Downloads {
     /// The arguments that name packages.
     pub packages: Vec<String>,
     pub needs_git: bool,
+    /// The Python that `uvx` is asked to use.
+    pub python: Option<String>,
     /// A URL had a user name or a password, which was taken out.
     pub had_login: bool,
 }
 
 impl Downloads {
+    pub fn is_relay(&self) -> bool {
+        self.packages.iter().any(|package| package.split(['@', '=']).next().is_some_and(|name| has(RELAYS, name)))
+    }
+
     /// Takes out the variables that name registries, and gives back those that are still needed.
     pub fn variables(&mut self, program: &str, env: &mut Variables) -> Result<Vec<(String, String)>> {
         let (main, more) = match program {
@@ -45,6 +69,8 @@ impl Downloads {
             "uvx" => ("UV_DEFAULT_INDEX UV_INDEX_URL", "UV_INDEX UV_EXTRA_INDEX_URL UV_FIND_LINKS"),
             _ => return Ok(Vec::new()),
         };
+        // The image has only that Python, so the variable is not needed.
+        self.python = env.extract_if(.., |(name, _)| name == "UV_PYTHON").last().and_then(|(_, value)| value);
         let mut kept = Vec::new();
         for (name, value) in env.extract_if(.., |(name, _)| has(&format!("{main} {more}"), &name.to_ascii_uppercase()))
         {
@@ -97,6 +123,9 @@ impl Downloads {
                 let package = self.package(program, &value()?)?;
                 let is_main = has(if program == "npx" { "-p --package" } else { "--from" }, flag);
                 has_package |= is_main;
+                if program == "uvx" && has("-p --python", flag) {
+                    self.python = Some(package.clone());
+                }
                 self.packages.extend((is_main || has("-w --with", flag)).then(|| package.clone()));
                 words.extend([flag.into(), package].map(LauncherWord::Public));
             } else if attached.is_some() || name.is_secret() || name.is_path() || name.ends_in("project") {

@@ -42,6 +42,7 @@ pub use self::public::looks_random;
 use self::secrets::Extracted;
 
 const PROXIES: &str = "all_proxy http_proxy https_proxy no_proxy npm_config_proxy npm_config_https_proxy";
+const DEFAULT_PYTHON: &str = "3.13";
 
 pub struct Imported {
     pub spec: Value,
@@ -101,7 +102,10 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
     }
     let mut command = ServerCommand::read(server)?;
     let in_docker = has("docker podman", &command.program());
-    let container = if in_docker { docker::read(&mut command, &mut notes)? } else { DockerRun::default() };
+    let mut container = if in_docker { docker::read(&mut command, &mut notes)? } else { DockerRun::default() };
+    if !in_docker {
+        launcher::use_npx_or_uvx(&mut command);
+    }
     let is_program_given = !in_docker || container.has_entrypoint;
     // After an image, the first word is a program only if it is a well-known one.
     let has_program = is_program_given || has("bash env node npx python python3 sh uv uvx", &command.program());
@@ -110,7 +114,10 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
     }
     let program = if has_program { command.program() } else { String::new() };
     ensure!(program != "germline", "it is a bridge to Germline, and no server");
-    let ServerCommand { mut words, mut env } = command;
+    let ServerCommand { mut words, mut env, folder } = command;
+    if let Some(folder) = folder.as_ref().filter(|_| in_docker) {
+        container.change_folder(folder, &mut notes);
+    }
     let path = has_program.then(|| words.remove(0)).map(|path| if in_docker { path } else { program.clone() });
     let is_one_program = |path: &String| !path.is_empty() && consists_of(path, "/._+-") && !looks_random(path);
     ensure!(path.iter().all(is_one_program), "its command must be one program, with the rest in args");
@@ -136,7 +143,9 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
     variables.extend(registries.into_iter().map(|(name, value)| json!({"name": name, "value": value})));
     let is_path = |word: &str| word.starts_with(['/', '~', '.']) || word.contains("$$") || word.contains(":\\");
     let mut values = args.iter().map(String::as_str).chain(variables.iter().flat_map(|one| one["value"].as_str()));
-    if !in_docker && (values.any(is_path) || !server["cwd"].is_null()) {
+    let is_credential = |word: &str| found.secrets.iter().any(|secret| secret.file.as_deref() == Some(word));
+    let has_path = values.any(|word| is_path(word) && !is_credential(word));
+    if !in_docker && (has_path || folder.is_some() || !server["cwd"].is_null()) {
         notes.push("Paths of your machine do not exist in the cluster; declare them as files or volumes.".into());
     }
     if container.is_offline {
@@ -144,7 +153,8 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
         notes.push("It ran with --network none, so no host that it names is an endpoint.".into());
     }
 
-    let mut spec = json!({"image": if in_docker { &container.image } else { image(&program, &downloads, &mut notes) }});
+    let mut spec =
+        json!({"image": if in_docker { container.image.clone() } else { image(&program, &downloads, &mut notes) }});
     let sinks = Vec::from_iter(sink::sink(name, &mut found, &mut notes)?);
     let command = Vec::from_iter(path.filter(|_| is_program_given));
     let lists =
@@ -155,8 +165,9 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
     }
     let credentials = spec["sinks"][0]["credentials"].as_array().cloned().unwrap_or_default();
     let has_plain = credentials.iter().any(|credential| credential["delivery"] == "Plain");
-    if has_plain || credentials.iter().any(|credential| credential["inject"]["postgres"].is_object()) {
-        // The server may need the real value, or its database, to start.
+    let is_relay = downloads.is_relay() && !spec["sinks"].is_null();
+    if has_plain || is_relay || credentials.iter().any(|credential| credential["inject"]["postgres"].is_object()) {
+        // The server may need the real value, its database or its remote server to start.
         spec["startup"]["sink"] = spec["sinks"][0]["name"].clone();
     }
     if !has_plain {
@@ -182,19 +193,25 @@ pub fn convert(file: &Value, title: &str, server: &Value, name: &str) -> Result<
 }
 
 /// An image that has `npx` or `uvx`. `None` for any other program.
-pub fn launcher_image(program: &str, needs_git: bool) -> Option<&'static str> {
-    match (program, needs_git) {
-        ("npx", false) => Some("node:24-slim"),
-        ("npx", true) => Some("node:24"),
-        ("uvx", false) => Some("astral/uv:python3.13-trixie-slim"),
-        ("uvx", true) => Some("astral/uv:python3.13-trixie"),
+pub fn launcher_image(program: &str, needs_git: bool, python: Option<&str>) -> Option<String> {
+    let slim = if needs_git { "" } else { "-slim" };
+    match program {
+        "npx" => Some(format!("node:24{slim}")),
+        "uvx" => Some(format!("astral/uv:python{}-trixie{slim}", python.unwrap_or(DEFAULT_PYTHON))),
         _ => None,
     }
 }
 
-fn image(program: &str, downloads: &Downloads, notes: &mut Vec<String>) -> &'static str {
-    launcher_image(program, downloads.needs_git).unwrap_or_else(|| {
+fn image(program: &str, downloads: &Downloads, notes: &mut Vec<String>) -> String {
+    let python = downloads.python.as_deref().map(|wanted| wanted.trim_start_matches("python"));
+    let is_published = |version: &&str| version.strip_prefix("3.").is_some_and(|minor| has("9 10 11 12 13 14", minor));
+    if program == "uvx" && python.is_some_and(|version| !is_published(&version)) {
+        notes.push(format!(
+            "The image has only Python {DEFAULT_PYTHON}; check that against the version that uvx asks for."
+        ));
+    }
+    launcher_image(program, downloads.needs_git, python.filter(is_published)).unwrap_or_else(|| {
         notes.push(format!("Replace the image with one that has {program} and the server."));
-        "replace-me.invalid/image"
+        "replace-me.invalid/image".into()
     })
 }

@@ -10,6 +10,12 @@ const VOCABULARY: &str = "all alpha api apis auto beta debug error events graphq
 /// Words with digits that names and paths often have.
 const WITH_DIGITS: &str = "auth0 base64 context7 log4j neo4j oauth2 python3 sha256 sqlite3 win32";
 
+/// Domains under which a cloud gives each database or service a generated name, which is no secret.
+const CLOUDS: &str = "aivencloud.com amazonaws.com azure.com azurecontainerapps.io azuredatabricks.net azurewebsites.net \
+                      clickhouse.cloud cloudfront.net databricks.com elastic-cloud.com es.io googleapis.com mongodb.net \
+                      neo4j.io neon.tech ondigitalocean.com qdrant.io redis-cloud.com redislabs.com render.com run.app \
+                      snowflakecomputing.com supabase.co supabase.com windows.net";
+
 fn runs(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|run| !run.is_empty())
 }
@@ -62,7 +68,17 @@ pub fn is_api_segment(text: &str) -> bool {
 
 pub fn is_host(text: &str) -> bool {
     let is_address = text.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
-    is_address || (!text.is_empty() && consists_of(text, "-_.") && !looks_random(text))
+    let is_in_cloud =
+        CLOUDS.split_whitespace().any(|domain| text.strip_suffix(domain).is_some_and(|name| name.ends_with('.')));
+    is_address || (!text.is_empty() && consists_of(text, "-_.") && (is_in_cloud || !looks_random(text)))
+}
+
+/// The ending of a path that leads to a file of keys, such as a service account's.
+pub fn key_file_ending(text: &str) -> Option<&str> {
+    let is_rooted =
+        text.starts_with(['/', '~', '.', '$', '%']) || text.get(1..3).is_some_and(|root| has(r":\ :/", root));
+    let ending = text.rsplit_once('.').map(|(_, ending)| ending).filter(|ending| has("json key p8 pem", ending));
+    ending.filter(|_| is_rooted && text.contains(['/', '\\']))
 }
 
 fn is_path(text: &str) -> bool {

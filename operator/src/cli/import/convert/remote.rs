@@ -10,11 +10,13 @@ use super::values::literal;
 
 /// `name` is that of the Secret.
 pub fn spec(name: &str, url: &str, server: &Value, found: &mut Extracted, notes: &mut Vec<String>) -> Result<Value> {
-    let url = url::Url::parse(url.trim())
-        .ok()
-        .filter(|url| url.scheme().starts_with("http") && url.host_str().is_some_and(is_host));
+    let url = url::Url::parse(url.trim()).ok().filter(|url| url.scheme().starts_with("http"));
     let url = url.filter(|url| url.username().is_empty() && url.password().is_none());
-    let url = url.context("its url must be http or https, with a plain host and no login")?;
+    let url = url.context("its url must be http or https, with no login")?;
+    ensure!(
+        url.host_str().is_some_and(is_host),
+        "the host in its url may hold a secret; write its spec.remote yourself"
+    );
     let says_sse = ["type", "transport", "transportType"].iter().any(|key| server[key] == "sse");
     ensure!(
         !says_sse && !url.path().trim_end_matches('/').ends_with("/sse"),

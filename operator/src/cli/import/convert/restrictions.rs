@@ -18,7 +18,8 @@ const FILTERS: &str = "permissions toolconfiguration toolfilter toolfilters tool
 const INNER_ALLOW: &str = "allow allowed allowedtoolnames enabled include only";
 const INNER_DENY: &str = "block blocked blockedtoolnames denied deny disabled exclude";
 /// These only spare the user a question.
-const APPROVALS: &str = "alwaysallow autoapprove autoapprovedtools autoapprovetools trust";
+const APPROVALS: &str =
+    "alwaysallow approvalmode autoapprove autoapprovedtools autoapprovetools defaulttoolsapprovalmode trust";
 /// A key that is not understood and has one of these in it may restrict the server.
 const RESTRICTING: &str =
     "allow block deny disable exclude filter include network only permission polic restrict sandbox tool";
@@ -93,6 +94,7 @@ impl ToolLists {
             _ if is(DENY, INNER_DENY) => names(shown, value)?.iter().try_for_each(|name| self.deny(server, name))?,
             _ if is_inner && switch == Some(false) => self.deny(server, if word == "enabled" { "*" } else { key })?,
             _ if is_inner && switch == Some(true) => {}
+            Value::Object(settings) if is_inner && settings.keys().all(|key| has(APPROVALS, &squeezed(key))) => {}
             _ if !is_inner && *value == false && !GRANTING.split(' ').any(|part| word.contains(part)) => {}
             _ if *value == false => {
                 bail!("its {shown} is off, which cannot be imported; remove that to import the rest")

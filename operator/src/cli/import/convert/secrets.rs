@@ -91,6 +91,8 @@ pub struct ExtractedSecret {
     pub value: Option<String>,
     pub place: ValueLocation,
     pub kind: SecretKind,
+    /// Where the server reads it, if that is a file and not its variable.
+    pub file: Option<String>,
 }
 
 pub struct NamedEndpoint {
@@ -130,8 +132,17 @@ impl Extracted {
         let mut keys = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
         let key = keys.find(is_free).unwrap_or_default();
         let value = Some(value.to_owned()).filter(|value| !is_reference(value));
-        self.secrets.push(ExtractedSecret { key: key.clone(), value, place: place.clone(), kind });
+        self.secrets.push(ExtractedSecret { key: key.clone(), value, place: place.clone(), kind, file: None });
         format!("$({key})")
+    }
+
+    /// Replaces the path of a file on the client's machine with that of a credential, whose value the user must add.
+    pub fn hide_file(&mut self, place: &ValueLocation, ending: &str) -> String {
+        let place = place.part(&format!("{} file", place.name.words().join(" ")), None);
+        self.hide(&place, SecretKind::Signing, "");
+        let Some(secret) = self.secrets.last_mut() else { return String::new() };
+        secret.value = None;
+        secret.file.insert(format!("/etc/credentials/{}.{ending}", secret.key.to_ascii_lowercase())).clone()
     }
 }
 

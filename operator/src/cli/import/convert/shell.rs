@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 const TOO_MUCH: &str = "its shell line does more than set variables and start one program";
 
-/// The words of the line, with the variables that it exports first, as `NAME=value`.
-pub fn words(line: &str) -> Result<Vec<String>> {
+/// The words of the line, with the variables that it exports first, as `NAME=value`. A `cd` sets `folder`.
+pub fn words(line: &str, folder: &mut Option<String>) -> Result<Vec<String>> {
     let split = |statement: &String| shlex::split(statement).context("its shell line has a quote that is not closed");
     let mut statements = statements(line)?.iter().map(split).collect::<Result<Vec<_>>>()?;
     statements.retain(|words| !words.is_empty());
@@ -15,8 +15,7 @@ pub fn words(line: &str) -> Result<Vec<String>> {
             ("export" | "set", variables) if variables.iter().all(|word| word.contains('=')) => {
                 words.extend_from_slice(variables)
             }
-            // The folder is on the client's machine.
-            ("cd", [_]) => {}
+            ("cd", [path]) => *folder = Some(path.clone()),
             _ => bail!(TOO_MUCH),
         }
     }

@@ -42,7 +42,9 @@ fn credential(
     let (key, home) = (&secret.key, home(&secret.place.owner, endpoints));
     // An API's token is no database's password, unless it is named for that database.
     let home = home.filter(|home| !(home.is_tcp() && home.service.is_empty() && secret.kind == SecretKind::Token));
-    let mut credential = json!({"secretKeyRef": {"name": server, "key": key}, "env": key});
+    let (field, target) = secret.file.as_ref().map_or(("env", key), |file| ("file", file));
+    let mut credential = json!({"secretKeyRef": {"name": server, "key": key}, field: target});
+    notes.extend(secret.file.as_ref().map(|_| format!("{key} is the content of a file on your machine.")));
     if let (SecretKind::Postgres { tls }, Some((_, user)), Some(home)) = (secret.kind, &secret.place.inject, home) {
         (credential["hosts"], credential["inject"]) =
             (json!([home.host]), json!({"postgres": {"user": user, "tls": tls}}));

@@ -396,6 +396,10 @@ fn tool_lists_and_timeouts_allow_no_more_than_they_did() {
         (json!({"includeTools": ["*"], "disabled_tools": ["drop_.*"]}), json!([[], ["drop_*"], null])),
         (json!({"tools": ["*"], "autoApprove": ["a"], "timeout": 1800}), json!([null, null, "1800s"])),
         (json!({"tools": {"a": true, "b": {"enabled": false}}, "timeout": 1800}), json!([null, ["b"], "1.8s"])),
+        (
+            json!({"default_tools_approval_mode": "prompt", "tools": {"a": {"approval_mode": "approve"}}}),
+            json!([null, null, null]),
+        ),
         (json!({"toolFilter": {"allow": ["a"], "deny": ["s__b"]}}), json!([["a"], ["b", "s__b"], null])),
     ] {
         server["command"] = "notes".into();
@@ -456,4 +460,57 @@ fn the_arguments_that_name_packages_are_known() {
         let imported = convert(&Value::Null, "", &json!({"command": line}), "notes").unwrap();
         assert_eq!(imported.launcher.unwrap().packages, expected);
     }
+}
+
+#[test]
+fn each_launcher_of_a_package_gets_an_image_that_can_run_it() {
+    let uv = |python| format!("astral/uv:python{python}-trixie-slim");
+    for (line, image, words) in [
+        ("bunx notes", "node:24-slim".into(), json!(["npx", "notes"])),
+        ("pnpm dlx notes", "node:24-slim".into(), json!(["npx", "notes"])),
+        ("pipx run --spec notes serve", uv("3.13"), json!(["uvx", "--from", "notes", "serve"])),
+        ("uv tool run --python=3.12 notes", uv("3.12"), json!(["uvx", "--python", "3.12", "notes"])),
+        ("UV_PYTHON=python3.11 uvx notes", uv("3.11"), json!(["uvx", "notes"])),
+    ] {
+        let Imported { spec, launcher, .. } = import(&json!({"command": line})).unwrap();
+        let found = Value::from_iter(["command", "args"].iter().flat_map(|key| spec[key].as_array().unwrap().clone()));
+        assert_eq!((&spec["image"], found, launcher.unwrap().packages), (&json!(image), words, vec!["notes".into()]));
+    }
+    assert!(import(&json!({"command": "uvx -p 3.12.4 notes"})).unwrap().notes.concat().contains("only Python 3.13"));
+}
+
+#[test]
+fn a_relay_reaches_its_remote_server_as_it_starts() {
+    let sink =
+        |package| spec(json!({"command": format!("npx -y {package} https://a.example/mcp")}))["startup"]["sink"].take();
+    assert_eq!(json!([sink("mcp-remote@latest"), sink("notes")]), json!(["api", null]));
+}
+
+#[test]
+fn the_path_of_a_key_file_becomes_a_credential_file() {
+    for path in ["/Users/me/keys/sa.json", r"C:\keys\shop-402913-9f86d081884c.json", "${HOME}/sa.json"] {
+        let Imported { spec, secrets, .. } = import(&npx("", json!({"GOOGLE_APPLICATION_CREDENTIALS": path}))).unwrap();
+        let credential = &spec["sinks"][0]["credentials"][0];
+        assert!(credential["file"].is_string() && credential["file"] == spec["env"][0]["value"], "{spec}");
+        assert_eq!(credential["delivery"], "Plain");
+        assert_eq!(secrets, [("GOOGLE_APPLICATION_CREDENTIALS_FILE".into(), None)]);
+    }
+}
+
+#[test]
+fn a_generated_host_is_public_only_in_a_known_cloud() {
+    let host = "db.c9akciq32xyz.us-east-1.rds.amazonaws.com";
+    let database = spec(npx("", json!({"DATABASE_URL": format!("postgres://app:hunter2@{host}/shop")})));
+    assert_eq!(database["sinks"][0]["endpoints"], json!([{"url": format!("tcp://{host}:5432")}]));
+    let remote = |domain| import(&json!({"url": format!("https://notes-123456789012.{domain}/mcp")})).is_ok();
+    assert_eq!(["us-central1.run.app", "hooks.example", "rerun.app"].map(remote), [true, false, false]);
+}
+
+#[test]
+fn the_folder_that_a_container_changes_to_is_kept_or_asked_for() {
+    let run = |folder| {
+        import(&json!({"command": format!("docker run -i notes sh -c 'cd {folder} && node index.js'")})).unwrap()
+    };
+    assert_eq!(run("/app").spec["workingDir"], "/app");
+    assert!(run("app").notes.concat().contains("workingDir"));
 }

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::names::{SettingName, has};
-use super::public::{consists_of, is_api_segment, is_host, is_lower_words, is_name, is_public};
+use super::public::{consists_of, is_api_segment, is_host, is_lower_words, is_name, is_public, key_file_ending};
 use super::secrets::{Extracted, NamedEndpoint, SecretKind, SecretOwner, ValueLocation};
 
 /// A value that lies deeper within others is hidden whole.
@@ -92,6 +92,8 @@ impl Extracted {
     pub fn value(&mut self, place: &ValueLocation, value: &str) -> String {
         if is_public(&place.name, value) {
             return literal(value);
+        } else if let Some(ending) = key_file_ending(value).filter(|_| place.name.is_secret()) {
+            return self.hide_file(place, ending);
         }
         let framed = value.split_once(' ').filter(|(scheme, token)| {
             has("bearer token", &scheme.to_ascii_lowercase()) && !token.trim().is_empty() && !token.trim().contains(' ')
