@@ -78,3 +78,31 @@ async fn a_remote_server_is_listed_with_the_shared_credential_and_called_with_th
     assert_eq!(tokens(before + 3), ["Bearer adas-own-token"; 4]);
     Ok(())
 }
+
+/// Redirects as Starlette does behind a proxy, and answers a call with its argument `result`, as it is.
+fn careless(request: &Received) -> Reply {
+    let message: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    let host = request.header("host").split(':').next().unwrap_or_default();
+    match (&*request.target, message["params"]["arguments"]["result"].as_str()) {
+        ("/mcp", _) => Reply::new("").status(307).header("location", &format!("http://{host}/mcp/")),
+        ("/old", _) => Reply::new("").status(308).header("location", "https://new.example/mcp?key=1"),
+        (_, Some(result)) => {
+            Reply::new(format!("junk\n\ndata: hello\n\ndata: {{\"id\":{},\"result\":{result}}}\n\n", message["id"]))
+                .header("content-type", "text/event-stream")
+        }
+        _ => tell_the_token(request),
+    }
+}
+
+#[tokio::test]
+async fn a_remote_server_may_redirect_on_its_host_and_its_broken_answers_are_repaired_or_quoted() -> Result<()> {
+    let space = TestNamespace::new("remote-careless").await?;
+    let remote = MockSink::start(&space, "mcp", careless).await?;
+    space.declare("moved", json!({"remote": remote.endpoint("/old")})).await?;
+    let mut caller = space.serve("remote", json!({"remote": remote.endpoint("/mcp")})).await?;
+    let cut = r#"{"content":[{"type":"text","text":"cut \ud83d"}]}"#;
+    assert_eq!(caller.call("whoami", json!({"result": cut})).await?.text(), "cut \u{fffd}");
+    let broken = caller.call("whoami", json!({"result": r#"{"mean":NaN}"#})).await;
+    assert_has(&refusal(broken), &["not valid JSON", "NaN"]);
+    space.stalled("moved", "ProtocolError", "redirects to https://new.example/mcp;").await.map(drop)
+}

@@ -4,15 +4,15 @@
 
 use std::future::ready;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::num::NonZeroUsize;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use http::{Response, header};
 use http_body_util::BodyExt;
 use rmcp::transport::common::http_header::EVENT_STREAM_MIME_TYPE;
+use sse_core::{MessageEvent, SseDecoder, SseEvent};
 
 /// How much of a message that is too large is kept.
 const HEAD_BYTES: usize = 1024;
@@ -34,28 +34,27 @@ where
         });
         return futures::stream::once(whole).boxed();
     }
-    let unread = Arc::new(AtomicUsize::new(0));
-    let counter = unread.clone();
-    // Past the limit, the rest of a line is left out.
-    let chunks = chunks.and_then(move |chunk| {
-        let before = counter.load(Ordering::Relaxed);
-        let kept = match before > limit {
-            true => chunk.slice(chunk.iter().position(|c| *c == b'\n').unwrap_or(chunk.len())..),
-            false => chunk,
-        };
-        counter.fetch_add(kept.len(), Ordering::Relaxed);
-        ready(if before / 2 > limit { Err(io::Error::from(io::ErrorKind::FileTooLarge)) } else { Ok(kept) })
-    });
-    let events = sse_stream::SseStream::from_bytes_stream(chunks).map(move |event| {
-        match (event.map(|event| event.data.unwrap_or_default()), unread.swap(0, Ordering::Relaxed) > limit) {
-            (Ok(data), false) => Ok(data.into_bytes()),
-            (Ok(data), true) => {
-                Err(io::Error::new(io::ErrorKind::FileTooLarge, &data[..data.floor_char_boundary(HEAD_BYTES)]))
-            }
-            (Err(_), true) => Err(io::ErrorKind::FileTooLarge.into()),
-            (Err(error), false) => Err(io::Error::other(error.to_string())),
+    let (mut decoder, mut unread) = (SseDecoder::with_limit(NonZeroUsize::MAX), 0);
+    let mut decode = move |mut chunk: Bytes| {
+        if unread / 2 > limit {
+            return vec![Err(io::ErrorKind::FileTooLarge.into())];
+        } else if unread > limit {
+            // Past the limit, the rest of a line is left out.
+            chunk.advance(chunk.iter().position(|c| *c == b'\n').unwrap_or(chunk.len()));
         }
-    });
+        let mut messages = Vec::new();
+        while !chunk.is_empty() {
+            let (before, event) = (chunk.len(), decoder.next(&mut chunk));
+            unread += before - chunk.len();
+            let Some(Ok(SseEvent::Message(MessageEvent { data, .. }))) = event else { continue };
+            messages.push(match std::mem::take(&mut unread) > limit {
+                true => Err(io::Error::new(io::ErrorKind::FileTooLarge, &data[..data.floor_char_boundary(HEAD_BYTES)])),
+                false => Ok(data.into_bytes()),
+            });
+        }
+        messages
+    };
+    let events = chunks.map_ok(move |chunk| futures::stream::iter(decode(chunk))).try_flatten();
     events.try_filter(|data| ready(!data.is_empty())).boxed()
 }
 
@@ -66,11 +65,17 @@ mod tests {
 
     use super::*;
 
-    async fn read(kind: &str, chunks: &'static [&str]) -> Result<Vec<Vec<u8>>, io::ErrorKind> {
-        let frames = chunks.iter().map(|chunk| io::Result::Ok(Frame::data(Bytes::from(*chunk))));
+    async fn read(kind: &str, chunks: &'static [impl AsRef<[u8]> + Sync]) -> Result<Vec<Vec<u8>>, io::ErrorKind> {
+        let frames = chunks.iter().map(|chunk| io::Result::Ok(Frame::data(Bytes::from_static(chunk.as_ref()))));
         let response = Response::builder().header(header::CONTENT_TYPE, kind);
         let response = response.body(StreamBody::new(futures::stream::iter(frames))).unwrap();
         messages(response, 16).try_collect().await.map_err(|error| error.kind())
+    }
+
+    #[tokio::test]
+    async fn unknown_lines_and_broken_characters_do_not_end_a_stream() {
+        let events: &[&[u8]] = &[b"oops\ndata: 1\n\n", b"a: b\ndata: \xff\n\n", b"id:\nid:\ndata:3\n\n"];
+        assert_eq!(read("text/event-stream", events).await, Ok(["1", "\u{fffd}", "3"].map(Into::into).into()));
     }
 
     #[tokio::test]

@@ -6,20 +6,23 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
 use germline_mcp::{ACCEPT, SESSION_HEADER, VERSION_HEADER};
 use http::{Method, StatusCode, header};
 use parking_lot::Mutex;
 use serde_json::Value;
+use url::{Position, Url};
 
 use super::gateway::describe_refusal;
 use super::relay::{self, HeaderList, RelayReply, RelayTarget, is_handshake};
 
+const MAX_REDIRECTS: usize = 4;
+
 #[derive(clap::Args)]
 pub struct BridgeOptions {
     /// The server's Streamable HTTP endpoint.
-    url: String,
+    url: Url,
     /// A header for each request (repeatable).
     #[arg(long = "header", value_name = "NAME:VALUE")]
     headers: Vec<String>,
@@ -33,6 +36,8 @@ pub struct BridgeOptions {
 
 struct RemoteServer {
     options: BridgeOptions,
+    /// The endpoint, after any redirects.
+    url: Mutex<Url>,
     client: reqwest::Client,
     /// The client's messages that set the first session up.
     handshake: Mutex<Vec<Value>>,
@@ -44,7 +49,7 @@ struct RemoteServer {
 pub async fn run(options: BridgeOptions) -> Result<()> {
     let client = germline_net::web::client_builder().build()?;
     let (handshake, session, has_call) = Default::default();
-    relay::run(RemoteServer { options, client, handshake, session, has_call }).await
+    relay::run(RemoteServer { url: options.url.clone().into(), options, client, handshake, session, has_call }).await
 }
 
 fn is_call(message: &Value) -> bool {
@@ -52,9 +57,29 @@ fn is_call(message: &Value) -> bool {
 }
 
 impl RemoteServer {
+    /// A redirect says that the request has not run, so it is sent again.
     async fn send(&self, message: Option<&Value>, headers: &HeaderList) -> Result<RelayReply> {
-        let request =
-            self.client.request(if message.is_some() { Method::POST } else { Method::DELETE }, &self.options.url);
+        for _ in 0..=MAX_REDIRECTS {
+            let url = self.url.lock().clone();
+            let response = self.send_to(&url, message, headers).await?;
+            let has_moved = [301, 302, 307, 308].contains(&response.status().as_u16());
+            let location = response.headers().get(header::LOCATION).filter(|_| has_moved);
+            let Some(next) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) else {
+                return Ok(RelayReply::of(response.into()));
+            };
+            // A server behind a proxy often names the wrong scheme and port, so only the path is taken.
+            ensure!(
+                next.host() == url.host() && next.path() != url.path(),
+                "it redirects to {}; if you trust that, put it in spec.remote.url",
+                &next[..Position::AfterPath]
+            );
+            self.url.lock().set_path(next.path());
+        }
+        bail!("it redirects more than {MAX_REDIRECTS} times")
+    }
+
+    async fn send_to(&self, url: &Url, message: Option<&Value>, headers: &HeaderList) -> Result<reqwest::Response> {
+        let request = self.client.request(if message.is_some() { Method::POST } else { Method::DELETE }, url.clone());
         let for_calls = self.options.call_headers.iter().filter(|_| self.has_call.load(Relaxed));
         let declared = self.options.headers.iter().chain(for_calls).filter_map(|header| header.split_once(':'));
         let all = declared.chain(headers.iter().map(|(name, value)| (&**name, &**value)));
@@ -71,7 +96,7 @@ impl RemoteServer {
                 "it lists its tools only after a login (HTTP 401); give it a valid secretKeyRef in spec.remote.credentials"
             );
         }
-        Ok(RelayReply::of(response.into()))
+        Ok(response)
     }
 
     /// Repeats the handshake. `first` has the headers of the first session.

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures::TryStreamExt;
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use germline_mcp::{SESSION_HEADER, VERSION_HEADER, VERSION_KEY};
 use germline_protocol::call::MAX_REQUEST_BYTES;
@@ -174,8 +174,22 @@ impl<T: RelayTarget> Relay<T> {
         let RelayReply { status, session, messages: mut replies } =
             self.server.post(message, self.headers(message).await).await?;
         let cut_off = "the connection ended before the response, and the request may have had its effect";
-        while let Some(body) = replies.try_next().await.context(cut_off)?.filter(|body| !body.is_empty()) {
-            let mut reply = json::parse(&body).unwrap_or_default();
+        let mut mistake = None;
+        while let Some(body) = replies.next().await {
+            let body = match body {
+                // It may be only a notification.
+                Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge && mistake.is_none() => {
+                    mistake = Some(format!("the answer has more than {} MiB", MAX_BYTES >> 20));
+                    continue;
+                }
+                Ok(body) if body.is_empty() => break,
+                body => body.with_context(|| mistake.clone().unwrap_or(cut_off.into()))?,
+            };
+            let mut reply = json::parse(&body).or_else(|_| json::parse(json::repair(&body))).unwrap_or_default();
+            if !reply.is_object() && status.is_success() {
+                mistake = Some(format!("the answer is not valid JSON: {}", json::describe_mistake(&body)));
+                continue;
+            }
             let is_last = id.is_some() && reply.get("id") == id && reply.get("method").is_none();
             if !is_last && !status.is_success() {
                 bail!(describe_refusal(status, &body));
@@ -199,7 +213,7 @@ impl<T: RelayTarget> Relay<T> {
         }
         match id {
             _ if !status.is_success() => bail!("{status}"),
-            Some(_) => bail!(cut_off),
+            Some(_) => bail!(mistake.unwrap_or(cut_off.into())),
             None => Ok(()),
         }
     }

@@ -10,6 +10,8 @@ use std::fmt;
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
+pub use crate::broken_json::{describe_mistake, repair};
+
 const NUMBER_KEY: &str = "$serde_json::private::Number";
 
 pub fn parse(text: impl AsRef<[u8]>) -> serde_json::Result<Value> {

@@ -1,5 +1,6 @@
 //! Decodes text as editors and shells save it, and reads JSON without changing it.
 
+mod broken_json;
 pub mod json;
 
 use std::borrow::Cow;

@@ -17,6 +17,9 @@ use super::message::TransportError;
 use super::process::ServerProcess;
 
 const MAX_BYTES: usize = 8 << 20;
+/// What the lists other than the tools leave free of that, for the omissions.
+const RESERVED_BYTES: usize = 256 << 10;
+const RESERVED_VALUES: usize = 4096;
 /// Applies to prompts too.
 const MAX_TOOLS: usize = 1024;
 /// An entry travels nested inside other messages. If a gateway could not parse one, it would lose this whole node.
@@ -65,10 +68,16 @@ struct ListedEntries {
     /// Each entry's index by its name.
     names: BTreeMap<String, usize>,
     omitted: Vec<Omission>,
-    /// The size of all pages, in bytes and in JSON values.
+    /// The size of all pages and of what comes before them in the catalog, in bytes and in JSON values.
     size: (usize, usize),
+    has_page: bool,
     /// The error that the first page was answered with.
     refusal: Option<Value>,
+}
+
+fn size(value: &Value) -> (usize, usize) {
+    let text = value.to_string();
+    (text.len(), count_values(text.as_bytes()))
 }
 
 fn shorten(error: &Value) -> String {
@@ -122,7 +131,7 @@ async fn greet_and_list(
                     list_tools(client, late, greeting.capabilities["tools"]["listChanged"] == true).await?;
                 listed
             }
-            _ => list_optional(client, list, traffic).await?,
+            _ => list_optional(client, list, size(&serde_json::json!(catalog)), traffic).await?,
         };
         *catalog.list_mut(list) = listed.entries;
         catalog.omitted.extend(listed.omitted);
@@ -164,18 +173,22 @@ async fn list_tools(
     }
 }
 
-/// Many servers lack one of the lists other than the tools, or need their sink to give it.
+/// Many servers lack one of the lists other than the tools, or need their sink to give it. The tools are served anyway,
+/// with what was read of the list.
 async fn list_optional(
     client: &mut McpClient<impl ListingTransport>,
     list: CatalogList,
+    (bytes, values): (usize, usize),
     traffic: Option<&TrafficMonitor>,
 ) -> Result<ListedEntries, CatalogError> {
     let last_active = || traffic.and_then(TrafficMonitor::last_active);
-    let (before, mut listed) = (last_active(), ListedEntries::default());
-    let why = match timeout(LIST_TIMEOUT, ListedEntries::read(client, list)).await {
-        Err(_) => format!("the server did not answer within {LIST_TIMEOUT:?}"),
-        Ok(read) => {
-            listed = read?;
+    let size = (bytes + RESERVED_BYTES, values + RESERVED_VALUES);
+    let (before, mut listed) = (last_active(), ListedEntries { size, ..ListedEntries::default() });
+    let why = match timeout(LIST_TIMEOUT, listed.add_pages(client, list)).await {
+        Err(_) => format!("the server did not give the whole list within {LIST_TIMEOUT:?}"),
+        Ok(Err(CatalogError::Transport(error))) if !error.is_of_one_response() => return Err(error.into()),
+        Ok(Err(error)) => format!("the server {error}"),
+        Ok(Ok(())) => {
             let was_refused =
                 last_active() != before && traffic.is_some_and(|traffic| !traffic.record().denied.is_empty());
             match listed.refusal.as_ref().filter(|error| error["code"] != METHOD_NOT_FOUND) {
@@ -193,26 +206,33 @@ async fn list_optional(
 
 impl ListedEntries {
     async fn read(client: &mut McpClient<impl ListingTransport>, list: CatalogList) -> Result<Self, CatalogError> {
-        let (mut listed, mut idle_pages) = (Self::default(), 0);
+        let mut listed = Self::default();
+        listed.add_pages(client, list).await.map(|()| listed)
+    }
+
+    async fn add_pages(
+        &mut self,
+        client: &mut McpClient<impl ListingTransport>,
+        list: CatalogList,
+    ) -> Result<(), CatalogError> {
+        let mut idle_pages = 0;
         let add_page = |page| {
-            let before = listed.entries.len();
-            listed.add_page(list, page)?;
-            idle_pages = if listed.entries.len() > before { 0 } else { idle_pages + 1 };
+            let before = self.entries.len();
+            self.add_page(list, page)?;
+            idle_pages = if self.entries.len() > before { 0 } else { idle_pages + 1 };
             Ok::<_, CatalogError>(idle_pages < MAX_IDLE_PAGES)
         };
         match client.list(list.method(), add_page).await? {
-            Err(error) if listed.size.0 == 0 => listed.refusal = Some(error),
-            Err(error) => {
-                listed.omit(list, "", format!("a later page was answered with an error: {}", shorten(&error)))
-            }
+            Err(error) if !self.has_page => self.refusal = Some(error),
+            Err(error) => self.omit(list, "", format!("a later page was answered with an error: {}", shorten(&error))),
             Ok(()) => {}
         }
-        Ok(listed)
+        Ok(())
     }
 
     fn add_page(&mut self, list: CatalogList, mut page: Value) -> Result<(), CatalogError> {
-        let text = page.to_string();
-        self.size = (self.size.0 + text.len(), self.size.1 + count_values(text.as_bytes()));
+        let (bytes, values) = size(&page);
+        (self.size, self.has_page) = ((self.size.0 + bytes, self.size.1 + values), true);
         let entries = match page.get_mut(list.field()).map(Value::take) {
             _ if self.size.0 > MAX_BYTES || self.size.1 > MAX_VALUES => return Err(CatalogError::TooLarge),
             Some(Value::Array(entries)) => entries,
@@ -275,8 +295,11 @@ mod tests {
 
     use super::*;
 
-    /// A server that answers `tools/list` by its cursor, or refuses it for null. It refuses its other lists.
+    /// A server that answers one list by its cursor, or refuses it for null. If that is not the tools, it has the tool `a`.
+    /// It never answers `logging/setLevel`.
     struct ListingServer<F> {
+        list: CatalogList,
+        logging: Value,
         page: F,
         responses: VecDeque<Value>,
     }
@@ -286,10 +309,13 @@ mod tests {
 
         fn send(&mut self, message: Value, _: Vec<(String, String)>) {
             let (kind, content) = match (message["method"].as_str(), (self.page)(&message["params"]["cursor"])) {
-                (Some("initialize"), _) => {
-                    ("result", json!({"capabilities": {"tools": {"listChanged": true}, "prompts": {}}}))
-                }
-                (Some("tools/list"), page) if !page.is_null() => ("result", page),
+                (Some("initialize"), _) => (
+                    "result",
+                    json!({"capabilities": {"tools": {"listChanged": true}, "prompts": {}, "logging": self.logging}}),
+                ),
+                (Some("logging/setLevel"), _) => return,
+                (Some(method), page) if method == self.list.method() && !page.is_null() => ("result", page),
+                (Some("tools/list"), _) if self.list != CatalogList::Tools => ("result", json!({"tools": tools("a")})),
                 _ => ("error", json!({"code": -32601})),
             };
             self.responses.extend(message.get("id").map(|id| json!({"jsonrpc": "2.0", "id": id, kind: content})));
@@ -297,13 +323,25 @@ mod tests {
 
         async fn receive(&mut self) -> Result<JsonMessage, TransportError> {
             let Some(response) = self.responses.pop_front() else { return std::future::pending().await };
-            Ok(parse_object(response.to_string()).unwrap())
+            match response["result"].as_str() {
+                Some("hang") => std::future::pending().await,
+                Some("close") => Err(TransportError::Closed),
+                Some(mistake) => Err(TransportError::Malformed(mistake.into())),
+                None => Ok(parse_object(response.to_string()).unwrap()),
+            }
         }
     }
 
     async fn read_with(late: LateTools<'_>, page: impl Fn(&Value) -> Value + Send) -> Result<Catalog, CatalogError> {
-        let mut client = McpClient::new(ListingServer { page, responses: VecDeque::new() }, SessionPosition::default());
-        greet_and_list(&mut client, &BTreeSet::new(), late, None).await
+        read_from(
+            late,
+            ListingServer { list: CatalogList::Tools, logging: Value::Null, page, responses: VecDeque::new() },
+        )
+        .await
+    }
+
+    async fn read_from(late: LateTools<'_>, server: impl ListingTransport) -> Result<Catalog, CatalogError> {
+        greet_and_list(&mut McpClient::new(server, SessionPosition::default()), &BTreeSet::new(), late, None).await
     }
 
     async fn read(page: impl Fn(&Value) -> Value + Send) -> Result<Catalog, CatalogError> {
@@ -330,6 +368,29 @@ mod tests {
         assert!(matches!(read(|_| Value::Null).await, Err(CatalogError::Refused { method: "tools/list", .. })));
         assert!(matches!(read(|_| json!({"tools": ["x".repeat(9 << 20)]})).await, Err(CatalogError::TooLarge)));
         assert!(matches!(read(|_| json!({})).await, Err(CatalogError::Invalid(_))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_of_prompts_that_goes_wrong_keeps_its_earlier_pages_and_the_tools() {
+        let read = async |second: Value| {
+            let first = json!({"prompts": [{"name": "first"}], "nextCursor": 1});
+            let page = |cursor: &Value| if cursor.is_null() { first.clone() } else { second.clone() };
+            let server =
+                ListingServer { list: CatalogList::Prompts, logging: json!({}), page, responses: VecDeque::new() };
+            read_from(LateTools::Possible, server).await
+        };
+        let many = Value::from_iter((0..MAX_TOOLS).map(|number| json!({"name": number.to_string()})));
+        for (second, kept, why) in [
+            (json!({"prompts": many}), MAX_TOOLS, "more than 1024 prompts"),
+            (json!({"prompts": [{"name": "large", "description": "x".repeat(MAX_BYTES - 1000)}]}), 1, "8 MiB"),
+            (json!("NaN"), 1, "not valid JSON"),
+            (json!("hang"), 1, "whole list"),
+        ] {
+            let catalog = read(second).await.unwrap();
+            assert_eq!((&*names(&catalog), catalog.prompts.len()), ("a", kept));
+            assert!(catalog.omitted[0].reason.contains(why), "{:?}", catalog.omitted);
+        }
+        assert!(read(json!("close")).await.is_err());
     }
 
     #[tokio::test(start_paused = true)]

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use germline_mcp::client::JsonMessage;
 use germline_protocol::call::MAX_RESULT_BYTES;
+use germline_protocol::json::describe_mistake;
 use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
-use super::message::{MAX_OUTPUT, TransportError, answers, describe_mistake, is_message, parse, starts_as_response};
+use super::message::{MAX_OUTPUT, TransportError, answers, is_message, is_parse_error, parse, starts_as_response};
 use super::stderr::StderrTail;
 
 /// After this much silence, output that is not yet a message is looked at as it is.
@@ -44,7 +45,7 @@ struct RequestState {
     received: usize,
     searched: usize,
     /// What is wrong with the response, and when that becomes the request's error.
-    mistake: Option<(String, Instant)>,
+    mistake: Option<(TransportError, Instant)>,
 }
 
 impl MessageFramer {
@@ -63,7 +64,7 @@ impl MessageFramer {
             return Ok(Some(message));
         }
         let due = self.request.mistake.take_if(|(_, due)| *due <= Instant::now());
-        due.map_or(Ok(None), |(mistake, _)| Err(TransportError::Malformed(mistake)))
+        due.map_or(Ok(None), |(mistake, _)| Err(mistake))
     }
 
     /// When to call [`Self::settle`] if nothing more comes.
@@ -98,7 +99,7 @@ impl MessageFramer {
 
     fn end_line(&mut self) -> Result<(), TransportError> {
         let line = std::mem::take(&mut self.line);
-        let whole = if line.starts_with(b"{") { message_in(&line)? } else { None };
+        let whole = if line.starts_with(b"{") { object_in(&line)?.filter(is_message) } else { None };
         if let Some(message) = whole {
             let begun = std::mem::take(&mut self.begun);
             self.search_or_skip(&begun, true)?;
@@ -136,7 +137,11 @@ impl MessageFramer {
         let rest = [std::mem::take(&mut self.begun), std::mem::take(&mut self.line)].concat();
         self.search_or_skip(&rest, true)?;
         let mistake = self.request.mistake.take().filter(|_| rest.is_empty() || rest.ends_with(b"\n"));
-        self.found.pop_front().ok_or(mistake.map_or(TransportError::Closed, |(why, _)| TransportError::Malformed(why)))
+        self.found.pop_front().ok_or(mistake.map_or(TransportError::Closed, |(mistake, _)| mistake))
+    }
+
+    fn note_mistake(&mut self, mistake: TransportError) {
+        self.request.mistake.get_or_insert((mistake, Instant::now() + CORRECTION));
     }
 
     fn search_or_skip(&mut self, text: &[u8], is_all: bool) -> Result<usize, TransportError> {
@@ -158,7 +163,7 @@ impl MessageFramer {
                 Some(Err(error)) if error.is_eof() && !is_all => return Ok(start),
                 Some(Err(error)) => {
                     if self.request.mistake.is_none() && answers(rest, self.request.id) {
-                        self.request.mistake = Some((describe_mistake(rest), Instant::now() + CORRECTION));
+                        self.note_mistake(TransportError::Malformed(describe_mistake(rest)));
                     }
                     // Objects inside a message are its data, even if they look like messages.
                     let next_line = || memchr::memmem::find(rest, b"\n{").unwrap_or(rest.len());
@@ -171,7 +176,10 @@ impl MessageFramer {
                     )
                 }
                 _ => {
-                    self.found.extend(message_in(&rest[..objects.byte_offset()])?);
+                    match object_in(&rest[..objects.byte_offset()])? {
+                        Some(object) if is_parse_error(&object) => self.note_mistake(TransportError::RequestUnparsed),
+                        object => self.found.extend(object.filter(is_message)),
+                    }
                     (objects.byte_offset(), objects.byte_offset())
                 }
             };
@@ -185,10 +193,10 @@ impl MessageFramer {
 }
 
 /// Only a response that passes a limit is an error. Anything else that does is dropped.
-fn message_in(text: &[u8]) -> Result<Option<JsonMessage>, TransportError> {
+fn object_in(text: &[u8]) -> Result<Option<JsonMessage>, TransportError> {
     match parse(text) {
         Err(_) if starts_as_response(text) == Some(false) => Ok(None),
-        parsed => Ok(parsed?.filter(is_message)),
+        parsed => parsed,
     }
 }
 

@@ -13,6 +13,7 @@ use germline_egress::SocketFactory;
 use germline_mcp::SESSION_HEADER;
 use germline_mcp::client::JsonMessage;
 use germline_protocol::call::MAX_RESULT_BYTES;
+use germline_protocol::json::describe_mistake;
 use germline_protocol::node::HttpListener;
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyStream, Full, StreamBody};
@@ -25,7 +26,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
 
-use super::message::{MAX_OUTPUT, TransportError, answers, describe_mistake, parse, starts_as_response};
+use super::message::{MAX_OUTPUT, TransportError, answers, parse, starts_as_response};
 use super::stderr::StderrTail;
 
 const MAX_REDIRECTS: usize = 4;

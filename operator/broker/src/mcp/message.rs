@@ -2,7 +2,7 @@
 
 use germline_mcp::client::JsonMessage;
 use germline_protocol::call::{MAX_RESULT_BYTES, MAX_VALUES, count_values};
-use germline_protocol::json::parse_object;
+use germline_protocol::json::{parse_object, repair};
 use memchr::memmem;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -12,11 +12,11 @@ pub const MAX_OUTPUT: usize = 256 << 20;
 
 /// How much of each end of a broken message is searched for its keys.
 const HEAD_BYTES: usize = 1024;
-/// How much is quoted on each side of a mistake.
-const QUOTED_BYTES: usize = 120;
+/// JSON-RPC's code for a request that could not be parsed.
+const PARSE_ERROR: i64 = -32700;
 
 /// Why no message could be read. Each text continues a sentence that begins "the server".
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum TransportError {
     #[error("closed its stdin, stdout or connection")]
     Closed,
@@ -32,10 +32,19 @@ pub enum TransportError {
     TooManyValues,
     #[error("gave an answer that is not valid JSON: {0}")]
     Malformed(String),
+    #[error("could not parse the request, as happens to a server that takes each read of stdin for a whole message")]
+    RequestUnparsed,
     #[error("ended its HTTP session")]
     SessionEnded,
     #[error("sent HTTP {0} with no MCP response (see spec.transport.http)")]
     NoResponse(http::StatusCode),
+}
+
+impl TransportError {
+    /// Whether the server can still answer other requests.
+    pub fn is_of_one_response(&self) -> bool {
+        matches!(self, Self::Malformed(_) | Self::NoResponse(_))
+    }
 }
 
 /// Gives `None` if the text is not a JSON object. A broken character in a string becomes U+FFFD.
@@ -46,31 +55,12 @@ pub fn parse(text: &[u8]) -> Result<Option<JsonMessage>, TransportError> {
     // Skipping over JSON checks its grammar, but neither the characters in its strings nor its depth.
     let is_grammatical = || !serde_json::from_slice::<IgnoredAny>(text).is_err_and(|error| error.is_syntax());
     match parse_object(text) {
-        Err(error) if error.is_syntax() && is_grammatical() => {
-            match parse_object(replace_lone_surrogates(&String::from_utf8_lossy(text))) {
-                Err(error) if error.is_syntax() => Err(TransportError::TooDeep),
-                parsed => Ok(parsed.ok()),
-            }
-        }
+        Err(error) if error.is_syntax() && is_grammatical() => match parse_object(repair(text)) {
+            Err(error) if error.is_syntax() => Err(TransportError::TooDeep),
+            parsed => Ok(parsed.ok()),
+        },
         parsed => Ok(parsed.ok()),
     }
-}
-
-/// JavaScript writes an escape such as `\ud83d` when it cuts a string inside a character. serde_json rejects it.
-fn replace_lone_surrogates(json: &str) -> String {
-    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let (mut output, mut rest) = (String::new(), json);
-    while let Some(at) = rest.find('\\') {
-        let escape = &rest[at..];
-        let (length, is_lone) = match (unit(escape), escape.get(6..).and_then(unit)) {
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
-            (Some(0xd800..0xe000), _) => (6, true),
-            _ => (escape.ceil_char_boundary(2), false),
-        };
-        output.extend([&rest[..at], if is_lone { "\u{fffd}" } else { &escape[..length] }]);
-        rest = &escape[length..];
-    }
-    output + rest
 }
 
 /// Whether an object is JSON-RPC, and not a line of a JSON log.
@@ -78,6 +68,13 @@ pub fn is_message(object: &JsonMessage) -> bool {
     let has_id = object.get("id").is_some_and(|id| !id.is_null());
     object.get("method").is_some_and(Value::is_string)
         || (has_id && ["jsonrpc", "result", "error"].iter().any(|key| object.contains_key(*key)))
+}
+
+/// Whether an object is the error for a request that could not be parsed, and whose id is therefore unknown.
+pub fn is_parse_error(object: &JsonMessage) -> bool {
+    object.contains_key("jsonrpc")
+        && object.get("id").is_none_or(Value::is_null)
+        && object.get("error").is_some_and(|error| error["code"] == PARSE_ERROR)
 }
 
 /// What follows each place where `key` is a key, in JSON or as Python prints a dictionary.
@@ -105,16 +102,6 @@ pub fn answers(text: &[u8], id: i64) -> bool {
     };
     let mut ends = [&text[..text.len().min(HEAD_BYTES)], &text[text.len().saturating_sub(HEAD_BYTES)..]].into_iter();
     starts_as_response(text) == Some(true) && ends.any(|end| after_key(end, "id").any(has_id))
-}
-
-/// Why the text is not JSON, with the part around the mistake.
-pub fn describe_mistake(text: &[u8]) -> String {
-    let Err(error) = serde_json::from_slice::<IgnoredAny>(text) else { return "it is not an object".into() };
-    let line_start: usize =
-        text.split_inclusive(|c| *c == b'\n').take(error.line().saturating_sub(1)).map(<[u8]>::len).sum();
-    let at = (line_start + error.column()).min(text.len());
-    let part = String::from_utf8_lossy(&text[at.saturating_sub(QUOTED_BYTES)..text.len().min(at + QUOTED_BYTES)]);
-    format!("{error}, in `{}`", part.trim().replace(char::is_control, " "))
 }
 
 /// Whether a message to the server needs a response.

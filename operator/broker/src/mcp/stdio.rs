@@ -171,6 +171,15 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn an_error_with_no_id_fails_the_request_only_if_it_says_that_the_request_could_not_be_parsed() {
+        let error = |code: i32| format!("{}\n", json!({"jsonrpc": "2.0", "id": null, "error": {"code": code}}));
+        assert_eq!(request(&error(-32700)).await, Err(TransportError::RequestUnparsed));
+        for code in [-32700, -32601] {
+            assert_eq!(request(&(error(code) + "{\"id\":1,\"result\":7}\n")).await, Ok("7".into()));
+        }
+    }
+
+    #[tokio::test]
     async fn only_a_response_fails_a_request_by_its_size_or_depth() {
         let (mebibyte, response) = (vec![b'x'; 1 << 20], b"\"}\n{\"id\":1,\"result\":7}\n");
         let large = |start: &str| [vec![start.into()], vec![mebibyte.clone(); 40], vec![response.into()]].concat();

@@ -1,6 +1,7 @@
 //! The requests that a client makes, in either protocol revision: the greeting, lists and calls.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rmcp::model::{ClientCapabilities, Implementation, InitializeRequestParams, ProtocolVersion, RequestMetaObject};
 use serde_json::{Value, json};
@@ -8,6 +9,9 @@ use serde_json::{Value, json};
 use super::adapter::RpcResponse;
 use super::session::{McpClient, MessageTransport, ServerEvent};
 use crate::constants::{HANDSHAKE, LEVEL_KEY, SERVER_INFO_KEY};
+
+/// Some servers declare logging, and never answer the request that sets its level.
+const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a server says about itself, in either revision.
 pub struct Greeting {
@@ -65,7 +69,10 @@ impl<T: MessageTransport> McpClient<T> {
             self.notify_initialized().await;
             if !result["capabilities"]["logging"].is_null() {
                 // The broker filters logs by each caller's level, so that no copy learns that level.
-                let _ = self.request("logging/setLevel", json!({"level": "debug"})).await?;
+                let request = self.request("logging/setLevel", json!({"level": "debug"}));
+                if tokio::time::timeout(SET_LEVEL_TIMEOUT, request).await.ok().transpose()?.is_none() {
+                    self.cancel().await;
+                }
             }
         }
         Ok(response)
