@@ -89,12 +89,16 @@ async fn a_sink_with_an_untrusted_certificate_gets_nothing(mode: CopyMode) -> Re
     let space = TestNamespace::of(mode, "untrusted").await?;
     let api = MockSink::start(&space, "api", ok).await?;
     let sink = json!({"name": "api", "receives": ["all"], "endpoints": [{"url": api.url("")}]});
+    let start = json!([{"name": "PROBE_START", "value": format!("http({:?}); os._exit(1)", api.url(""))}]);
+    let downloading = json!({"env": start, "startup": {"endpoints": sink["endpoints"]}});
+    space.declare("downloading", servers::probe(downloading)).await?;
     let answer = space
         .serve("probe", servers::probe(json!({"sinks": [sink]})))
         .await?
         .run(&format!("result = http({:?})", api.url("")))
         .await?;
     assert_eq!((&answer.json()?["status"], answer.denied()), (&json!(502), vec!["certificate".into()]));
+    space.stalled("downloading", "ServerExited", "give the endpoint a caBundle").await?;
     assert!(api.received().is_empty());
     Ok(())
 }

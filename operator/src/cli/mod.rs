@@ -134,3 +134,15 @@ fn list(items: impl IntoIterator<Item = impl ToString>, none: &str) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { none.into() } else { items.join(", ") }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_of_the_api_server_is_given_in_its_own_words() {
+        let status = kube::core::Status::failure("ada cannot get services/proxy", "Forbidden").with_code(403);
+        let error = anyhow::Error::from(kube::Error::Api(status.boxed())).context("cannot connect");
+        assert_eq!(describe(&error), "cannot connect: ada cannot get services/proxy");
+    }
+}

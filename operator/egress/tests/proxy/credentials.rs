@@ -49,6 +49,8 @@ async fn basic_a_query_and_a_form_take_the_placeholder_and_no_other_value() -> R
     assert_eq!(send_all(PLACEHOLDER).await?, echoes.map(|echo| (200, echo)));
     assert_eq!(send_all("the-authors-own").await?.map(|(status, _)| status), [403; 3]);
     assert_eq!(copy.monitor.record().reasons, [DenialReason::Credential].into());
+    let (_, why) = copy.send("POST /", &[FORM], &format!("text={}", "x".repeat(1 << 20))).await?;
+    assert!(why.contains("at most 1 MiB") && copy.monitor.record().reasons.contains(&DenialReason::Body), "{why}");
 
     let [in_header, in_query, in_form] = &test.sink.received()[..] else {
         panic!("the sink did not get three requests")

@@ -186,9 +186,6 @@ impl<'a> Trials<'a> {
                 Ok(Reason::PodUnusable) => {
                     (None, "run pods with runc, and set node.criSocket if the runtime was not found")
                 }
-                Ok(Reason::PodFailed) => {
-                    (None, "mount the kubelet's folder without noexec, if the pause process could not be run")
-                }
                 _ => (None, "see this reason in docs/reference/conditions.md"),
             };
             let verdict = if next.is_some() { Severity::Warn } else { Severity::Fail };
