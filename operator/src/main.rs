@@ -70,6 +70,7 @@ enum Command {
     /// Run the gateway, which serves the MCP endpoint.
     Gateway(ComponentArgs<germline_gateway::GatewayOptions>),
     /// Run a node's broker, which keeps copies ready and runs calls on them.
+    #[cfg(target_os = "linux")]
     Broker(ComponentArgs<germline_broker::BrokerOptions>),
     /// Print a CustomResourceDefinition.
     Crd {
@@ -122,6 +123,7 @@ fn main() -> ExitCode {
         Command::Receipt(command) => cli::block_on(cli::receipt::run(command)),
         Command::Controller(role) => role.operation.run(role.options, germline_controller::run).map(done),
         Command::Gateway(role) => role.operation.run(role.options, germline_gateway::run).map(done),
+        #[cfg(target_os = "linux")]
         Command::Broker(role) => role.operation.run(role.options, germline_broker::run).map(done),
         Command::Crd { kind, markdown, output } => crd(&kind, markdown, output).map(done),
         Command::Doctor(options) => cli::block_on(cli::doctor::run(options)),
