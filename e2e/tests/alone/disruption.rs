@@ -154,7 +154,7 @@ async fn the_crd_upgrades_with_the_chart_and_survives_it_and_the_plain_manifests
     eventually(uninstalled).await?;
 
     let manifests = std::fs::read_to_string(repository("manifests/install.yaml"))?;
-    let manifests = manifests.replace(&format!("\"germline:{}\"", env!("CARGO_PKG_VERSION")), &image);
+    let manifests = manifests.replace(&format!("germline:{}", env!("CARGO_PKG_VERSION")), &image);
     run("kubectl", &["apply", "--server-side", "--force-conflicts", "-f", "-"], &manifests).await?;
     serves(&space).await?;
 
