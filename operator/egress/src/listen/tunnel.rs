@@ -2,7 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use germline_flow::{Delivery, Origin, Treatment};
@@ -13,6 +14,7 @@ use hyper_util::rt::TokioIo;
 use sha2::Digest;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::postgres::PostgresConnection;
@@ -28,6 +30,8 @@ const CHUNK: usize = 32 << 10;
 const FIN: u8 = 0x80;
 const CONTROL: u8 = 0x08;
 const MAX_CONTROL_BYTES: usize = 125;
+/// How long after the sink a copy may close a connection on which it wrote last, without that counting as a lost reply.
+const GOODBYE: Duration = Duration::from_millis(250);
 
 /// Relays a TCP connection to the copy's own sink. A connection to any other sink is closed.
 pub(crate) async fn tcp(
@@ -61,7 +65,7 @@ pub(crate) async fn tcp(
     let Some([(from_copy, mut to_copy), (from_sink, to_sink)]) = ends.map(|ends| ends.map(tokio::io::split)) else {
         return Ok(());
     };
-    let awaits_reply = AtomicBool::new(false);
+    let awaits_reply = watch::Sender::new(false);
     let back = async {
         let ended = tokio::io::copy(&mut read_from_sink(network, from_sink, &awaits_reply), &mut to_copy).await;
         record_sink_closed(network, &awaits_reply).await;
@@ -81,7 +85,7 @@ pub(crate) async fn websocket(
     let _open = network.streams.clone();
     let (copy, sink) = tokio::try_join!(copy, sink).map_err(io::Error::other)?;
     let (from_copy, mut to_copy) = tokio::io::split(TokioIo::new(copy));
-    let ((from_sink, to_sink), awaits_reply) = (tokio::io::split(TokioIo::new(sink)), AtomicBool::new(false));
+    let ((from_sink, to_sink), awaits_reply) = (tokio::io::split(TokioIo::new(sink)), watch::Sender::new(false));
     let mut from_sink = read_from_sink(&network, from_sink, &awaits_reply);
     let back = async {
         let ended = match scrubber {
@@ -99,18 +103,22 @@ pub(crate) async fn websocket(
 fn read_from_sink(
     network: &ProcessNetwork,
     sink: impl AsyncRead + Unpin,
-    awaits_reply: &AtomicBool,
+    awaits_reply: &watch::Sender<bool>,
 ) -> impl AsyncRead + Unpin {
     StreamReader::new(Box::pin(ReaderStream::with_capacity(sink, CHUNK).and_then(move |chunk| async move {
-        awaits_reply.store(false, Ordering::Relaxed);
+        awaits_reply.send_replace(false);
         network.current().await.count_received(chunk.len(), "").map(|()| chunk)
     })))
 }
 
-/// Records a lost reply if the sink closed while the copy was waiting for one.
-async fn record_sink_closed(network: &ProcessNetwork, awaits_reply: &AtomicBool) {
-    if awaits_reply.load(Ordering::Relaxed) {
-        network.current().await.update_record(|record| record.lost_a_reply = true);
+/// Records a lost reply if the sink closed while the copy was waiting for one. A goodbye, such as PostgreSQL's Terminate, has
+/// no reply. A copy that has sent one closes its own side without being told that the sink has.
+async fn record_sink_closed(network: &ProcessNetwork, awaits_reply: &watch::Sender<bool>) {
+    if *awaits_reply.borrow() {
+        let (call, mut awaits_reply) = (network.current().await, awaits_reply.subscribe());
+        if tokio::time::timeout(GOODBYE, awaits_reply.wait_for(|awaits| !awaits)).await.is_err() {
+            call.update_record(|record| record.lost_a_reply = true);
+        }
     }
 }
 
@@ -120,7 +128,7 @@ async fn copy_to_sink(
     network: &ProcessNetwork,
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    awaits_reply: &AtomicBool,
+    awaits_reply: &watch::Sender<bool>,
 ) -> io::Result<()> {
     let mut chunk = vec![0; CHUNK];
     while let length @ 1.. = from.read(&mut chunk).await? {
@@ -137,11 +145,14 @@ async fn copy_to_sink(
         if !is_open {
             break;
         }
-        awaits_reply.store(true, Ordering::Relaxed);
-        to.write_all(&chunk[..length]).await?;
-        to.flush().await?;
+        let was_waiting = awaits_reply.send_replace(true);
+        let sent = async {
+            to.write_all(&chunk[..length]).await?;
+            to.flush().await
+        };
+        sent.await.inspect_err(|_| _ = call.update_record(|record| record.lost_a_reply |= was_waiting))?;
     }
-    awaits_reply.store(false, Ordering::Relaxed);
+    awaits_reply.send_replace(false);
     to.shutdown().await
 }
 

@@ -1,4 +1,5 @@
-//! An HTTPS server that plays every sink and records what it receives. A connection without TLS is echoed.
+//! An HTTPS server that plays every sink and records what it receives. A connection without TLS is echoed,
+//! unless it begins with `X`, which closes it.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio::io::AsyncReadExt;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -86,7 +88,10 @@ impl FakeSink {
         const TLS_HANDSHAKE: u8 = 0x16;
         let mut first = [0];
         stream.peek(&mut first).await?;
-        if first != [TLS_HANDSHAKE] {
+        if first == *b"X" {
+            stream.read_u8().await?;
+            return Ok(());
+        } else if first != [TLS_HANDSHAKE] {
             let (mut from, mut to) = stream.split();
             tokio::io::copy(&mut from, &mut to).await?;
             return Ok(());

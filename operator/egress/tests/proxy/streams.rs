@@ -86,3 +86,22 @@ async fn tcp_is_relayed_only_for_the_sinks_own_copy() -> Result<()> {
     assert_eq!(other.monitor.record().requests, 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_reply_is_lost_only_if_the_copy_still_waits_after_the_sink_has_closed() -> Result<()> {
+    for says_goodbye in [true, false] {
+        let mut test = Harness::new(ok).await?;
+        let endpoints = vec![Endpoint::parse(&format!("tcp://127.0.0.2:{}", test.port))?];
+        let [copy] = test.copies([Sink { endpoints, credentials: Vec::new(), ..test.sink("db", "")? }]).await?;
+        let mut stream = TcpStream::connect(copy.address).await?;
+        stream.write_all(b"X").await?;
+        if says_goodbye {
+            // So that the sink closes first.
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            stream.shutdown().await?;
+        }
+        assert_eq!(stream.read(&mut [0]).await?, 0);
+        assert_eq!(copy.monitor.record().lost_a_reply, !says_goodbye);
+    }
+    Ok(())
+}
