@@ -1,4 +1,4 @@
-//! `germline plan` and `germline call`.
+//! `germline plan`, `germline call` and `germline profile`.
 
 use anyhow::Result;
 use germline_e2e::cluster::{self, repository};
@@ -6,7 +6,7 @@ use germline_e2e::servers::probe;
 use germline_e2e::{MockSink, TestNamespace, unique};
 use serde_json::{Value, json};
 
-use crate::{assert_has, ok};
+use crate::{assert_has, ok, refusal};
 
 /// The exit code and all output of the command, with nothing but the kubeconfig to go on.
 async fn germline(arguments: &[&str]) -> Result<(i32, String)> {
@@ -56,6 +56,7 @@ async fn plan_prints_the_manuals_example_and_names_what_is_wrong_with_a_file() -
     for (edited, code, part) in [
         (format!("\u{feff}kind: Secret\r\n---\r\n{}", yaml.replace('\n', "\r\n")), 0, plan.as_str()),
         (yaml.replace("oneWay", "oneway"), 2, "spec.sinks[2].oneway is not a field"),
+        (yaml.replace("oneWay: true", "oneWay: false"), 1, "can write and receives no argument"),
         (yaml.replace("[arguments/topic]", "[sinks/api]"), 1, "add arguments to the receives of wiki"),
     ] {
         std::fs::write(&file, edited)?;
@@ -105,4 +106,20 @@ async fn call_shows_copies_refusals_and_divergences_and_its_suggestion_works() -
     assert_eq!(result["_meta"]["germline.dev/outcome"], "refused");
     says(&[call[0], call[1], "rnu"], 2, &["has no tool \"rnu\"", "run, count"]).await?;
     says(&[&call[..3], &["--service-account", "default"]].concat(), 2, &["403", "invoke"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_profile_is_not_merged_into_another_server_or_secret() -> Result<()> {
+    let space = TestNamespace::new("taken").await?;
+    let sinks = json!([{"name": "open", "receives": ["all"], "endpoints": [{"url": "https://other.example"}]}]);
+    space.declare("resend", json!({"image": "localhost/absent:1", "sinks": sinks})).await?;
+    space.secret_with("mail", json!({"RESEND_API_KEY": unique("old-key")})).await?;
+    let key = format!("RESEND_API_KEY={}", unique("new-key"));
+    for (name, why) in [("resend", "was not installed from a profile"), ("mail", "exists with other values")] {
+        let install = [&key, "germline", "profile", "install", "resend", "--image=localhost/absent:1"];
+        let place = ["--npm-registry=https://npm.example", "--name", name, "-n", &space.name];
+        assert_has(&refusal(cluster::run("env", &[&install[..], &place].concat(), "").await), &[why]);
+    }
+    assert_eq!(space.kubectl("get germlinetools -o jsonpath={..spec.sinks[*].name}").await?, "open");
+    Ok(())
 }

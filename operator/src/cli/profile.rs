@@ -7,12 +7,12 @@ use germline_api::{CaBundle, GermlineTool, GermlineToolSpec, KeySelector};
 use germline_flow::Endpoint;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::gateway::Cluster;
 use super::import::packages::RegistryOptions;
-use super::{print, readiness, yaml};
+use super::{print, printable, readiness, yaml};
 
 macro_rules! profiles {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../profiles/", $name, ".yaml")))),*] };
@@ -72,7 +72,7 @@ pub struct ProfileOptions {
 
 struct Profile {
     /// The first is the description.
-    comments: Vec<&'static str>,
+    comments: Vec<String>,
     spec: GermlineToolSpec,
 }
 
@@ -82,7 +82,7 @@ impl Profile {
             bail!("there is no profile {name:?}; the profiles are: {}", super::list(PROFILES.map(|(name, _)| name), ""))
         };
         let object: Value = serde_saphyr::from_str(text)?;
-        let comments = text.lines().take_while(|line| line.starts_with('#')).collect();
+        let comments = text.lines().take_while(|line| line.starts_with('#')).map(String::from).collect();
         Ok(Self { comments, spec: super::plan::files::spec(&object["spec"])? })
     }
 
@@ -97,7 +97,7 @@ impl Profile {
     }
 
     /// If the old value is the URL of an endpoint, the endpoints and the rules move to the new one. If it is an example that
-    /// the server sends, such as a team's id, the rules get the new one.
+    /// the server sends, such as a team's id, the rules get the new one. So do the comments.
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
         ensure!(
             self.credentials().all(|own| own != name),
@@ -108,6 +108,10 @@ impl Profile {
         let variable = variable.with_context(|| format!("the profile has no setting {name}; it has: {known}"))?;
         let value = if variable.value.contains("://") { value.trim().trim_end_matches('/') } else { value.trim() };
         let old = std::mem::replace(&mut variable.value, value.replace('$', "$$"));
+        if old.to_ascii_lowercase().contains("example") {
+            let bare = |text: &str| printable(text.split_once("://").map_or(text, |(_, rest)| rest)).replace('\n', " ");
+            self.comments.iter_mut().for_each(|line| *line = line.replace(&bare(&old), &bare(value)));
+        }
         if !old.contains("://") && old.to_ascii_lowercase().contains("example") {
             let quoted = json!(value).to_string();
             for rule in self.spec.sinks.iter_mut().flat_map(|sink| &mut sink.requests).flatten() {
@@ -184,10 +188,18 @@ async fn install(options: &ProfileOptions, client: Client) -> Result<()> {
         Api::<Secret>::namespaced(client.clone(), namespace),
         Api::<GermlineTool>::namespaced(client.clone(), namespace),
     );
+    // Applying would merge the two, and leave the other's sinks open.
+    let is_ours = |server: GermlineTool| {
+        server.managed_fields().iter().any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+    };
+    ensure!(
+        servers.get_opt(name).await?.is_none_or(is_ours),
+        "{namespace}/{name} exists and was not installed from a profile; delete it, or choose another --name"
+    );
     // Not forced, so that it fails rather than overwrite what someone else has set.
     let apply = PatchParams::apply(FIELD_MANAGER);
-    let conflict = || format!("cannot apply {namespace}/{name}; if one exists, choose another --name");
-    servers.patch(name, &apply.clone().dry_run(), &Patch::Apply(&object)).await.with_context(conflict)?;
+    let failure = || format!("cannot apply {namespace}/{name}");
+    servers.patch(name, &apply.clone().dry_run(), &Patch::Apply(&object)).await.with_context(failure)?;
 
     let values: BTreeMap<_, _> = profile.credentials().filter_map(|name| Some((name, variable(name)?))).collect();
     if values.len() == profile.credentials().count() {
@@ -195,6 +207,10 @@ async fn install(options: &ProfileOptions, client: Client) -> Result<()> {
             values.iter().map(|(key, value)| (*key, json!(k8s_openapi::ByteString(value.trim().into())))).collect();
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data});
         match secrets.patch(name, &apply, &Patch::Apply(secret)).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => bail!(
+                "the Secret {namespace}/{name} exists with other values; delete it, unset {} to use it, or choose another --name",
+                super::list(profile.credentials(), "")
+            ),
             // A webhook's message may quote the object.
             Err(kube::Error::Api(status)) => bail!("cannot write the Secret {name}: {} {}", status.code, status.reason),
             written => drop(written?),
@@ -204,7 +220,7 @@ async fn install(options: &ProfileOptions, client: Client) -> Result<()> {
         bail!("set {keys} in your environment, or create the Secret {namespace}/{name} with that key")
     }
 
-    let server = servers.patch(name, &apply, &Patch::Apply(&object)).await.with_context(conflict)?;
+    let server = servers.patch(name, &apply, &Patch::Apply(&object)).await.with_context(failure)?;
     eprintln!("Waiting for {namespace}/{name}, which downloads its package...");
     let status = readiness::wait(&servers, server).await?;
     ensure!(status.holds(germline_api::READY), "{namespace}/{name} is not ready: {}", readiness::why(&status));
@@ -243,6 +259,8 @@ mod tests {
         let sink = &profile.spec.policy("").unwrap().sinks[0];
         assert!(sink.endpoints.iter().all(|own| own.origin.to_string() == "http://ops.corp:3000"));
         assert!(sink.requests.rules().all(|rule| rule.source.path.starts_with("/grafana/api")));
+        let comments = profile.comments.join("\n");
+        assert!(comments.contains("is sent to ops.corp:3000") && !comments.contains("example"), "{comments}");
         assert!(profile.set("GRAFANA_URL", "ops.corp").is_err() && profile.set("OTHER", "").is_err());
     }
 }

@@ -200,6 +200,15 @@ fn describe(policy: &Policy, catalog: Option<&[Tool]>, guessed: &[Tool]) -> Plan
         None => policy.sinks.iter().filter(is_strict).map(caution).collect(),
     };
     let refused = catalog.map(|catalog| policy.unusable_rules(catalog).join("; ")).filter(|why| !why.is_empty());
+    // Admission refuses this whatever the tools are.
+    let has_no_argument = |sink: &&Sink| sink.receives.sources.iter().all(|source| source.argument().is_none());
+    let refused = refused.or(policy.sinks.iter().filter(is_strict).find(has_no_argument).map(|sink| {
+        format!(
+            "sink {} can write and receives no argument; add the arguments to its receives, limit its methods to GET and \
+             HEAD, or set oneWay or allowStandIns",
+            sink.name
+        )
+    }));
     PlanReport { calls: groups, warnings, refused, ..PlanReport::default() }
 }
 
