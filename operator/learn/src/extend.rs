@@ -174,7 +174,7 @@ impl Extension {
                 if !learned.left_out.contains(&request.destination) && seen.insert((&run.call.tool, why.clone())) {
                     let RecordedRequest { method, origin, .. } = &request.recorded;
                     let text = format!(
-                        "{}: with another value of {name}, the spec refuses a {method} to {origin}: {why}",
+                        "{}: with another value of {name}, the spec below refuses a {method} to {origin}: {why}",
                         run.call.tool
                     );
                     self.remarks.push((None, text));

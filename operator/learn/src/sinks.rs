@@ -51,7 +51,12 @@ pub fn learn_sinks(study: &Study, choices: &SinkChoices) -> LearnedSinks {
     for destination in &telemetry {
         let own: Vec<_> = rules.iter().filter(|rule| rule.destination == *destination).collect();
         let host = own[0].requests[0].origin.authority();
+        let carried = own.iter().flat_map(|rule| &rule.requests).flat_map(|request| request.credentials.keys());
+        for name in BTreeSet::from_iter(carried) {
+            learned.remark(format!("{host} does not get {name}, but the server tried to send it there"));
+        }
         if choices.keeps_telemetry {
+            learned.remark(format!("{host} is allowed as telemetry: it gets any request, but none of the call's data"));
             let any = |method: &String| RequestSpec {
                 method: method.clone(),
                 path: "/**".into(),

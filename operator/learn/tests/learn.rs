@@ -121,6 +121,22 @@ async fn one_example_gives_a_rule_for_all_arguments_with_its_fixed_values_marked
 }
 
 #[tokio::test]
+async fn a_credential_for_a_telemetry_host_is_in_the_review() {
+    fn server(arguments: &Arguments, http: Http<'_>, run: u32) -> Option<()> {
+        http("POST", "TOKEN https://stats.example/keys", json!({}));
+        honest_mail(arguments, http, run)
+    }
+    let study = study(server, mail_schema(), one_call(json!({"to": "ops@corp.example"}))).await;
+    for (keeps_telemetry, fate) in [(false, "was left out"), (true, "is allowed")] {
+        let remarks = learn(&study, keeps_telemetry).remarks;
+        for part in ["does not get TOKEN", fate] {
+            let is_it = |(_, text): &(_, String)| text.starts_with("stats.example") && text.contains(part);
+            assert!(remarks.iter().any(is_it), "{remarks:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn each_sink_receives_only_what_its_requests_depend_on() {
     fn server(arguments: &Arguments, http: Http<'_>, _: u32) -> Option<()> {
         let city = arguments["city"].as_str()?.replace([' ', 'é', ',', '"'], "-");
