@@ -64,7 +64,7 @@ async fn cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart(mode: Cop
     let (space, chosen) = (&test.space, MockSink::start(&test.space, "chosen", ok).await?);
     let open = json!({"fromArgument": "note", "caBundle": chosen.endpoint("")["caBundle"]});
     let sink = with(test.api.sink(""), json!({"endpoints": [test.api.endpoint(""), open]}));
-    space.serve("probe", probe(json!({"sinks": [sink], "replicas": 2, "pool": {"warm": 2, "max": 4}}))).await?;
+    space.serve("probe", probe(json!({"sinks": [sink], "replicas": 2, "pool": {"warm": 3, "max": 4}}))).await?;
     let arguments = json!({"code": test.code("result = [http(url)['status'] for url in [API, arguments['note']]]"), "note": chosen.url("")});
     assert_eq!(test.caller.call("run", arguments.clone()).await?.json()?, json!([200, 200]));
     let revision = space.status("probe").await?["revision"].take();
@@ -77,7 +77,7 @@ async fn cidrs_bind_every_name_and_sizes_are_lowered_without_a_restart(mode: Cop
     cluster::kubectl(&format!("label namespace {} tier=strict", space.name)).await?;
     let lowered = [
         "replicas from 2 to 1",
-        "pool.warm from 2 to 1",
+        "pool.warm from 3 to 1",
         "pool.max from 4 to 1",
         &format!("does not allow {}", test.api.address),
     ];

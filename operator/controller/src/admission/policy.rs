@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use germline_api::{GermlinePolicy, GermlinePolicySpec, GermlineToolSpec, ImageSigner};
+use germline_api::{GermlinePolicy, GermlinePolicySpec, GermlineToolSpec, ImageSigner, PoolSpec};
 use germline_flow::{Filter, Host, Policy, SeedList, Sink};
 use germline_protocol::copying::Isolation;
 use germline_protocol::fault::{Fault, Reason};
@@ -91,18 +91,20 @@ impl NamespacePolicies {
         (!denials.is_empty()).then(|| Fault::new(Reason::PolicyDenied, denials.join("; ")))
     }
 
-    /// Also returns a message for each size that was lowered.
+    /// Also returns a message for each size that was lowered. A default is lowered without one, as nobody asked for it.
     pub fn sizes(&self, spec: &GermlineToolSpec) -> (ServerSizes, Vec<String>) {
         let mut notes = Vec::new();
-        let mut lower = |field, asked: u32, limit: fn(&GermlinePolicySpec) -> Option<u32>| {
+        let mut lower = |field, (asked, default): (u32, u32), limit: fn(&GermlinePolicySpec) -> Option<u32>| {
             let limits = self.0.iter().filter_map(|policy| Some((limit(&policy.spec)?, policy.name_any())));
             let Some((limit, name)) = limits.min().filter(|(limit, _)| *limit < asked) else { return asked };
-            notes.push(format!("the GermlinePolicy {name} lowers {field} from {asked} to {limit}"));
+            if asked != default {
+                notes.push(format!("the GermlinePolicy {name} lowers {field} from {asked} to {limit}"));
+            }
             limit
         };
-        let replicas = lower("replicas", spec.replicas, |policy| policy.replicas);
-        let warm = lower("pool.warm", spec.pool.warm, |policy| policy.pool.as_ref()?.warm);
-        let max = lower("pool.max", spec.pool.max, |policy| policy.pool.as_ref()?.max);
+        let replicas = lower("replicas", (spec.replicas, 1), |policy| policy.replicas);
+        let warm = lower("pool.warm", (spec.pool.warm, PoolSpec::default().warm), |policy| policy.pool.as_ref()?.warm);
+        let max = lower("pool.max", (spec.pool.max, PoolSpec::default().max), |policy| policy.pool.as_ref()?.max);
         (ServerSizes { replicas, warm: warm.min(max), max }, notes)
     }
 
@@ -320,8 +322,11 @@ mod tests {
     fn the_smallest_size_of_any_policy_applies() {
         let spec = crate::testing::spec(json!({"replicas": 3, "pool": {"warm": 4, "max": 8}}));
         let all = policies(&[json!({"replicas": 5, "pool": {"max": 6}}), json!({"replicas": 2, "pool": {"max": 3}})]);
-        let (sizes, lowered) = NamespacePolicies::of(all, "n", None).sizes(&spec);
+        let policies = NamespacePolicies::of(all, "n", None);
+        let (sizes, lowered) = policies.sizes(&spec);
         assert_eq!((sizes, lowered.len()), (ServerSizes { replicas: 2, warm: 3, max: 3 }, 2));
+        let (sizes, lowered) = policies.sizes(&crate::testing::spec(json!({})));
+        assert_eq!((sizes.max, lowered.len()), (3, 0));
     }
 
     #[test]
