@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use germline_e2e::servers::{self, probe};
-use germline_e2e::{CopyMode, TestNamespace, eventually, holds, in_modes};
+use germline_e2e::{CopyMode, TestNamespace, cluster, eventually, holds, in_modes};
 use serde_json::json;
 
 use crate::assert_has;
@@ -71,6 +71,14 @@ async fn late_and_added_tools_are_served_and_a_broken_tool_or_answer_is_named() 
     let answer = caller.call("nan", json!({})).await?;
     assert_eq!(answer.outcome(), "failed");
     assert_has(&answer.text(), &["NaN"]);
+
+    // A call may have chosen an added tool's name, so only that name is kept out of the metrics.
+    let labels = [&*space.name, r#"tool="nan""#];
+    eventually(async || {
+        holds!(cluster::sample(&cluster::metrics().await?, "germline_invocations_total", &labels) > 0.0)
+    })
+    .await?;
+    assert!(!cluster::metrics().await?.contains(r#"tool="extra""#));
     Ok(())
 }
 

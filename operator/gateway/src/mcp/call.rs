@@ -56,6 +56,7 @@ pub async fn call(
     context.services.rate_limit.admit(&context.caller)?;
     let target = context.servers.find(directory, requested.kind, &requested.name).await?;
     let mut target = target.ok_or_else(|| unknown(&request, &requested))?;
+    let shared_catalog = target.catalog.clone().unwrap_or_default();
     target.catalog =
         target.catalog.map(|catalog| directory.with_added_tools(target.server, &context.caller.identity, catalog));
     if requested.kind == CatalogKind::Tool {
@@ -74,7 +75,7 @@ pub async fn call(
     if !context.may_use(&server, requested.kind, &name).await? {
         return Err(unknown(&request, &requested));
     }
-    record.set_tool(audit_label(&target, catalog, &requested));
+    record.set_tool(audit_label(&target, &shared_catalog, &requested));
     if requested.completes && !catalog.has("completions") {
         // A namespace's route advertises completions if any of its servers has them, so it must answer for all.
         matches!(context.servers, RouteServers::Namespace(_)).then_some(()).ok_or_else(|| request.not_found())?;
@@ -303,12 +304,13 @@ fn unknown(request: &CallerRequest, subject: &Subject) -> McpError {
     }
 }
 
-/// The name under which a call appears in metrics and logs. A private catalog's names may contain data, so for those
-/// it is the method, unless the spec lists the tool.
+/// The name under which a call appears in metrics and logs. The names in a private catalog may contain data, and so may
+/// those that a kept copy adds to `catalog`. For those it is the method, unless the spec lists the tool.
 fn audit_label(target: &CallTarget<'_>, catalog: &Catalog, subject: &Subject) -> String {
     let is_in_spec = || target.server.spec.tools.iter().flatten().any(|name| *name == target.name);
+    let is_public = || !catalog.private && catalog.find(CatalogList::Tools, &target.name).is_some();
     match subject.kind {
-        CatalogKind::Tool if !catalog.private || is_in_spec() => target.name.clone(),
+        CatalogKind::Tool if is_public() || is_in_spec() => target.name.clone(),
         _ => subject.method().into(),
     }
 }
