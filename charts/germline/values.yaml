@@ -69,6 +69,7 @@ gateway:
   service:
     type: ClusterIP
     port: 80
+    annotations: {}
   # Where callers outside the cluster reach the gateway, such as https://mcp.corp.example.
   externalURL: ""
   tls:

@@ -122,6 +122,9 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "germline.metadata" (list . "gateway") | nindent 2 }}
+  {{- with .Values.gateway.service.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   type: {{ .Values.gateway.service.type }}
   selector:
