@@ -188,6 +188,8 @@ impl Company {
             );
             assert_eq!(challenge(token, path).await?, (401, expected));
         }
+        let refusal = self.caller("/old", &front)?.token(&forged).tools().await.err().context("not refused")?;
+        assert!(refusal.to_string().contains("Sign in at https://"), "{refusal}");
         for (origin, status) in [(format!("https://{GATEWAY}"), 200), ("https://page.example".into(), 403)] {
             assert_eq!(
                 self.caller("/old", &front)?.token(&ada).with("origin", &origin).begin("ping", json!({})).await?.status,

@@ -166,6 +166,10 @@ async fn germline_signs_for_aws_api_mcp_server_at_a_real_s3_store_with_a_key_or_
         &role.call("call_aws", aws("head-object --bucket notes --key 'a b/ü+1.txt'")).await?.0.to_string(),
         &["lunch", "Fork"],
     );
+    for region in ["us-east-1", "eu-central-1"] {
+        let presign = json!({"cli_command": format!("aws s3 presign s3://notes/a.txt --region {region}")});
+        assert_has(&keyed.call("call_aws", presign).await?.0.to_string(), &["presigned with a placeholder"]);
+    }
     assert_has(&role.call("call_aws", aws("create-bucket --bucket more")).await?.text(), &["AccessDenied"]);
     assert_eq!(
         [

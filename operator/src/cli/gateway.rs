@@ -47,6 +47,12 @@ pub struct ConnectionOptions {
     pub header_env: Vec<(HeaderName, String)>,
 }
 
+impl From<Cluster> for ConnectionOptions {
+    fn from(cluster: Cluster) -> Self {
+        Self { cluster, service_account: None, header_env: Vec::new() }
+    }
+}
+
 fn header_and_variable(text: &str) -> Result<(HeaderName, String), &'static str> {
     let is_name = |name: &str| !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
     let pair = text.split_once('=').filter(|(_, variable)| is_name(variable));
@@ -72,8 +78,9 @@ impl ConnectionOptions {
     fn credentials(&self) -> Result<HeaderMap> {
         let read = |(header, variable): &(HeaderName, String)| {
             let value = std::env::var(variable).ok().filter(|value| !value.trim().is_empty());
-            let value = value
-                .with_context(|| format!("set the variable of --header-env to your own credential for {header}"))?;
+            let value = value.with_context(|| {
+                format!("the variable of --header-env is unset or empty; set it to your own credential for {header}")
+            })?;
             let mut value =
                 HeaderValue::try_from(value.trim()).with_context(|| format!("{variable} is not one line of text"))?;
             value.set_sensitive(true);

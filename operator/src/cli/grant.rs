@@ -7,8 +7,8 @@ use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject
 use kube::Api;
 use kube::api::{ObjectMeta, Patch, PatchParams};
 
-use super::gateway::{Cluster, split};
-use super::{list, print};
+use super::gateway::{Cluster, ConnectionOptions, GatewayClient, split};
+use super::{list, print, printable};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -90,7 +90,8 @@ pub async fn run(GrantOptions { server, to, tools, revoke, cluster }: GrantOptio
         return print(&format!("{who} loses this grant for {id} within 30 seconds.\n"));
     }
     let found = Api::<GermlineTool>::namespaced(client, &namespace).get_opt(&server).await?;
-    let spec = found.with_context(|| format!("there is no GermlineTool {id}"))?.spec;
+    let GermlineTool { spec, status, .. } = found.with_context(|| format!("there is no GermlineTool {id}"))?;
+    let is_account = subject.namespace.is_some();
     let header_flag = |source| match source {
         CallerSource::Header(name) => {
             format!(" --header-env {name}=MY_{}", name.trim_start_matches("x-").replace('-', "_").to_uppercase())
@@ -109,10 +110,35 @@ pub async fn run(GrantOptions { server, to, tools, revoke, cluster }: GrantOptio
         || format!("cannot write the Role {name}; that takes the roles admin and germline-invoker in {namespace}");
     roles.patch(&name, &apply, &Patch::Apply(role)).await.with_context(advice)?;
     bindings.patch(&name, &apply, &Patch::Apply(binding)).await.with_context(advice)?;
+
     let system = Some(&cluster.germline_namespace).filter(|name| *name != "germline-system");
-    print(&format!(
-        "{who} may call {id} ({}). To connect a desktop client, they run:\n  germline connect {id}{}{headers} --print-config claude-desktop\n",
-        list(&tools, "all tools"),
-        system.map(|name| format!(" --germline-namespace {name}")).unwrap_or_default()
-    ))
+    let system = system.map(|name| format!(" --germline-namespace {name}")).unwrap_or_default();
+    let connect = format!("germline connect {id}{system}{headers} --print-config claude-desktop");
+    let how = match () {
+        () if is_account => format!("It calls /mcp/{id} on the gateway, with a token for the audience germline."),
+        () if who.starts_with("oidc:") => {
+            format!(
+                "Their client signs in at /mcp/{id} on the gateway's external URL. With a kubeconfig, they run:\n  {connect}"
+            )
+        }
+        () => format!("To connect a desktop client, they run:\n  {connect}"),
+    };
+    print(&format!("{who} may call {id} ({}). {how}\n", list(&tools, "all tools")))?;
+
+    // Only a warning, because a tool may be granted before the server has it.
+    if !tools.is_empty()
+        && status.is_some_and(|status| status.holds(germline_api::READY))
+        && let Err(error) = find_tools(&cluster.into(), &id, &tools).await
+    {
+        eprintln!("warning: {}", printable(&format!("{error:#}")));
+    }
+    Ok(())
+}
+
+async fn find_tools(options: &ConnectionOptions, id: &str, tools: &[String]) -> Result<()> {
+    let gateway = GatewayClient::connect(options, id).await.context("cannot check the tools' names")?;
+    for tool in tools {
+        gateway.tool(tool).await?;
+    }
+    Ok(())
 }

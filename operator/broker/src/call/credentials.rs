@@ -30,8 +30,13 @@ pub fn explain(answer: &mut CallAnswer, traffic: &TrafficMonitor) {
 
     let mut key_ids = sink.credentials.iter().filter(|own| own.delivery == Delivery::Aws(AwsKeyPart::AccessKeyId));
     if let AnswerBody::Result(result) = &answer.body
-        && key_ids.any(|id| result.contains(&format!("X-Amz-Credential={}", id.placeholder)))
+        && key_ids.any(|id| is_presigned(result, &id.placeholder))
     {
         answer.notes.push("the result has a URL that was presigned with a placeholder, so it will not work".into());
     }
+}
+
+/// Whether a text has a URL that this key signed, with signature version 4 or 2.
+fn is_presigned(text: &str, key_id: &str) -> bool {
+    ["X-Amz-Credential", "AWSAccessKeyId"].iter().any(|parameter| text.contains(&format!("{parameter}={key_id}")))
 }

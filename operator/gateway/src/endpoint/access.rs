@@ -40,13 +40,20 @@ pub async fn authenticate(
     peer: IpAddr,
     namespace: &str,
 ) -> Result<Arc<VerifiedCaller>, McpError> {
-    let token = bearer_token(&head.headers).ok_or(AuthError::Token(BadToken::Missing))?;
+    let refusal = |error: AuthError| match (error, &gateway.oidc) {
+        (AuthError::Token(flaw), Some(oidc)) => {
+            let audience = oidc.audiences().first().or(gateway.external_url.as_ref()).map_or("", String::as_str);
+            McpError::unauthorized(format!("{flaw}. Sign in at {} for one with the audience {audience}", oidc.issuer))
+        }
+        (error, _) => error.into(),
+    };
+    let token = bearer_token(&head.headers).ok_or_else(|| refusal(BadToken::Missing.into()))?;
     let resources = || {
         let paths =
             [String::new(), "/mcp".into(), format!("/mcp/{namespace}"), head.uri.path().trim_end_matches('/').into()];
         gateway.external_url.iter().flat_map(|base| paths.iter().map(move |path| format!("{base}{path}"))).collect()
     };
-    Ok(gateway.services.authenticator.authenticate(token, peer, &resources).await?)
+    gateway.services.authenticator.authenticate(token, peer, &resources).await.map_err(refusal)
 }
 
 /// Returns the caller: the user in the `Germline-User` header if there is one, and otherwise the account itself.

@@ -22,7 +22,7 @@ pub async fn manage(context: &McpContext, CallerRequest { params, .. }: &CallerR
     for provider in credentials.consent_providers(&server, &sources).map_err(McpError::internal)? {
         let (id, consents) = (CallerCredentials::consent_id(caller, &server, provider), &credentials.consents);
         let audit = |what: &str| {
-            let (account, provider) = (caller.account_name(), &provider.name);
+            let (account, provider) = (caller.impersonator.as_deref(), &provider.name);
             tracing::info!(target: AUDIT, %server, caller = caller.name(), account, provider, "{what}");
         };
         if params["revoke"] == true {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::auth::AuthError;
 
-const GET_A_TOKEN: &str = "Get one with `kubectl create token SERVICE_ACCOUNT --audience germline`, or in a pod from a \
+const GET_A_TOKEN: &str = "For a service account, get one with `kubectl create token SERVICE_ACCOUNT --audience germline`, or in a pod from a \
     projected serviceAccountToken volume with `audience: germline`, and send it as `Authorization: Bearer TOKEN`";
 
 pub struct McpError {
@@ -38,6 +38,10 @@ impl McpError {
         Self::new(StatusCode::OK, ErrorCode::INTERNAL_ERROR, message)
     }
 
+    pub fn unauthorized(why: impl std::fmt::Display) -> Self {
+        Self::http(StatusCode::UNAUTHORIZED, format!("{why}. {GET_A_TOKEN}"))
+    }
+
     pub fn with_data(mut self, data: Value) -> Self {
         self.error["data"] = data;
         self
@@ -52,7 +56,7 @@ impl From<AuthError> for McpError {
             Self::new(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::INTERNAL_ERROR, why)
         };
         match &error {
-            AuthError::Token(flaw) => Self::http(StatusCode::UNAUTHORIZED, format!("{flaw}. {GET_A_TOKEN}")),
+            AuthError::Token(flaw) => Self::unauthorized(flaw),
             AuthError::OverBudget => Self::http(StatusCode::TOO_MANY_REQUESTS, &error),
             AuthError::NoLoginPolicy => unavailable(&error),
             _ => unavailable(&"the API server or the OIDC provider does not answer"),
