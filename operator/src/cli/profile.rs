@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use germline_api::{CaBundle, GermlineTool, GermlineToolSpec, KeySelector};
 use germline_flow::Endpoint;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
@@ -32,6 +33,8 @@ const PROFILES: [(&str, &str); 11] = profiles!(
     "stripe"
 );
 const FIELD_MANAGER: &str = "germline-profile";
+/// Names the profile that a GermlineTool was installed from.
+const ANNOTATION: &str = "germline.dev/profile";
 
 #[derive(clap::Subcommand)]
 pub enum ProfileCommand {
@@ -179,9 +182,15 @@ pub async fn run(command: ProfileCommand) -> Result<()> {
     }
 }
 
+fn is_managed(object: &impl ResourceExt) -> bool {
+    object.managed_fields().iter().any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+}
+
 async fn install(options: &ProfileOptions, client: Client) -> Result<()> {
-    let (profile, object, unset) = options.resolve().await?;
+    let (profile, mut object, unset) = options.resolve().await?;
     ensure!(unset.is_empty(), "set {} with --env NAME=VALUE, or in your environment", unset.join(" and "));
+    let source = options.profile.to_ascii_lowercase();
+    object["metadata"]["annotations"][ANNOTATION] = json!(source);
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
     let namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
     let (secrets, servers) = (
@@ -190,11 +199,11 @@ async fn install(options: &ProfileOptions, client: Client) -> Result<()> {
     );
     // Applying would merge the two, and leave the other's sinks open.
     let is_ours = |server: GermlineTool| {
-        server.managed_fields().iter().any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+        is_managed(&server) && server.annotations().get(ANNOTATION).is_none_or(|own| *own == source)
     };
     ensure!(
         servers.get_opt(name).await?.is_none_or(is_ours),
-        "{namespace}/{name} exists and was not installed from a profile; delete it, or choose another --name"
+        "{namespace}/{name} exists and was not installed from this profile; delete it, or choose another --name"
     );
     // Not forced, so that it fails rather than overwrite what someone else has set.
     let apply = PatchParams::apply(FIELD_MANAGER);
@@ -203,14 +212,20 @@ async fn install(options: &ProfileOptions, client: Client) -> Result<()> {
 
     let values: BTreeMap<_, _> = profile.credentials().filter_map(|name| Some((name, variable(name)?))).collect();
     if values.len() == profile.credentials().count() {
-        let data: Value =
-            values.iter().map(|(key, value)| (*key, json!(k8s_openapi::ByteString(value.trim().into())))).collect();
+        let taken = format!(
+            "the Secret {namespace}/{name} exists with other values; delete it, unset {} to use it, or choose another --name",
+            super::list(profile.credentials(), "")
+        );
+        // Values that were applied as `stringData` would be replaced with no conflict.
+        let others = secrets.get_opt(name).await?.filter(|secret| !is_managed(secret)).and_then(|secret| secret.data);
+        let differs = |(key, old): (&String, &ByteString)| {
+            values.get(key.as_str()).is_some_and(|new| new.trim().as_bytes() != old.0)
+        };
+        ensure!(!others.iter().flatten().any(differs), taken);
+        let data: Value = values.iter().map(|(key, value)| (*key, json!(ByteString(value.trim().into())))).collect();
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data});
         match secrets.patch(name, &apply, &Patch::Apply(secret)).await {
-            Err(kube::Error::Api(status)) if status.code == 409 => bail!(
-                "the Secret {namespace}/{name} exists with other values; delete it, unset {} to use it, or choose another --name",
-                super::list(profile.credentials(), "")
-            ),
+            Err(kube::Error::Api(status)) if status.code == 409 => bail!(taken),
             // A webhook's message may quote the object.
             Err(kube::Error::Api(status)) => bail!("cannot write the Secret {name}: {} {}", status.code, status.reason),
             written => drop(written?),
