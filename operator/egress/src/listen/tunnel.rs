@@ -30,7 +30,7 @@ const CHUNK: usize = 32 << 10;
 const FIN: u8 = 0x80;
 const CONTROL: u8 = 0x08;
 const MAX_CONTROL_BYTES: usize = 125;
-/// How long after the sink a copy may close a connection on which it wrote last, without that counting as a lost reply.
+/// After the sink closes, the copy has this long to close too. Otherwise its last write has lost its reply.
 const GOODBYE: Duration = Duration::from_millis(250);
 
 /// Relays a TCP connection to the copy's own sink. A connection to any other sink is closed.
@@ -112,12 +112,25 @@ fn read_from_sink(
 }
 
 /// Records a lost reply if the sink closed while the copy was waiting for one. A goodbye, such as PostgreSQL's Terminate, has
-/// no reply. A copy that has sent one closes its own side without being told that the sink has.
+/// no reply. A copy that has sent one closes its own side without being told that the sink has. A copy that
+/// gives up waiting at that very moment looks the same.
 async fn record_sink_closed(network: &ProcessNetwork, awaits_reply: &watch::Sender<bool>) {
     if *awaits_reply.borrow() {
-        let (call, mut awaits_reply) = (network.current().await, awaits_reply.subscribe());
-        if tokio::time::timeout(GOODBYE, awaits_reply.wait_for(|awaits| !awaits)).await.is_err() {
-            call.update_record(|record| record.lost_a_reply = true);
+        let mut closed = SinkClosed { call: network.current().await, awaits_reply: awaits_reply.subscribe() };
+        _ = tokio::time::timeout(GOODBYE, closed.awaits_reply.wait_for(|awaits| !awaits)).await;
+    }
+}
+
+/// Decides when it is dropped, because an error in the other direction ends the wait early.
+struct SinkClosed {
+    call: Arc<CallNetwork>,
+    awaits_reply: watch::Receiver<bool>,
+}
+
+impl Drop for SinkClosed {
+    fn drop(&mut self) {
+        if *self.awaits_reply.borrow() {
+            self.call.update_record(|record| record.lost_a_reply = true);
         }
     }
 }
@@ -145,12 +158,9 @@ async fn copy_to_sink(
         if !is_open {
             break;
         }
-        let was_waiting = awaits_reply.send_replace(true);
-        let sent = async {
-            to.write_all(&chunk[..length]).await?;
-            to.flush().await
-        };
-        sent.await.inspect_err(|_| _ = call.update_record(|record| record.lost_a_reply |= was_waiting))?;
+        awaits_reply.send_replace(true);
+        to.write_all(&chunk[..length]).await?;
+        to.flush().await?;
     }
     awaits_reply.send_replace(false);
     to.shutdown().await
