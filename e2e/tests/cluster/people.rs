@@ -136,8 +136,8 @@ async fn one_command_gives_a_colleague_a_server_or_some_of_its_tools() -> Result
     space.kubectl("create rolebinding rbac --role=rbac --user=boss").await?;
     let boss = certified("boss", "guests")?;
     run_as(&boss, &["germline", "grant", &server, "--user", "ada"], "").await?;
-    let misspelt = format!("germline grant {server} --user bob --tool cuont 2>&1");
-    assert_has(&run_as(&boss, &["sh", "-c", &misspelt], "").await?, &["warning", r#"no tool "cuont""#]);
+    let misspelt = format!("germline grant {server} --user bob --tool cuont,run,nur 2>&1");
+    assert_has(&run_as(&boss, &["sh", "-c", &misspelt], "").await?, &["warning", "does not have cuont, nur;"]);
     run_as(&boss, &["germline", "grant", &server, "--user", "bob", "--tool", "count"], "").await?;
 
     assert!(tools("ada", &server).await?.contains(&"run".into()));

@@ -114,14 +114,12 @@ pub async fn run(GrantOptions { server, to, tools, revoke, cluster }: GrantOptio
     let system = Some(&cluster.germline_namespace).filter(|name| *name != "germline-system");
     let system = system.map(|name| format!(" --germline-namespace {name}")).unwrap_or_default();
     let connect = format!("germline connect {id}{system}{headers} --print-config claude-desktop");
-    let how = match () {
-        () if is_account => format!("It calls /mcp/{id} on the gateway, with a token for the audience germline."),
-        () if who.starts_with("oidc:") => {
-            format!(
-                "Their client signs in at /mcp/{id} on the gateway's external URL. With a kubeconfig, they run:\n  {connect}"
-            )
-        }
-        () => format!("To connect a desktop client, they run:\n  {connect}"),
+    let how = if is_account {
+        format!("It calls /mcp/{id} on the gateway, with a token for the audience germline.")
+    } else {
+        format!(
+            "An OIDC caller uses /mcp/{id} on the gateway. With a kubeconfig, they connect a desktop client with:\n  {connect}"
+        )
     };
     print(&format!("{who} may call {id} ({}). {how}\n", list(&tools, "all tools")))?;
 
@@ -137,8 +135,9 @@ pub async fn run(GrantOptions { server, to, tools, revoke, cluster }: GrantOptio
 
 async fn find_tools(options: &ConnectionOptions, id: &str, tools: &[String]) -> Result<()> {
     let gateway = GatewayClient::connect(options, id).await.context("cannot check the tools' names")?;
-    for tool in tools {
-        gateway.tool(tool).await?;
-    }
+    let served = gateway.tools().await?;
+    let names = Vec::from_iter(served.iter().filter_map(|tool| tool["name"].as_str()));
+    let unknown = Vec::from_iter(tools.iter().filter(|tool| !names.contains(&tool.as_str())));
+    ensure!(unknown.is_empty(), "{id} does not have {}; its tools are: {}", list(&unknown, ""), list(&names, "none"));
     Ok(())
 }

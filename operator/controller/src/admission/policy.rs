@@ -91,7 +91,7 @@ impl NamespacePolicies {
         (!denials.is_empty()).then(|| Fault::new(Reason::PolicyDenied, denials.join("; ")))
     }
 
-    /// Also returns a message for each size that was lowered. A default is lowered without one, as nobody asked for it.
+    /// Also returns a message for each size that was lowered. A size that equals the default is lowered without one.
     pub fn sizes(&self, spec: &GermlineToolSpec) -> (ServerSizes, Vec<String>) {
         let mut notes = Vec::new();
         let mut lower = |field, (asked, default): (u32, u32), limit: fn(&GermlinePolicySpec) -> Option<u32>| {

@@ -43,7 +43,10 @@ pub async fn authenticate(
     let refusal = |error: AuthError| match (error, &gateway.oidc) {
         (AuthError::Token(flaw), Some(oidc)) => {
             let audience = oidc.audiences().first().or(gateway.external_url.as_ref()).map_or("", String::as_str);
-            McpError::unauthorized(format!("{flaw}. Sign in at {} for one with the audience {audience}", oidc.issuer))
+            McpError::unauthorized(format!(
+                "{flaw}. Sign in at {} for a token with the audience {audience}",
+                oidc.issuer
+            ))
         }
         (error, _) => error.into(),
     };
