@@ -169,10 +169,14 @@ impl FaultStage {
             })
             .await?;
         }
+        let mut pause = 0;
         eventually(async || {
             let leader = leader().await?;
             if !is_on_victim(&leader) {
-                // Its successor may win the race.
+                // Its successor may win the race. The kubelet and the standby both act once a second, so without a
+                // pause that varies, it would win every time.
+                pause = (pause + 300) % 1000;
+                tokio::time::sleep(Duration::from_millis(pause)).await;
                 replace(SYSTEM, &name(&leader)).await?;
             }
             holds!(is_on_victim(&leader) && !cluster::component("controller").await?.iter().all(is_on_victim))
