@@ -74,7 +74,7 @@ async fn an_idle_installation_writes_only_its_lease_and_the_chart_renders_the_sa
     let digest = format!("sha256:{}", "a".repeat(64));
     let values = format!(
         "image.digest={digest},controller.replicas=2,gateway.replicas=2,gateway.priorityClassName=high,node.podAnnotations.team=a,\
-         controller.nodeSelector.pool=system,dashboard.enabled=true,prometheusRule.enabled=true"
+         controller.nodeSelector.pool=system,gateway.service.annotations.transport=tls,dashboard.enabled=true,prometheusRule.enabled=true"
     );
     let render = async || helm(&format!("template germline {} --set {values}", repository("charts/germline"))).await;
     let rendered = render().await?;
@@ -90,6 +90,7 @@ async fn an_idle_installation_writes_only_its_lease_and_the_chart_renders_the_sa
         "priorityClassName: high",
         "team: a",
         "pool: system",
+        "annotations:\n    transport: tls\nspec:\n  type: ClusterIP",
         "grafana_dashboard",
         "alert: GermlineLeakProven",
     ] {

@@ -117,12 +117,7 @@ async fn a_profile_is_not_merged_into_another_server_or_secret() -> Result<()> {
     let key = format!("RESEND_API_KEY={}", unique("new-key"));
     let metadata = json!({"name": "chat", "annotations": {"germline.dev/profile": "slack"}});
     let chat = json!({"apiVersion": "germline.dev/v1alpha1", "kind": "GermlineTool", "metadata": metadata, "spec": {"image": "localhost/absent:1"}});
-    cluster::run(
-        "kubectl",
-        &["apply", "--server-side", "--field-manager=germline-profile", "-n", &space.name, "-f-"],
-        &chat.to_string(),
-    )
-    .await?;
+    space.apply_as(chat, &["--field-manager=germline-profile"]).await?;
     let is_other = "was not installed from this profile";
     for (name, why) in [("resend", is_other), ("chat", is_other), ("mail", "exists with other values")] {
         let install = [&key, "germline", "profile", "install", "resend", "--image=localhost/absent:1"];
