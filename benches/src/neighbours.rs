@@ -11,15 +11,18 @@ use crate::samples::Samples;
 use crate::subject::{BenchServer, PACE};
 
 const CALLS: usize = 150;
-/// As many as one account's share of a pool and the queue hold.
-const STALLED_CALLS: usize = 14 + 64;
+/// One account's share of a pool.
+const RUNNING_CALLS: usize = 14;
+/// As many as that share and the queue hold.
+const STALLED_CALLS: usize = RUNNING_CALLS + 64;
 
 pub async fn troubled(space: &TestNamespace, report: &mut BenchReport) -> Result<()> {
     let (loud, [subject, ..]) = (TestNamespace::of(CopyMode::PROCESS_FORK, "loud").await?, BenchServer::all());
     let api = MockSink::start(&loud, "api", |_| Reply::stream(futures::stream::pending())).await?;
     loud.secret("api", "a-secret").await?;
-    let (quiet, troubled) =
-        (subject.serve(space, json!({})).await?, loud.serve("probe", probe(json!({"sinks": [api.sink("")]}))).await?);
+    // A call that waits for a copy to be made takes a place in the queue, so the copies must be ready before the calls.
+    let spec = probe(json!({"sinks": [api.sink("")], "pool": {"warm": RUNNING_CALLS}}));
+    let (quiet, troubled) = (subject.serve(space, json!({})).await?, loud.serve("probe", spec).await?);
     let median = async |mut caller: TestClient| {
         tokio::time::sleep(std::time::Duration::from_secs(3)).await;
         let mut samples = Samples::default();
